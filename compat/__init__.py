@@ -1,0 +1,1 @@
+"""Save under one pinned stack and topology, load under another, and compare every bit."""

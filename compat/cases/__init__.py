@@ -1,0 +1,1 @@
+"""Cases: their data, how they are generated, and what they exercise."""

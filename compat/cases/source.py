@@ -1,0 +1,137 @@
+"""Write each side of a case as Python. A worker runs this text and the standalone script holds it, so they agree."""
+
+import math
+import re
+import struct
+from dataclasses import dataclass, field
+
+from compat.cases.layout import even_unit
+from compat.cases.model import CONTAINERS, ON_DEVICES, Case, Node, Side, Step, leaves
+from compat.cases.values import Array, leaf_values
+from compat.files import replace
+
+CONSTRUCTORS = {"namedtuple": "named_tuple", "dataclass": "registered_dataclass"}
+EXTENDED_DTYPE = re.compile(r"bfloat16|float8.*|u?int4")
+
+
+def needs_x64(dtype: str) -> bool:
+    return dtype in ("float64", "int64", "uint64", "complex128")
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str  # one function that returns the state to save, or the target to load into
+    requires: tuple[str, ...]  # names that not every stack has
+
+
+def render(case: Case, step: Step, name: str = "build") -> Source:
+    side = case.side(step)
+    writer = _Writer(case, step, side)
+    tree = case.tree if step == "save" else target_tree(case)
+    body = "None" if step == "load" and case.mode == "none" else writer.node(tree, "    ")
+    lines = [*writer.preamble(body), f"return {body}"]
+    return Source(f"def {name}():\n" + "".join(f"    {line}\n" for line in lines), tuple(sorted(writer.requires)))
+
+
+def target_tree(case: Case) -> Node:
+    """The tree to load into. A guard spoils the first child of the root, which is an array."""
+    if case.guard is None:
+        return case.tree
+    first, *others = case.tree.children
+    if case.guard == "missing-key":
+        spoiled = []
+    elif case.guard == "extra-key":
+        spoiled = [first, replace(first, key="never_saved")]
+    elif case.guard == "dtype":
+        spoiled = [replace(first, dtype="float16")]
+    else:
+        change = even_unit(first, case, 0) * (1 if case.guard == "larger" else -1)
+        spoiled = [replace(first, shape=(first.shape[0] + change, *first.shape[1:]))]
+    return replace(case.tree, children=(*spoiled, *others))
+
+
+@dataclass
+class _Writer:
+    case: Case
+    step: Step
+    side: Side
+    requires: set[str] = field(default_factory=set)
+    shared: dict[str, str] = field(default_factory=dict)
+
+    def preamble(self, body: str) -> list[str]:
+        wide = any(leaf.kind == "array" and needs_x64(leaf.dtype) for leaf in leaves(self.case.tree))
+        lines = [f'jax.config.update("jax_enable_x64", {wide})']
+        if any("(mesh" in text for text in (body, *self.shared)):
+            axes = dict(zip(self.side.axes, self.side.mesh, strict=False))
+            lines.append(f"mesh = jax_mesh({axes}{f', {list(self.side.order)}' if self.side.order else ''})")
+        return lines + [f"{name} = {text}" for text, name in self.shared.items()]
+
+    def node(self, node: Node, indent: str) -> str:
+        if node.kind not in CONTAINERS:
+            text = self.leaf(node)
+            return self.shared.setdefault(text, f"tied_{len(self.shared)}") if node.tied else text
+        opening, closing = {"dict": "{}", "list": "[]", "tuple": "()"}.get(node.kind) or (
+            f"{CONSTRUCTORS[node.kind]}(",
+            ")",
+        )
+        items = [self.label(node, child) + self.node(child, indent + "    ") for child in node.children]
+        return opening + "".join(f"\n{indent}    {item}," for item in items) + (f"\n{indent}" if items else "") + closing
+
+    def label(self, parent: Node, child: Node) -> str:
+        if parent.kind in CONSTRUCTORS:
+            if not str(child.key).isidentifier():
+                raise ValueError(f"{child.key!r} cannot be a field of a {parent.kind}")
+            return f"{child.key}="
+        return f"{child.key!r}: " if parent.kind == "dict" else ""
+
+    def leaf(self, leaf: Node) -> str:
+        loading = self.step == "load"
+        if leaf.kind == "none":
+            return "None"
+        if leaf.kind == "scalar":
+            return _scalar(leaf, loading)
+        values = self.numpy(leaf_values(leaf, wrong=loading), leaf.fill)
+        if leaf.kind == "numpy-scalar":
+            return f"{values}[()]"
+        if leaf.kind in ON_DEVICES and not (loading and self.case.mode == "numpy" and leaf.kind != "typed-key"):
+            return self.jax_array(leaf, values)
+        return values if loading else {"C": "{}", "F": "np.asfortranarray({})", "strided": "strided({})"}[leaf.order].format(values)
+
+    def numpy(self, values: Array, fill: str) -> str:
+        dtype = repr(values.dtype.name)
+        if EXTENDED_DTYPE.fullmatch(values.dtype.name):
+            self.requires.add(f"jax.numpy.{values.dtype.name}")
+            dtype = f"jnp.{values.dtype.name}"
+        if not any(values.tobytes()):
+            return f"np.zeros({values.shape}, {dtype})"
+        if fill == "count":
+            return f"np.array({values.tolist()}, {dtype})"
+        return f"from_hex({dtype}, {values.shape}, {values.tobytes().hex()!r})"
+
+    def jax_array(self, leaf: Node, values: str) -> str:
+        placement = getattr(leaf, self.step)
+        sharding = "one_device()"
+        if placement is not None:
+            names = [tuple(self.side.axes[axis] for axis in axes) for axes in placement]
+            sharding = f"over({', '.join(['mesh', *(repr(n[0] if len(n) == 1 else n or None) for n in names)])})"
+        array = f"put({values}, {sharding})"
+        is_abstract = self.step == "load" and self.case.mode != "concrete"
+        if leaf.kind == "typed-key":
+            self.requires.add("jax.random.wrap_key_data")
+            array = f"jax.random.wrap_key_data({array}, impl={leaf.dtype!r})"
+            return f"abstract({array})" if is_abstract else array
+        if is_abstract:
+            dtype = f"jnp.{leaf.dtype}" if EXTENDED_DTYPE.fullmatch(leaf.dtype) else repr(leaf.dtype)
+            return f"jax.ShapeDtypeStruct({leaf.shape}, {dtype}, sharding={sharding})"
+        return array
+
+
+def _scalar(leaf: Node, wrong: bool) -> str:
+    if leaf.dtype == "str":
+        return repr(leaf.text + "?" * wrong)
+    if leaf.dtype == "bool":
+        return repr((leaf.text == "True") != wrong)
+    if leaf.dtype == "int":
+        return repr(int(int(leaf.text) == 0) if wrong else int(leaf.text))
+    number = float(struct.pack("d", float(leaf.text)) == bytes(8)) if wrong else float(leaf.text)
+    return repr(number) if math.isfinite(number) else f"float({str(number)!r})"

@@ -1,0 +1,1 @@
+"""The judge: pure functions from what the workers recorded to symptoms."""

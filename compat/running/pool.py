@@ -1,0 +1,143 @@
+"""Own every worker process and temporary file of a run, and keep warm groups for the next job."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from compat.errors import HarnessError
+from compat.running.group import Group, Reply
+from compat.running.server import Server
+from compat.stacks.environments import Environment
+from compat.topology import Topology, processes
+from compat.worker.wire import Message
+
+IDLE_RANKS = 10
+START_ATTEMPTS = 3  # another program can take a port between our choosing and binding it
+START_SECONDS = 120
+NEARLY_FULL_BYTES = 4 << 20
+
+
+def default_jobs() -> int:
+    """More than the cores, because a job spends much of its time waiting on its peers or the disk."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(2 * cores, 16)
+
+
+@dataclass(frozen=True)
+class GroupKey:
+    environment: Environment
+    frameworks: tuple[str, ...]
+    topology: Topology
+
+
+class Pool:
+    def __init__(self, timeout: float, jobs: int) -> None:
+        self.timeout, self.jobs = timeout, jobs
+        self.scratch = Path(tempfile.mkdtemp(prefix="ckpt-compat-")).resolve()
+        self._lock = threading.Lock()
+        self._slots = threading.Semaphore(jobs)
+        self._servers: dict[tuple[Environment, tuple[str, ...]], Server] = {}
+        self._idle: list[tuple[GroupKey, Group]] = []
+        self._refusals: dict[GroupKey, Reply] = {}
+        self.closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self.closed = True
+        for server in self._servers.values():
+            server.hang_up()
+        for server in self._servers.values():
+            server.close()
+        # Holding every slot means that no job is still writing. A job that waits for one must get to fail.
+        held = sum(self._slots.acquire(timeout=2) for _ in range(self.jobs))
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        for _ in range(held):
+            self._slots.release()
+
+    def run(self, key: GroupKey, job: Message, copy_of: Path | None = None) -> Reply:
+        """Run a job on every rank. Its directory starts empty, or as a copy that the job may spoil."""
+        with self._slots:
+            try:
+                self._check_open()
+                if copy_of:
+                    shutil.copytree(copy_of, job["directory"], symlinks=True)
+                else:
+                    Path(job["directory"]).mkdir(parents=True)
+                reply = self._run(key, job)
+                if reply.status in ("error", "crash") and shutil.disk_usage(self.scratch).free < NEARLY_FULL_BYTES:
+                    return replace(reply, status="harness-error", error=f"the temporary disk is full: {reply.error}")
+            except (HarnessError, OSError) as error:
+                return Reply("harness-error", str(error))
+            return reply
+
+    def _run(self, key: GroupKey, job: Message) -> Reply:
+        reusable = job["do"] == "case"
+        group = (self._take_idle(key) if reusable else None) or self._start(key, for_scenario=not reusable)
+        if isinstance(group, Reply):
+            return group
+        reply = group.run(job, self.timeout)
+        # After a failure, ranks may be at different points of their protocol. One rank alone cannot be.
+        if reusable and (reply.status == "ok" or (group.size == 1 and reply.status in ("error", "unsupported"))):
+            self._keep_idle(key, group)
+        else:
+            group.stop()
+        return reply
+
+    def _start(self, key: GroupKey, for_scenario: bool) -> Group | Reply:
+        if key in self._refusals:
+            return self._refusals[key]
+        server = self._server(key)
+        imported = server.preload(for_scenario)
+        if imported["status"] != "ok":
+            return Reply(imported["status"], imported["error"], imported["traceback"])
+        for _ in range(START_ATTEMPTS):
+            group = Group(server, key.topology, self.scratch)
+            reply = group.start(key.frameworks, START_SECONDS)
+            if reply.status == "ok":
+                return group
+            group.stop()
+            if reply.status == "unsupported":
+                break
+        else:
+            # Alone, a process needs nothing from us or the network to start its backend.
+            stack_fault = processes(key.topology) == 1 and reply.status in ("error", "crash")
+            status = "broken-stack" if stack_fault else "harness-error"
+            reply = replace(reply, status=status, error=f"{reply.error} (while starting {key.topology})")
+        self._refusals[key] = reply
+        return reply
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise HarnessError("the run was stopped")
+
+    def _server(self, key: GroupKey) -> Server:
+        with self._lock:
+            self._check_open()
+            server = self._servers.get((key.environment, key.frameworks))
+            if server is None or not server.alive:
+                server = Server(key.environment, key.frameworks, self.scratch)
+                self._servers[key.environment, key.frameworks] = server
+            return server
+
+    def _take_idle(self, key: GroupKey) -> Group | None:
+        with self._lock:
+            position = next((n for n, (other, _) in enumerate(self._idle) if other == key), None)
+            return None if position is None else self._idle.pop(position)[1]
+
+    def _keep_idle(self, key: GroupKey, group: Group) -> None:
+        evicted = []
+        with self._lock:
+            self._idle.append((key, group))
+            while len(self._idle) > self.jobs and sum(idle.size for _, idle in self._idle) > IDLE_RANKS:
+                evicted.append(self._idle.pop(0)[1])
+        for old in evicted:
+            with contextlib.suppress(HarnessError):
+                old.stop()

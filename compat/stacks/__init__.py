@@ -1,0 +1,1 @@
+"""Stacks: what they pin, and the environments that hold them."""

@@ -1,0 +1,147 @@
+"""Build a stack's environment in the cache on first use, and say what it holds."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.utils import canonicalize_name
+
+from compat.errors import HarnessError, UsageError
+from compat.locations import cache_directory
+from compat.stacks import uv
+from compat.stacks.catalog import Stack
+from compat.stacks.pythons import find_python
+
+OLDEST_PYTHON = (3, 9)
+FRAMEWORKS = ("jax", "torch")
+INSPECT = """
+import importlib.metadata as m, json, sys
+found = {d.metadata["Name"]: d.version for d in reversed(list(m.distributions())) if d.metadata["Name"]}
+print(json.dumps([sys.version_info[:2], found]))
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Environment:
+    stack: Stack
+    interpreter: Path
+    python: str
+    packages: dict[str, str]
+
+    @property
+    def label(self) -> str:
+        return self.stack.label
+
+    @property
+    def frameworks(self) -> tuple[str, ...]:
+        return tuple(name for name in FRAMEWORKS if name in self.packages)
+
+
+def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
+    if stack.interpreter:
+        return _inspect(stack, stack.interpreter)
+    resolution = None
+    if stack.requirements:
+        # The file may include others or leave versions open, so only its resolution identifies it.
+        resolution = uv.resolve(stack, find_python(stack.python))
+    folder = environment_folder(stack, resolution)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with _lock(folder):
+        # The link to the base Python breaks when that is uninstalled.
+        if not (folder / "bin/python").exists():
+            _build(stack, folder, resolution, say)
+    return _inspect(stack, folder / "bin/python")
+
+
+def environment_folder(stack: Stack, resolution: uv.Resolution | None = None) -> Path:
+    """The name depends on all that decides the contents, so a changed stack never meets an old environment."""
+    lock = stack.lock.read_text().split() if stack.lock and stack.lock.exists() else None
+    backend = os.environ.get("CKPT_COMPAT_TORCH_BACKEND") if stack.framework == "torch" else None
+    identity = json.dumps([stack.python, stack.pins, lock, backend, resolution and resolution.versions])
+    name = re.sub(r"[^\w.]", "_", stack.label, flags=re.ASCII)
+    return cache_directory() / "envs" / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+
+
+def built_folders() -> list[Path]:
+    return sorted(path.parent for path in (cache_directory() / "envs").glob("[!.]*/pyvenv.cfg"))
+
+
+def remove(folder: Path) -> None:
+    with _lock(folder):
+        # Renamed first, so that an interrupted removal leaves nothing that looks built.
+        trash = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
+        folder.rename(trash / "old")
+        shutil.rmtree(trash)
+
+
+def process_environment(stack: Stack) -> dict[str, str]:
+    """Variables for a process of this stack. One that we built sees its own packages only."""
+    variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+    if not stack.interpreter:
+        variables = {name: value for name, value in variables.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
+    return variables
+
+
+def _lock(folder: Path) -> FileLock:
+    return FileLock(folder.with_name(f"{folder.name}.lock"))
+
+
+def _build(stack: Stack, folder: Path, resolution: uv.Resolution | None, say: Callable[[str], None]) -> None:
+    """Build aside and rename, so that a folder with the final name is always complete."""
+    for leftover in (folder, *folder.parent.glob(f".{folder.name}.*")):
+        shutil.rmtree(leftover, ignore_errors=True)
+    python = find_python(stack.python)
+    resolution = resolution or uv.resolve(stack, python)
+    needed = _disk_needed(resolution)
+    free = shutil.disk_usage(folder.parent).free
+    if needed > free:
+        raise HarnessError(
+            f"stack {stack.label} needs about {needed / 1e9:.1f} GB and its cache has {free / 1e9:.1f} GB free. "
+            "Free some with `ckpt-compat stacks --remove`, or move the cache with CKPT_COMPAT_CACHE"
+        )
+    size = f"up to {resolution.download_bytes / 1e6:,.0f} MB" if resolution.download_bytes else "an unknown size"
+    say(f"Building {stack.label}: {len(resolution.versions)} packages, {size} to download, {needed / 1e9:.1f} GB of disk")
+    partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
+    try:
+        uv.run_uv("venv", "--no-project", "--relocatable", "--python", python, partial)
+        uv.install(stack, partial / "bin/python")
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _disk_needed(resolution: uv.Resolution) -> float:
+    """An estimate: wheels unpack to about twice their size. Not every index gives sizes, hence the floors."""
+    names = resolution.versions
+    floor = 6.5e9 if any(name.startswith("nvidia-") for name in names) else 1e9 if {*FRAMEWORKS} & {*names} else 1e8
+    return max(floor, 2.2 * resolution.download_bytes)
+
+
+def _inspect(stack: Stack, interpreter: Path) -> Environment:
+    try:
+        answer = subprocess.run(
+            [interpreter, "-c", INSPECT],
+            env=process_environment(stack),
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+        version, packages = json.loads(answer.stdout.splitlines()[-1])
+        if tuple(version) < OLDEST_PYTHON:
+            raise ValueError("too old")
+    except (OSError, ValueError, IndexError, TypeError, subprocess.TimeoutExpired) as error:
+        if stack.pins:
+            raise HarnessError(f"stack {stack.label} is damaged; run `ckpt-compat stacks --remove {stack.label}`") from error
+        raise UsageError(f"{stack.reference} does not give a working Python 3.{OLDEST_PYTHON[1]} or later") from error
+    names = {str(canonicalize_name(name)): number for name, number in packages.items()}
+    return Environment(stack, interpreter, f"{version[0]}.{version[1]}", dict(sorted(names.items())))

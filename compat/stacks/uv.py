@@ -1,0 +1,109 @@
+"""Resolve and install a stack with uv, and tell a broken stack from a broken machine."""
+
+import ast
+import contextlib
+import functools
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from compat.errors import HarnessError, UsageError
+from compat.stacks.catalog import Stack
+
+STACK_FAULT = re.compile(r"No solution found|Failed to build|doesn't have a source distribution or wheel")
+INPUT_FAULT = re.compile(r"Couldn't parse requirement|Unexpected '.+', expected|Error parsing included file")
+MACHINE_FAULT = re.compile(r"Failed to fetch|error sending request|network was disabled|No space left|\b40[13] [A-Z]")
+
+
+class BrokenStackError(Exception):
+    """The stack does not resolve or import. That is a result, so it ends no command."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    versions: dict[str, str]
+    download_bytes: int
+
+
+def run_uv(*arguments: str | Path, cwd: Path | None = None, stdin: str = "") -> str:
+    done = subprocess.run(
+        [find_uv_bin(), "--color", "never", "--quiet", *arguments],
+        input=stdin,
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode == 0:
+        return done.stdout
+    message = " ".join(re.sub(r"[─-╿▶\u00d7]", " ", done.stderr).split())
+    if not MACHINE_FAULT.search(message):
+        if INPUT_FAULT.search(message):
+            raise UsageError(message.removeprefix("error: "))
+        if STACK_FAULT.search(message):
+            raise BrokenStackError(message)
+    raise HarnessError(f"uv failed: {message or f'status {done.returncode}'}")
+
+
+def resolve(stack: Stack, python: Path) -> Resolution:
+    """What an install would bring, without installing it."""
+    lock = tomllib.loads(_run_on(stack, "compile", "--format", "pylock.toml", "--python", python))
+    packages = lock.get("packages", [])
+    return Resolution(
+        {package["name"]: package.get("version", "local") for package in packages},
+        sum(max((wheel.get("size", 0) for wheel in package.get("wheels", [])), default=0) for package in packages),
+    )
+
+
+def install(stack: Stack, python: Path) -> None:
+    _run_on(stack, "install", "--compile-bytecode", "--python", python, "--requirements")
+
+
+def lock_text(stack: Stack) -> str:
+    """Names and versions as of the stack's date. The result is the same on every machine."""
+    options = ["--no-config", "--no-header", "--no-annotate", "--python-platform", "x86_64-manylinux_2_28"]
+    options += ["--python-version", str(stack.python), *date_options(stack)]
+    return run_uv("pip", "compile", *options, "-", stdin="\n".join(stack.pins))
+
+
+def date_options(stack: Stack) -> list[str]:
+    # A bare date would mean midnight in the local time zone.
+    options = [f"--exclude-newer={stack.date}T23:59:59Z"] if stack.date else []
+    return options + [f"--exclude-newer-package={name}={day}T23:59:59Z" for name, day in stack.later.items()]
+
+
+def _run_on(stack: Stack, command: str, *last: str | Path) -> str:
+    options = [f"--find-links={folder}" for folder in pip_wheel_folders()]
+    if backend := os.environ.get("CKPT_COMPAT_TORCH_BACKEND"):
+        options.append(f"--torch-backend={backend}")
+    if stack.requirements:
+        options += date_options(stack)
+        return run_uv("pip", command, *options, *last, stack.requirements, cwd=stack.requirements.parent)
+    assert stack.lock
+    if not stack.lock.exists():
+        raise UsageError(f"stack {stack.label} has no lock; run `ckpt-compat lock {stack.label}`")
+    # As constraints, a lock also serves a CPU build of torch, which needs none of the CUDA packages in it.
+    options += ["--constraints", stack.lock.name]
+    return run_uv("pip", command, *options, *last, "-", stdin="\n".join(stack.pins), cwd=stack.lock.parent)
+
+
+@functools.cache
+def pip_wheel_folders() -> list[str]:
+    """The `find-links` that pip would use, and that exist. uv reads its own settings but not pip's."""
+    links = os.environ.get("PIP_FIND_LINKS", "")
+    if not links:
+        # A virtual environment made by uv has no pip, but the Python under it usually has.
+        base = getattr(sys, "_base_executable", sys.executable)
+        with contextlib.suppress(OSError):
+            listing = subprocess.run([base, "-m", "pip", "config", "list"], capture_output=True, text=True).stdout
+            links = " ".join(map(ast.literal_eval, re.findall(r"^\w+\.find-links=(.*)$", listing, re.M)))
+    folders = [link if "://" in link else str(Path(link).resolve()) for link in links.split()]
+    # An option on the command line would hide uv's own variable.
+    own = [link for link in os.environ.get("UV_FIND_LINKS", "").split(",") if link] if folders else []
+    return [folder for folder in folders if "://" in folder or Path(folder).exists()] + own

@@ -1,0 +1,34 @@
+"""`PxD`: P processes with D devices each."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+MAX_PROCESSES = 64
+MAX_DEVICES = 256
+
+
+def parse_topology(text: str) -> str:
+    """Return the topology in its one spelling, or raise ValueError."""
+    match = re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})", text.strip())
+    if not match or 0 in (counts := (int(match[1]), int(match[2]))):
+        raise ValueError(f"{text!r} is not a topology: write processes x devices each, both from 1, as in 1x8 or 2x4")
+    if counts[0] > MAX_PROCESSES or counts[0] * counts[1] > MAX_DEVICES:
+        raise ValueError(f"topology {text} is over the limit of {MAX_PROCESSES} processes and {MAX_DEVICES} devices")
+    return f"{counts[0]}x{counts[1]}"
+
+
+Topology = Annotated[str, AfterValidator(parse_topology)]
+
+
+def processes(topology: Topology) -> int:
+    return int(topology.partition("x")[0])
+
+
+def local_devices(topology: Topology) -> int:
+    return int(topology.partition("x")[2])
+
+
+def devices(topology: Topology) -> int:
+    return processes(topology) * local_devices(topology)

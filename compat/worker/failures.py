@@ -1,0 +1,70 @@
+"""Turn an exception into a reply, and keep our faults and the machine's apart from a library's."""
+
+from __future__ import annotations
+
+import pkgutil
+import re
+import time
+import traceback
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from .wire import Message
+
+MACHINE_FAULT = re.compile(
+    r"No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory|[Aa]ddress already in use"
+    r"|can't start new thread|File too large"
+)
+MISUSE = (AttributeError, TypeError, NameError, ImportError, LookupError)
+
+
+class UnsupportedError(Exception):
+    """A probe found that the stack lacks a feature."""
+
+
+class ContractError(Exception):
+    """A scenario breaks the contract."""
+
+
+def require(names: Iterable[str]) -> None:
+    """Each name is a module, or an attribute of one."""
+    for name in names:
+        try:
+            pkgutil.resolve_name(name)
+        except Exception as error:
+            raise UnsupportedError(f"{name} is not available") from error
+
+
+def from_call(error: BaseException) -> Message:
+    """The reply for an exception that came out of a save or a load."""
+    cause = _unwrap(error)
+    frames = traceback.extract_tb(cause.__traceback__)
+    ours = isinstance(cause, MISUSE) and frames and Path(__file__).parent in Path(frames[-1].filename).parents
+    return describe("harness-error" if ours else "error", cause)
+
+
+def describe(status: str, error: BaseException) -> Message:
+    chain = list(_causes(error))
+    if any(isinstance(link, MemoryError) or MACHINE_FAULT.search(str(link)) for link in chain):
+        status = "harness-error"
+    return {
+        "status": status,
+        "error": " <- ".join(f"{type(link).__name__}: {link}".rstrip(": ") for link in chain)[:4000],
+        "traceback": "".join(traceback.format_exception(type(error), error, error.__traceback__))[-6000:],
+        "time": time.monotonic(),
+    }
+
+
+def _unwrap(error: BaseException) -> BaseException:
+    """DCP raises one CheckpointException on every rank, which holds the real errors by rank."""
+    failures = getattr(error, "failures", None)
+    if type(error).__name__ == "CheckpointException" and failures:
+        return _unwrap(failures[min(failures)][0])
+    return error
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(4):
+        if error is not None:
+            yield error
+            error = error.__cause__

@@ -1,0 +1,21 @@
+"""What the source of a case calls in every framework."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import numpy as np
+
+
+def from_hex(dtype: Any, shape: tuple[int, ...], digits: str) -> Any:
+    return np.frombuffer(bytes.fromhex(digits), dtype).reshape(shape).copy()
+
+
+def strided(values: Any) -> Any:
+    """The same values as a view of every second element of a larger array."""
+    return np.stack([np.zeros_like(values), values], axis=-1)[..., 1]
+
+
+def named_tuple(**fields: Any) -> Any:
+    return collections.namedtuple("NamedTuple", fields)(**fields)  # type: ignore[misc]

@@ -1,0 +1,79 @@
+"""One rank: join the group, then do the saves and loads that the host sends."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from . import failures, scenario, wire
+from .observe import Observer
+from .wire import Message
+
+
+def serve(channel: socket.socket) -> None:
+    while (job := wire.receive(channel)) is not None:
+        try:
+            reply = {"start": _start, "case": _case, "scenario": _scenario}[job["do"]](job)
+        except failures.UnsupportedError as error:
+            reply = {"status": "unsupported", "error": str(error)}
+        except failures.ContractError as error:
+            reply = {"status": "usage", "error": str(error)}
+        except BaseException as error:
+            reply = failures.describe("harness-error", error)
+        wire.send(channel, reply)
+    os._exit(0)
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f".{name}", __package__)
+
+
+def _start(job: Message) -> Message:
+    os.environ.update(job["variables"])
+    failures.require(job["frameworks"])
+    groups = [_module(f"{framework}_group") for framework in job["frameworks"]]
+    for group in groups:
+        group.probe(int(os.environ["WORLD_SIZE"]), job["devices"])
+    return _attempt(lambda: [group.start(job["devices"]) for group in groups], lambda _: {})
+
+
+def _case(job: Message) -> Message:
+    """The host sends each side of a case as source, the same that the case's standalone script holds."""
+    failures.require(job["requires"])
+    module = _module(f"formats.{job['format']}")
+    if probe := getattr(module, "probe", None):
+        probe(job["step"], **job["options"])
+    namespace = dict(vars(_module(f"{job['framework']}_arrays")))
+    exec(job["source"], namespace)
+    tree = namespace["build"]()
+    # Before the call, because a library may change what it is given.
+    before = Observer(Path(job["spill"]), values=job["step"] == "save").observe(tree)
+    function = getattr(module, f"{job['step']}_{job['format']}")
+    call = functools.partial(function, Path(job["directory"]), tree, **job["options"])
+    if job["step"] == "save":
+        return _attempt(call, lambda _: {"state": before})
+    requested = None if tree is None else before
+    return _attempt(call, lambda state: {"state": Observer(Path(job["spill"])).observe(state), "requested": requested})
+
+
+def _scenario(job: Message) -> Message:
+    failures.require(job["requires"])
+    module = scenario.import_file(Path(job["file"]))
+    tolerance = scenario.tolerance(module)
+    call = functools.partial(getattr(module, job["step"]), Path(job["directory"]))
+    return _attempt(call, lambda state: {"state": Observer(Path(job["spill"])).observe(state), "tolerance": tolerance})
+
+
+def _attempt(call: Callable[[], Any], record: Callable[[Any], Message]) -> Message:
+    """Only what happens inside `call` can count against a library."""
+    try:
+        state = call()
+    except BaseException as error:
+        return failures.from_call(error)
+    return {"status": "ok", **record(state)}

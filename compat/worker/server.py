@@ -1,0 +1,107 @@
+"""The parent of a stack's ranks: it imports the libraries once, starts no backend, and forks on request."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import os
+import signal
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from . import failures, rank, wire
+
+
+def serve(channel: socket.socket) -> None:
+    children: set[int] = set()
+    try:
+        while True:
+            descriptors: list[int] = []
+            request = wire.receive(channel, descriptors)
+            if request is None:
+                return
+            if request["do"] == "import":
+                reply = _preload(request["required"], request["optional"])
+            elif request["do"] == "fork":
+                reply = _fork(request, descriptors, channel, children)
+            else:
+                reply = {"statuses": [_stop(pid, children) for pid in request["pids"]]}
+            wire.send(channel, reply)
+    finally:
+        # The host is gone, perhaps by SIGKILL.
+        for pid in list(children):
+            _stop(pid, children)
+        os._exit(0)
+
+
+def _preload(required: list[str], optional: list[str]) -> wire.Message:
+    try:
+        for name in required:
+            importlib.import_module(name)
+    except BaseException as error:
+        return failures.describe("broken-stack", error)
+    for name in optional:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    gc.freeze()  # or the collector would touch, and so copy, every page in every rank
+    return {"status": "ok"}
+
+
+def _fork(request: wire.Message, descriptors: list[int], channel: socket.socket, children: set[int]) -> wire.Message:
+    fresh = request["fresh"] or not _forking_is_safe()
+    pids = []
+    try:
+        for descriptor, log in zip(descriptors, request["logs"]):
+            pid = os.fork()
+            if pid == 0:
+                channel.close()
+                _become_rank(descriptor, descriptors, log, fresh)
+            children.add(pid)
+            pids.append(pid)
+    except OSError as error:
+        return failures.describe("harness-error", error)
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
+    return {"status": "ok", "pids": pids}
+
+
+def _forking_is_safe() -> bool:
+    """A fork keeps one thread only, and a JAX backend that is already up has the wrong device count."""
+    backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None)
+    return sys.platform == "linux" and len(list(Path("/proc/self/task").iterdir())) == 1 and not backends
+
+
+def _become_rank(descriptor: int, descriptors: list[int], log: str, fresh: bool) -> NoReturn:
+    try:
+        os.setsid()  # one signal then stops the rank and all that it started
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
+        for other in set(descriptors) - {descriptor}:
+            os.close(other)
+        output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.set_inheritable(descriptor, fresh)
+        if fresh:
+            entry = Path(__file__).with_name("__main__.py")
+            os.execv(sys.executable, [sys.executable, str(entry), "rank", str(descriptor)])
+        rank.serve(socket.socket(fileno=descriptor))
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _stop(pid: int, children: set[int]) -> int:
+    """Kill a rank, and return its exit status: its own, if it had already died."""
+    for kill in (os.kill, os.killpg):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+    children.discard(pid)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

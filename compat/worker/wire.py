@@ -1,0 +1,34 @@
+"""One JSON message per line over a socket. Standard output cannot carry them, because gloo prints to it."""
+
+from __future__ import annotations
+
+import json
+import socket
+from typing import Any
+
+Message = dict[str, Any]
+
+
+def send(channel: socket.socket, message: Message, descriptors: list[int] | None = None) -> None:
+    data = json.dumps(message, separators=(",", ":")).encode() + b"\n"
+    if descriptors:
+        data = data[socket.send_fds(channel, [data], descriptors) :]
+    if data:
+        channel.sendall(data)
+
+
+def receive(channel: socket.socket, descriptors: list[int] | None = None) -> Message | None:
+    """The next message, or None when the peer is gone. Both sides take turns, so no second one can be waiting."""
+    chunks = [b""]
+    while not chunks[-1].endswith(b"\n"):
+        try:
+            chunk, passed, _, _ = socket.recv_fds(channel, 1 << 16, 128)
+        except ConnectionError:
+            return None
+        if not chunk:
+            return None
+        chunks.append(chunk)
+        if descriptors is not None:
+            descriptors += passed
+    message: Message = json.loads(b"".join(chunks))
+    return message
