@@ -7,10 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+
 from compat.errors import UsageError
 from compat.files import Record, read_toml
 from compat.locations import MATRIX
 from compat.topology import Topology
+
+
+Parameters = tuple[tuple[str, bool | int | float | str], ...]
 
 
 class ScenarioRun(Record):
@@ -21,6 +26,8 @@ class ScenarioRun(Record):
     digest: str
     save_on: Topology = "1x1"
     load_on: Topology = "1x1"
+    save_parameters: Parameters = ()
+    load_parameters: Parameters = ()
 
     @property
     def path(self) -> Path:
@@ -30,34 +37,85 @@ class ScenarioRun(Record):
     def built_in(self) -> bool:
         return not Path(self.file).is_absolute()
 
+    def parameters(self, step: str) -> dict[str, Any]:
+        return dict(self.save_parameters if step == "save" else self.load_parameters)
+
 
 @dataclass(frozen=True)
 class Header:
-    requires: tuple[str, ...]
+    requires: dict[str, tuple[str, ...]]  # by step
     setup: tuple[str, ...] | None  # the frameworks to set up; None for those that the stack holds
 
 
 class BuiltIn(Record):
-    frameworks: tuple[tuple[str, str], ...]
+    file: str
+    families: tuple[str, ...]
     moves: tuple[tuple[Topology, Topology], ...]
+    parameters: dict[str, bool | int | str] = Field(default_factory=dict)
+    path: Literal["training", "replication"] = "training"  # its chip in the report
+
+    def runs(self, name: str) -> list[ScenarioRun]:
+        both = tuple(self.parameters.items())
+        return [scenario_run(name, self.file, *move, both, both) for move in self.moves]
 
 
 class BuiltInFile(Record):
     format: Literal[1] = 1
-    scenarios: dict[str, BuiltIn]
+    scenarios: dict[str, BuiltIn] = Field(default_factory=dict)
+    workarounds: dict[str, BuiltIn] = Field(default_factory=dict)
 
 
-def built_in_scenarios() -> dict[str, BuiltIn]:
-    return read_toml(MATRIX / "scenarios.toml", BuiltInFile).scenarios
+@functools.cache
+def built_in() -> BuiltInFile:
+    return read_toml(MATRIX / "scenarios.toml", BuiltInFile)
 
 
-def scenario_run(name: str, file: str, save_on: Topology, load_on: Topology) -> ScenarioRun:
-    read_header(MATRIX / file)
-    return ScenarioRun(id=name, file=file, digest=file_digest(MATRIX / file), save_on=save_on, load_on=load_on)
+def scenario_run(
+    name: str, file: str, save_on: Topology, load_on: Topology, save: Parameters = (), load: Parameters = ()
+) -> ScenarioRun:
+    path = MATRIX / file
+    read_header(path)
+    for step, parameters in (("save", save), ("load", load)):
+        _check_signature(path, step, dict(parameters))
+    layout = {"save_on": save_on, "load_on": load_on, "save_parameters": save, "load_parameters": load}
+    return ScenarioRun.model_validate({"id": name, "file": file, "digest": file_digest(path), **layout})
 
 
 def file_digest(path: Path) -> str:
-    return hashlib.sha256(ast.dump(parse_scenario(path)).encode()).hexdigest()[:12]
+    """Of the scenario and of the modules beside it that it imports."""
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in source_files(path))).hexdigest()[:12]
+
+
+def source_files(path: Path) -> list[Path]:
+    found = [path]
+    for file in found:  # grows as it is read
+        try:
+            nodes = list(ast.walk(parse_scenario(file)))
+        except UsageError:
+            continue
+        names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+        for beside in (path.parent / name.partition(".")[0] for name in names):
+            modules = [beside.with_suffix(".py"), *sorted(beside.rglob("*.py"))]
+            found += [module for module in modules if module.is_file() and module not in found]
+    return found
+
+
+def _check_signature(path: Path, step: str, given: dict[str, Any]) -> None:
+    """A call that does not fit is the user's slip, and must not show as an error of the library."""
+    for node in parse_scenario(path).body:
+        if isinstance(node, ast.FunctionDef) and node.name == step and not node.decorator_list:
+            spec = node.args
+            positional = [argument.arg for argument in (*spec.posonlyargs, *spec.args)]
+            if not positional and not spec.vararg:
+                raise UsageError(f"scenario {path.name}: {step} must take the directory as its first argument")
+            needed = positional[1 : len(positional) - len(spec.defaults)]
+            needed += [a.arg for a, default in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if not default]
+            if missing := [name for name in needed if name not in given]:
+                raise UsageError(f"scenario {path.name}: {step} needs --{step}-param {missing[0]}=VALUE")
+            known = {*positional[1:], *(argument.arg for argument in spec.kwonlyargs)}
+            if not spec.kwarg and (unknown := sorted(given.keys() - known)):
+                raise UsageError(f"scenario {path.name}: {step} has no parameter {unknown[0]}")
 
 
 def parse_scenario(path: Path) -> ast.Module:
@@ -69,8 +127,12 @@ def parse_scenario(path: Path) -> ast.Module:
         raise UsageError(f"scenario {path.name} is not valid Python: {error}") from error
 
 
-@functools.cache
 def read_header(path: Path) -> Header:
+    return _header(path, path.stat().st_mtime_ns if path.exists() else 0)
+
+
+@functools.cache
+def _header(path: Path, _modified: int) -> Header:
     """REQUIRES and SETUP decide whether and how the file is imported, so they must be literals."""
     tree = parse_scenario(path)
     nodes = list(ast.walk(tree))
@@ -80,13 +142,21 @@ def read_header(path: Path) -> Header:
     for step in ("save", "load"):
         if bound.isdisjoint({step, "*"}):
             raise UsageError(f"scenario {path.name} has no function {step}(directory)")
-    requires = _literal(tree, "REQUIRES", path, [])
-    if not isinstance(requires, (list, tuple)) or not all(isinstance(name, str) for name in requires):
+    declared = _literal(tree, "REQUIRES", path, [])
+    requires = {"save": [], "load": []} | (
+        declared if isinstance(declared, dict) else {"save": declared, "load": declared}
+    )
+    is_list = (
+        isinstance(names, (list, tuple)) and all(isinstance(n, str) for n in names) for names in requires.values()
+    )
+    if len(requires) != 2 or not all(is_list):
         raise UsageError(f'scenario {path.name}: REQUIRES must be a list of module names, such as ["flax.nnx"]')
     setup = _literal(tree, "SETUP", path, ...)
     if setup not in ("jax", "torch", None, ...):
         raise UsageError(f'scenario {path.name}: SETUP must be "jax", "torch" or None, not {setup!r}')
-    return Header(tuple(requires), None if setup is ... else (setup,) if setup else ())
+    return Header(
+        {step: tuple(names) for step, names in requires.items()}, None if setup is ... else (setup,) if setup else ()
+    )
 
 
 def _literal(tree: ast.Module, name: str, path: Path, default: Any) -> Any:

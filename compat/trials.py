@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from compat.cases import layout
 from compat.cases.features import Features, TextPath, case_features, topology_features
-from compat.cases.model import Case, Step
+from compat.cases.model import STEPS, Case, Step, walk
 from compat.files import replace
 from compat.scenarios import ScenarioRun
-from compat.topology import Topology
+from compat.topology import Topology, processes
 
 Subject = Case | ScenarioRun
 
@@ -49,4 +49,15 @@ def features(subject: Subject, path: TextPath = ()) -> Features:
 def held_still(subject: Subject, step: Step) -> Subject:
     if isinstance(subject, Case):
         return layout.held_still(subject, step)
-    return replace(subject, save_on=topology(subject, step), load_on=topology(subject, step))
+    kept = subject.parameters(step)
+    fields: dict[str, object] = {}
+    for side in STEPS:
+        fields[f"{side}_on"] = topology(subject, step)
+        fields[f"{side}_parameters"] = tuple((k, kept.get(k, v)) for k, v in subject.parameters(side).items())
+    return replace(subject, **fields)
+
+
+def size(subject: Subject) -> tuple[int, ...]:
+    """For choosing the example that is easiest to read and cheapest to run."""
+    ranks = sum(processes(topology(subject, step)) for step in STEPS)
+    return (0, len(list(walk(subject.tree))), ranks) if isinstance(subject, Case) else (1, 0, ranks)

@@ -1,5 +1,6 @@
 """Name what a case exercises. Findings, expectations and the report all speak in these names."""
 
+import functools
 import math
 import unicodedata
 from collections import Counter
@@ -15,6 +16,7 @@ TextPath = tuple[str, ...]
 JOINERS = {".": "dot", "/": "slash", "_": "underscore"}
 
 
+@functools.lru_cache(maxsize=4096)
 def case_features(case: Case, path: TextPath = ()) -> Features:
     """The features of both sides, and of the nodes at or under `path`."""
     by_path = _tree_features(case)
@@ -28,7 +30,13 @@ def case_features(case: Case, path: TextPath = ()) -> Features:
 def triggers(case: Case, path: TextPath = ()) -> Features:
     """The features that the simplest case lacks. In a shrunk case, they are what it takes to fail."""
     formats = DEFAULT_FORMATS[case.save.framework, case.load.framework]
-    simplest = {"mode:abstract", "leaf:array", "dtype:float32", f"save-format:{formats[0]}", f"load-format:{formats[1]}"}
+    simplest = {
+        "mode:abstract",
+        "leaf:array",
+        "dtype:float32",
+        f"save-format:{formats[0]}",
+        f"load-format:{formats[1]}",
+    }
     simplest |= {f"{step}:{placement}" for step in STEPS for placement in ("one-device", "replicated")}
     return case_features(case, path) - simplest
 

@@ -22,7 +22,11 @@ DRAWS_PER_BATCH = 8
 
 
 def generate(
-    frameworks: tuple[str, str], count: int, seed: int, save_on: Sequence[Topology] = (), load_on: Sequence[Topology] = ()
+    frameworks: tuple[str, str],
+    count: int,
+    seed: int,
+    save_on: Sequence[Topology] = (),
+    load_on: Sequence[Topology] = (),
 ) -> list[Case]:
     """The hazards take turns, so that even a short run meets each of them."""
     family = FAMILIES[frameworks]

@@ -59,3 +59,9 @@ def held_still(case: Case, step: Step) -> Case:
     layout = {name: getattr(kept, name) for name in ("topology", "mesh", "axes", "order")}
     tree = map_leaves(case.tree, lambda leaf: replace(leaf, save=getattr(leaf, step), load=getattr(leaf, step)))
     return fit(replace(case, tree=tree, save=replace(case.save, **layout), load=replace(case.load, **layout)))
+
+
+def mirrored(case: Case) -> Case:
+    """The case as its saving framework would read it back, on the same topology."""
+    tree = map_leaves(case.tree, lambda leaf: replace(leaf, load=leaf.save))
+    return fit(replace(case, tree=tree, load=case.save))

@@ -1,5 +1,6 @@
 """A case is plain data: a tree, and for each side a format, a topology and a mesh."""
 
+import functools
 import hashlib
 import math
 from collections.abc import Callable, Iterator
@@ -88,7 +89,7 @@ class Case(Sparse):
 
     @property
     def id(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
+        return _digest(self)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -98,6 +99,11 @@ class Case(Sparse):
         if sum(math.prod(node.shape) for _, node in nodes) > MAX_ELEMENTS:
             raise ValueError(f"a case is limited to {MAX_ELEMENTS} elements; use a scenario for more")
         return self
+
+
+@functools.lru_cache(maxsize=4096)
+def _digest(case: Case) -> str:
+    return hashlib.sha256(case.model_dump_json().encode()).hexdigest()[:12]
 
 
 def child_items(node: Node) -> list[tuple[Key, Node]]:

@@ -75,7 +75,9 @@ class _Writer:
             ")",
         )
         items = [self.label(node, child) + self.node(child, indent + "    ") for child in node.children]
-        return opening + "".join(f"\n{indent}    {item}," for item in items) + (f"\n{indent}" if items else "") + closing
+        return (
+            opening + "".join(f"\n{indent}    {item}," for item in items) + (f"\n{indent}" if items else "") + closing
+        )
 
     def label(self, parent: Node, child: Node) -> str:
         if parent.kind in CONSTRUCTORS:
@@ -95,7 +97,11 @@ class _Writer:
             return f"{values}[()]"
         if leaf.kind in ON_DEVICES and not (loading and self.case.mode == "numpy" and leaf.kind != "typed-key"):
             return self.jax_array(leaf, values)
-        return values if loading else {"C": "{}", "F": "np.asfortranarray({})", "strided": "strided({})"}[leaf.order].format(values)
+        return (
+            values
+            if loading
+            else {"C": "{}", "F": "np.asfortranarray({})", "strided": "strided({})"}[leaf.order].format(values)
+        )
 
     def numpy(self, values: Array, fill: str) -> str:
         dtype = repr(values.dtype.name)

@@ -69,7 +69,9 @@ def same_elements(expected: Array, got: Array, tolerance: Tolerance | None) -> A
 def same_number(a: Any, b: Any) -> bool:
     """Python compares an int with a float exactly, where NumPy would round the int."""
     parts = ((a.real, b.real), (a.imag, b.imag))
-    return all((x == y and (x != 0 or math.copysign(1, x) == math.copysign(1, y))) or (x != x and y != y) for x, y in parts)
+    return all(
+        (x == y and (x != 0 or math.copysign(1, x) == math.copysign(1, y))) or (x != x and y != y) for x, y in parts
+    )
 
 
 def show_pair(got: Array, expected: Array) -> tuple[str, str]:
@@ -107,7 +109,9 @@ def _distinct(shards: list[Message]) -> list[Message]:
 
 
 def _values(shard: Message, dtype: str) -> Array:
-    raw = np.memmap(shard["file"], mode="r") if "file" in shard else np.frombuffer(bytes.fromhex(shard["hex"]), np.uint8)
+    raw = (
+        np.memmap(shard["file"], mode="r") if "file" in shard else np.frombuffer(bytes.fromhex(shard["hex"]), np.uint8)
+    )
     try:
         typed = raw.view(dtype)
     except (TypeError, ValueError):  # a dtype that only its own framework knows

@@ -39,7 +39,9 @@ def check_saved(ranks: Sequence[Message]) -> None:
             raise UsageError(f"save returned shards at {show_path(path)} that do not make up one array")
 
 
-def judge(saved: Sequence[Message], loaded: Sequence[Message], asked: Sequence[Message | None], rules: Rules) -> Outcome:
+def judge(
+    saved: Sequence[Message], loaded: Sequence[Message], asked: Sequence[Message | None], rules: Rules
+) -> Outcome:
     """Both sides' shards must be joined. `asked` holds each loading rank's target, if it had one."""
     if len(saved) != len(loaded):
         _check_uniform(saved, len(loaded))

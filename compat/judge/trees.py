@@ -25,7 +25,9 @@ class Rules:
         return next((rule for glob, rule in self.tolerance.items() if fnmatchcase("/".join(path), glob)), None)
 
 
-def compare(saved: Message, got: Message, asked: Message | None, rules: Rules, path: TextPath = ()) -> Iterator[Symptom]:
+def compare(
+    saved: Message, got: Message, asked: Message | None, rules: Rules, path: TextPath = ()
+) -> Iterator[Symptom]:
     if saved["kind"] == got["kind"] == "container":
         yield from _compare_containers(saved, got, asked, rules, path)
     elif _is_hollow(saved) and _is_hollow(got):
@@ -74,7 +76,11 @@ def _compare_containers(
         yield from compare(child, left.pop(match), targets.get(key), rules, (*path, key))
     for (_, key), child in left.items():
         yield _absent(child, "extra", (*path, key))
-    if asked and asked["kind"] == "container" and set(targets) != {key for _, key, _ in got["items"]} == {k for _, k in exact}:
+    if (
+        asked
+        and asked["kind"] == "container"
+        and set(targets) != {key for _, key, _ in got["items"]} == {k for _, k in exact}
+    ):
         yield _symptom("changed", "target ignored", path, "has the saved keys, not those of the target")
 
 
@@ -136,7 +142,9 @@ def _scalar(node: Message) -> Any:
     return complex(node["text"]) if node["type"] == "complex" else node["text"]
 
 
-def _compare_types(saved: Message, got: Message, asked: Message | None, rules: Rules, path: TextPath) -> Iterator[Symptom]:
+def _compare_types(
+    saved: Message, got: Message, asked: Message | None, rules: Rules, path: TextPath
+) -> Iterator[Symptom]:
     wanted = asked or saved
     both_arrays = wanted["kind"] == got["kind"] == "array"
     portable = rules.across_frameworks or {wanted["type"], got["type"]} == {"jax.Array", "torch.Tensor"}

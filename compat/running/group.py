@@ -97,7 +97,9 @@ class Group:
             return Reply("ok", ranks=[answers[rank] for rank in range(self.size)])
         if not failures:
             waiting = [rank for rank in range(self.size) if rank not in answers]
-            return self._crash(waiting[0], f"Hang: no answer after {timeout:g} s from rank {', '.join(map(str, waiting))}")
+            return self._crash(
+                waiting[0], f"Hang: no answer after {timeout:g} s from rank {', '.join(map(str, waiting))}"
+            )
         earliest = min(answer["time"] for answer in failures.values())
         first = {rank: answer for rank, answer in failures.items() if answer["time"] <= earliest + TIE_SECONDS}
         # The peers of a dead rank raise about the lost connection, and a fault of ours voids all the rest.

@@ -58,7 +58,9 @@ class Server:
                 required = [name for f in self._frameworks for key, name in REQUIRED[f].items() if key in held]
                 optional = [name for f in self._frameworks for name in OPTIONAL[f]]
                 optional += [name for f in self._frameworks for name in OPTIONAL_FOR_SCENARIOS[f] if for_scenarios]
-                self._imported[for_scenarios] = self._request({"do": "import", "required": required, "optional": optional})
+                self._imported[for_scenarios] = self._request(
+                    {"do": "import", "required": required, "optional": optional}
+                )
             return self._imported[for_scenarios]
 
     def fork(self, channels: list[socket.socket], logs: list[Path]) -> list[int]:

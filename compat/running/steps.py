@@ -1,5 +1,6 @@
 """The two steps of a trial: save and keep the record, then load and judge."""
 
+import functools
 import itertools
 import shutil
 from dataclasses import dataclass, field
@@ -43,12 +44,14 @@ def group_key(subject: Subject, step: Step, environment: Environment) -> GroupKe
     return GroupKey(environment, environment.frameworks if setup is None else setup, topology(subject, step))
 
 
+@functools.lru_cache(maxsize=2048)
 def job_for(subject: Subject, step: Step) -> Message:
     if isinstance(subject, Case):
         side, source = subject.side(step), render(subject, step)
         details = {"framework": side.framework, "format": side.format, "options": dict(side.options)}
         return {"do": "case", "step": step, "source": source.text, "requires": source.requires, **details}
-    return {"do": "scenario", "step": step, "file": str(subject.path), "requires": read_header(subject.path).requires}
+    details = {"requires": read_header(subject.path).requires[step], "parameters": subject.parameters(step)}
+    return {"do": "scenario", "step": step, "file": str(subject.path), **details}
 
 
 def save(pool: Pool, subject: Subject, environment: Environment) -> Saved:
@@ -70,7 +73,11 @@ def load(pool: Pool, subject: Subject, environment: Environment, saved: Saved) -
     folder = pool.scratch / str(next(_serial))
     try:
         reply = _run(pool, subject, "load", environment, folder, saved.folder / "checkpoint")
-        outcome = _judge(reply, subject, environment, saved) if reply.status == "ok" else _failure(reply, "load", subject, pool)
+        outcome = (
+            _judge(reply, subject, environment, saved)
+            if reply.status == "ok"
+            else _failure(reply, "load", subject, pool)
+        )
     finally:
         shutil.rmtree(folder, ignore_errors=True)
     if is_guard(subject) and outcome.verdict == "load-error":

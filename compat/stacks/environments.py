@@ -49,8 +49,8 @@ def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
     if stack.interpreter:
         return _inspect(stack, stack.interpreter)
     resolution = None
-    if stack.requirements:
-        # The file may include others or leave versions open, so only its resolution identifies it.
+    if not stack.lock or stack.extras:
+        # Versions may be left open, so only the resolution identifies such a stack.
         resolution = uv.resolve(stack, find_python(stack.python))
     folder = environment_folder(stack, resolution)
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -65,9 +65,14 @@ def environment_folder(stack: Stack, resolution: uv.Resolution | None = None) ->
     """The name depends on all that decides the contents, so a changed stack never meets an old environment."""
     lock = stack.lock.read_text().split() if stack.lock and stack.lock.exists() else None
     backend = os.environ.get("CKPT_COMPAT_TORCH_BACKEND") if stack.framework == "torch" else None
-    identity = json.dumps([stack.python, stack.pins, lock, backend, resolution and resolution.versions])
-    name = re.sub(r"[^\w.]", "_", stack.label, flags=re.ASCII)
-    return cache_directory() / "envs" / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+    identity = json.dumps([stack.python, stack.pins, lock, backend, resolution and [resolution.versions, stack.extras]])
+    return (
+        cache_directory() / "envs" / f"{folder_name(stack.label)}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+    )
+
+
+def folder_name(label: str) -> str:
+    return re.sub(r"[^\w.]", "_", label, flags=re.ASCII)
 
 
 def built_folders() -> list[Path]:
@@ -108,7 +113,9 @@ def _build(stack: Stack, folder: Path, resolution: uv.Resolution | None, say: Ca
             "Free some with `ckpt-compat stacks --remove`, or move the cache with CKPT_COMPAT_CACHE"
         )
     size = f"up to {resolution.download_bytes / 1e6:,.0f} MB" if resolution.download_bytes else "an unknown size"
-    say(f"Building {stack.label}: {len(resolution.versions)} packages, {size} to download, {needed / 1e9:.1f} GB of disk")
+    say(
+        f"Building {stack.label}: {len(resolution.versions)} packages, {size} to download, {needed / 1e9:.1f} GB of disk"
+    )
     partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
     try:
         uv.run_uv("venv", "--no-project", "--relocatable", "--python", python, partial)
@@ -141,7 +148,11 @@ def _inspect(stack: Stack, interpreter: Path) -> Environment:
             raise ValueError("too old")
     except (OSError, ValueError, IndexError, TypeError, subprocess.TimeoutExpired) as error:
         if stack.pins:
-            raise HarnessError(f"stack {stack.label} is damaged; run `ckpt-compat stacks --remove {stack.label}`") from error
-        raise UsageError(f"{stack.reference} does not give a working Python 3.{OLDEST_PYTHON[1]} or later") from error
+            raise HarnessError(
+                f"stack {stack.label} is damaged; run `ckpt-compat stacks --remove {stack.label}`"
+            ) from error
+        raise UsageError(
+            f"{stack.interpreter or stack.requirements} does not give a working Python 3.{OLDEST_PYTHON[1]} or later"
+        ) from error
     names = {str(canonicalize_name(name)): number for name, number in packages.items()}
     return Environment(stack, interpreter, f"{version[0]}.{version[1]}", dict(sorted(names.items())))

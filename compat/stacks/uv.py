@@ -14,7 +14,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from compat.errors import HarnessError, UsageError
-from compat.stacks.catalog import Stack
+from compat.stacks.catalog import Stack, end_of
 
 STACK_FAULT = re.compile(r"No solution found|Failed to build|doesn't have a source distribution or wheel")
 INPUT_FAULT = re.compile(r"Couldn't parse requirement|Unexpected '.+', expected|Error parsing included file")
@@ -62,7 +62,7 @@ def resolve(stack: Stack, python: Path) -> Resolution:
 
 
 def install(stack: Stack, python: Path) -> None:
-    _run_on(stack, "install", "--compile-bytecode", "--python", python, "--requirements")
+    _run_on(stack, "install", "--compile-bytecode", "--python", python)
 
 
 def lock_text(stack: Stack) -> str:
@@ -73,24 +73,38 @@ def lock_text(stack: Stack) -> str:
 
 
 def date_options(stack: Stack) -> list[str]:
-    # A bare date would mean midnight in the local time zone.
-    options = [f"--exclude-newer={stack.date}T23:59:59Z"] if stack.date else []
-    return options + [f"--exclude-newer-package={name}={day}T23:59:59Z" for name, day in stack.later.items()]
+    options = [f"--exclude-newer={stack.cutoff}"] if stack.cutoff else []
+    return options + [f"--exclude-newer-package={name}={end_of(day)}" for name, day in stack.later.items()]
 
 
-def _run_on(stack: Stack, command: str, *last: str | Path) -> str:
+def _run_on(stack: Stack, command: str, *arguments: str | Path) -> str:
     options = [f"--find-links={folder}" for folder in pip_wheel_folders()]
     if backend := os.environ.get("CKPT_COMPAT_TORCH_BACKEND"):
         options.append(f"--torch-backend={backend}")
+    folder = None
+    if stack.lock:
+        if not stack.lock.exists():
+            raise UsageError(f"stack {stack.label} has no lock; run `ckpt-compat lock {stack.label}`")
+        # As constraints, a lock also serves a CPU build of torch, which needs none of the CUDA packages in it.
+        options += ["--constraints", stack.lock.name]
+        folder = stack.lock.parent
+    else:
+        # Building an old release from source takes many minutes, and would not be what its users had.
+        options += [*date_options(stack), *["--only-binary=:all:"] * (bool(stack.pins) and not stack.extras)]
+    sources: list[str | Path] = ["-"]
     if stack.requirements:
-        options += date_options(stack)
-        return run_uv("pip", command, *options, *last, stack.requirements, cwd=stack.requirements.parent)
-    assert stack.lock
-    if not stack.lock.exists():
-        raise UsageError(f"stack {stack.label} has no lock; run `ckpt-compat lock {stack.label}`")
-    # As constraints, a lock also serves a CPU build of torch, which needs none of the CUDA packages in it.
-    options += ["--constraints", stack.lock.name]
-    return run_uv("pip", command, *options, *last, "-", stdin="\n".join(stack.pins), cwd=stack.lock.parent)
+        sources.append(stack.requirements)
+        folder = stack.requirements.parent
+    if command == "install":
+        sources = [part for source in sources for part in ("--requirements", source)]
+    lines = [*stack.pins, *map(_requirement_line, stack.extras)]
+    return run_uv("pip", command, *options, *arguments, *sources, stdin="\n".join(lines), cwd=folder)
+
+
+def _requirement_line(extra: str) -> str:
+    """A local project is installed editable, so that a cached environment runs today's code."""
+    path = Path(extra)
+    return f"{'-e ' * path.is_dir()}{path.as_uri()}" if path.is_absolute() else extra
 
 
 @functools.cache

@@ -14,7 +14,7 @@ def probe(processes: int, devices: int) -> None:
         raise UnsupportedError("this JAX has no multi-process support on CPU")
 
 
-def start(devices: int) -> None:
+def start_jax(devices: int) -> None:
     use_cpu_devices(devices)
     processes = int(os.environ["WORLD_SIZE"])
     if processes > 1:

@@ -37,10 +37,12 @@ def _module(name: str) -> ModuleType:
 def _start(job: Message) -> Message:
     os.environ.update(job["variables"])
     failures.require(job["frameworks"])
-    groups = [_module(f"{framework}_group") for framework in job["frameworks"]]
-    for group in groups:
+    starters = []
+    for framework in job["frameworks"]:
+        group = _module(f"{framework}_group")
         group.probe(int(os.environ["WORLD_SIZE"]), job["devices"])
-    return _attempt(lambda: [group.start(job["devices"]) for group in groups], lambda _: {})
+        starters.append(getattr(group, f"start_{framework}"))
+    return _attempt(lambda: [start(job["devices"]) for start in starters], lambda _: {})
 
 
 def _case(job: Message) -> Message:
@@ -66,7 +68,7 @@ def _scenario(job: Message) -> Message:
     failures.require(job["requires"])
     module = scenario.import_file(Path(job["file"]))
     tolerance = scenario.tolerance(module)
-    call = functools.partial(getattr(module, job["step"]), Path(job["directory"]))
+    call = functools.partial(getattr(module, job["step"]), Path(job["directory"]), **job["parameters"])
     return _attempt(call, lambda state: {"state": Observer(Path(job["spill"])).observe(state), "tolerance": tolerance})
 
 

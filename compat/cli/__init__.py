@@ -1,0 +1,51 @@
+"""The `ckpt-compat` command. Each command imports its work when it runs, which keeps `--help` quick."""
+
+import signal
+import sys
+import traceback
+
+import click
+
+from compat.cli import grid, stacks
+from compat.errors import CompatError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="ckpt-compat")
+def cli() -> None:
+    """Save a checkpoint under one pinned stack and topology, load it under another, and compare every bit.
+
+    A STACK is a name (0.6, 0.11, torch2.6; jax, torch or all for several), a requirements file or a Python
+    interpreter. NAME@3.12 is that stack under another Python. PxD is P processes with D devices each.
+
+    \b
+    Exit status: 0 nothing unexpected, 1 an unexpected finding or nothing to compare,
+    2 wrong usage or input, 3 a fault of the harness or the machine, 130 interrupted.
+    """
+
+
+for module in (grid, stacks):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            cli.add_command(command)
+
+
+def main() -> None:
+    # SIGINT too: a shell starts background jobs with it ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        status = cli.main(prog_name="ckpt-compat", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = 2
+    except (click.Abort, KeyboardInterrupt):
+        status = 130
+    except (CompatError, OSError) as error:
+        status = error.status if isinstance(error, CompatError) else 3
+        click.echo(f"{'Error' if status == 2 else 'harness-error'}: {error}", err=True)
+    except Exception:
+        # Python's own status would be 1, which means a finding.
+        traceback.print_exc()
+        status = 3
+    sys.exit(status or 0)

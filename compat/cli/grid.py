@@ -1,0 +1,177 @@
+"""The commands that plan and run the grid."""
+
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from compat.cli import options
+from compat.errors import UsageError
+from compat.verdicts import FAILURES
+
+if TYPE_CHECKING:
+    from compat.config import Config
+    from compat.plan import Selection
+
+
+def _shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", text or "1/1")
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N")
+    return int(match[1]), int(match[2])
+
+
+def _verdicts(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(name.strip().lower() for text in texts for name in text.split(","))
+    if unknown := [name for name in names if name not in FAILURES]:
+        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(FAILURES)}")
+    return names or FAILURES
+
+
+@click.command()
+@options.selection
+@options.timeout
+@options.out
+@click.option("--expect", multiple=True, type=options.FILE, help="Your own list of expected findings.")
+@click.option(
+    "--fail-on", multiple=True, metavar="VERDICT,...", callback=_verdicts, help="The verdicts that give status 1."
+)
+@click.option("--plan", "plan_file", type=options.FILE, help="Run this plan.json again, exactly.")
+@click.option("--shard", metavar="I/N", callback=_shard, help="Run only this part of the plan.")
+@click.option("--resume", is_flag=True, help="Finish the run that was stopped in the --out folder.")
+@click.option("--no-explain", is_flag=True, help="Skip shrinking, controls and workarounds.")
+@click.option("--jobs", type=click.IntRange(1, 256), help="Saves and loads at once.  [default: twice the cores]")
+def run(
+    timeout: float,
+    out: Path,
+    expect: tuple[Path, ...],
+    fail_on: tuple[str, ...],
+    plan_file: Path | None,
+    shard: tuple[int, int],
+    resume: bool,
+    no_explain: bool,
+    jobs: int | None,
+    **asked: Any,
+) -> int:
+    """Save with each saving stack, load with each loading stack, and write the report.
+
+    A side that is left out means every named stack of the other side's framework.
+    """
+    from compat.expected import read_expectations
+    from compat.plan import read_plan
+    from compat.progress import Progress
+    from compat.report.folder import RunFolder
+    from compat.report.terminal import print_results
+    from compat.request import plan_for
+    from compat.run import Settings, exit_status, prepare_stacks, run_plan
+    from compat.running.pool import default_jobs
+    from compat.shards import shard_cells
+
+    progress, folder = Progress(), RunFolder(out)
+    config, selection = _request(**asked)
+    expectations = [entry for file in (*expect, *config.expect) for entry in read_expectations(Path(file))]
+    if plan_file and any(
+        value or (value == 0 and value is not False) for k, value in asked.items() if k != "config_file"
+    ):
+        raise UsageError("--plan fixes the stacks, topologies, cases and scenarios; leave those options out")
+    if resume:
+        (plan, shard), prepared = folder.stopped_run(), {}
+    else:
+        plan, prepared = (read_plan(plan_file), {}) if plan_file else plan_for(config, selection, progress)
+    cells = shard_cells(plan, *shard)
+    with folder.running(plan, shard, resume) as journal_file:
+        needed = {label for cell in cells for label in cell} - prepared.keys()
+        prepared |= prepare_stacks((stack for label, stack in plan.stacks.items() if label in needed), progress)
+        settings = Settings(timeout, jobs or default_jobs(), expectations, not no_explain)
+        results = run_plan(plan, cells, prepared, journal_file, settings, progress)
+        folder.publish(results)
+    print_results(results, out)
+    if cells and not results.run.finished:
+        progress.say("Interrupted. The results so far are kept, and --resume finishes the run.")
+        return 130
+    return exit_status(results, fail_on) if cells else 0
+
+
+@click.command()
+@options.selection
+@click.option("--out", type=options.FILE, default="plan.json", show_default=True, help="The file to write.")
+@click.option(
+    "--stacks-per-shard", type=click.IntRange(2), default=6, show_default=True, help="For the list of shards."
+)
+def plan(out: Path, stacks_per_shard: int, **asked: Any) -> None:
+    """Write a plan for `run --plan`, and print its shards as a JSON list."""
+    from compat.files import write_text
+    from compat.progress import Progress
+    from compat.request import plan_for
+    from compat.shards import shard_names
+
+    made, _ = plan_for(*_request(**asked), Progress())
+    write_text(out, made.model_dump_json())
+    click.echo(json.dumps(shard_names(made, stacks_per_shard)))
+
+
+def _request(config_file: Path | None, extras: tuple[str, ...], **asked: Any) -> "tuple[Config, Selection]":
+    """Options given on the command line replace those of the project's config."""
+    from compat.config import ScenarioEntry, read_config
+    from compat.files import replace
+    from compat.plan import EXAMPLES, Selection
+
+    config = read_config(config_file)
+    config = replace(config, extras=(*config.extras, *extras), **{s: asked[s] for s in ("save", "load") if asked[s]})
+    given = {name: asked[name] for name in ("save_on", "load_on") if asked[name]}
+    given |= {f"{name}s": asked[name] for name in ("save_param", "load_param") if asked[name]}
+    entries = [ScenarioEntry(file=str(file)) for file in asked["scenario"]] or config.scenario
+    if not entries and (asked["save_param"] or asked["load_param"]):
+        raise UsageError("--save-param and --load-param need a --scenario")
+    return config, Selection(
+        seed=asked["seed"] or 0,
+        examples=EXAMPLES if asked["examples"] is None else asked["examples"],
+        examples_across=asked["examples_across"],
+        save_on=asked["save_on"],
+        load_on=asked["load_on"],
+        scenarios=[scenario for entry in entries for scenario in replace(entry, **given).runs()],
+        built_in_scenarios=not asked["no_scenarios"],
+        known=not asked["no_known"],
+    )
+
+
+@click.command()
+@click.argument("results_file", metavar="RESULTS", type=options.EXISTING)
+@click.argument("names", metavar="[FINDING]...", nargs=-1)
+@click.option("--stack", "own", multiple=True, metavar="STACK", help="A stack of the run that was given as a path.")
+def reproduce(results_file: Path, names: tuple[str, ...], own: tuple[str, ...]) -> int:
+    """Run the standalone scripts of findings, and say whether each shows its finding.
+
+    The scripts are code, so give only RESULTS that you trust.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    from compat.config import read_config
+    from compat.explain.reproduce import reproduce as run_script
+    from compat.progress import Progress
+    from compat.request import built, chosen_stacks
+    from compat.results import read_results
+    from compat.running.pool import default_jobs
+
+    findings = {finding.id: finding for finding in read_results(results_file).findings if finding.example.files}
+    if unknown := [name for name in names if name not in findings]:
+        raise UsageError(f"{results_file} has no finding {unknown[0]} with a script")
+    chosen = [findings[name] for name in names or findings]
+    config = read_config(None)
+    [given] = chosen_stacks(config, own)
+    labels = {label for f in chosen for label in (f.example.save, f.example.load)} - {stack.label for stack in given}
+    [named] = chosen_stacks(config, sorted(labels))
+    environments = {environment.label: environment for environment in built([*given, *named], Progress())}
+    missed = 0
+    with ThreadPoolExecutor(default_jobs() // 2) as executor:
+        for finding, (shown, output) in zip(
+            chosen, executor.map(lambda f: run_script(f, environments), chosen), strict=True
+        ):
+            missed += not shown
+            click.echo(f"{'reproduced' if shown else 'NOT REPRODUCED'}: {finding.id}")
+            if names or not shown:
+                click.echo(output[-3000:])
+    click.echo(f"{len(chosen) - missed} of {len(chosen)} scripts reproduce their finding")
+    return 1 if missed else 0

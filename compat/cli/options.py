@@ -1,0 +1,94 @@
+"""Options that several commands share."""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+FILE = click.Path(path_type=Path, dir_okay=False)
+FOLDER = click.Path(path_type=Path, file_okay=False)
+EXISTING = click.Path(path_type=Path, exists=True)
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def _topologies(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+    from compat.topology import parse_topology
+
+    try:
+        return tuple(dict.fromkeys(map(parse_topology, texts)))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not (equals and name.isidentifier()):
+            raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = text
+        found[name] = value if isinstance(value, (bool, int, float, str)) else text
+    return found
+
+
+def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
+    if not (math.isfinite(value) and 0 < value <= 1e6):
+        raise click.BadParameter("give a number of seconds above 0, and at most 1000000")
+    return value
+
+
+def stack_option(step: str) -> Callable[[F], F]:
+    return click.option(f"--{step}", multiple=True, metavar="STACK", help=f"A stack that {step}s. May be repeated.")
+
+
+def side_options(step: str) -> Callable[[F], F]:
+    return together(
+        click.option(
+            f"--{step}-on", multiple=True, metavar="PxD", callback=_topologies, help=f"A topology to {step} on."
+        ),
+        click.option(
+            f"--{step}-param",
+            multiple=True,
+            metavar="NAME=VALUE",
+            callback=_parameters,
+            help=f"A keyword argument for the scenario's {step}.",
+        ),
+    )
+
+
+timeout = click.option(
+    "--timeout", default=120.0, callback=_seconds, metavar="SECONDS", show_default=True, help="For one save or load."
+)
+out = click.option("--out", type=FOLDER, default="reports/local", show_default=True, help="The report's folder.")
+project = together(
+    click.option("--with", "extras", multiple=True, metavar="PACKAGE", help="Add a requirement or a local project."),
+    click.option("--config", "config_file", type=FILE, help="Instead of ./ckpt-compat.toml."),
+)
+selection = together(
+    stack_option("save"),
+    stack_option("load"),
+    side_options("save"),
+    side_options("load"),
+    click.option("--scenario", multiple=True, type=FILE, help="Run only this file's save and load. May be repeated."),
+    click.option("--examples", type=click.IntRange(0, 100_000), help="Generated cases for each cell.  [default: 200]"),
+    click.option("--examples-across", type=click.IntRange(0, 100_000), help="The same, between JAX and torch."),
+    click.option("--seed", type=int, help="For generating cases.  [default: 0]"),
+    click.option("--no-scenarios", is_flag=True, help="Leave out the built-in scenarios."),
+    click.option("--no-known", is_flag=True, help="Search afresh: no stored cases, and no finding is expected."),
+    project,
+)

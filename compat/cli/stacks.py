@@ -1,0 +1,44 @@
+"""The commands that look after stacks."""
+
+import click
+
+from compat.errors import UsageError
+
+
+@click.command()
+@click.option("--remove", multiple=True, metavar="NAME", help="Delete the environments of a stack, or of `all`.")
+@click.option("--build", multiple=True, metavar="STACK", help="Build a stack now, not on first use.")
+def stacks(remove: tuple[str, ...], build: tuple[str, ...]) -> None:
+    """List the stacks with their versions, and build or remove their environments."""
+    from compat.config import read_config
+    from compat.locations import cache_directory
+    from compat.progress import Progress
+    from compat.report.terminal import print_table
+    from compat.request import built, chosen_stacks
+    from compat.stacks import inventory
+
+    for label in inventory.remove_named(remove):
+        click.echo(f"Removed {label}")
+    built(chosen_stacks(read_config(None), build)[0], Progress())
+    if not (remove or build):
+        print_table(("Stack", "Versions", "Built"), inventory.listing())
+        click.echo(f"Environments are in {cache_directory()}. They share files with uv's cache: see `uv cache clean`.")
+
+
+@click.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+def lock(names: tuple[str, ...]) -> None:
+    """Resolve stacks of matrix/stacks.toml as of their dates, and rewrite their locks."""
+    from compat.files import write_text
+    from compat.stacks.catalog import find_stacks
+    from compat.stacks.uv import BrokenStackError, lock_text
+
+    for reference, found in find_stacks(names or ["all"]).items():
+        for stack in found:
+            if not stack.lock:
+                raise UsageError(f"{reference} is not a dated stack of matrix/stacks.toml, so it has no lock")
+            try:
+                write_text(stack.lock, lock_text(stack))
+            except BrokenStackError as error:
+                raise UsageError(f"stack {stack.label} does not resolve: {error}") from error
+            click.echo(f"Locked {stack.label}")

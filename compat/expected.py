@@ -1,0 +1,115 @@
+"""Known findings. They still run and still show; they only keep the exit status at 0."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from packaging.requirements import Requirement
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+
+from compat.cases.features import Features
+from compat.cases.model import Case
+from compat.files import Record, read_json, read_toml
+from compat.locations import MATRIX
+from compat.results import StackInfo
+from compat.stacks.catalog import package_name
+from compat.verdicts import SILENT, Symptom
+
+T = TypeVar("T")
+OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Range = Annotated[str, AfterValidator(lambda text: str(Requirement(text)))]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+SHORTEST_SYMPTOM = 10
+# Nearly every case has these, so they single out nothing.
+COMMON = ("leaf:array", "dtype:float32", "dtype:int32", "mode:abstract", "mode:concrete", "values:edge", "in:nested")
+
+
+class Where(Record):
+    """A block of the grid. Each side lists requirements that its stack must meet; `python` counts as a package."""
+
+    save: OneOrMore[Range] = ()
+    load: OneOrMore[Range] = ()
+
+    def holds(self, save: StackInfo, load: StackInfo) -> bool:
+        return all(_meets(save, text) for text in self.save) and all(_meets(load, text) for text in self.load)
+
+
+class Expectation(Record):
+    id: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
+    title: Text
+    reason: Text
+    verdict: Annotated[
+        Literal["changed", "corrupt", "save-error", "load-error", "crash", "broken-stack"],
+        BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value),
+    ]
+    symptom: OneOrMore[str] = Field(min_length=1)  # any one of them
+    needs: OneOrMore[str] = ()  # all of them; each may be `a|b`, with wildcards
+    paths: OneOrMore[str] = ()
+    where: tuple[Where, ...] = (Where(),)
+    flaky: bool = False
+    workaround: str | None = None
+    upstream: Annotated[str, StringConstraints(pattern=r"^https://\S+$")] | None = None
+    first_changed: str | None = None  # what `ckpt-compat bisect` printed
+
+    @model_validator(mode="after")
+    def _check_width(self) -> Self:
+        if min(map(len, self.symptom)) < SHORTEST_SYMPTOM:
+            raise ValueError(f"{self.id} is too wide: quote at least {SHORTEST_SYMPTOM} characters of the symptom")
+        singles_out = any(not any(_has(frozenset([common]), need) for common in COMMON) for need in self.needs)
+        has_range = all(block.save or block.load for block in self.where)
+        if not singles_out and (self.verdict in SILENT or not has_range):
+            other = "" if self.verdict in SILENT else ", or the versions in `where`"
+            raise ValueError(f"{self.id} is too wide: name its scenario or the feature behind it in `needs`{other}")
+        return self
+
+    def covers(self, save: StackInfo, load: StackInfo) -> bool:
+        return any(block.holds(save, load) for block in self.where)
+
+    def describes(self, symptom: Symptom, features: Features) -> bool:
+        # The text of a silent symptom holds the user's keys, which must not be mistaken for it.
+        text = symptom.signature if symptom.verdict in SILENT else f"{symptom.signature}\n{symptom.text}"
+        return (
+            symptom.verdict == self.verdict
+            and any(quote in text for quote in self.symptom)
+            and self.applies_to(features)
+            and (not self.paths or any(fnmatchcase("/".join(symptom.path), glob) for glob in self.paths))
+        )
+
+    def applies_to(self, features: Features) -> bool:
+        return all(_has(features, need) for need in self.needs)
+
+
+class ExpectedFile(Record):
+    format: Literal[1] = 1
+    finding: tuple[Expectation, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_ids(self) -> Self:
+        ids = [entry.id for entry in self.finding]
+        if twice := next((name for name in ids if ids.count(name) > 1), None):
+            raise ValueError(f"two findings have the id {twice}")
+        return self
+
+
+class CaseFile(Record):
+    format: Literal[1] = 1
+    case: Case
+
+
+def read_expectations(path: Path = MATRIX / "expected.toml") -> tuple[Expectation, ...]:
+    return read_toml(path, ExpectedFile).finding
+
+
+def stored_cases() -> dict[str, Case]:
+    """The smallest case of each known finding, by the finding's id."""
+    return {path.stem: read_json(path, CaseFile).case for path in sorted((MATRIX / "cases").glob("*.json"))}
+
+
+def _has(features: Features, need: str) -> bool:
+    return any(fnmatchcase(feature, choice) for choice in need.split("|") for feature in features)
+
+
+def _meets(stack: StackInfo, text: str) -> bool:
+    versions: dict[str, Any] = {**stack.packages, "python": stack.python}
+    version = versions.get(package_name(text))
+    return version is not None and Requirement(text).specifier.contains(version, prereleases=True)

@@ -1,0 +1,119 @@
+"""A plan is all that a run will do. Cases are generated once into it, since a seed alone does not fix them."""
+
+import datetime
+import hashlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from compat.cases.model import Case
+from compat.errors import UsageError
+from compat.expected import stored_cases
+from compat.files import Record, read_json, replace
+from compat.results import Cell
+from compat.scenarios import ScenarioRun, built_in, file_digest
+from compat.stacks.catalog import Stack
+from compat.topology import Topology
+from compat.trials import Subject, Trial, topology
+
+EXAMPLES = 200
+EVERY_FAMILY = "*"
+
+
+class Plan(Record):
+    format: Literal[1] = 1
+    seed: int
+    stacks: dict[str, Stack]
+    frameworks: dict[str, tuple[str, ...]]
+    cells: tuple[Cell, ...]
+    # Both by family, such as `jax-torch`.
+    cases: dict[str, tuple[Case, ...]] = Field(default_factory=dict)
+    scenarios: dict[str, tuple[ScenarioRun, ...]] = Field(default_factory=dict)
+    known: bool = True  # whether the shipped list of expected findings applies
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
+
+    def families(self, cell: Cell) -> list[str]:
+        pairs = list(itertools.product(*(self.frameworks[label] for label in cell)))
+        return ["-".join(pair) for pair in [pair for pair in pairs if pair[0] == pair[1]] or pairs]
+
+    def trials(self, cells: Sequence[Cell]) -> Iterator[Trial]:
+        for cell in cells:
+            for family in (EVERY_FAMILY, *self.families(cell)):
+                for subject in (*self.cases.get(family, ()), *self.scenarios.get(family, ())):
+                    yield Trial(subject, *cell)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to put in each cell. With scenarios of the user's, nothing else runs."""
+
+    seed: int = 0
+    examples: int = EXAMPLES
+    examples_across: int | None = None
+    save_on: Sequence[Topology] = ()
+    load_on: Sequence[Topology] = ()
+    scenarios: Sequence[ScenarioRun] = ()
+    built_in_scenarios: bool = True
+    known: bool = True
+
+
+def make_plan(
+    saves: Sequence[Stack], loads: Sequence[Stack], frameworks: Mapping[str, tuple[str, ...]], selection: Selection
+) -> Plan:
+    # Every shard must get the same versions of a floating stack.
+    now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    plan = Plan(
+        seed=selection.seed,
+        stacks={s.label: replace(s, cutoff=now) if s.floats else s for s in (*saves, *loads)},
+        frameworks=dict(frameworks),
+        cells=tuple(dict.fromkeys((save.label, load.label) for save in saves for load in loads)),
+        known=selection.known,
+    )
+    if selection.scenarios:
+        return replace(plan, scenarios={EVERY_FAMILY: tuple(selection.scenarios)})
+    families = sorted({family for cell in plan.cells for family in plan.families(cell)})
+    return replace(
+        plan,
+        cases={family: _cases(family, selection) for family in families},
+        scenarios={family: _scenarios(family, selection) for family in families},
+    )
+
+
+def read_plan(path: Path) -> Plan:
+    plan = read_json(path, Plan)
+    if unknown := {label for cell in plan.cells for label in cell} - (plan.stacks.keys() & plan.frameworks.keys()):
+        raise UsageError(f"{path} has cells for {min(unknown)}, but does not describe that stack")
+    for scenario in itertools.chain(*plan.scenarios.values()):
+        if not scenario.path.is_file() or file_digest(scenario.path) != scenario.digest:
+            raise UsageError(f"scenario {scenario.file} has changed or gone since {path} was made; make a new plan")
+    return plan
+
+
+def _cases(family: str, selection: Selection) -> tuple[Case, ...]:
+    from compat.cases.generate import generate  # Hypothesis takes a while to import
+
+    save, load = family.split("-")
+    count = selection.examples if save == load or selection.examples_across is None else selection.examples_across
+    cases = generate((save, load), count, selection.seed, selection.save_on, selection.load_on)
+    for case in stored_cases().values() if selection.known else ():
+        if (case.save.framework, case.load.framework) == (save, load) and _is_on(case, selection):
+            cases.append(case)
+    return tuple(dict.fromkeys(cases))
+
+
+def _scenarios(family: str, selection: Selection) -> tuple[ScenarioRun, ...]:
+    entries = built_in().scenarios if selection.built_in_scenarios else {}
+    chosen = {name: e for name, e in entries.items() if family in e.families}
+    return tuple(run for name, entry in chosen.items() for run in entry.runs(name) if _is_on(run, selection))
+
+
+def _is_on(subject: Subject, selection: Selection) -> bool:
+    save_on, load_on = topology(subject, "save"), topology(subject, "load")
+    return save_on in (selection.save_on or [save_on]) and load_on in (selection.load_on or [load_on])

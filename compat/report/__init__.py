@@ -1,0 +1,1 @@
+"""Showing results: the terminal, the page, and the files for CI."""

@@ -1,0 +1,102 @@
+"""What each cell comes to. Every output takes its colours from here."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from compat.results import Cell, Finding, Result, Results
+from compat.verdicts import COMPARED, FAILURES, Verdict
+
+LABELS = {
+    "pass": "nothing breaks",
+    "changed": "types change",
+    "corrupt": "silently wrong",
+    "save-error": "save fails",
+    "load-error": "load fails",
+    "crash": "crashes",
+    "broken-stack": "broken stack",
+    "unsupported": "nothing compared",
+    "harness-error": "harness error",
+    "missing": "missing",
+}
+MARKS = {"pass": "✓", "changed": "≈", "corrupt": "!", "unsupported": "\u2013", "harness-error": "?", "missing": "?"}
+
+
+@dataclass
+class CellSummary:
+    counts: Counter[Verdict] = field(default_factory=Counter)  # without guard rails and workarounds
+    breaks: list[Finding] = field(default_factory=list)  # what works until this move
+    never_worked: list[Finding] = field(default_factory=list)
+    finished: bool = True
+
+    @property
+    def state(self) -> str:
+        """The worst that the move does. A cell that did not finish is never shown as passing."""
+        if self.breaks:
+            return min((finding.verdict for finding in self.breaks), key=FAILURES.index)
+        if not self.finished or not self.counts:
+            return "missing"
+        if self.counts["harness-error"]:
+            return "harness-error"
+        if any(self.counts[verdict] for verdict in COMPARED) and (self.counts["pass"] or not self.never_worked):
+            return "pass"
+        return next((verdict for verdict in FAILURES if self.counts[verdict]), "unsupported")
+
+    @property
+    def mark(self) -> str:
+        return MARKS.get(self.state, "✗")
+
+    @property
+    def score(self) -> str:
+        ran = self.counts.total() - self.counts["unsupported"]
+        return f"{self.counts['pass']}/{ran}" if ran else ""
+
+
+def is_workaround(result: Result) -> bool:
+    return result.kind == "scenario" and result.case.startswith("workaround-") and not result.findings
+
+
+def summarise(results: Results) -> dict[Cell, CellSummary]:
+    unfinished = set(results.unfinished)
+    cells = {cell: CellSummary(finished=cell not in unfinished) for cell in results.cells}
+    for result in results.results:
+        counts = (result.kind != "guard" and not is_workaround(result)) or result.verdict == "harness-error"
+        if result.save is not None and counts:
+            cells[result.save, result.load].counts[result.verdict] += 1
+    for finding in results.findings:
+        for place in () if finding.guard else finding.occurrences:
+            summary = cells.setdefault(place.cell, CellSummary())
+            (summary.breaks if place.by_the_move else summary.never_worked).append(finding)
+    return cells
+
+
+def axes(results: Results) -> tuple[list[str], list[str]]:
+    saves, loads = ({cell[side] for cell in results.cells} for side in (0, 1))
+    return [label for label in results.stacks if label in saves], [label for label in results.stacks if label in loads]
+
+
+def blocks(cells: list[Cell], order: list[str]) -> list[tuple[list[str], list[str]]]:
+    """The cells as rectangles: savers that fail with the same loaders go together."""
+    by_loads: dict[tuple[str, ...], list[str]] = {}
+    for save in order:
+        if loads := tuple(load for load in order if (save, load) in cells):
+            by_loads.setdefault(loads, []).append(save)
+    return [(saves, list(loads)) for loads, saves in by_loads.items()]
+
+
+def runs_of(labels: list[str], order: list[str]) -> list[list[str]]:
+    """Adjacent stacks go together."""
+    runs: list[list[str]] = []
+    for label in labels:
+        adjacent = runs and order.index(label) == order.index(runs[-1][-1]) + 1
+        if adjacent and label.startswith("torch") == runs[-1][-1].startswith("torch"):
+            runs[-1].append(label)
+        else:
+            runs.append([label])
+    return runs
+
+
+def describe_cells(cells: list[Cell], order: list[str]) -> str:
+    def spans(labels: list[str]) -> str:
+        return ", ".join(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs_of(labels, order))
+
+    return "; ".join(f"saved by {spans(saves)}, loaded by {spans(loads)}" for saves, loads in blocks(cells, order))

@@ -1,0 +1,186 @@
+"""The format of results.json. docs/formats.md describes it, and its JSON Schema is made from these classes."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from compat.cases.model import Case
+from compat.files import Record, read_json, write_text
+from compat.topology import Topology
+from compat.verdicts import Verdict
+
+Kind = Literal["case", "scenario", "guard", "check"]
+Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "undetermined"]
+Cell = tuple[str, str]
+MAIN_PACKAGES = ("orbax-checkpoint", "jax", "flax", "torch")
+
+
+class StackInfo(Record):
+    python: str | None = None
+    packages: dict[str, str] = Field(default_factory=dict)
+    framework: str | None = None
+    error: str | None = Field(None, description="Why the stack could not be built")
+
+    @property
+    def summary(self) -> str:
+        versions = [f"{name} {self.packages[name]}" for name in MAIN_PACKAGES if name in self.packages]
+        return ", ".join([*versions, f"Python {self.python or '?'}"])
+
+
+class Result(Record):
+    save: str | None
+    load: str
+    save_on: Topology | None
+    load_on: Topology
+    kind: Kind
+    case: str
+    verdict: Verdict
+    detail: str = ""
+    findings: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> tuple[str | None, ...]:
+        return self.save, self.load, self.save_on, self.load_on, self.case
+
+    @property
+    def is_refusal(self) -> bool:
+        """A guard's good outcome. With a finding, the load failed for another reason than the wrong target."""
+        return self.kind == "guard" and self.verdict == "load-error" and not self.findings
+
+
+class Occurrence(Record):
+    """A finding in one cell."""
+
+    save: str
+    load: str
+    cause: Cause = "undetermined"
+    fails_within: tuple[str, ...] = Field((), description="The stacks in which it fails with no change at all")
+    workaround: Verdict | None = None
+
+    @property
+    def cell(self) -> Cell:
+        return self.save, self.load
+
+    @property
+    def by_the_move(self) -> bool:
+        """Whether it works until the stack or the topology changes."""
+        return self.save not in self.fails_within
+
+
+class Example(Record):
+    """The smallest case or the scenario that shows a finding, and how to see it without this project."""
+
+    save: str
+    load: str
+    save_on: Topology
+    load_on: Topology
+    case: str
+    detail: str
+    traceback: str = ""
+    files: dict[str, str] = Field(default_factory=dict)
+    commands: tuple[str, ...] = ()
+    shows: str = Field("", description="Text that the script prints when it reproduces the finding")
+
+
+class Finding(Record):
+    id: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")
+    title: str
+    verdict: Verdict
+    signature: str
+    needs: tuple[str, ...] = ()
+    guard: bool = False
+    expected: bool = False
+    flaky: bool = False
+    reason: str = ""
+    upstream: str | None = Field(None, pattern=r"^https://\S+$")
+    first_changed: str | None = None
+    example: Example
+    occurrences: tuple[Occurrence, ...]
+    workaround: dict[str, str] = Field(default_factory=dict, description="The files that ran, the main one first")
+
+
+class Stale(Record):
+    """An expectation that matched nothing where it should have."""
+
+    id: str
+    cells: tuple[Cell, ...]
+
+
+class Change(Record):
+    change: Literal["new", "fixed", "flaky"]
+    title: str
+    finding: str | None = None
+    cells: tuple[Cell, ...]
+
+
+class Past(Record):
+    """What an earlier run's moves broke: the worst verdict by save stack and load stack."""
+
+    started: str
+    cells: dict[str, dict[str, Verdict]]
+
+
+class Drift(Record):
+    """Whether a set of versions works at all. `stage` is the one that failed."""
+
+    group: Literal["pair", "floating"]
+    row: str
+    column: str
+    stage: str | None = None
+    detail: str = ""
+
+
+class Run(Record):
+    plan: str = ""
+    seed: int | None = None
+    started: str = ""
+    seconds: float = 0
+    platform: str = ""
+    version: str = ""
+    cells: tuple[Cell, ...] = Field((), description="All that the plan holds. One without results is missing")
+    finished: tuple[Cell, ...] = Field((), description="The cells that ran to their end")
+    previous: str | None = Field(None, description="When the run that `changes` refers to started")
+
+
+class Results(Record):
+    version: Literal[1] = Field(1, alias="schema")
+    run: Run = Run()
+    stacks: dict[str, StackInfo]
+    results: tuple[Result, ...]
+    findings: tuple[Finding, ...] = ()
+    stale: tuple[Stale, ...] = ()
+    cases: dict[str, Case] = Field(default_factory=dict)
+    changes: tuple[Change, ...] = ()
+    history: tuple[Past, ...] = ()
+    drift: tuple[Drift, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        used = {label for result in self.results for label in (result.save, result.load) if label is not None}
+        used |= {label for finding in self.findings for place in finding.occurrences for label in place.cell}
+        if unknown := sorted(used.union(*self.run.cells) - self.stacks.keys()):
+            raise ValueError(f"stack {unknown[0]} is used but not listed under stacks")
+        if unknown := sorted({name for r in self.results for name in r.findings} - {f.id for f in self.findings}):
+            raise ValueError(f"finding {unknown[0]} is used but not listed under findings")
+        return self
+
+    @property
+    def cells(self) -> list[Cell]:
+        return list(dict.fromkeys([*self.run.cells, *((r.save, r.load) for r in self.results if r.save is not None)]))
+
+    @property
+    def unfinished(self) -> list[Cell]:
+        return [cell for cell in self.run.cells if cell not in self.run.finished]
+
+
+def read_results(path: Path) -> Results:
+    return read_json(path / "results.json" if path.is_dir() else path, Results)
+
+
+def write_results(path: Path, results: Results) -> None:
+    write_text(path, results.model_dump_json() + "\n")
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Results.model_json_schema()}

@@ -1,0 +1,72 @@
+"""Remember every outcome as it comes, so that nothing runs twice and a killed run can be resumed."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from compat.cases.model import Case
+from compat.running.evaluate import Evaluator
+from compat.trials import Trial
+from compat.verdicts import Outcome
+
+LINE = TypeAdapter(tuple[str, Outcome])
+
+
+class Journal:
+    def __init__(self, evaluator: Evaluator, path: Path) -> None:
+        self.evaluator, self._path = evaluator, path
+        self._lock = threading.Lock()
+        self._known: dict[str, Outcome] = {}
+        # An outcome holds only for the very versions that gave it.
+        self._stacks = {
+            label: _digest(json.dumps([environment.python, environment.packages]))
+            for label, environment in evaluator.environments.items()
+        }
+        if path.exists():
+            self._read()
+
+    def evaluate(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, Outcome]]:
+        """As the evaluator's, but without tracebacks, which would outweigh all else."""
+        fresh = []
+        for trial in dict.fromkeys(trials):
+            if outcome := self._known.get(self._key(trial)):
+                yield trial, outcome
+            else:
+                fresh.append(trial)
+        for trial, outcome in self.evaluator.evaluate(fresh):
+            yield trial, outcome if outcome.verdict == "harness-error" else self._record(trial, outcome)
+
+    def outcome(self, trial: Trial) -> Outcome:
+        [(_, outcome)] = self.evaluate([trial])
+        return outcome
+
+    def _key(self, trial: Trial) -> str:
+        subject = trial.subject
+        name = subject.id if isinstance(subject, Case) else _digest(subject.model_dump_json())
+        return f"{name} {self._stacks[trial.save]} {self._stacks[trial.load]} {_digest(repr(trial.cell))[:4]}"
+
+    def _record(self, trial: Trial, outcome: Outcome) -> Outcome:
+        key, outcome = self._key(trial), replace(outcome, traceback="")
+        with self._lock, self._path.open("ab") as file:
+            self._known[key] = outcome
+            file.write(LINE.dump_json((key, outcome)) + b"\n")
+        return outcome
+
+    def _read(self) -> None:
+        with self._path.open("r+b") as file:
+            for line in file:
+                try:
+                    key, outcome = LINE.validate_json(line)
+                except ValidationError:  # cut short when the run was killed
+                    continue
+                self._known[key] = outcome
+            file.write(b"\n")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

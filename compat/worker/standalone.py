@@ -1,0 +1,115 @@
+"""The end of every standalone script: start the ranks, and compare. It shares no code with the judge on purpose."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import importlib
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+
+@functools.cache
+def sibling(name: str) -> Any:
+    return importlib.import_module(Path(name).stem)
+
+
+def facts(node: Any, path: str, compare: str) -> Iterator[tuple[str, Any]]:
+    """Flatten a state into its types, or into the single values that this rank holds."""
+    jax = sys.modules.get("jax")
+    if hasattr(node, "shape") and hasattr(node, "dtype"):
+        where = getattr(node, "sharding", getattr(node, "placements", "")) if compare == "target" else ""
+        kind = "Array" if hasattr(node, "sharding") else type(node).__name__
+        yield (
+            path,
+            f"{kind} {node.dtype} {tuple(node.shape)} {where}" if compare != "values" else (*node.shape,) or "scalar",
+        )
+        if compare == "values":
+            yield from ((f"{path}{list(index)}", value) for index, value in elements(node))
+        return
+    children = node if isinstance(node, Mapping) else getattr(node, "_asdict", lambda: None)()
+    if children is None and isinstance(node, (list, tuple)):
+        children = dict(enumerate(node))
+    elif children is None and jax and node is not None and not jax.tree_util.all_leaves([node]):
+        pairs = jax.tree_util.tree_flatten_with_path(node, is_leaf=lambda other: other is not node)[0]
+        children = {jax.tree_util.keystr(key).strip(".[]'"): child for key, child in pairs}
+    if compare != "values":
+        yield path, f"{type(node).__name__} {sorted(map(repr, children or ()))}"
+    elif children is None:
+        yield from ((path, "scalar"), (f"{path}[]", node))
+    for key, child in (children or {}).items():
+        yield from facts(child, f"{path}/{key}", compare)
+
+
+def elements(array: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+    import numpy as np
+
+    if str(array.dtype).startswith("key<"):
+        array = sys.modules["jax"].random.key_data(array)
+    array = array.full_tensor() if hasattr(array, "full_tensor") else array
+    parts = [((slice(0, 0),) * array.ndim, array)]
+    if not getattr(array, "is_fully_addressable", True):
+        parts = [(shard.index, shard.data) for shard in array.addressable_shards]
+    for origin, part in parts:
+        part = part.detach() if hasattr(part, "detach") else np.asarray(part)
+        for index, value in zip(np.ndindex(*part.shape), part.reshape(-1).tolist()):
+            yield tuple(n + (start.start or 0) for n, start in zip(index, origin)), value
+
+
+def run_ranks(processes: int, directory: Path) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        shared = {"MASTER_PORT": str(one.getsockname()[1]), "JAX_PORT": str(other.getsockname()[1])}
+    shared.update(MASTER_ADDR="127.0.0.1", WORLD_SIZE=str(processes), OMP_NUM_THREADS="1")
+    shared.update(GLOO_SOCKET_IFNAME=socket.if_nameindex()[0][1], RENDEZVOUS_FILE=f"{directory}/ranks-{os.getpid()}")
+    own = [{**os.environ, **shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(processes)]
+    ranks = [subprocess.Popen([sys.executable, *sys.argv, "rank"], env=variables) for variables in own]
+    deadline = time.monotonic() + 120 + 15 * processes
+    while None in (codes := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
+        deadline = min(deadline, time.monotonic() + 3) if any(codes) else deadline
+        time.sleep(0.1)
+    for rank in ranks:
+        rank.kill()
+    if set(codes) != {0}:
+        sys.exit(f"{sys.argv[1]} did not finish: the ranks ended with {codes}")
+
+
+def differences(saved: list[dict[str, Any]], loaded: list[dict[str, Any]], rules: Any) -> Iterator[str]:
+    all_saved, all_loaded = ({key: value for rank in side for key, value in rank.items()} for side in (saved, loaded))
+    yield from (f"{key}: missing, expected {value!r}" for key, value in all_saved.items() if key not in all_loaded)
+    for rank, found in enumerate(loaded):
+        for key, got in found.items():
+            wanted = saved[rank % len(saved)].get(key, all_saved.get(key, "nothing"))
+            near = (bound for glob, bound in rules.items() if fnmatch.fnmatchcase(key[1:].rpartition("[")[0], glob))
+            rtol, atol = next(near, (0, 0))
+            numbers = isinstance(got, float) and isinstance(wanted, float) and rtol + atol > 0
+            if repr(got) != repr(wanted) and not (numbers and abs(got - wanted) <= atol + rtol * abs(wanted)):
+                yield f"{key}: {got!r} on rank {rank}, expected {wanted!r}"
+
+
+def main(steps: dict[str, Any], compare: str, target: Any = None, rules: Any = dict) -> None:
+    step, directory = sys.argv[1], Path(sys.argv[2]).resolve()
+    function, processes, devices, starters = steps[step]
+    if sys.argv[3:] == ["rank"]:
+        for start in starters:
+            start(devices)
+        found = dict(facts(function(directory / "data"), "", compare))
+        asked = dict(facts(target(), "", compare)) if target and step == "load" else None
+        (directory / f"{step}-{os.environ['RANK']}.pickle").write_bytes(pickle.dumps((found, asked, rules())))
+        os._exit(0)
+    (directory / "data").mkdir(parents=True, exist_ok=step == "load")
+    run_ranks(processes, directory)
+    if step == "load":
+        saved, loaded = (
+            [pickle.loads((directory / f"{s}-{r}.pickle").read_bytes()) for r in range(steps[s][1])] for s in steps
+        )
+        wanted = [rank[1] for rank in loaded] if target else [rank[0] for rank in saved]
+        lines = [f"differs at {line}" for line in differences(wanted, [rank[0] for rank in loaded], loaded[0][2])]
+        print("\n".join(lines[:40]) or "The state came back as it was saved.")
+        sys.exit(bool(lines))
