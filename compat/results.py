@@ -37,6 +37,7 @@ class Result(Record):
     case: str
     verdict: Verdict
     detail: str = ""
+    route: str = Field("", description="The formats of a case that crosses frameworks")
     findings: tuple[str, ...] = ()
 
     @property

@@ -117,6 +117,7 @@ def result_of(trial: Trial, outcome: Outcome, findings: Iterable[str] = ()) -> R
         verdict=outcome.verdict,
         # Of a refusal, the start is enough.
         detail=outcome.detail[:160] if kind == "guard" and not outcome.symptoms else outcome.detail,
+        route=subject.route if isinstance(subject, Case) and subject.save.framework != subject.load.framework else "",
         findings=tuple(dict.fromkeys(findings)),
     )
 

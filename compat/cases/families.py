@@ -1,23 +1,29 @@
 """What is generated for each pair of frameworks: hazards, formats, load modes and topologies."""
 
-from collections.abc import Callable, Set
-from dataclasses import dataclass
-from typing import Any
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
-from hypothesis import strategies as st
-
-from compat.cases.trees import TREE_HAZARDS
+from compat.cases.model import Guard
+from compat.cases.trees import DTYPES, KEYS, LEAVES, TREE_HAZARDS
 from compat.topology import Topology
 
 Options = tuple[tuple[str, bool | str], ...]
+Mode = Literal["abstract", "concrete", "none", "numpy"]
+GUARDS = get_args(Guard)
 
-# Single-process topologies come up more often, because their cases cost a fraction of the others.
-JAX_TOPOLOGIES = (*("1x8", "1x4", "1x2", "1x1") * 2, "1x3", "1x6", "1x16", "2x1", "2x2", "2x4", "4x2")
+# Small topologies come up more often, because their cases cost a fraction of the others.
+ONE_PROCESS = (*("1x8", "1x4", "1x2", "1x1") * 2, "1x3", "1x6", "1x16")
+JAX_TOPOLOGIES = (*ONE_PROCESS, "2x1", "2x2", "2x4", "4x2")
+TORCH_TOPOLOGIES = (*("2x1", "4x1", "1x1", "3x1") * 3, "2x1", "6x1", "8x1", "16x1")
+JAX_ACROSS = ("1x8", "1x4", "1x1", "1x8", "1x6", "2x2")
+TORCH_ACROSS = ("2x1", "4x1", "1x1", "3x1")
 
 
 @dataclass(frozen=True)
-class Formats:
-    """How a case is written and read, and the topologies that this is limited to, if any."""
+class Route:
+    """How a case is written and read, and the topologies and load modes that this is limited to, if any."""
 
     save: str
     load: str
@@ -25,43 +31,150 @@ class Formats:
     load_options: Options = ()
     save_on: tuple[Topology, ...] = ()
     load_on: tuple[Topology, ...] = ()
+    modes: tuple[Mode, ...] = ()
 
 
 @dataclass(frozen=True)
 class Family:
     mixable: tuple[str, ...]  # hazards that may meet one another in a case; a repeated one gets more turns
     alone: tuple[str, ...]
-    formats: Callable[[Set[str]], st.SearchStrategy[Formats]]
-    modes: Callable[[Set[str]], st.SearchStrategy[Any]]
+    usual: Sequence[Route]
     save_on: tuple[Topology, ...]
     load_on: tuple[Topology, ...]
-
-    @property
-    def hazards(self) -> tuple[str, ...]:
-        return (*self.mixable, *self.alone)
+    modes: tuple[Mode, ...]
+    routes: Mapping[str, Sequence[Route]] = field(default_factory=dict)  # by hazard; the first that is on decides
 
 
-def _jax_formats(hazards: Set[str]) -> st.SearchStrategy[Formats]:
-    if "storage" in hazards:
-        choices = [(("use_ocdbt", False),), (("use_zarr3", True),), (("use_ocdbt", False), ("use_zarr3", True))]
-        return st.sampled_from([Formats("pytree", "pytree", options, options) for options in choices])
-    # StandardCheckpointer documents that it takes no strings.
-    names = ("pytree",) if "string" in hazards else ("pytree", "standard")
-    return st.sampled_from([Formats(name, name) for name in names])
+ITEMS: Options = (("items", True),)
+LIVE: Options = (("live", True),)
+INDEX: Options = (("index", True),)
+STORAGE = [(("use_ocdbt", False),), (("use_zarr3", True),), (("use_ocdbt", False), ("use_zarr3", True))]
+CHECKPOINTERS: list[tuple[str, Options]] = [("pytree", ()), ("standard", ()), ("asynchronous", ())]
+MANAGERS: list[tuple[str, Options]] = [("manager", ITEMS), ("manager", ())]
+HOSTS = ("2x2", "2x4")
 
 
-def _jax_modes(hazards: Set[str]) -> st.SearchStrategy[str]:
-    special = [mode for hazard, mode in (("no-target", "none"), ("as-numpy", "numpy")) if hazard in hazards]
-    return st.sampled_from(special or ["abstract", "concrete"])
+def _pairs(saves: Sequence[tuple[str, Options]], loads: Sequence[tuple[str, Options]]) -> list[Route]:
+    return [Route(save, load, one, other) for (save, one), (load, other) in itertools.product(saves, loads)]
+
+
+def _pmap(recipe: str, save_on: tuple[Topology, ...], load_on: tuple[Topology, ...]) -> list[Route]:
+    how: Options = () if recipe == "unreplicate" else (("recipe", recipe),)
+    back = how if recipe == "as-is" else ()
+    return [Route("pmap", "pmap", (*how, *api), (*back, *api), save_on, load_on) for api in (ITEMS, ())]
+
+
+JAX_PATHS = {
+    "old-to-new-api": _pairs([*CHECKPOINTERS[:1], MANAGERS[0]], [*CHECKPOINTERS[1:], ("v1", ())]),
+    "any-api": _pairs([*CHECKPOINTERS, *MANAGERS], CHECKPOINTERS),
+    "manager": _pairs(MANAGERS, MANAGERS),
+    "v1": _pairs([("v1", ())], [*CHECKPOINTERS[:2], ("v1", ())]),
+    "asynchronous-hosts": [Route("asynchronous", "asynchronous", save_on=HOSTS)],
+    "msgpack": [
+        Route("msgpack", load, (), (), ONE_PROCESS, ("1x1",), ("numpy",)) for load in ("msgpack", "flax_checkpoints")
+    ],
+    "flax-checkpoints": [Route("flax_checkpoints", "flax_checkpoints", (), (), ("1x1",), ("1x1",), ("numpy",))],
+    "pmap-same": _pmap("unreplicate", ("1x8",), ("1x8",)),
+    "pmap-fewer": _pmap("unreplicate", ("1x8",), ("1x4",)),
+    "pmap-as-is": _pmap("as-is", ("1x8",), ("1x8", "1x4")),
+    "pmap-hosts": [*_pmap("unreplicate", HOSTS, HOSTS), *_pmap("as-is", HOSTS, ("1x4",))],
+    "pmap-hosts-global": _pmap("global", HOSTS, (*HOSTS, "1x4")),
+    "pmap-to-jit": [Route("pmap", "manager", ITEMS, ITEMS, ("1x8", "1x4"))],
+    "jit-to-pmap": [Route("manager", "pmap", ITEMS, ITEMS, load_on=("1x8", "1x4", "2x2"))],
+    "replica-parallel": [Route("replicas", "pytree", save_on=(*HOSTS, "1x4"))],
+    "single-replica": [Route("pytree", "replicas", load_on=("2x1",))],
+}
+JAX = Family(
+    mixable=(*TREE_HAZARDS, "raw-key", "typed-key", *("no-target", "as-numpy", "storage") * 2, "no-target"),
+    alone=("huge-int", *JAX_PATHS, *GUARDS),
+    usual=[Route("pytree", "pytree"), Route("standard", "standard")],
+    save_on=JAX_TOPOLOGIES,
+    load_on=JAX_TOPOLOGIES,
+    modes=("abstract", "concrete"),
+    routes={
+        **JAX_PATHS,
+        "storage": [Route("pytree", "pytree", options, options) for options in STORAGE],
+        "string": [Route("pytree", "pytree")],  # StandardCheckpointer documents that it takes no strings
+    },
+)
+
+DCP = Route("dcp", "dcp")
+TORCH_FILES = [
+    Route("torch_file", "torch_file", (), o) for o in ((), (("weights_only", True),), (("weights_only", False),))
+]
+TORCH_PATHS = {
+    "async-save": [Route("dcp", "dcp", (("async_save", True),))],
+    "torch-file": TORCH_FILES,
+    "consolidated": [Route("consolidated", "torch_file", (), (("weights_only", False),))],
+}
+PORTABLE_DTYPES = tuple(name for name in DTYPES if name != "int4")
+TORCH = Family(
+    mixable=(
+        *KEYS,
+        "joined-keys",
+        "respelt-keys",
+        *PORTABLE_DTYPES,
+        "list",
+        "tuple",
+        *LEAVES,
+        "tied",
+        *(*TORCH_PATHS,) * 3,
+    ),
+    alone=("huge-int", "numpy-in-file", *GUARDS),
+    usual=[DCP],
+    save_on=TORCH_TOPOLOGIES,
+    load_on=TORCH_TOPOLOGIES,
+    modes=("concrete",),
+    routes={**TORCH_PATHS, "numpy-in-file": TORCH_FILES},
+)
+
+
+def _across(save: str, load: str, native: Sequence[Route], alone: tuple[str, ...]) -> Family:
+    def route(name: str, options: Options = ()) -> Route:
+        # Only one process holds the whole of a live JAX array.
+        save_on = ("1x8", "1x1") if (save, options) == ("jax", LIVE) else ()
+        return Route(f"{save}_{name}", f"{load}_{name}", options, save_on=save_on)
+
+    on = {"jax": JAX_ACROSS, "torch": TORCH_ACROSS}
+    return Family(
+        mixable=(
+            *PORTABLE_DTYPES,
+            "bfloat16",
+            "dotted-keys",
+            "non-ascii-keys",
+            "list",
+            "tuple",
+            "0-d",
+            "npz",
+            "own-reader",
+        ),
+        alone=("npz-bfloat16", "non-contiguous", "tied", *alone),
+        usual=[route("safetensors"), route("safetensors", INDEX)],
+        save_on=on[save],
+        load_on=on[load],
+        modes=("concrete" if load == "torch" else "abstract",),
+        routes={
+            **dict.fromkeys(("npz", "npz-bfloat16"), (route("npz"),)),
+            "own-reader": native,
+            "non-contiguous": [route("safetensors", LIVE), route("npz", LIVE)],
+            "tied": [route("safetensors", LIVE)],
+        },
+    )
 
 
 FAMILIES = {
-    ("jax", "jax"): Family(
-        mixable=(*TREE_HAZARDS, "raw-key", "typed-key", *("no-target", "as-numpy", "storage") * 2, "no-target"),
-        alone=("huge-int",),
-        formats=_jax_formats,
-        modes=_jax_modes,
-        save_on=JAX_TOPOLOGIES,
-        load_on=JAX_TOPOLOGIES,
+    ("jax", "jax"): JAX,
+    ("torch", "torch"): TORCH,
+    ("jax", "torch"): _across(
+        "jax", "torch", [Route("jax_safetensors", "dcp_safetensors", o) for o in ((), INDEX)], ("typed-key", "int4")
+    ),
+    ("torch", "jax"): _across(
+        "torch",
+        "jax",
+        [Route("dcp_safetensors", "jax_safetensors"), Route("torch_safetensors", "orbax_safetensors")],
+        ("x64-off", "raw-key"),
     ),
 }
+# Hazards that are another hazard on a particular route.
+IMPLIED = {"numpy-in-file": "numpy-scalar", "npz-bfloat16": "bfloat16", "x64-off": "64-bit"}
+MODES: dict[str, Mode] = {"no-target": "none", "as-numpy": "numpy"}

@@ -37,6 +37,7 @@ def triggers(case: Case, path: TextPath = ()) -> Features:
         f"save-format:{formats[0]}",
         f"load-format:{formats[1]}",
     }
+    simplest |= {"mode:concrete"} if case.load.framework == "torch" else set()
     simplest |= {f"{step}:{placement}" for step in STEPS for placement in ("one-device", "replicated")}
     return case_features(case, path) - simplest
 
@@ -62,6 +63,8 @@ def _side_features(case: Case) -> Iterator[str]:
         yield from (f"{step}-option:{name}={str(value).lower()}" for name, value in side.options)
         if len(side.mesh) > 1:
             yield f"{step}:{len(side.mesh)}-d-mesh"
+        if not side.x64:
+            yield f"{step}:x64-off"
         if side.order:
             yield f"{step}:permuted"
 

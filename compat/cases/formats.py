@@ -5,22 +5,32 @@ import functools
 
 from compat.locations import WORKER
 
+# What a case of each pair of frameworks uses unless the format is the point of it.
+DEFAULT_FORMATS = {
+    ("jax", "jax"): ("pytree", "pytree"),
+    ("torch", "torch"): ("dcp", "dcp"),
+    ("jax", "torch"): ("jax_safetensors", "torch_safetensors"),
+    ("torch", "jax"): ("torch_safetensors", "jax_safetensors"),
+}
+
 
 @functools.cache
-def _frameworks() -> dict[str, str]:
-    found = {}
-    for path in sorted((WORKER / "formats").glob("*.py")):
-        for node in ast.parse(path.read_bytes()).body:
-            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "FRAMEWORK":
-                found[path.stem] = ast.literal_eval(node.value)
+def _constants() -> dict[str, dict[str, object]]:
+    found: dict[str, dict[str, object]] = {}
+    for path in sorted((WORKER / "formats").glob("[!_]*.py")):
+        assignments = (node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.Assign))
+        found[path.stem] = {
+            ast.unparse(a.targets[0]): a.value.value for a in assignments if isinstance(a.value, ast.Constant)
+        }
     return found
 
 
 def format_framework(name: str) -> str:
-    if name not in _frameworks():
-        raise ValueError(f"unknown format {name!r}; there are {', '.join(_frameworks())}")
-    return _frameworks()[name]
+    if name not in _constants():
+        raise ValueError(f"unknown format {name!r}; there are {', '.join(_constants())}")
+    return str(_constants()[name]["FRAMEWORK"])
 
 
-# What a case of each pair of frameworks uses unless the format is the point of it.
-DEFAULT_FORMATS = {("jax", "jax"): ("pytree", "pytree")}
+def is_replicated(name: str) -> bool:
+    """Whether the format holds every array whole on every device."""
+    return _constants()[name].get("PLACEMENT") == "replicated"

@@ -3,20 +3,19 @@
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import get_args
 
 import hypothesis
 from hypothesis import strategies as st
 
-from compat.cases.families import FAMILIES, Family
+from compat.cases.families import FAMILIES, GUARDS, IMPLIED, MODES, Family
 from compat.cases.layout import even_unit, fit
 from compat.cases.meshes import placements, sides
-from compat.cases.model import STEPS, Case, Guard, Node, Placement, map_leaves
+from compat.cases.model import STEPS, Case, Node, Placement, map_leaves
+from compat.cases.source import EXTENDED_DTYPE
 from compat.cases.trees import ALIKE, trees
 from compat.files import replace
 from compat.topology import Topology
 
-GUARDS = get_args(Guard)
 # Hypothesis starts to mutate earlier examples after its first ten, which would give near-duplicates.
 DRAWS_PER_BATCH = 8
 
@@ -30,7 +29,7 @@ def generate(
 ) -> list[Case]:
     """The hazards take turns, so that even a short run meets each of them."""
     family = FAMILIES[frameworks]
-    turns = ["plain", *family.hazards, *GUARDS]
+    turns = ["plain", *family.mixable, *family.alone]
     for position in range(len(turns) - 1, 1, -5):
         turns.insert(position, "plain")
     share = -(-count // len(turns))
@@ -73,31 +72,61 @@ def _draws(strategy: st.SearchStrategy[Case], seed: str, wanted: int) -> Iterato
 def cases(
     draw: st.DrawFn, family: Family, hazard: str, save_on: Sequence[Topology], load_on: Sequence[Topology]
 ) -> Case:
-    hazards = {hazard}
+    hazards = {hazard, IMPLIED.get(hazard, hazard)}
     if hazard in family.mixable and draw(st.integers(0, 2)) == 2:
         hazards.add(draw(st.sampled_from(family.mixable)))
-    formats = draw(family.formats(hazards))
-    save = draw(sides(formats.save, save_on or formats.save_on or family.save_on))
-    load = draw(sides(formats.load, load_on or formats.load_on or family.load_on))
-    if not (save_on or load_on) and save.topology in (formats.load_on or family.load_on):
-        load = draw(st.sampled_from([load] * 4 + [replace(save, format=formats.load)]))
+    routes = next((routes for name, routes in family.routes.items() if name in hazards), family.usual)
+    # A route that is bound to other topologies than the user's makes way for the usual ones.
+    fitting = [
+        r for r in routes if _common(save_on, r.save_on, family.save_on) and _common(load_on, r.load_on, family.load_on)
+    ]
+    route = draw(st.sampled_from(fitting or family.usual))
+    save = draw(sides(route.save, _common(save_on, route.save_on, family.save_on)))
+    load = draw(sides(route.load, _common(load_on, route.load_on, family.load_on)))
+    if not load_on and save.framework == load.framework and save.topology in (route.load_on or family.load_on):
+        load = draw(st.sampled_from([load] * 4 + [replace(save, format=route.load)]))
     seeds = itertools.count(draw(st.integers(0, 1 << 20)))
     alike: dict[Node, dict[str, Placement]] = {}
 
     def place(leaf: Node) -> Node:
         drawn = {step: draw(placements(len(leaf.shape), side)) for step, side in zip(STEPS, (save, load), strict=True)}
+        if leaf.order != "C":
+            drawn["save"] = None
+        if leaf.tied:
+            return replace(
+                leaf,
+                **alike.setdefault(
+                    replace(leaf, key=""), drawn | {"save": None} if save.framework != load.framework else drawn
+                ),
+            )
         if leaf.text == ALIKE:
             drawn = alike.setdefault(replace(leaf, key=""), drawn)
             leaf = replace(leaf, text="")
         return replace(leaf, seed=next(seeds), **drawn)
 
+    modes = [mode for name, mode in MODES.items() if name in hazards] or route.modes or family.modes
+    tree = draw(trees(hazards))
+    if "torch" in (save.framework, load.framework):
+        tree = map_leaves(tree, lambda leaf: _for_torch(leaf, save.framework, load.framework))
     case = Case(
-        tree=map_leaves(draw(trees(hazards)), place),
-        save=replace(save, options=formats.save_options),
-        load=replace(load, options=formats.load_options),
-        mode=draw(family.modes(hazards)),
+        tree=map_leaves(tree, place),
+        save=replace(save, options=route.save_options),
+        load=replace(load, options=route.load_options, x64="x64-off" not in hazards),
+        mode=draw(st.sampled_from(modes)),
     )
     return _guarded(fit(case), hazard) if hazard in GUARDS else fit(case)
+
+
+def _common(asked: Sequence[Topology], allowed: Sequence[Topology], usual: Sequence[Topology]) -> Sequence[Topology]:
+    return [each for each in asked if each in (allowed or [each])] if asked else allowed or usual
+
+
+def _for_torch(leaf: Node, save: str, load: str) -> Node:
+    """Beside torch, NumPy has no bfloat16 or float8, and it is tensors that can be non-contiguous."""
+    if leaf.kind not in ("numpy", "numpy-scalar") or (leaf.order != "C" and save == "jax"):
+        return leaf
+    is_tensor = save != load or leaf.order != "C" or EXTENDED_DTYPE.fullmatch(leaf.dtype)
+    return replace(leaf, kind="array") if is_tensor else leaf
 
 
 def _guarded(case: Case, guard: str) -> Case:

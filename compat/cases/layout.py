@@ -2,6 +2,7 @@
 
 import math
 
+from compat.cases.formats import is_replicated
 from compat.cases.model import ON_DEVICES, STEPS, Case, Node, Placement, Side, Step, map_leaves
 from compat.files import replace
 from compat.topology import Topology, devices, processes
@@ -19,6 +20,11 @@ def even_unit(leaf: Node, case: Case, dimension: int) -> int:
 
 
 def fit(case: Case) -> Case:
+    for step in STEPS:
+        if is_replicated((side := case.side(step)).format):
+            flat = {"mesh": (devices(side.topology),), "order": (), "axes": Side.model_fields["axes"].default}
+            case = replace(case, **{step: replace(side, **flat)})
+
     def fit_leaf(leaf: Node) -> Node:
         leaf = replace(leaf, **{step: _fit_placement(leaf, getattr(leaf, step), case.side(step)) for step in STEPS})
         units = [even_unit(leaf, case, dimension) for dimension in range(len(leaf.shape))]
@@ -30,6 +36,8 @@ def fit(case: Case) -> Case:
 def _fit_placement(leaf: Node, placement: Placement, side: Side) -> Placement:
     if leaf.kind not in ON_DEVICES:
         return None
+    if is_replicated(side.format):
+        return ((),) * len(leaf.shape)
     # An array on one device of several processes is host-local, which is a path of its own.
     if placement is None and (side.framework != "jax" or processes(side.topology) == 1):
         return None
@@ -64,4 +72,5 @@ def held_still(case: Case, step: Step) -> Case:
 def mirrored(case: Case) -> Case:
     """The case as its saving framework would read it back, on the same topology."""
     tree = map_leaves(case.tree, lambda leaf: replace(leaf, load=leaf.save))
-    return fit(replace(case, tree=tree, load=case.save))
+    mode = "concrete" if case.save.framework == "torch" else "abstract"
+    return fit(replace(case, tree=tree, load=replace(case.save, options=()), mode=mode))

@@ -61,6 +61,7 @@ class Side(Sparse):
     axes: tuple[Word, ...] = ("x", "y", "z")  # the mesh takes as many as it needs
     order: tuple[int, ...] = ()  # a permutation of the devices
     options: tuple[tuple[Word, bool | str], ...] = ()
+    x64: bool = True  # whether JAX gets 64-bit types switched on when the tree has them
 
     @property
     def framework(self) -> str:
@@ -86,6 +87,13 @@ class Case(Sparse):
 
     def side(self, step: Step) -> Side:
         return self.save if step == "save" else self.load
+
+    @property
+    def route(self) -> str:
+        sides = (
+            side.format + "".join(f" {name}={value}" for name, value in side.options) for side in (self.save, self.load)
+        )
+        return " to ".join(sides)
 
     @property
     def id(self) -> str:

@@ -22,15 +22,18 @@ def needs_x64(dtype: str) -> bool:
 class Source:
     text: str  # one function that returns the state to save, or the target to load into
     requires: tuple[str, ...]  # names that not every stack has
+    lacks: str = ""  # a dtype that this side's framework does not have at all
 
 
 def render(case: Case, step: Step, name: str = "build") -> Source:
     side = case.side(step)
-    writer = _Writer(case, step, side)
+    writer = (_JaxWriter if side.framework == "jax" else _TorchWriter)(case, step, side)
     tree = case.tree if step == "save" else target_tree(case)
     body = "None" if step == "load" and case.mode == "none" else writer.node(tree, "    ")
     lines = [*writer.preamble(body), f"return {body}"]
-    return Source(f"def {name}():\n" + "".join(f"    {line}\n" for line in lines), tuple(sorted(writer.requires)))
+    return Source(
+        f"def {name}():\n" + "".join(f"    {line}\n" for line in lines), tuple(sorted(writer.requires)), writer.lacks
+    )
 
 
 def target_tree(case: Case) -> Node:
@@ -57,14 +60,17 @@ class _Writer:
     side: Side
     requires: set[str] = field(default_factory=set)
     shared: dict[str, str] = field(default_factory=dict)
+    lacks: str = ""
 
     def preamble(self, body: str) -> list[str]:
-        wide = any(leaf.kind == "array" and needs_x64(leaf.dtype) for leaf in leaves(self.case.tree))
-        lines = [f'jax.config.update("jax_enable_x64", {wide})']
-        if any("(mesh" in text for text in (body, *self.shared)):
-            axes = dict(zip(self.side.axes, self.side.mesh, strict=False))
-            lines.append(f"mesh = jax_mesh({axes}{f', {list(self.side.order)}' if self.side.order else ''})")
-        return lines + [f"{name} = {text}" for text, name in self.shared.items()]
+        uses_mesh = any(re.search(r"\bmesh[,)]", text) for text in (body, *self.shared))
+        return [*self.setup(uses_mesh), *(f"{name} = {text}" for text, name in self.shared.items())]
+
+    def setup(self, uses_mesh: bool) -> list[str]:
+        raise NotImplementedError
+
+    def array(self, leaf: Node, values: Array) -> str:
+        raise NotImplementedError
 
     def node(self, node: Node, indent: str) -> str:
         if node.kind not in CONTAINERS:
@@ -92,16 +98,14 @@ class _Writer:
             return "None"
         if leaf.kind == "scalar":
             return _scalar(leaf, loading)
-        values = self.numpy(leaf_values(leaf, wrong=loading), leaf.fill)
-        if leaf.kind == "numpy-scalar":
-            return f"{values}[()]"
-        if leaf.kind in ON_DEVICES and not (loading and self.case.mode == "numpy" and leaf.kind != "typed-key"):
-            return self.jax_array(leaf, values)
-        return (
-            values
-            if loading
-            else {"C": "{}", "F": "np.asfortranarray({})", "strided": "strided({})"}[leaf.order].format(values)
-        )
+        values = leaf_values(leaf, wrong=loading)
+        on_device = leaf.kind in ON_DEVICES and not (loading and self.case.mode == "numpy" and leaf.kind != "typed-key")
+        # Every route into torch ends in tensors.
+        if on_device or (loading and (self.case.save.framework, self.side.framework) == ("jax", "torch")):
+            return self.array(leaf, values)
+        forms = {"C": "{}", "F": "np.asfortranarray({})", "strided": "strided({})"}
+        form = "{}[()]" if leaf.kind == "numpy-scalar" else forms["C" if loading else leaf.order]
+        return form.format(self.numpy(values, leaf.fill))
 
     def numpy(self, values: Array, fill: str) -> str:
         dtype = repr(values.dtype.name)
@@ -114,13 +118,21 @@ class _Writer:
             return f"np.array({values.tolist()}, {dtype})"
         return f"from_hex({dtype}, {values.shape}, {values.tobytes().hex()!r})"
 
-    def jax_array(self, leaf: Node, values: str) -> str:
+
+class _JaxWriter(_Writer):
+    def setup(self, uses_mesh: bool) -> list[str]:
+        wide = self.side.x64 and any(leaf.kind == "array" and needs_x64(leaf.dtype) for leaf in leaves(self.case.tree))
+        axes = dict(zip(self.side.axes, self.side.mesh, strict=False))
+        mesh = f"mesh = jax_mesh({axes}{f', {list(self.side.order)}' if self.side.order else ''})"
+        return [f'jax.config.update("jax_enable_x64", {wide})', *[mesh] * uses_mesh]
+
+    def array(self, leaf: Node, values: Array) -> str:
         placement = getattr(leaf, self.step)
         sharding = "one_device()"
         if placement is not None:
             names = [tuple(self.side.axes[axis] for axis in axes) for axes in placement]
             sharding = f"over({', '.join(['mesh', *(repr(n[0] if len(n) == 1 else n or None) for n in names)])})"
-        array = f"put({values}, {sharding})"
+        array = f"put({self.numpy(values, leaf.fill)}, {sharding})"
         is_abstract = self.step == "load" and self.case.mode != "concrete"
         if leaf.kind == "typed-key":
             self.requires.add("jax.random.wrap_key_data")
@@ -130,6 +142,27 @@ class _Writer:
             dtype = f"jnp.{leaf.dtype}" if EXTENDED_DTYPE.fullmatch(leaf.dtype) else repr(leaf.dtype)
             return f"jax.ShapeDtypeStruct({leaf.shape}, {dtype}, sharding={sharding})"
         return array
+
+
+class _TorchWriter(_Writer):
+    def setup(self, uses_mesh: bool) -> list[str]:
+        return [f"mesh = torch_mesh({', '.join(map(str, self.side.mesh))})"] * uses_mesh
+
+    def array(self, leaf: Node, values: Array) -> str:
+        dtype = f"torch.{values.dtype.name}"
+        self.requires.add(dtype)
+        self.lacks = leaf.dtype if leaf.dtype in ("int4", "uint4") else self.lacks
+        if not any(values.tobytes()):
+            tensor = f"torch.zeros({values.shape}, dtype={dtype})"
+        elif leaf.fill == "count" and values.dtype.kind in "fi" and values.itemsize > 1:
+            tensor = f"torch.tensor({values.tolist()}, dtype={dtype})"
+        else:
+            tensor = f"tensor_from_hex({dtype}, {values.shape}, {values.tobytes().hex()!r})"
+        if (placement := getattr(leaf, self.step)) is None:
+            order = leaf.order if self.step == "save" else "C"
+            return {"C": "{}", "F": "column_major({})", "strided": "every_second({})"}[order].format(tensor)
+        split = {axis: dimension for dimension, axes in enumerate(placement) for axis in axes}
+        return f"distribute({tensor}, mesh, {', '.join(str(split.get(axis)) for axis in range(len(self.side.mesh)))})"
 
 
 def _scalar(leaf: Node, wrong: bool) -> str:

@@ -62,6 +62,9 @@ def trees(draw: st.DrawFn, hazards: Set[str]) -> Node:
     if "respelt-keys" in hazards:
         twin = replace(draw(_plain_arrays()), text=ALIKE)
         root += [replace(twin, key=key) for key in ("Réseau", "réseau", unicodedata.normalize("NFD", "Réseau"))]
+    if "tied" in hazards:
+        tied = replace(draw(_plain_arrays()), tied=True)
+        root += [replace(tied, key=key) for key in ("wte", "lm_head")]
     return Node(kind="dict", children=tuple(root))
 
 

@@ -68,7 +68,10 @@ def _settings(case: Case) -> Iterator[Case]:
         return replace(case, save=replace(case.save, **save), load=replace(case.load, **load))
 
     yield replace(case, guard=None)
-    yield replace(case, mode="abstract")
+    # Flax's readers take NumPy arrays as their target, and torch has no abstract one.
+    if case.load.framework == "jax" and case.load.format not in ("msgpack", "flax_checkpoints"):
+        yield replace(case, mode="abstract")
+    yield sides({}, {"x64": True})
     plain = {"axes": Side.model_fields["axes"].default}
     yield sides(plain, plain)
     save, load = ({"format": name, "options": ()} for name in DEFAULT_FORMATS[case.save.framework, case.load.framework])

@@ -59,6 +59,8 @@ def judge(
     symptoms.sort(key=lambda symptom: FAILURES.index(symptom.verdict))
     more = [f"and {len(symptoms) - SHOWN_SYMPTOMS} more"] if len(symptoms) > SHOWN_SYMPTOMS else []
     detail = "; ".join([symptom.text for symptom in symptoms[:SHOWN_SYMPTOMS]] + more)
+    if all(symptom.path and symptom.path[0].startswith("next_") for symptom in symptoms):
+        detail = f"the state came back, but the run goes on differently: {detail}"
     return Outcome(symptoms[0].verdict, detail, tuple(symptoms))
 
 

@@ -80,7 +80,7 @@ class Pool:
 
     def _run(self, key: GroupKey, job: Message) -> Reply:
         reusable = job["do"] == "case"
-        group = (self._take_idle(key) if reusable else None) or self._start(key, for_scenario=not reusable)
+        group = (self._take_idle(key) if reusable else None) or self._start(key, job.get("preload", ()))
         if isinstance(group, Reply):
             return group
         reply = group.run(job, self.timeout)
@@ -91,11 +91,11 @@ class Pool:
             group.stop()
         return reply
 
-    def _start(self, key: GroupKey, for_scenario: bool) -> Group | Reply:
+    def _start(self, key: GroupKey, preload: tuple[str, ...]) -> Group | Reply:
         if key in self._refusals:
             return self._refusals[key]
         server = self._server(key)
-        imported = server.preload(for_scenario)
+        imported = server.preload(preload)
         if imported["status"] != "ok":
             return Reply(imported["status"], imported["error"], imported["traceback"])
         for _ in range(START_ATTEMPTS):

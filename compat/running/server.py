@@ -15,8 +15,10 @@ from compat.worker import wire
 IMPORT_SECONDS = 300
 # For each framework: the modules of each package without which its stack is broken, and those that only save time.
 REQUIRED = {"jax": {"jax": "jax", "orbax-checkpoint": "orbax.checkpoint"}, "torch": {"torch": "torch"}}
-OPTIONAL = {"jax": ["jax.experimental.multihost_utils"], "torch": []}
-OPTIONAL_FOR_SCENARIOS = {"jax": ["flax", "optax"], "torch": []}
+OPTIONAL = {
+    "jax": ["jax.experimental.multihost_utils", "flax.jax_utils"],
+    "torch": ["torch._dynamo", "torch.distributed._tensor", "torch.distributed.checkpoint.format_utils"],
+}
 WORKER_VARIABLES = {
     # A process with threads cannot fork safely, and ranks share few cores.
     "OPENBLAS_NUM_THREADS": "1",
@@ -34,7 +36,7 @@ class Server:
     def __init__(self, environment: Environment, frameworks: tuple[str, ...], scratch: Path) -> None:
         self._environment, self._frameworks = environment, frameworks
         self._lock = threading.RLock()
-        self._imported: dict[bool, wire.Message] = {}
+        self._imported: dict[tuple[str, ...], wire.Message] = {}
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(IMPORT_SECONDS)
         variables = {**process_environment(environment.stack), **WORKER_VARIABLES, "TMPDIR": str(scratch)}
@@ -50,18 +52,15 @@ class Server:
                 start_new_session=True,  # Ctrl-C goes to the host alone, which stops the workers in order
             )
 
-    def preload(self, for_scenarios: bool) -> wire.Message:
+    def preload(self, more: tuple[str, ...]) -> wire.Message:
         """Import the libraries, once. The reply says whether the stack is broken."""
         with self._lock:
-            if for_scenarios not in self._imported:
+            if more not in self._imported:
                 held = self._environment.packages
                 required = [name for f in self._frameworks for key, name in REQUIRED[f].items() if key in held]
-                optional = [name for f in self._frameworks for name in OPTIONAL[f]]
-                optional += [name for f in self._frameworks for name in OPTIONAL_FOR_SCENARIOS[f] if for_scenarios]
-                self._imported[for_scenarios] = self._request(
-                    {"do": "import", "required": required, "optional": optional}
-                )
-            return self._imported[for_scenarios]
+                optional = [*(name for f in self._frameworks for name in OPTIONAL[f]), *more]
+                self._imported[more] = self._request({"do": "import", "required": required, "optional": optional})
+            return self._imported[more]
 
     def fork(self, channels: list[socket.socket], logs: list[Path]) -> list[int]:
         request = {"do": "fork", "logs": list(map(str, logs)), "fresh": bool(os.environ.get("CKPT_COMPAT_NO_FORK"))}

@@ -34,6 +34,7 @@ class Saved:
     folder: Path
     states: list[Message] = field(default_factory=list)
     failure: Outcome | None = None
+    note: str = ""
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -48,9 +49,16 @@ def group_key(subject: Subject, step: Step, environment: Environment) -> GroupKe
 def job_for(subject: Subject, step: Step) -> Message:
     if isinstance(subject, Case):
         side, source = subject.side(step), render(subject, step)
-        details = {"framework": side.framework, "format": side.format, "options": dict(side.options)}
+        details = {
+            "framework": side.framework,
+            "format": side.format,
+            "options": dict(side.options),
+            "lacks": source.lacks,
+        }
         return {"do": "case", "step": step, "source": source.text, "requires": source.requires, **details}
-    details = {"requires": read_header(subject.path).requires[step], "parameters": subject.parameters(step)}
+    details: Message = {"requires": read_header(subject.path).requires[step], "parameters": subject.parameters(step)}
+    # A user's modules are imported in each rank, as they would be in a process of their own.
+    details["preload"] = details["requires"] if subject.built_in else ()
     return {"do": "scenario", "step": step, "file": str(subject.path), **details}
 
 
@@ -66,7 +74,7 @@ def save(pool: Pool, subject: Subject, environment: Environment) -> Saved:
             check_saved(states)
         except UsageError as error:
             raise UsageError(f"scenario {subject.path.name}: {error}") from error
-    return Saved(environment, folder, states)
+    return Saved(environment, folder, states, note=reply.ranks[0]["note"])
 
 
 def load(pool: Pool, subject: Subject, environment: Environment, saved: Saved) -> Outcome:
@@ -101,7 +109,9 @@ def _judge(reply: Reply, subject: Subject, environment: Environment, saved: Save
     held = [key.frameworks or key.environment.frameworks for key in sides]
     rules = Rules(reply.ranks[0].get("tolerance", {}), across_frameworks=all(held) and not set(held[0]) & set(held[1]))
     try:
-        return judge(saved.states, states, [rank.get("requested") for rank in reply.ranks], rules)
+        outcome = judge(saved.states, states, [rank.get("requested") for rank in reply.ranks], rules)
+        notes = "; ".join(note for note in (saved.note, reply.ranks[0].get("note")) if note)
+        return Outcome("pass", notes) if outcome.verdict == "pass" else outcome
     except UsageError as error:
         if isinstance(subject, Case):
             return failed("harness-error", str(error))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import pkgutil
 import re
 import time
@@ -27,20 +28,31 @@ class ContractError(Exception):
 
 
 def require(names: Iterable[str]) -> None:
-    """Each name is a module, or an attribute of one."""
+    """Each name is a module, an attribute of one, or a package with its lowest version, as in `torch>=2.7`."""
     for name in names:
+        package, _, lowest = name.partition(">=")
         try:
-            pkgutil.resolve_name(name)
+            if not lowest:
+                pkgutil.resolve_name(name)
+            elif _release(importlib.metadata.version(package.strip())) < _release(lowest):
+                raise ImportError(name)
         except Exception as error:
             raise UnsupportedError(f"{name} is not available") from error
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def from_call(error: BaseException) -> Message:
     """The reply for an exception that came out of a save or a load."""
     cause = _unwrap(error)
     frames = traceback.extract_tb(cause.__traceback__)
-    ours = isinstance(cause, MISUSE) and frames and Path(__file__).parent in Path(frames[-1].filename).parents
-    return describe("harness-error" if ours else "error", cause)
+    in_worker = frames and Path(__file__).parent in Path(frames[-1].filename).parents and frames[-1].name != "native"
+    reply = describe("harness-error" if in_worker and isinstance(cause, MISUSE) else "error", cause)
+    if during := getattr(error, "during", None):
+        reply["error"] += f"\n(during {during})"
+    return reply
 
 
 def describe(status: str, error: BaseException) -> Message:

@@ -47,8 +47,15 @@ def _start(job: Message) -> Message:
 
 def _case(job: Message) -> Message:
     """The host sends each side of a case as source, the same that the case's standalone script holds."""
+    if job["lacks"]:
+        raise failures.UnsupportedError(f"{job['framework']} has no {job['lacks']}")
     failures.require(job["requires"])
-    module = _module(f"formats.{job['format']}")
+    try:
+        module = _module(f"formats.{job['format']}")
+    except ModuleNotFoundError as error:
+        if error.name not in ("flax", "orbax", "safetensors"):
+            raise
+        raise failures.UnsupportedError(f"{error.name} is not installed") from error
     if probe := getattr(module, "probe", None):
         probe(job["step"], **job["options"])
     namespace = dict(vars(_module(f"{job['framework']}_arrays")))
@@ -59,7 +66,7 @@ def _case(job: Message) -> Message:
     function = getattr(module, f"{job['step']}_{job['format']}")
     call = functools.partial(function, Path(job["directory"]), tree, **job["options"])
     if job["step"] == "save":
-        return _attempt(call, lambda _: {"state": before})
+        return _attempt(call, lambda note: {"state": before, "note": note or ""})
     requested = None if tree is None else before
     return _attempt(call, lambda state: {"state": Observer(Path(job["spill"])).observe(state), "requested": requested})
 
@@ -67,9 +74,16 @@ def _case(job: Message) -> Message:
 def _scenario(job: Message) -> Message:
     failures.require(job["requires"])
     module = scenario.import_file(Path(job["file"]))
-    tolerance = scenario.tolerance(module)
-    call = functools.partial(getattr(module, job["step"]), Path(job["directory"]), **job["parameters"])
-    return _attempt(call, lambda state: {"state": Observer(Path(job["spill"])).observe(state), "tolerance": tolerance})
+    scenario.tolerance(module)
+
+    def record(state: Any) -> Message:
+        # Read after the call, which may set them.
+        declared = {"tolerance": scenario.tolerance(module), "note": str(getattr(module, "NOTE", ""))}
+        return {"state": Observer(Path(job["spill"])).observe(state), **declared}
+
+    return _attempt(
+        functools.partial(getattr(module, job["step"]), Path(job["directory"]), **job["parameters"]), record
+    )
 
 
 def _attempt(call: Callable[[], Any], record: Callable[[Any], Message]) -> Message:

@@ -46,8 +46,8 @@ def _preload(required: list[str], optional: list[str]) -> wire.Message:
     except BaseException as error:
         return failures.describe("broken-stack", error)
     for name in optional:
-        with contextlib.suppress(Exception):
-            importlib.import_module(name)
+        with contextlib.suppress(failures.UnsupportedError):
+            failures.require([name])
     gc.freeze()  # or the collector would touch, and so copy, every page in every rank
     return {"status": "ok"}
 

@@ -25,7 +25,8 @@ def save_pytree(directory: Path, tree: Any, **options: bool) -> None:
 
 def load_pytree(directory: Path, target: Any, **options: bool) -> Any:
     checkpointer = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options))
-    if target is None:
-        return checkpointer.restore(directory / "1/state")
-    restore_args = ocp.checkpoint_utils.construct_restore_args(target)
-    return checkpointer.restore(directory / "1/state", item=target, restore_args=restore_args)
+    return checkpointer.restore(directory / "1/state", item=target, **restore_arguments(target))
+
+
+def restore_arguments(target: Any) -> dict[str, Any]:
+    return {} if target is None else {"restore_args": ocp.checkpoint_utils.construct_restore_args(target)}

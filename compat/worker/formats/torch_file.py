@@ -1,0 +1,32 @@
+"""torch.save of the gathered state on rank 0, and torch.load on every rank."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..torch_arrays import distribute_like, gathered
+
+FRAMEWORK = "torch"
+
+
+def save_torch_file(directory: Path, tree: Any) -> None:
+    whole = gathered(tree)
+    if torch.distributed.get_rank() == 0:
+        torch.save(whole, directory / "state.pt")
+
+
+def load_torch_file(directory: Path, target: Any, **options: bool) -> Any:
+    return placed_like(torch.load(directory / "state.pt", **options), target)
+
+
+def placed_like(node: Any, target: Any) -> Any:
+    """Whatever was loaded, with its tensors split as those of the target are."""
+    if isinstance(node, dict) and isinstance(target, dict):
+        by_text = {str(key): child for key, child in target.items()}
+        return {key: placed_like(child, by_text.get(str(key))) for key, child in node.items()}
+    if isinstance(node, (list, tuple)) and isinstance(target, (list, tuple)):
+        return type(node)(map(placed_like, node, [*target, *[None] * len(node)]))
+    return distribute_like(node, target)

@@ -1,0 +1,68 @@
+"""What the source of a torch case calls."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+import torch
+from torch.distributed.device_mesh import init_device_mesh
+
+from .plain_values import from_hex, strided
+
+__all__ = ["from_hex", "np", "strided"]
+
+
+def dtensors() -> Any:
+    """DTensor became public in torch 2.5."""
+    public = importlib.import_module("torch.distributed.tensor")
+    return public if hasattr(public, "DTensor") else importlib.import_module("torch.distributed._tensor")
+
+
+@functools.cache
+def torch_mesh(*shape: int) -> Any:
+    return init_device_mesh("cpu", shape)
+
+
+def tensor_from_hex(dtype: Any, shape: tuple[int, ...], digits: str) -> Any:
+    return torch.frombuffer(bytearray.fromhex(digits), dtype=torch.uint8).view(dtype).reshape(shape).clone()
+
+
+def column_major(tensor: Any) -> Any:
+    return tensor.transpose(0, -1).contiguous().transpose(0, -1)
+
+
+def every_second(tensor: Any) -> Any:
+    """The same values as a view into a larger tensor."""
+    view = torch.zeros((*tensor.shape, 2), dtype=tensor.dtype)[..., 1]
+    return view.copy_(tensor)
+
+
+def distribute(full: Any, mesh: Any, *splits: int | None) -> Any:
+    """Each mesh axis splits the dimension given for it, or replicates. Nothing is sent between ranks."""
+    api, local = dtensors(), full
+    for dimension, parts, position in zip(splits, mesh.mesh.shape, mesh.get_coordinate()):
+        if dimension is not None:
+            chunk = -(-local.shape[dimension] // parts)
+            start = min(chunk * position, local.shape[dimension])
+            local = local.narrow(dimension, start, min(chunk, local.shape[dimension] - start))
+    placements = [api.Replicate() if dimension is None else api.Shard(dimension) for dimension in splits]
+    local, stride = local.clone(memory_format=torch.contiguous_format), full.contiguous().stride()
+    return api.DTensor.from_local(local, mesh, placements, run_check=False, shape=full.shape, stride=stride)
+
+
+def distribute_like(full: Any, target: Any) -> Any:
+    if not (isinstance(full, torch.Tensor) and hasattr(target, "device_mesh")):
+        return full
+    return distribute(full, target.device_mesh, *(getattr(each, "dim", None) for each in target.placements))
+
+
+def gathered(node: Any) -> Any:
+    """The same tree with each DTensor whole on every rank."""
+    if isinstance(node, dict):
+        return {key: gathered(child) for key, child in node.items()}
+    if isinstance(node, (list, tuple)):
+        return type(node)(map(gathered, node))
+    return node.full_tensor().clone() if hasattr(node, "full_tensor") else node
