@@ -82,7 +82,7 @@ JAX_PATHS = {
     "pmap-to-jit": [Route("pmap", "manager", ITEMS, ITEMS, ("1x8", "1x4"))],
     "jit-to-pmap": [Route("manager", "pmap", ITEMS, ITEMS, load_on=("1x8", "1x4", "2x2"))],
     "replica-parallel": [Route("replicas", "pytree", save_on=(*HOSTS, "1x4"))],
-    "single-replica": [Route("pytree", "replicas", load_on=("2x1",))],
+    "single-replica": [Route("pytree", "replicas", load_on=HOSTS)],
 }
 JAX = Family(
     mixable=(*TREE_HAZARDS, "raw-key", "typed-key", *("no-target", "as-numpy", "storage") * 2, "no-target"),

@@ -32,5 +32,5 @@ def format_framework(name: str) -> str:
 
 
 def is_replicated(name: str) -> bool:
-    """Whether the format holds every array whole on every device."""
+    """Whether the format holds every array whole on every device, over a mesh of processes by devices."""
     return _constants()[name].get("PLACEMENT") == "replicated"

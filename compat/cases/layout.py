@@ -5,7 +5,7 @@ import math
 from compat.cases.formats import is_replicated
 from compat.cases.model import ON_DEVICES, STEPS, Case, Node, Placement, Side, Step, map_leaves
 from compat.files import replace
-from compat.topology import Topology, devices, processes
+from compat.topology import Topology, devices, local_devices, processes
 
 
 def parts(placement: Placement, side: Side, dimension: int) -> int:
@@ -22,7 +22,8 @@ def even_unit(leaf: Node, case: Case, dimension: int) -> int:
 def fit(case: Case) -> Case:
     for step in STEPS:
         if is_replicated((side := case.side(step)).format):
-            flat = {"mesh": (devices(side.topology),), "order": (), "axes": Side.model_fields["axes"].default}
+            grid = (processes(side.topology), local_devices(side.topology))
+            flat = {"mesh": grid, "order": (), "axes": Side.model_fields["axes"].default}
             case = replace(case, **{step: replace(side, **flat)})
 
     def fit_leaf(leaf: Node) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ FRAMEWORK = "jax"
 
 
 def probe(step: str, items: bool = False) -> None:
-    if not items and not hasattr(getattr(ocp, "args", None), "Composite"):
+    if not items and "item_names" not in inspect.signature(ocp.CheckpointManager.__init__).parameters:
         raise UnsupportedError("this Orbax has no args= API")
 
 

@@ -48,6 +48,7 @@ def replicas_as_one_array(array: Any) -> Any:
     """Each device keeps its own buffer, so that every replica gets compared."""
     shards, shape = array.addressable_shards, array.shape[1:]
     devices = jax.devices() if len(shards) == jax.local_device_count() else [shard.device for shard in shards]
-    sharding = jax.sharding.NamedSharding(jax.sharding.Mesh(np.array(devices), ("x",)), jax.sharding.PartitionSpec())
+    mesh = jax.sharding.Mesh(np.array(devices).reshape(jax.process_count(), -1), ("x", "y"))
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
     buffers = [jax.device_put(np.asarray(shard.data).reshape(shape), shard.device) for shard in shards]
     return jax.make_array_from_single_device_arrays(shape, sharding, buffers)

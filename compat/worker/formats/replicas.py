@@ -34,7 +34,7 @@ def save_replicas(directory: Path, tree: Any) -> None:
 
 def load_replicas(directory: Path, target: Any) -> Any:
     def arguments(leaf: Any) -> Any:
-        own = jax.sharding.Mesh(np.array(jax.local_devices()), leaf.sharding.mesh.axis_names)
+        own = jax.sharding.Mesh(np.array([jax.local_devices()]), leaf.sharding.mesh.axis_names)
         return type_handlers.SingleReplicaArrayRestoreArgs(
             sharding=leaf.sharding,
             single_replica_sharding=jax.sharding.NamedSharding(own, leaf.sharding.spec),

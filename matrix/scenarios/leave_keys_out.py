@@ -1,0 +1,32 @@
+"""Resume at another world size with the dataloader and scheduler keys left out of the load.
+
+The model and the optimizer come back. The position in the data and in the schedule is given up on purpose.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import torch.distributed.checkpoint as dcp
+from dataloader_rank_keys import ByRank
+from torch_model import Job, trained
+
+REQUIRES = ["torch.distributed.checkpoint.state_dict", "torchdata.stateful_dataloader"]
+
+
+def kept(job: Job) -> Any:
+    return {name: part for name, part in job.snapshot().items() if name != "epoch"}
+
+
+def save(directory: Path) -> Any:
+    job = trained()
+    dcp.save({**job.state_dict(), "dataloader": ByRank()}, checkpoint_id=directory)
+    return kept(job)
+
+
+def load(directory: Path) -> Any:
+    job = Job(2)
+    state = job.state_dict()
+    wanted = {"model": state["model"], "optimizer": state["optimizer"]}
+    dcp.load(wanted, checkpoint_id=directory)
+    job.load_state_dict({**state, **wanted})
+    return kept(job)

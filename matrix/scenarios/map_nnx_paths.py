@@ -1,0 +1,35 @@
+"""Read an NNX checkpoint with no target, and match its arrays to today's tree by path.
+
+The paths are compared without the wrappers that Flax versions add or drop.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import nnx_training
+import orbax.checkpoint as ocp
+from flax import nnx
+from nnx_model import with_key_types
+
+REQUIRES = ["flax.nnx", "optax"]
+TOLERANCE = nnx_training.TOLERANCE
+WRAPPERS = {"value", "raw_value", "rngs", "dropout"}
+save = nnx_training.save
+
+
+def plain(path: Any) -> tuple[str, ...]:
+    names = [jax.tree_util.keystr((key,)).strip(".[]'") for key in path]
+    # Up to Flax 0.10 an optimizer held its model.
+    return tuple(name for name in (names[1:] if names[:2] == ["optimizer", "model"] else names) if name not in WRAPPERS)
+
+
+def load(directory: Path, part: str) -> Any:
+    stored = ocp.PyTreeCheckpointer().restore(directory / "state")
+    arrays = {plain(path): array for path, array in jax.tree_util.tree_leaves_with_path(stored)}
+    nodes = nnx_training.build(part, 2)
+    target = {name: nnx.state(node) for name, node in nodes.items()}
+    restored = jax.tree_util.tree_map_with_path(lambda path, _: jax.numpy.asarray(arrays[plain(path)]), target)
+    for name, state in with_key_types(restored, target).items():
+        nnx.update(nodes[name], state)
+    return nnx_training.observed(nodes)

@@ -1,0 +1,48 @@
+"""NNX state, saved as `nnx.state` gives it. `part` chooses a Linear layer, a model with dropout, or an optimizer."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax import nnx
+from nnx_model import BATCH, Model, adamw, linear, train_step, weights, with_key_types, without_key_types
+from orbax_files import read, write
+
+REQUIRES = ["flax.nnx", "optax"]
+TOLERANCE = {"next_output": (1e-4, 1e-6), "next_step/*": (1e-4, 1e-6)}
+
+
+def build(part: str, seed: int) -> dict[str, Any]:
+    model = Model(seed) if part == "dropout" else linear(seed)
+    return {"model": model, "optimizer": adamw(model)} if part == "optimizer" else {"model": model}
+
+
+def observed(nodes: dict[str, Any]) -> Any:
+    model = nodes["model"]
+    layer = getattr(model, "linear", model)
+    found = {"weights": weights(layer), "next_output": layer(BATCH)}
+    if hasattr(model, "dropout"):
+        found["next_draw"] = np.asarray(model.dropout(np.ones(32, "float32"))) > 0
+    if "optimizer" in nodes:
+        found["step"] = int(nodes["optimizer"].step[...])
+        train_step(model, nodes["optimizer"])
+        found["next_step"] = weights(layer)
+    return found
+
+
+def save(directory: Path, part: str) -> Any:
+    nodes = build(part, 1)
+    if part == "optimizer":
+        train_step(**nodes)
+    if part == "dropout":
+        nodes["model"].dropout(BATCH)
+    write(directory, without_key_types({name: nnx.state(node) for name, node in nodes.items()}))
+    return observed(nodes)
+
+
+def load(directory: Path, part: str) -> Any:
+    nodes = build(part, 2)
+    target = {name: nnx.state(node) for name, node in nodes.items()}
+    for name, state in with_key_types(read(directory, without_key_types(target)), target).items():
+        nnx.update(nodes[name], state)
+    return observed(nodes)

@@ -1,0 +1,17 @@
+"""Save the data of a typed PRNG key, and wrap it again after the load."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+
+
+def save(directory: Path) -> Any:
+    key = jax.random.key(42)
+    ocp.PyTreeCheckpointer().save(directory / "state", {"key": jax.device_get(jax.random.key_data(key))})
+    return key
+
+
+def load(directory: Path) -> Any:
+    return jax.random.wrap_key_data(ocp.PyTreeCheckpointer().restore(directory / "state")["key"])
