@@ -55,7 +55,7 @@ class Expectation(Record):
     def _check_width(self) -> Self:
         if min(map(len, self.symptom)) < SHORTEST_SYMPTOM:
             raise ValueError(f"{self.id} is too wide: quote at least {SHORTEST_SYMPTOM} characters of the symptom")
-        singles_out = any(not any(_has(frozenset([common]), need) for common in COMMON) for need in self.needs)
+        singles_out = any(not any(has_feature(frozenset([common]), need) for common in COMMON) for need in self.needs)
         has_range = all(block.save or block.load for block in self.where)
         if not singles_out and (self.verdict in SILENT or not has_range):
             other = "" if self.verdict in SILENT else ", or the versions in `where`"
@@ -76,7 +76,7 @@ class Expectation(Record):
         )
 
     def applies_to(self, features: Features) -> bool:
-        return all(_has(features, need) for need in self.needs)
+        return all(has_feature(features, need) for need in self.needs)
 
 
 class ExpectedFile(Record):
@@ -105,7 +105,7 @@ def stored_cases() -> dict[str, Case]:
     return {path.stem: read_json(path, CaseFile).case for path in sorted((MATRIX / "cases").glob("*.json"))}
 
 
-def _has(features: Features, need: str) -> bool:
+def has_feature(features: Features, need: str) -> bool:
     return any(fnmatchcase(feature, choice) for choice in need.split("|") for feature in features)
 
 

@@ -23,6 +23,11 @@ class StackInfo(Record):
     error: str | None = Field(None, description="Why the stack could not be built")
 
     @property
+    def lead(self) -> str:
+        """The version that stands for the stack."""
+        return self.packages.get("torch" if self.framework == "torch" else "orbax-checkpoint", "")
+
+    @property
     def summary(self) -> str:
         versions = [f"{name} {self.packages[name]}" for name in MAIN_PACKAGES if name in self.packages]
         return ", ".join([*versions, f"Python {self.python or '?'}"])
@@ -155,6 +160,13 @@ class Results(Record):
     changes: tuple[Change, ...] = ()
     history: tuple[Past, ...] = ()
     drift: tuple[Drift, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_kind(cls, data: Any) -> Any:
+        if isinstance(data, dict) and not {"stacks", "results"} <= data.keys():
+            raise ValueError("this is not a results.json of ckpt-compat")
+        return data
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:

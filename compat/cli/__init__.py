@@ -6,7 +6,7 @@ import traceback
 
 import click
 
-from compat.cli import grid, stacks
+from compat.cli import grid, reports, stacks
 from compat.errors import CompatError
 
 
@@ -24,7 +24,7 @@ def cli() -> None:
     """
 
 
-for module in (grid, stacks):
+for module in (grid, reports, stacks):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from compat.results import Cell, Finding, Result, Results
-from compat.verdicts import COMPARED, FAILURES, Verdict
+from compat.verdicts import FAILURES, Verdict
 
 LABELS = {
     "pass": "nothing breaks",
@@ -24,20 +24,22 @@ MARKS = {"pass": "✓", "changed": "≈", "corrupt": "!", "unsupported": "\u2013
 @dataclass
 class CellSummary:
     counts: Counter[Verdict] = field(default_factory=Counter)  # without guard rails and workarounds
-    breaks: list[Finding] = field(default_factory=list)  # what works until this move
+    breaks: list[Finding] = field(default_factory=list)  # works until the stack changes, or is unexpected
+    reshards: list[Finding] = field(default_factory=list)  # works until the topology changes
     never_worked: list[Finding] = field(default_factory=list)
     finished: bool = True
 
     @property
     def state(self) -> str:
-        """The worst that the move does. A cell that did not finish is never shown as passing."""
+        """The worst that the change of stack does. A cell that did not finish is never shown as passing."""
         if self.breaks:
             return min((finding.verdict for finding in self.breaks), key=FAILURES.index)
         if not self.finished or not self.counts:
             return "missing"
         if self.counts["harness-error"]:
             return "harness-error"
-        if any(self.counts[verdict] for verdict in COMPARED) and (self.counts["pass"] or not self.never_worked):
+        # A failure that no finding accounts for cannot be put down to something else.
+        if self.counts["pass"] and (self.reshards or self.never_worked or not any(self.counts[v] for v in FAILURES)):
             return "pass"
         return next((verdict for verdict in FAILURES if self.counts[verdict]), "unsupported")
 
@@ -65,7 +67,10 @@ def summarise(results: Results) -> dict[Cell, CellSummary]:
     for finding in results.findings:
         for place in () if finding.guard else finding.occurrences:
             summary = cells.setdefault(place.cell, CellSummary())
-            (summary.breaks if place.by_the_move else summary.never_worked).append(finding)
+            if not finding.expected or (place.by_the_move and place.cause != "topology"):
+                summary.breaks.append(finding)
+            else:
+                (summary.reshards if place.by_the_move else summary.never_worked).append(finding)
     return cells
 
 

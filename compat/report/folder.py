@@ -13,6 +13,7 @@ from compat.expected import CaseFile
 from compat.explain.reproduce import write_files
 from compat.files import write_text
 from compat.plan import Plan, read_plan
+from compat.report.documents import junit, markdown, page, svg
 from compat.results import Results, write_results
 
 MARKER = "finding.txt"
@@ -50,6 +51,8 @@ class RunFolder:
 
     def publish(self, results: Results) -> None:
         write_results(self.path / "results.json", results)
+        for name, draw in {"index.html": page, "grid.svg": svg, "summary.md": markdown, "junit.xml": junit}.items():
+            write_text(self.path / name, draw(results))
         for marker in self.path.glob(f"findings/*/{MARKER}"):
             shutil.rmtree(marker.parent)
         for finding in results.findings:

@@ -43,6 +43,10 @@ def save(directory: Path, part: str) -> Any:
 def load(directory: Path, part: str) -> Any:
     nodes = build(part, 2)
     target = {name: nnx.state(node) for name, node in nodes.items()}
-    for name, state in with_key_types(read(directory, without_key_types(target)), target).items():
-        nnx.update(nodes[name], state)
-    return observed(nodes)
+    return observed(merged(nodes, with_key_types(read(directory, without_key_types(target)), target)))
+
+
+def merged(nodes: dict[str, Any], states: dict[str, Any]) -> dict[str, Any]:
+    nodes = {name: nnx.merge(nnx.split(node)[0], states[name]) for name, node in nodes.items()}
+    # Up to Flax 0.10 an optimizer holds the model that it updates.
+    return {**nodes, "model": getattr(nodes.get("optimizer"), "model", nodes["model"])}

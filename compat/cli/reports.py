@@ -1,0 +1,63 @@
+"""The commands that work on stored results."""
+
+import json
+from pathlib import Path
+
+import click
+
+from compat.cli import options
+
+
+@click.command()
+@click.argument("files", metavar="RESULTS...", nargs=-1, required=True, type=options.EXISTING)
+@options.out
+@click.option(
+    "--previous", type=click.Path(path_type=Path), help="The run before, for changes and history. May be absent."
+)
+@click.option("--drift", type=options.EXISTING, help="The results of `ckpt-compat drift`, to show with these.")
+def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Path | None) -> None:
+    """Draw the page, grid.svg, summary.md and junit.xml from stored results. Several shards of one plan are merged."""
+    from compat.files import replace
+    from compat.report.combine import following, merge
+    from compat.report.folder import RunFolder
+    from compat.report.terminal import print_results
+    from compat.results import read_results
+
+    results = merge({str(file): read_results(file) for file in files})
+    if previous and previous.exists():
+        results = following(read_results(previous), results)
+    elif previous:
+        click.echo(f"There is no {previous}, so the history starts with this run.", err=True)
+    if drift:
+        results = replace(results, drift=read_results(drift).drift)
+    RunFolder(out).publish(results)
+    print_results(results, out)
+
+
+@click.command()
+@click.argument("old", type=options.EXISTING)
+@click.argument("new", type=options.EXISTING)
+def diff(old: Path, new: Path) -> int:
+    """Say what is new, fixed or flaky between two runs. The status is 1 if anything is new or worse."""
+    from compat.report.cells import describe_cells
+    from compat.report.combine import changes
+    from compat.report.terminal import printable
+    from compat.results import read_results
+
+    before, after = read_results(old), read_results(new)
+    found, order = changes(before, after), ["the file", *(after.stacks | before.stacks)]
+    for change in found:
+        click.echo(printable(f"{change.change}: {change.title} ({describe_cells(list(change.cells), order)})"))
+    if missing := [cell for cell in before.cells if cell not in after.cells or cell in after.unfinished]:
+        click.echo(printable(f"not compared, since the new run lacks them: {describe_cells(missing, order)}"))
+    regressions = sum(change.change == "new" for change in found)
+    click.echo(f"{regressions or 'No'} regression{'' if regressions == 1 else 's'}")
+    return 1 if regressions else 0
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of results.json."""
+    from compat.results import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=1))

@@ -1,0 +1,113 @@
+"""Merge the shards of one run, and compare a run with an earlier one."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Literal
+
+from compat.errors import UsageError
+from compat.explain.findings import worst_first
+from compat.files import replace
+from compat.report.cells import is_workaround, summarise
+from compat.results import Cell, Change, Finding, Past, Result, Results, Stale
+from compat.verdicts import FAILURES
+
+HISTORY = 30
+
+
+def merge(parts: Mapping[str, Results]) -> Results:
+    """The keys name the parts in messages."""
+    (first_name, first), *_ = parts.items()
+    stacks, results = dict(first.stacks), {}
+    findings: dict[str, Finding] = {}
+    stale: dict[str, dict[Cell, None]] = defaultdict(dict)
+    for name, part in parts.items():
+        if part.run.plan != first.run.plan:
+            raise UsageError(f"{name} and {first_name} are of different runs; shards must share one plan (run --plan)")
+        for label, info in part.stacks.items():
+            known = stacks.setdefault(label, info)
+            if known.packages and info.packages and known != info:
+                raise UsageError(f"{name} ran other versions of stack {label} than the results before it")
+            stacks[label] = info if info.packages or (info.error and not known.packages) else known
+        for result in part.results:
+            if results.setdefault(result.key, result).verdict != result.verdict:
+                raise UsageError(f"{name} and an earlier file disagree on {result.case}; use `diff` to compare runs")
+        for finding in part.findings:
+            findings[finding.id] = _joined(findings.get(finding.id, finding), finding)
+        for entry in part.stale:
+            stale[entry.id] |= dict.fromkeys(entry.cells)
+    runs = [part.run for part in parts.values()]
+    finished = tuple(dict.fromkeys(cell for run in runs for cell in run.finished))
+    return replace(
+        first,
+        run=replace(
+            first.run, started=min(r.started for r in runs), seconds=sum(r.seconds for r in runs), finished=finished
+        ),
+        stacks=stacks,
+        results=tuple(results.values()),
+        findings=worst_first(list(findings.values())),
+        stale=tuple(Stale(id=name, cells=tuple(cells)) for name, cells in stale.items()),
+        cases={name: case for part in parts.values() for name, case in part.cases.items()},
+        drift=tuple(dict.fromkeys(row for part in parts.values() for row in part.drift)),
+    )
+
+
+def _joined(one: Finding, other: Finding) -> Finding:
+    return replace(
+        one,
+        occurrences=tuple({place.cell: place for place in (*one.occurrences, *other.occurrences)}.values()),
+        flaky=one.flaky or other.flaky,
+        expected=one.expected and other.expected,
+        workaround=one.workaround or other.workaround,
+    )
+
+
+def changes(old: Results, new: Results) -> tuple[Change, ...]:
+    """Results are compared where both runs have them. Generated cases differ with the seed, so findings are too."""
+    before = {result.key: result for result in old.results}
+    findings = {finding.id: finding for finding in (*old.findings, *new.findings)}
+    found: dict[tuple[Literal["new", "fixed", "flaky"], str, str | None], dict[Cell, None]] = defaultdict(dict)
+
+    def note(change: Literal["new", "fixed"], names: tuple[str, ...], title: str, cell: Cell) -> None:
+        for name in names:
+            found["flaky" if findings[name].flaky else change, findings[name].title, name][cell] = None
+        if not names:
+            found[change, title, None][cell] = None
+
+    for result in new.results:
+        earlier = before.get(result.key)
+        if earlier and (was := _badness(earlier)) is not None and (now := _badness(result)) is not None:
+            cell = (result.save or "the file", result.load)
+            title = (
+                f"{result.case} from {result.save_on} to {result.load_on}: {earlier.verdict} became {result.verdict}"
+            )
+            if now > was:
+                note("new", result.findings, title, cell)
+            elif was and not now:
+                note("fixed", earlier.findings, title, cell)
+    seen = {(finding.id, place.cell) for finding in old.findings for place in finding.occurrences}
+    for finding in new.findings:
+        for place in () if finding.expected else finding.occurrences:
+            if (finding.id, place.cell) not in seen:
+                note("new", (finding.id,), "", place.cell)
+    ordered = sorted(found, key=lambda key: ("new", "flaky", "fixed").index(key[0]))
+    return tuple(Change(change=key[0], title=key[1], finding=key[2], cells=tuple(found[key])) for key in ordered)
+
+
+def _badness(result: Result) -> int | None:
+    """None for a result that says nothing about a library."""
+    if result.verdict == "pass" or result.is_refusal:
+        return 0
+    if result.verdict not in FAILURES or (is_workaround(result) and result.verdict == "broken-stack"):
+        return None
+    return {"changed": 1, "corrupt": 3}.get(result.verdict, 2)
+
+
+def following(old: Results, new: Results) -> Results:
+    """The new run, with what changed and with the old one added to its history."""
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
+    for (save, load), summary in summarise(old).items():
+        if summary.state != "missing":
+            cells[save][load] = summary.state
+    past = Past.model_validate({"started": old.run.started, "cells": cells})
+    run = replace(new.run, previous=old.run.started)
+    return replace(new, run=run, changes=changes(old, new), history=(*old.history, past)[-HISTORY:])

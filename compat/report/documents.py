@@ -1,0 +1,105 @@
+"""The documents drawn from results: the page, the picture of the grid, Markdown and JUnit XML."""
+
+import base64
+import hashlib
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jinja2
+
+from compat.report.cells import LABELS, MARKS, axes, describe_cells, is_workaround, summarise
+from compat.report.page_data import page_data
+from compat.results import Result, Results
+
+PAGE = Path(__file__).parent / "page"
+SCRIPTS = ("base.js", "answer.js", "grid.js", "cell.js", "findings.js", "tables.js", "start.js")
+NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+def _template(name: str) -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(PAGE)
+    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True).get_template(name)
+
+
+def page(results: Results) -> str:
+    script = "\n".join((PAGE / name).read_text(encoding="utf-8") for name in SCRIPTS)
+    return _template("index.html").render(
+        # With no "<", no text in the results can end the element that holds them.
+        data=json.dumps(page_data(results), separators=(",", ":")).replace("<", "\\u003c"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=(PAGE / "style.css").read_text(encoding="utf-8"),
+    )
+
+
+def svg(results: Results) -> str:
+    cells, (saves, loads) = summarise(results), axes(results)
+    shown = {summary.state for summary in cells.values()}
+    legend = [(state, MARKS.get(state, "✗"), label) for state, label in LABELS.items() if state in shown]
+    drawn = _template("grid.svg").render(cells=cells, saves=saves, loads=loads, stacks=results.stacks, legend=legend)
+    return _for_xml(drawn) + "\n"
+
+
+def markdown(results: Results) -> str:
+    cells, (saves, loads), order = summarise(results), axes(results), list(results.stacks)
+    rows = [["save ↓ load →", *map(_plain, loads)], ["---"] * (1 + len(loads))]
+    for save in saves:
+        rows.append(
+            [_plain(save), *(f"{c.mark} {c.score}" if (c := cells.get((save, load))) else "" for load in loads)]
+        )
+    legend = dict.fromkeys(f"{summary.mark} {LABELS[summary.state]}" for summary in cells.values())
+    lines = ["# ckpt-compat", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
+    lines.append(f"The worst that each change of stack does ({', '.join(legend)}), and how many results pass.")
+    sections = {
+        "Missing cells": [describe_cells(results.unfinished, order)] if results.unfinished else [],
+        "Harness errors": list(dict.fromkeys(r.detail for r in results.results if r.verdict == "harness-error"))[:10],
+        "Since the previous run": [f"{change.change}: {change.title}" for change in results.changes],
+        "Unexpected findings": [
+            f"{f.verdict}: {f.title}: {f.example.detail[:300]}" for f in results.findings if not f.expected
+        ],
+        "Stale expectations": [f"{stale.id}: {describe_cells(list(stale.cells), order)}" for stale in results.stale],
+        "Expected findings": [
+            f"{finding.verdict}: {finding.title}" for finding in results.findings if finding.expected
+        ],
+        "Stacks": [f"{label}: {info.summary}" for label, info in results.stacks.items() if info.packages],
+    }
+    for heading, items in sections.items():
+        lines += ["", f"## {heading}", "", *(f"- {_plain(item)}" for item in items)] if items else []
+    return "\n".join(lines) + "\n"
+
+
+def junit(results: Results) -> str:
+    """An unexpected finding is a failure, and an expected one is skipped with its reason."""
+    unexpected = {finding.id for finding in results.findings if not finding.expected}
+    known = {finding.id for finding in results.findings if finding.expected}
+    by_cell: dict[str, list[Result]] = defaultdict(list)
+    for result in results.results:
+        by_cell[f"{result.save or 'file'} to {result.load}"].append(result)
+    root = ElementTree.Element("testsuites", name="ckpt-compat")
+    for name in dict.fromkeys([*by_cell, *(f"{save} to {load}" for save, load in results.unfinished)]):
+        suite = ElementTree.SubElement(root, "testsuite", name=name)
+        for result in by_cell[name]:
+            title = f"{result.case} {result.save_on or ''} to {result.load_on}"
+            test = ElementTree.SubElement(suite, "testcase", classname=name, name=title)
+            excused = known.intersection(result.findings) and not unexpected.intersection(result.findings)
+            tag = "skipped" if excused or result.verdict == "unsupported" or is_workaround(result) else "failure"
+            if result.verdict != "pass" and not result.is_refusal:
+                tag = "error" if result.verdict == "harness-error" else tag
+                ElementTree.SubElement(test, tag, message=f"{result.verdict}: {result.detail}")
+        if name in (f"{save} to {load}" for save, load in results.unfinished):
+            test = ElementTree.SubElement(suite, "testcase", classname=name, name="the cell ran to its end")
+            ElementTree.SubElement(test, "error", message="results are missing")
+        for count, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            suite.set(count, str(len(suite.findall(f".//{tag}"))))
+    return _for_xml(ElementTree.tostring(root, encoding="unicode")) + "\n"
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&#~!$@:])", r"\\\1", " ".join(_for_xml(text).split()))
+
+
+def _for_xml(text: str) -> str:
+    return NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], text)
