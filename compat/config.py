@@ -1,10 +1,12 @@
 """A project's own ckpt-compat.toml: its stacks, its scenarios and its expectations."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
+from compat.cases.model import STEPS
 from compat.expected import OneOrMore
 from compat.files import Record, read_toml, replace
 from compat.scenarios import ScenarioRun, scenario_run
@@ -23,11 +25,11 @@ class ScenarioEntry(Record):
     save_params: Values = Field(default_factory=dict)
     load_params: Values = Field(default_factory=dict)
 
-    def runs(self) -> list[ScenarioRun]:
+    def runs(self, steps: Sequence[str] = STEPS) -> list[ScenarioRun]:
         path = Path(self.file).expanduser().resolve()
         parameters = tuple(self.save_params.items()), tuple(self.load_params.items())
         moves = ((save_on, load_on) for save_on in self.save_on for load_on in self.load_on)
-        return [scenario_run(self.name or Path(self.file).stem, str(path), *move, *parameters) for move in moves]
+        return [scenario_run(self.name or Path(self.file).stem, str(path), *move, *parameters, steps) for move in moves]
 
 
 class Config(Record):

@@ -50,6 +50,10 @@ class Result(Record):
         return self.save, self.load, self.save_on, self.load_on, self.case
 
     @property
+    def is_workaround(self) -> bool:
+        return self.kind == "scenario" and self.case.startswith("workaround-") and not self.findings
+
+    @property
     def is_refusal(self) -> bool:
         """A guard's good outcome. With a finding, the load failed for another reason than the wrong target."""
         return self.kind == "guard" and self.verdict == "load-error" and not self.findings

@@ -58,7 +58,11 @@ def stack_info(stack: Stack, prepared: Environment | Outcome | None) -> StackInf
     if isinstance(prepared, Environment):
         framework = next(iter(prepared.frameworks), None)
         return StackInfo(python=prepared.python, packages=prepared.packages, framework=framework)
-    return StackInfo(python=stack.python, framework=stack.framework, error=prepared.detail if prepared else None)
+    return StackInfo(
+        python=stack.python,
+        framework=stack.framework,
+        error=prepared.detail if prepared and prepared.verdict != "unsupported" else None,
+    )
 
 
 def run_plan(
@@ -125,7 +129,10 @@ def result_of(trial: Trial, outcome: Outcome, findings: Iterable[str] = ()) -> R
 def exit_status(results: Results, fail_on: Collection[str] = FAILURES) -> int:
     if any(result.verdict == "harness-error" for result in results.results):
         return 3
-    if any(not finding.expected and finding.verdict in fail_on for finding in results.findings):
+    unexpected = [finding.verdict for finding in results.findings if not finding.expected]
+    # `check` and `verify` have results without findings. So has a workaround that fails, which is only not shown.
+    unexpected += [r.verdict for r in results.results if not (r.findings or r.is_refusal or r.is_workaround)]
+    if any(verdict in fail_on for verdict in unexpected):
         return 1
     return 0 if any(result.verdict in COMPARED for result in results.results) else 1
 

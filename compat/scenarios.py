@@ -3,17 +3,18 @@
 import ast
 import functools
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
+from compat.cases.model import STEPS
 from compat.errors import UsageError
 from compat.files import Record, read_toml
 from compat.locations import MATRIX
 from compat.topology import Topology
-
 
 Parameters = tuple[tuple[str, bool | int | float | str], ...]
 
@@ -71,12 +72,18 @@ def built_in() -> BuiltInFile:
 
 
 def scenario_run(
-    name: str, file: str, save_on: Topology, load_on: Topology, save: Parameters = (), load: Parameters = ()
+    name: str,
+    file: str,
+    save_on: Topology,
+    load_on: Topology,
+    save: Parameters = (),
+    load: Parameters = (),
+    steps: Sequence[str] = STEPS,
 ) -> ScenarioRun:
     path = MATRIX / file
     read_header(path)
-    for step, parameters in (("save", save), ("load", load)):
-        _check_signature(path, step, dict(parameters))
+    for step in steps:
+        _check_function(path, step, dict(save if step == "save" else load))
     layout = {"save_on": save_on, "load_on": load_on, "save_parameters": save, "load_parameters": load}
     return ScenarioRun.model_validate({"id": name, "file": file, "digest": file_digest(path), **layout})
 
@@ -101,9 +108,16 @@ def source_files(path: Path) -> list[Path]:
     return found
 
 
-def _check_signature(path: Path, step: str, given: dict[str, Any]) -> None:
+def _check_function(path: Path, step: str, given: dict[str, Any]) -> None:
     """A call that does not fit is the user's slip, and must not show as an error of the library."""
-    for node in parse_scenario(path).body:
+    tree = parse_scenario(path)
+    nodes = list(ast.walk(tree))
+    bound = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    bound |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+    bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    if bound.isdisjoint({step, "*"}):
+        raise UsageError(f"scenario {path.name} has no function {step}(directory)")
+    for node in tree.body:
         if isinstance(node, ast.FunctionDef) and node.name == step and not node.decorator_list:
             spec = node.args
             positional = [argument.arg for argument in (*spec.posonlyargs, *spec.args)]
@@ -135,13 +149,6 @@ def read_header(path: Path) -> Header:
 def _header(path: Path, _modified: int) -> Header:
     """REQUIRES and SETUP decide whether and how the file is imported, so they must be literals."""
     tree = parse_scenario(path)
-    nodes = list(ast.walk(tree))
-    bound = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    bound |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
-    bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    for step in ("save", "load"):
-        if bound.isdisjoint({step, "*"}):
-            raise UsageError(f"scenario {path.name} has no function {step}(directory)")
     declared = _literal(tree, "REQUIRES", path, [])
     requires = {"save": [], "load": []} | (
         declared if isinstance(declared, dict) else {"save": declared, "load": declared}

@@ -1,5 +1,6 @@
 """Write each side of a case as Python. A worker runs this text and the standalone script holds it, so they agree."""
 
+import functools
 import math
 import re
 import struct
@@ -25,6 +26,7 @@ class Source:
     lacks: str = ""  # a dtype that this side's framework does not have at all
 
 
+@functools.lru_cache(maxsize=2048)
 def render(case: Case, step: Step, name: str = "build") -> Source:
     side = case.side(step)
     writer = (_JaxWriter if side.framework == "jax" else _TorchWriter)(case, step, side)

@@ -6,7 +6,7 @@ import traceback
 
 import click
 
-from compat.cli import grid, reports, stacks
+from compat.cli import grid, own, reports, stacks, versions
 from compat.errors import CompatError
 
 
@@ -24,7 +24,7 @@ def cli() -> None:
     """
 
 
-for module in (grid, reports, stacks):
+for module in (grid, own, reports, stacks, versions):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from compat.results import Cell, Finding, Result, Results
+from compat.results import Cell, Finding, Results
 from compat.verdicts import FAILURES, Verdict
 
 LABELS = {
@@ -53,15 +53,11 @@ class CellSummary:
         return f"{self.counts['pass']}/{ran}" if ran else ""
 
 
-def is_workaround(result: Result) -> bool:
-    return result.kind == "scenario" and result.case.startswith("workaround-") and not result.findings
-
-
 def summarise(results: Results) -> dict[Cell, CellSummary]:
     unfinished = set(results.unfinished)
     cells = {cell: CellSummary(finished=cell not in unfinished) for cell in results.cells}
     for result in results.results:
-        counts = (result.kind != "guard" and not is_workaround(result)) or result.verdict == "harness-error"
+        counts = (result.kind != "guard" and not result.is_workaround) or result.verdict == "harness-error"
         if result.save is not None and counts:
             cells[result.save, result.load].counts[result.verdict] += 1
     for finding in results.findings:

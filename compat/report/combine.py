@@ -7,7 +7,7 @@ from typing import Literal
 from compat.errors import UsageError
 from compat.explain.findings import worst_first
 from compat.files import replace
-from compat.report.cells import is_workaround, summarise
+from compat.report.cells import summarise
 from compat.results import Cell, Change, Finding, Past, Result, Results, Stale
 from compat.verdicts import FAILURES
 
@@ -97,7 +97,7 @@ def _badness(result: Result) -> int | None:
     """None for a result that says nothing about a library."""
     if result.verdict == "pass" or result.is_refusal:
         return 0
-    if result.verdict not in FAILURES or (is_workaround(result) and result.verdict == "broken-stack"):
+    if result.verdict not in FAILURES:
         return None
     return {"changed": 1, "corrupt": 3}.get(result.verdict, 2)
 

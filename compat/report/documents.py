@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import jinja2
 
-from compat.report.cells import LABELS, MARKS, axes, describe_cells, is_workaround, summarise
+from compat.report.cells import LABELS, MARKS, axes, describe_cells, summarise
 from compat.report.page_data import page_data
 from compat.results import Result, Results
 
@@ -85,7 +85,7 @@ def junit(results: Results) -> str:
             title = f"{result.case} {result.save_on or ''} to {result.load_on}"
             test = ElementTree.SubElement(suite, "testcase", classname=name, name=title)
             excused = known.intersection(result.findings) and not unexpected.intersection(result.findings)
-            tag = "skipped" if excused or result.verdict == "unsupported" or is_workaround(result) else "failure"
+            tag = "skipped" if excused or result.verdict == "unsupported" or result.is_workaround else "failure"
             if result.verdict != "pass" and not result.is_refusal:
                 tag = "error" if result.verdict == "harness-error" else tag
                 ElementTree.SubElement(test, tag, message=f"{result.verdict}: {result.detail}")

@@ -9,7 +9,6 @@ from compat.cases.features import triggers
 from compat.cases.formats import is_replicated
 from compat.cases.layout import parts
 from compat.cases.model import ON_DEVICES, STEPS, Case, Node, Side, walk
-from compat.report.cells import is_workaround
 from compat.results import Result
 from compat.scenarios import built_in
 from compat.topology import local_devices, processes
@@ -31,7 +30,7 @@ TELLING = ("dtype", "leaf", "scalar", "shape", "key", "in", "mode", "guard", "em
 
 def describe(result: Result, case: Case | None, across: bool) -> dict[str, Any]:
     described = {"id": result.case, "kind": result.kind, "saveOn": result.save_on, "loadOn": result.load_on}
-    counted = result.kind != "guard" and not is_workaround(result)
+    counted = result.kind != "guard" and not result.is_workaround
     described_case = {}
     if case:
         telling = sorted(t for t in triggers(case) - {"dtype:int32", "in:nested"} if t.partition(":")[0] in TELLING)

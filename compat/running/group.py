@@ -47,9 +47,9 @@ class Group:
         master_port, jax_port = _free_ports(2)
         shared = {
             **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), str(self.size)),
-            **{"GROUP_RANK": "0", "GROUP_WORLD_SIZE": "1", "ROLE_NAME": "default"},
-            **{"TORCHELASTIC_RUN_ID": "none", "TORCHELASTIC_RESTART_COUNT": "0", "TORCHELASTIC_MAX_RESTARTS": "0"},
-            **{"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(master_port), "JAX_PORT": str(jax_port)},
+            "GROUP_RANK": "0", "GROUP_WORLD_SIZE": "1", "ROLE_NAME": "default",
+            "TORCHELASTIC_RUN_ID": "none", "TORCHELASTIC_RESTART_COUNT": "0", "TORCHELASTIC_MAX_RESTARTS": "0",
+            "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(master_port), "JAX_PORT": str(jax_port),
             "RENDEZVOUS_FILE": f"{self._folder.name}/rendezvous",
         }
         job = {"do": "start", "frameworks": frameworks, "devices": local_devices(self._topology)}

@@ -18,14 +18,18 @@ from compat.worker.wire import Message
 
 IDLE_RANKS = 10
 START_ATTEMPTS = 3  # another program can take a port between our choosing and binding it
-START_SECONDS = 120
+START_SECONDS = 300
+STARTING = "while starting"
 NEARLY_FULL_BYTES = 4 << 20
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_jobs() -> int:
     """More than the cores, because a job spends much of its time waiting on its peers or the disk."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(2 * cores, 16)
+    return min(2 * cores(), 16)
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,8 @@ class GroupKey:
 
 
 class Pool:
-    def __init__(self, timeout: float, jobs: int) -> None:
-        self.timeout, self.jobs = timeout, jobs
+    def __init__(self, timeout: float, jobs: int, start_timeout: float = START_SECONDS) -> None:
+        self.timeout, self.jobs, self._start_timeout = timeout, jobs, start_timeout
         self.scratch = Path(tempfile.mkdtemp(prefix="ckpt-compat-")).resolve()
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(jobs)
@@ -68,7 +72,7 @@ class Pool:
             try:
                 self._check_open()
                 if copy_of:
-                    shutil.copytree(copy_of, job["directory"], symlinks=True)
+                    shutil.copytree(copy_of, job["directory"], ignore_dangling_symlinks=True)
                 else:
                     Path(job["directory"]).mkdir(parents=True)
                 reply = self._run(key, job)
@@ -97,10 +101,11 @@ class Pool:
         server = self._server(key)
         imported = server.preload(preload)
         if imported["status"] != "ok":
-            return Reply(imported["status"], imported["error"], imported["traceback"])
+            reply = Reply(imported["status"], imported["error"], imported["traceback"])
+            return self._refusals.setdefault(key, reply) if reply.status == "broken-stack" else reply
         for _ in range(START_ATTEMPTS):
             group = Group(server, key.topology, self.scratch)
-            reply = group.start(key.frameworks, START_SECONDS)
+            reply = group.start(key.frameworks, self._start_timeout)
             if reply.status == "ok":
                 return group
             group.stop()
@@ -110,7 +115,7 @@ class Pool:
             # Alone, a process needs nothing from us or the network to start its backend.
             stack_fault = processes(key.topology) == 1 and reply.status in ("error", "crash")
             status = "broken-stack" if stack_fault else "harness-error"
-            reply = replace(reply, status=status, error=f"{reply.error} (while starting {key.topology})")
+            reply = replace(reply, status=status, error=f"{reply.error} ({STARTING} {key.topology})")
         self._refusals[key] = reply
         return reply
 
@@ -123,7 +128,7 @@ class Pool:
             self._check_open()
             server = self._servers.get((key.environment, key.frameworks))
             if server is None or not server.alive:
-                server = Server(key.environment, key.frameworks, self.scratch)
+                server = Server(key.environment, key.frameworks, self.scratch, self._start_timeout)
                 self._servers[key.environment, key.frameworks] = server
             return server
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import threading
@@ -12,7 +13,6 @@ from compat.locations import WORKER
 from compat.stacks.environments import Environment, process_environment
 from compat.worker import wire
 
-IMPORT_SECONDS = 300
 # For each framework: the modules of each package without which its stack is broken, and those that only save time.
 REQUIRED = {"jax": {"jax": "jax", "orbax-checkpoint": "orbax.checkpoint"}, "torch": {"torch": "torch"}}
 OPTIONAL = {
@@ -33,12 +33,12 @@ WORKER_VARIABLES = {
 
 
 class Server:
-    def __init__(self, environment: Environment, frameworks: tuple[str, ...], scratch: Path) -> None:
+    def __init__(self, environment: Environment, frameworks: tuple[str, ...], scratch: Path, timeout: float) -> None:
         self._environment, self._frameworks = environment, frameworks
         self._lock = threading.RLock()
         self._imported: dict[tuple[str, ...], wire.Message] = {}
         self._channel, theirs = socket.socketpair()
-        self._channel.settimeout(IMPORT_SECONDS)
+        self._channel.settimeout(timeout)
         variables = {**process_environment(environment.stack), **WORKER_VARIABLES, "TMPDIR": str(scratch)}
         variables.pop("JAX_NUM_CPU_DEVICES", None)
         with theirs:
@@ -93,13 +93,26 @@ class Server:
 
     def _request(self, request: wire.Message, descriptors: list[int] | None = None) -> wire.Message:
         with self._lock:
+            hung = False
             try:
                 wire.send(self._channel, request, descriptors)
                 reply = wire.receive(self._channel)
-            except OSError:
-                reply = None
+            except OSError as error:
+                reply, hung = None, isinstance(error, TimeoutError)
             if reply is None:
                 self.close()
+                # SIGKILL comes from outside, as when memory runs out. Any other end of an import is the stack's doing.
+                if (
+                    request["do"] == "import"
+                    and (hung or self._process.returncode != -signal.SIGKILL)
+                    and not self._imported
+                ):
+                    ending = (
+                        "Hang: the import did not finish"
+                        if hung
+                        else f"Death: status {self._process.returncode} on import"
+                    )
+                    return {"status": "broken-stack", "error": ending, "traceback": ""}
                 raise HarnessError(
                     f"the parent process of stack {self._environment.label} ended with status "
                     f"{self._process.returncode} during {request['do']}"

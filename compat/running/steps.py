@@ -1,6 +1,5 @@
 """The two steps of a trial: save and keep the record, then load and judge."""
 
-import functools
 import itertools
 import shutil
 from dataclasses import dataclass, field
@@ -30,7 +29,7 @@ _serial = itertools.count()
 class Saved:
     """A checkpoint and the state that went into it, or else the failure to make one."""
 
-    environment: Environment
+    frameworks: tuple[str, ...]
     folder: Path
     states: list[Message] = field(default_factory=list)
     failure: Outcome | None = None
@@ -45,7 +44,6 @@ def group_key(subject: Subject, step: Step, environment: Environment) -> GroupKe
     return GroupKey(environment, environment.frameworks if setup is None else setup, topology(subject, step))
 
 
-@functools.lru_cache(maxsize=2048)
 def job_for(subject: Subject, step: Step) -> Message:
     if isinstance(subject, Case):
         side, source = subject.side(step), render(subject, step)
@@ -66,7 +64,7 @@ def save(pool: Pool, subject: Subject, environment: Environment) -> Saved:
     folder = pool.scratch / str(next(_serial))
     reply = _run(pool, subject, "save", environment, folder)
     if reply.status != "ok":
-        return Saved(environment, folder, failure=_failure(reply, "save", subject, pool))
+        return Saved(_held(subject, "save", environment), folder, failure=_failure(reply, "save", subject, pool))
     states = [rank["state"] for rank in reply.ranks]
     join_shards(states)
     if not isinstance(subject, Case):
@@ -74,7 +72,7 @@ def save(pool: Pool, subject: Subject, environment: Environment) -> Saved:
             check_saved(states)
         except UsageError as error:
             raise UsageError(f"scenario {subject.path.name}: {error}") from error
-    return Saved(environment, folder, states, note=reply.ranks[0]["note"])
+    return Saved(_held(subject, "save", environment), folder, states, note=reply.ranks[0]["note"])
 
 
 def load(pool: Pool, subject: Subject, environment: Environment, saved: Saved) -> Outcome:
@@ -95,6 +93,10 @@ def load(pool: Pool, subject: Subject, environment: Environment, saved: Saved) -
     return outcome
 
 
+def _held(subject: Subject, step: Step, environment: Environment) -> tuple[str, ...]:
+    return group_key(subject, step, environment).frameworks or environment.frameworks
+
+
 def _run(
     pool: Pool, subject: Subject, step: Step, environment: Environment, folder: Path, copy_of: Path | None = None
 ) -> Reply:
@@ -105,9 +107,11 @@ def _run(
 def _judge(reply: Reply, subject: Subject, environment: Environment, saved: Saved) -> Outcome:
     states = [rank["state"] for rank in reply.ranks]
     join_shards(states)
-    sides = [group_key(subject, "save", saved.environment), group_key(subject, "load", environment)]
-    held = [key.frameworks or key.environment.frameworks for key in sides]
-    rules = Rules(reply.ranks[0].get("tolerance", {}), across_frameworks=all(held) and not set(held[0]) & set(held[1]))
+    if not saved.states:  # someone's own checkpoint, where loading is all that can be asked
+        return Outcome("pass")
+    held = _held(subject, "load", environment)
+    across = bool(held and saved.frameworks) and set(held).isdisjoint(saved.frameworks)
+    rules = Rules(reply.ranks[0].get("tolerance", {}), across_frameworks=across)
     try:
         outcome = judge(saved.states, states, [rank.get("requested") for rank in reply.ranks], rules)
         notes = "; ".join(note for note in (saved.note, reply.ranks[0].get("note")) if note)

@@ -1,5 +1,6 @@
 """Build a stack's environment in the cache on first use, and say what it holds."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -7,7 +8,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,10 +49,8 @@ class Environment:
 def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
     if stack.interpreter:
         return _inspect(stack, stack.interpreter)
-    resolution = None
-    if not stack.lock or stack.extras:
-        # Versions may be left open, so only the resolution identifies such a stack.
-        resolution = uv.resolve(stack, find_python(stack.python))
+    # Where versions are left open, only the resolution identifies the stack.
+    resolution = uv.resolve(stack, find_python(stack.python)) if not stack.lock or stack.extras else None
     folder = environment_folder(stack, resolution)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with _lock(folder):
@@ -59,6 +58,19 @@ def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
         if not (folder / "bin/python").exists():
             _build(stack, folder, resolution, say)
     return _inspect(stack, folder / "bin/python")
+
+
+@contextlib.contextmanager
+def borrowed(stack: Stack) -> Iterator[Environment]:
+    """An environment for one use, which is then removed. A named stack's is the usual one, and stays."""
+    if stack.interpreter or stack.lock:
+        yield prepare(stack, lambda _: None)
+        return
+    cache_directory().mkdir(parents=True, exist_ok=True)
+    # Beside the others, so that uv can link files from its cache in place of copying them.
+    with tempfile.TemporaryDirectory(prefix="borrowed-", dir=cache_directory()) as parent:
+        _build(stack, Path(parent, "env"), None, lambda _: None, compile_bytecode=False)
+        yield _inspect(stack, Path(parent, "env/bin/python"))
 
 
 def environment_folder(stack: Stack, resolution: uv.Resolution | None = None) -> Path:
@@ -99,7 +111,13 @@ def _lock(folder: Path) -> FileLock:
     return FileLock(folder.with_name(f"{folder.name}.lock"))
 
 
-def _build(stack: Stack, folder: Path, resolution: uv.Resolution | None, say: Callable[[str], None]) -> None:
+def _build(
+    stack: Stack,
+    folder: Path,
+    resolution: uv.Resolution | None,
+    say: Callable[[str], None],
+    compile_bytecode: bool = True,
+) -> None:
     """Build aside and rename, so that a folder with the final name is always complete."""
     for leftover in (folder, *folder.parent.glob(f".{folder.name}.*")):
         shutil.rmtree(leftover, ignore_errors=True)
@@ -119,7 +137,7 @@ def _build(stack: Stack, folder: Path, resolution: uv.Resolution | None, say: Ca
     partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
     try:
         uv.run_uv("venv", "--no-project", "--relocatable", "--python", python, partial)
-        uv.install(stack, partial / "bin/python")
+        uv.install(stack, partial / "bin/python", compile_bytecode)
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -16,6 +16,7 @@ from uv import find_uv_bin
 from compat.errors import HarnessError, UsageError
 from compat.stacks.catalog import Stack, end_of
 
+RESOLVE_SECONDS, INSTALL_SECONDS = 600, 7200
 STACK_FAULT = re.compile(r"No solution found|Failed to build|doesn't have a source distribution or wheel")
 INPUT_FAULT = re.compile(r"Couldn't parse requirement|Unexpected '.+', expected|Error parsing included file")
 MACHINE_FAULT = re.compile(r"Failed to fetch|error sending request|network was disabled|No space left|\b40[13] [A-Z]")
@@ -32,14 +33,14 @@ class Resolution:
 
 
 def run_uv(*arguments: str | Path, cwd: Path | None = None, stdin: str = "") -> str:
-    done = subprocess.run(
-        [find_uv_bin(), "--color", "never", "--quiet", *arguments],
-        input=stdin,
-        cwd=cwd,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    command = [find_uv_bin(), "--color", "never", "--quiet", *arguments]
+    limit = RESOLVE_SECONDS if "compile" in arguments else INSTALL_SECONDS
+    try:
+        done = subprocess.run(
+            command, input=stdin, cwd=cwd, capture_output=True, text=True, errors="replace", timeout=limit
+        )
+    except subprocess.TimeoutExpired as error:
+        raise HarnessError(f"uv {arguments[0]} {arguments[1]} did not finish in {limit // 60} minutes") from error
     if done.returncode == 0:
         return done.stdout
     message = " ".join(re.sub(r"[─-╿▶\u00d7]", " ", done.stderr).split())
@@ -61,8 +62,8 @@ def resolve(stack: Stack, python: Path) -> Resolution:
     )
 
 
-def install(stack: Stack, python: Path) -> None:
-    _run_on(stack, "install", "--compile-bytecode", "--python", python)
+def install(stack: Stack, python: Path, compile_bytecode: bool) -> None:
+    _run_on(stack, "install", *["--compile-bytecode"] * compile_bytecode, "--python", python)
 
 
 def lock_text(stack: Stack) -> str:

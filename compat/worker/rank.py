@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from . import failures, scenario, wire
+from . import digests, failures, scenario, wire
 from .observe import Observer
 from .wire import Message
 
@@ -19,7 +19,7 @@ from .wire import Message
 def serve(channel: socket.socket) -> None:
     while (job := wire.receive(channel)) is not None:
         try:
-            reply = {"start": _start, "case": _case, "scenario": _scenario}[job["do"]](job)
+            reply = {"start": _start, "case": _case, "scenario": _scenario, "read": _read}[job["do"]](job)
         except failures.UnsupportedError as error:
             reply = {"status": "unsupported", "error": str(error)}
         except failures.ContractError as error:
@@ -73,7 +73,7 @@ def _case(job: Message) -> Message:
 
 def _scenario(job: Message) -> Message:
     failures.require(job["requires"])
-    module = scenario.import_file(Path(job["file"]))
+    module = scenario.import_file(Path(job["file"]), job["step"])
     scenario.tolerance(module)
 
     def record(state: Any) -> Message:
@@ -83,6 +83,17 @@ def _scenario(job: Message) -> Message:
 
     return _attempt(
         functools.partial(getattr(module, job["step"]), Path(job["directory"]), **job["parameters"]), record
+    )
+
+
+def _read(job: Message) -> Message:
+    failures.require(job["requires"])
+    recipe = getattr(_module(f"readers.{job['module']}"), job["recipe"])
+    reduce = digests.describe if job["recipe"] == "read_metadata" else digests.digest
+    idle = digests.peak_memory()
+    return _attempt(
+        lambda: [reduce(keys, leaf) for keys, leaf in recipe(Path(job["path"]))],
+        lambda leaves: {"leaves": leaves, "memory": digests.peak_memory() - idle},
     )
 
 

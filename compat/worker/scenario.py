@@ -11,7 +11,7 @@ from types import ModuleType
 from .failures import ContractError
 
 
-def import_file(path: Path) -> ModuleType:
+def import_file(path: Path, step: str) -> ModuleType:
     sys.path.insert(0, str(path.parent))
     # Under its own name, as pickle needs, unless that would hide a library or is no module name.
     name = path.stem if path.stem not in sys.modules and "." not in path.stem else "_scenario"
@@ -25,9 +25,8 @@ def import_file(path: Path) -> ModuleType:
         raise ContractError(
             f"it does not import ({type(error).__name__}: {error}); list what a stack may lack in REQUIRES"
         ) from error
-    for step in ("save", "load"):
-        if not callable(getattr(module, step, None)):
-            raise ContractError(f"it has no function {step}(directory)")
+    if not callable(getattr(module, step, None)):
+        raise ContractError(f"it has no function {step}(directory)")
     return module
 
 

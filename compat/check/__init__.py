@@ -1,0 +1,1 @@
+"""Someone else's checkpoint: what it is, and which stacks load it."""

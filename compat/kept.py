@@ -1,0 +1,54 @@
+"""Keep a scenario's checkpoint with the values that must come back, and hold a later `load` to them."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, Literal
+
+from compat.errors import UsageError
+from compat.files import Record, read_json, write_text
+from compat.judge.trees import nodes
+from compat.results import StackInfo
+from compat.running.steps import Saved
+from compat.topology import Topology
+
+MANIFEST = "kept.json"
+
+
+class Kept(Record):
+    format: Literal[1] = 1
+    stack: str
+    versions: StackInfo
+    frameworks: tuple[str, ...]
+    save_on: Topology
+    states: list[dict[str, Any]]  # by rank, as the worker recorded them; `file` is relative to the folder
+
+
+def keep(saved: Saved, folder: Path, stack: str, versions: StackInfo, save_on: Topology) -> None:
+    """The folder appears whole or not at all."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as aside:
+        partial = shutil.copytree(saved.folder, Path(aside, "kept"), symlinks=True)
+        for shard in _spilled(saved.states):
+            shard["file"] = f"spill/{Path(shard['file']).name}"
+        kept = Kept(stack=stack, versions=versions, frameworks=saved.frameworks, save_on=save_on, states=saved.states)
+        write_text(partial / MANIFEST, kept.model_dump_json() + "\n")
+        partial.rename(folder)
+
+
+def read_kept(folder: Path) -> tuple[Kept, Saved]:
+    if not (folder / MANIFEST).is_file() or not (folder / "checkpoint").is_dir():
+        raise UsageError(f"{folder} lacks {MANIFEST} or checkpoint/, so it is not a folder that `keep` wrote")
+    kept = read_json(folder / MANIFEST, Kept)
+    try:
+        for shard in _spilled(kept.states):
+            shard["file"] = str((folder / "spill" / Path(shard["file"]).name).resolve(strict=True))
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise UsageError(f"{folder} is incomplete or damaged: {error}") from error
+    return kept, Saved(kept.frameworks, folder, kept.states)
+
+
+def _spilled(states: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        shard for state in states for _, node in nodes(state) for shard in node.get("shards", ()) if "file" in shard
+    ]

@@ -1,0 +1,46 @@
+"""Which Orbax works with which JAX, and what becomes of each stack when its other dependencies float."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from packaging.version import Version
+
+from compat.files import replace
+from compat.results import Drift
+from compat.running.pool import cores
+from compat.stacks.catalog import LEAD_PACKAGE, Stack, package_name
+from compat.versions.examine import examine
+
+
+def drift_stacks(stacks: Sequence[Stack]) -> dict[Drift, Stack]:
+    found = {}
+    orbax, jax = (
+        {pin.partition("==")[2]: stack for stack in stacks for pin in stack.pins if pin.startswith(f"{name}==")}
+        for name in ("orbax-checkpoint", "jax")
+    )
+    for row, one in orbax.items():
+        for column, other in jax.items():
+            found[Drift(group="pair", row=row, column=column)] = Stack(
+                label="drift",
+                pins=(f"orbax-checkpoint=={row}", f"jax[cpu]=={column}"),
+                python=max(str(one.python), str(other.python), key=Version),
+                cutoff=max(str(one.cutoff), str(other.cutoff)),
+            )
+    for stack in stacks:
+        lead = LEAD_PACKAGE[str(stack.framework)]
+        kept = {f"{lead} pinned alone": [lead], "with jax pinned too": [lead, "jax"]}
+        for column, names in list(kept.items())[: 2 if stack.framework == "jax" else 1]:
+            pins = [pin.replace("jax==", "jax[cpu]==") for pin in stack.pins if package_name(pin) in names]
+            floating = Stack(label="drift", pins=(*pins, "numpy"), python=stack.python)
+            found[Drift(group="floating", row=stack.label, column=column)] = floating
+    return found
+
+
+def measure_drift(stacks: dict[Drift, Stack], timeout: float) -> Iterator[Drift]:
+    executor = ThreadPoolExecutor(cores())
+    labelled = [replace(stack, label=f"drift{number}") for number, stack in enumerate(stacks.values())]
+    try:
+        for row, found in zip(stacks, executor.map(lambda stack: examine(stack, timeout), labelled), strict=True):
+            yield replace(row, stage=found.failed, detail=found.error[:300])
+    finally:
+        executor.shutdown(cancel_futures=True)

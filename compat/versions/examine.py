@@ -1,0 +1,78 @@
+"""Take one stack through each stage, from resolving to a save and a load, and say where it stops."""
+
+import subprocess
+from dataclasses import dataclass, field
+
+from compat.cases.formats import DEFAULT_FORMATS
+from compat.cases.model import Case, Node, Side
+from compat.errors import HarnessError
+from compat.running.evaluate import Evaluator
+from compat.running.pool import STARTING, Pool
+from compat.running.scrub import scrub
+from compat.stacks import uv
+from compat.stacks.catalog import LEAD_PACKAGE, Stack
+from compat.stacks.environments import Environment, borrowed, process_environment
+from compat.stacks.pythons import find_python
+from compat.trials import Trial
+
+STAGES = ("resolve", "install", "import", "backend", "save", "load")
+ALSO_IMPORTED = ("flax", "optax")
+
+
+@dataclass(frozen=True)
+class Examination:
+    failed: str | None = None
+    error: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    python: str | None = None
+    skipped: tuple[str, ...] = ()
+
+
+def examine(stack: Stack, timeout: float) -> Examination:
+    """An environment that is built only for this is removed again."""
+    stage = "resolve"
+    try:
+        if not stack.interpreter:
+            uv.resolve(stack, find_python(stack.python))
+        stage = "install"
+        with borrowed(stack) as environment:
+            failed, error = _run_stages(environment, timeout)
+    except uv.BrokenStackError as broken:
+        return Examination(stage, scrub(str(broken)))
+    skipped = [*STAGES[:2] * bool(stack.interpreter), *STAGES[3:4] * (not environment.frameworks)]
+    skipped += STAGES[4:] * (not any(package in environment.packages for package in LEAD_PACKAGE.values()))
+    return Examination(failed, error, environment.packages, environment.python, tuple(skipped))
+
+
+def _run_stages(environment: Environment, timeout: float) -> tuple[str | None, str]:
+    with Pool(timeout, 1, start_timeout=timeout) as pool:
+        evaluator = Evaluator(pool, {environment.label: environment})
+        for framework in environment.frameworks:
+            outcome = evaluator.outcome(Trial(_smallest_case(framework), environment.label, environment.label))
+            if outcome.verdict == "harness-error":
+                raise HarnessError(outcome.detail)
+            if outcome.verdict == "broken-stack":
+                return "backend" if STARTING in outcome.detail else "import", outcome.detail
+            if outcome.verdict not in ("pass", "unsupported"):
+                in_save = outcome.verdict == "save-error" or outcome.detail.endswith("during save")
+                return "save" if in_save else "load", outcome.detail
+    return _import_others(environment, timeout)
+
+
+def _smallest_case(framework: str) -> Case:
+    save, load = (Side(format=name) for name in DEFAULT_FORMATS[framework, framework])
+    tree = Node(kind="dict", children=(Node(key="weights", shape=(4,)),))
+    return Case(tree=tree, save=save, load=load, mode="concrete")
+
+
+def _import_others(environment: Environment, timeout: float) -> tuple[str | None, str]:
+    if names := [name for name in ALSO_IMPORTED if name in environment.packages]:
+        command = [str(environment.interpreter), "-c", f"import {', '.join(names)}"]
+        variables = process_environment(environment.stack)
+        try:
+            done = subprocess.run(command, env=variables, cwd="/", capture_output=True, text=True, timeout=timeout)
+        except subprocess.TimeoutExpired:
+            return "import", f"Hang: importing {' and '.join(names)} took over {timeout:g} s"
+        if done.returncode:
+            return "import", scrub(done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}")
+    return None, ""

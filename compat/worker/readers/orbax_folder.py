@@ -1,0 +1,67 @@
+"""An Orbax checkpoint of any age."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+
+from .trees import leaves_of
+
+BATCH_BYTES = 1 << 27
+
+
+def read_with_no_target(path: Path) -> Iterator[tuple[Any, Any]]:
+    jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
+    yield from leaves_of(ocp.PyTreeCheckpointer().restore(path))
+
+
+def read_metadata(path: Path) -> Iterator[tuple[Any, Any]]:
+    metadata = ocp.PyTreeCheckpointHandler().metadata(epath.Path(path))
+    yield from leaves_of(getattr(metadata, "tree", metadata))
+
+
+def read_leaf_by_leaf(path: Path) -> Iterator[tuple[Any, Any]]:
+    jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
+    batch, size = [], 0
+    for keys, leaf in read_metadata(path):
+        batch.append((keys, leaf))
+        size += math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize if getattr(leaf, "dtype", None) else 0
+        if size >= BATCH_BYTES:
+            yield from restore_only(path, batch)
+            batch, size = [], 0
+    yield from restore_only(path, batch) if batch else ()
+
+
+def restore_only(path: Path, wanted: list[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+    item: dict[str, Any] = {}
+    for keys, leaf in wanted:
+        node = item
+        for key in keys[:-1]:
+            node = node.setdefault(str(key), {})
+        node[str(keys[-1])] = leaf
+    restore_args = jax.tree_util.tree_map(placement, item)
+    partial = {"transforms": {}}  # how Orbax was told to leave out the rest, before it had partial_restore
+    if not any(isinstance(key, int) for keys, _ in read_metadata(path) for key in keys):
+        options = inspect.signature(ocp.args.PyTreeRestore).parameters
+        partial = {"partial_restore": True} if "partial_restore" in options else partial  # type: ignore[dict-item]
+    item = jax.tree_util.tree_map(lambda _: 0, item)
+    yield from leaves_of(ocp.PyTreeCheckpointer().restore(path, item=item, restore_args=restore_args, **partial))
+
+
+def placement(leaf: Any) -> Any:
+    """As NumPy on one device. On more, split along the first dimension if it divides."""
+    if not getattr(leaf, "dtype", None):
+        return ocp.RestoreArgs()
+    if jax.device_count() == 1:
+        return ocp.RestoreArgs(restore_type=np.ndarray)
+    spec = jax.sharding.PartitionSpec(*["x"] * bool(leaf.shape and leaf.shape[0] % jax.device_count() == 0))
+    sharding = jax.sharding.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), ("x",)), spec)
+    return ocp.ArrayRestoreArgs(restore_type=jax.Array, sharding=sharding)
