@@ -14,7 +14,7 @@ from compat.cli import options
 @click.option(
     "--previous", type=click.Path(path_type=Path), help="The run before, for changes and history. May be absent."
 )
-@click.option("--drift", type=options.EXISTING, help="The results of `ckpt-compat drift`, to show with these.")
+@click.option("--drift", type=options.FILE, help="The results of `ckpt-compat drift`, to show too. May be absent.")
 def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Path | None) -> None:
     """Draw the page, grid.svg, summary.md and junit.xml from stored results. Several shards of one plan are merged."""
     from compat.files import replace
@@ -28,8 +28,10 @@ def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Pat
         results = following(read_results(previous), results)
     elif previous:
         click.echo(f"There is no {previous}, so the history starts with this run.", err=True)
-    if drift:
+    if drift and drift.exists():
         results = replace(results, drift=read_results(drift).drift)
+    elif drift:
+        click.echo(f"There is no {drift}, so the report lacks it.", err=True)
     RunFolder(out).publish(results)
     print_results(results, out)
 

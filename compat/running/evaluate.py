@@ -15,7 +15,7 @@ from compat.trials import Trial
 from compat.verdicts import Outcome
 
 # Checkpoints that may exist at once. More would mean fewer group starts, and more disk and memory.
-WINDOW = 600
+WINDOW = 1500
 
 
 @dataclass(eq=False)
@@ -35,6 +35,9 @@ class _Task:
     saved: steps.Saved | None = None  # None for the save itself
 
 
+Queues = dict[GroupKey, deque[_Task]]
+
+
 @dataclass(frozen=True)
 class Evaluator:
     pool: Pool
@@ -43,16 +46,20 @@ class Evaluator:
     def evaluate(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, Outcome]]:
         """Yield the outcomes as they come. Each distinct save happens once, however many stacks load it."""
         waiting = deque(self._checkpoints(trials))
-        queues: dict[GroupKey, deque[_Task]] = defaultdict(deque)
+        saves: Queues = defaultdict(deque)
+        loads: Queues = defaultdict(deque)
         running: dict[Future[steps.Saved | Outcome], _Task] = {}
         warm: list[GroupKey] = []
         executor = ThreadPoolExecutor(self.pool.jobs)
         try:
-            while waiting or running or any(queues.values()):
-                if not any(queues.values()):
+            while waiting or running or any(saves.values()) or any(loads.values()):
+                if not (any(saves.values()) or any(loads.values())):
                     for checkpoint in [waiting.popleft() for _ in range(min(WINDOW, len(waiting)))]:
-                        self._enqueue(queues, checkpoint, checkpoint.trials[0])
-                while len(running) < self.pool.jobs and any(queues.values()):
+                        self._enqueue(saves, checkpoint, checkpoint.trials[0])
+                # All saves of a window come first, so that a group then finds all its loads waiting.
+                while len(running) < self.pool.jobs and any(
+                    (queues := saves if any(saves.values()) else loads).values()
+                ):
                     task = queues[_choose(queues, warm, [task.key for task in running.values()])].popleft()
                     running[executor.submit(self._perform, task)] = task
                 done, _ = wait(running, return_when=FIRST_COMPLETED)
@@ -60,7 +67,7 @@ class Evaluator:
                     raise HarnessError("the run was stopped")
                 warm = [running[future].key for future in done]
                 for future in done:
-                    yield from self._finish(running.pop(future), future.result(), queues)
+                    yield from self._finish(running.pop(future), future.result(), loads)
         finally:
             executor.shutdown(wait=False, cancel_futures=True)
 
@@ -80,7 +87,7 @@ class Evaluator:
                 found[steps.group_key(trial.subject, "save", self.environments[trial.save]), job].trials.append(trial)
         return list(found.values())
 
-    def _enqueue(self, queues: dict[GroupKey, deque[_Task]], checkpoint: _Checkpoint, trial: Trial) -> None:
+    def _enqueue(self, queues: Queues, checkpoint: _Checkpoint, trial: Trial) -> None:
         step: Step = "load" if checkpoint.saved else "save"
         key = steps.group_key(trial.subject, step, self.environments[trial.stack(step)])
         queues[key].append(_Task(key, checkpoint, trial, checkpoint.saved))
@@ -90,9 +97,7 @@ class Evaluator:
             return steps.save(self.pool, task.trial.subject, task.key.environment)
         return steps.load(self.pool, task.trial.subject, task.key.environment, task.saved)
 
-    def _finish(
-        self, task: _Task, answer: steps.Saved | Outcome, queues: dict[GroupKey, deque[_Task]]
-    ) -> Iterator[tuple[Trial, Outcome]]:
+    def _finish(self, task: _Task, answer: steps.Saved | Outcome, queues: Queues) -> Iterator[tuple[Trial, Outcome]]:
         checkpoint = task.checkpoint
         if isinstance(answer, Outcome):
             checkpoint.loads_left -= 1
@@ -108,9 +113,9 @@ class Evaluator:
             checkpoint.saved.discard()
 
 
-def _choose(queues: dict[GroupKey, deque[_Task]], warm: list[GroupKey], busy: list[GroupKey]) -> GroupKey:
+def _choose(queues: Queues, warm: list[GroupKey], busy: list[GroupKey]) -> GroupKey:
     """Stay with a group that has just finished a job. Otherwise start the one with the most work to itself."""
     while warm:
-        if queues[key := warm.pop()]:
+        if queues.get(key := warm.pop()):
             return key
     return max((key for key in queues if queues[key]), key=lambda key: (key not in busy, len(queues[key])))

@@ -27,6 +27,7 @@ class Reply:
     error: str = ""
     traceback: str = ""
     ranks: list[Message] = field(default_factory=list)
+    unanimous: bool = False  # every rank failed with the same error
 
 
 class Group:
@@ -47,9 +48,15 @@ class Group:
         master_port, jax_port = _free_ports(2)
         shared = {
             **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), str(self.size)),
-            "GROUP_RANK": "0", "GROUP_WORLD_SIZE": "1", "ROLE_NAME": "default",
-            "TORCHELASTIC_RUN_ID": "none", "TORCHELASTIC_RESTART_COUNT": "0", "TORCHELASTIC_MAX_RESTARTS": "0",
-            "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(master_port), "JAX_PORT": str(jax_port),
+            "GROUP_RANK": "0",
+            "GROUP_WORLD_SIZE": "1",
+            "ROLE_NAME": "default",
+            "TORCHELASTIC_RUN_ID": "none",
+            "TORCHELASTIC_RESTART_COUNT": "0",
+            "TORCHELASTIC_MAX_RESTARTS": "0",
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(master_port),
+            "JAX_PORT": str(jax_port),
             "RENDEZVOUS_FILE": f"{self._folder.name}/rendezvous",
         }
         job = {"do": "start", "frameworks": frameworks, "devices": local_devices(self._topology)}
@@ -107,7 +114,8 @@ class Group:
         rank = min(first, key=lambda rank: priority.get(first[rank]["status"], 3))
         if first[rank]["status"] == "died":
             return self._crash(rank, None)
-        return Reply(first[rank]["status"], first[rank]["error"], first[rank].get("traceback", ""))
+        same = len(failures) == self.size and len({answer.get("error") for answer in failures.values()}) == 1
+        return Reply(first[rank]["status"], first[rank]["error"], first[rank].get("traceback", ""), unanimous=same)
 
     def _crash(self, rank: int, hang: str | None) -> Reply:
         with self._logs[rank].open("rb") as log:

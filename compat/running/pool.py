@@ -88,8 +88,13 @@ class Pool:
         if isinstance(group, Reply):
             return group
         reply = group.run(job, self.timeout)
-        # After a failure, ranks may be at different points of their protocol. One rank alone cannot be.
-        if reusable and (reply.status == "ok" or (group.size == 1 and reply.status in ("error", "unsupported"))):
+        # After a failure, ranks may be at different points of their protocol, and a save may still be writing.
+        in_step = (
+            reply.unanimous and (group.size == 1 or job["step"] == "load" or reply.status == "unsupported")
+            if reusable
+            else False
+        )
+        if reusable and (reply.status == "ok" or (in_step and reply.status in ("error", "unsupported"))):
             self._keep_idle(key, group)
         else:
             group.stop()

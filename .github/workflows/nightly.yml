@@ -1,0 +1,110 @@
+# Every step is a plain command, so the same flow works under Slurm or on one machine. See docs/nightly.md.
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: nightly
+
+env:
+  # Six CPU builds fit on a hosted runner's disk. One CUDA build takes half of it.
+  CKPT_COMPAT_TORCH_BACKEND: cpu
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    outputs:
+      shards: ${{ steps.plan.outputs.shards }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/setup
+      - id: plan
+        run: |
+          shards=$(ckpt-compat plan --seed "$GITHUB_RUN_ID" --examples 100 --examples-across 40 \
+            --save jax --save latest --save torch --save torchlatest \
+            --load jax --load latest --load torch --load torchlatest)
+          echo "shards=$shards" >> "$GITHUB_OUTPUT"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: plan
+          path: plan.json
+
+  grid:
+    needs: plan
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(needs.plan.outputs.shards) }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/setup
+      - uses: actions/download-artifact@v5
+        with:
+          name: plan
+      - run: ckpt-compat run --plan plan.json --shard "$SHARD" --out shard
+        env:
+          SHARD: ${{ matrix.shard }}
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: shard-${{ strategy.job-index }}
+          path: shard/results.json
+
+  drift:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/setup
+      - run: ckpt-compat drift --out drift.json
+      - uses: actions/upload-artifact@v4
+        with:
+          name: drift
+          path: drift.json
+
+  real-model:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/setup
+      - run: pip install "nox[uv]" && nox -s real-model
+
+  publish:
+    needs: [plan, grid, drift]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/setup
+      - uses: actions/download-artifact@v5
+        with:
+          path: parts
+      - id: pages
+        uses: actions/configure-pages@v5
+      - name: Fetch the last published run, or take the committed one
+        run: curl --fail --location --retry 3 --output previous.json "$SITE/results.json" || cp reports/results.json previous.json
+        env:
+          SITE: ${{ steps.pages.outputs.base_url }}
+      - run: ckpt-compat report parts/shard-*/results.json --previous previous.json --drift parts/drift/drift.json --out site
+      - run: cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-pages-artifact@v4
+        with:
+          path: site
+      - id: deploy
+        uses: actions/deploy-pages@v4
+      - run: ckpt-compat diff previous.json site/results.json

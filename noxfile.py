@@ -1,0 +1,85 @@
+"""Sessions only. `nox` runs lint and tests; `nox -l` lists the rest."""
+
+import itertools
+import tomllib
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+STACKS = tomllib.loads((ROOT / "matrix/stacks.toml").read_text())["stacks"]
+
+nox.needs_version = ">=2025.5"
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "tests"]
+
+
+def compat(session: nox.Session, *arguments: str) -> None:
+    session.install("-e", ".")
+    session.run("ckpt-compat", *arguments, *session.posargs)
+
+
+def add_pair(save: str, load: str) -> None:
+    def pair(session: nox.Session) -> None:
+        compat(session, "run", "--save", save, "--load", load)
+
+    pair.__doc__ = f"Save with {save} and load with {load}."
+    nox.session(name=f"compat-{save}-to-{load}")(pair)
+
+
+for save, load in itertools.product(STACKS, repeat=2):
+    add_pair(save, load)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on everything, mypy on the source."""
+    session.install("-e", ".[lint]")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The project's own tests, with the stacks 0.6, 0.11 and torch2.13."""
+    session.install("-e", ".[test]")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def grid(session: nox.Session) -> None:
+    """The whole grid, as it is published."""
+    compat(session, "run", "--examples", "100", "--examples-across", "40")
+
+
+@nox.session
+def reproduce(session: nox.Session) -> None:
+    """Run the standalone script of every finding in the published report."""
+    compat(session, "reproduce", "reports/results.json")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Speed against fresh processes and against the libraries' own calls. Give `-- page` or `-- check` for those."""
+    session.install("-e", ".[test]")
+    name, *arguments = (
+        session.posargs if session.posargs and session.posargs[0].isalpha() else ["speed", *session.posargs]
+    )
+    session.run("python", "-m", f"tests.benchmarks.{name}", *arguments)
+
+
+@nox.session(name="real-model")
+def real_model(session: nox.Session) -> None:
+    """distilgpt2 through Orbax 0.6, Orbax 0.11 and torch DCP. Give `-- FOLDER` to use a local copy."""
+    session.install("-e", ".")
+    session.run("python", "-m", "tests.benchmarks.real_model", *session.posargs)
+
+
+@nox.session(reuse_venv=False)
+@nox.parametrize("source", ["wheel", "git"], ids=["wheel", "git"])
+def installed(session: nox.Session, source: str) -> None:
+    """Install from a wheel and from a git URL, and run outside the checkout."""
+    session.install("uv")
+    session.run("python", "tests/installed.py", source, *session.posargs)

@@ -1,0 +1,110 @@
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+
+from compat.running.evaluate import Evaluator
+from compat.running.pool import Pool
+from compat.stacks.catalog import named_stacks
+from compat.stacks.environments import prepare
+
+# This interpreter holds neither JAX nor torch, so its workers start at once.
+PLAIN = ("--save", sys.executable, "--load", sys.executable)
+COMMAND = (sys.executable, "-m", "compat")
+ROUND_TRIP = """
+def save(directory):
+    (directory / "n").write_text("7")
+    return {"n": 7}
+
+def load(directory):
+    return {"n": int((directory / "n").read_text())}
+"""
+
+
+@dataclass
+class Done:
+    status: int
+    output: str
+    stdout: str
+    out: Path
+
+    @property
+    def data(self):
+        return json.loads((self.out / "results.json").read_text())
+
+    @property
+    def results(self):
+        return self.data["results"]
+
+    @property
+    def verdicts(self):
+        return [result["verdict"] for result in self.results]
+
+
+def run_command(folder, *arguments, **variables):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], cwd=folder, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert "Traceback (most" not in done.stderr, done.stderr
+    return Done(done.returncode, done.stdout + done.stderr, done.stdout, Path(folder, "reports/local"))
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return lambda *arguments, **variables: run_command(tmp_path, *arguments, **variables)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(textwrap.dedent(text))
+        return tmp_path / name
+
+    return write_file
+
+
+class Environments(dict):
+    def __missing__(self, name):
+        self[name] = prepare(named_stacks()[name], print)
+        return self[name]
+
+
+@pytest.fixture(scope="session")
+def environments():
+    return Environments()
+
+
+@pytest.fixture(scope="session")
+def evaluator(environments):
+    with Pool(120, 4) as pool:
+        yield Evaluator(pool, environments)
+
+
+@pytest.fixture(scope="session")
+def main_job(tmp_path_factory):
+    """What the README's command runs."""
+    return run_command(tmp_path_factory.mktemp("main"), "run", "--save", "0.6", "--load", "0.11")
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [process] * (process.status() != psutil.STATUS_ZOMBIE)
+    return found

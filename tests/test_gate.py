@@ -1,0 +1,72 @@
+"""A gate in a project of the user's own, outside the checkout."""
+
+import subprocess
+import sys
+
+import pytest
+
+import compat
+
+MODEL = 'def parameters(value):\n    import numpy as np\n    return {"encoder": {"kernel": np.full(20_000, value)}}\n'
+SCENARIO = """
+    import orbax.checkpoint as ocp
+    from my_model import parameters
+
+    def save(directory):
+        ocp.PyTreeCheckpointer().save(directory / "state", parameters(1.0))
+        return parameters(1.0)
+
+    def load(directory):
+        return ocp.PyTreeCheckpointer().restore(directory / "state", item=parameters(0.0))
+    """
+GATE = """
+    import compat
+
+    def test_the_upgrade():
+        compat.assert_survives("checkpointing.py", save="0.6", load="0.11")
+
+    def test_last_releases_checkpoint():
+        compat.assert_loads("kept", "checkpointing.py", load="0.11")
+    """
+
+
+def test_the_gate_passes_and_then_names_the_renamed_parameter(cli, write, tmp_path):
+    def gate():
+        return subprocess.run(
+            [sys.executable, "-B", "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True
+        )
+
+    write("my_model.py", MODEL)
+    write("checkpointing.py", SCENARIO)
+    write("test_gate.py", GATE)
+    assert cli("keep", "first", "--scenario", "checkpointing.py", "--save", "0.6").status == 0
+    assert "not empty" in cli("keep", "first", "--scenario", "checkpointing.py").output
+    (tmp_path / "first").rename(tmp_path / "kept")
+    assert "2 passed" in gate().stdout
+    write("my_model.py", MODEL.replace("kernel", "weight"))
+    failed = gate().stdout
+    assert "1 failed, 1 passed" in failed
+    assert "encoder.weight" in failed
+    assert cli("verify", "kept", "--scenario", "checkpointing.py", "--load", "0.11").verdicts == ["load-error"]
+
+
+def test_with_adds_a_local_project_whose_code_stays_current(cli, write, tmp_path):
+    write(
+        "own/pyproject.toml",
+        '[project]\nname = "own"\nversion = "1"\n[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"',
+    )
+    file = write("gate/s.py", "import own\ndef save(d):\n    return 1\ndef load(d):\n    return own.N")
+    stack = write("stack.txt", "six")
+    for number, verdict in ((1, "pass"), (22, "corrupt")):
+        write("own/own/__init__.py", f"N = {number}")
+        options = ("--save", stack, "--load", stack, "--with", "./own", "--scenario", file)
+        done = cli("run", *options, CKPT_COMPAT_CACHE=str(tmp_path / "cache"))
+        assert done.verdicts == [verdict], done.output
+
+
+def test_the_api_names_what_differs_and_tells_misuse_from_failure(write):
+    file = write("s.py", "def save(d):\n    return {'lr': 1}\ndef load(d):\n    return {'lr': 2}")
+    with pytest.raises(AssertionError, match=r"corrupt from .* lr: 2, expected 1"):
+        compat.assert_survives(file, load_on="2x1")
+    with pytest.raises(compat.UsageError, match="not a topology"):
+        compat.assert_survives(file, load_on="many")

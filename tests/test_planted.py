@@ -1,0 +1,77 @@
+"""A default run must catch each fault that is planted around the real libraries, and blame no clean one."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from compat.expected import read_expectations
+from compat.explain.groups import Known, sightings_in
+from compat.plan import Selection, make_plan
+from compat.run import stack_info
+from compat.running.evaluate import Evaluator
+from compat.stacks.catalog import Stack, named_stacks
+from compat.stacks.environments import prepare
+from compat.trials import Trial, size
+
+PLANTED = Path(__file__).parent / "planted"
+FAULTS = [
+    (stack, name)
+    for stack, file in (("0.11", "jax_faults.py"), ("torch2.13", "torch_faults.py"))
+    for name in re.findall(r"^def ((?:shards|leaf|tree|save|target|load)_\w+)", (PLANTED / file).read_text(), re.M)
+]
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory, environments, evaluator):
+    folder = tmp_path_factory.mktemp("planted")
+    stacks, cases = {}, {}
+    for name in ("0.11", "torch2.13"):
+        command = shlex.join(
+            map(str, ["env", f"FAULT_FILE={folder}/fault", environments[name].interpreter, PLANTED / "plant.py"])
+        )
+        (folder / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (folder / name).chmod(0o755)
+        stacks[name] = prepare(Stack(label=name, interpreter=folder / name), print)
+        stack = named_stacks()[name]
+        plan = make_plan([stack], [stack], {name: (stack.framework,)}, Selection())
+        # Each fault is caught by the first case that shows it, so the cheap cases go first.
+        cases[name] = sorted(*plan.cases.values(), key=lambda case: size(case)[2])
+    known = Known({name: stack_info(each.stack, each) for name, each in stacks.items()}, read_expectations())
+
+    def unexpected(stack, fault, chosen):
+        (folder / "fault").write_text(fault)
+        outcomes = list(Evaluator(evaluator.pool, stacks).evaluate(Trial(case, stack, stack) for case in chosen))
+        assert "harness-error" not in [outcome.verdict for _, outcome in outcomes]
+        return [sighting for sighting in sightings_in(outcomes) if not known.entry_for(sighting)]
+
+    return folder, cases, unexpected
+
+
+def test_there_are_enough_kinds():
+    assert len(FAULTS) >= 25
+
+
+@pytest.mark.parametrize(("stack", "fault"), FAULTS)
+def test_the_default_cases_catch_it_and_the_control_is_clean(planted, stack, fault):
+    _, cases, unexpected = planted
+    ordered = cases[stack][:: -1 if "other_processes" in fault else 1]
+    for start in range(0, len(ordered), 4):
+        if caught := unexpected(stack, fault, ordered[start : start + 4]):
+            assert unexpected(stack, "none", [caught[0].trial.subject]) == []
+            return
+    pytest.fail("no case of a default run shows it")
+
+
+def test_a_fault_is_shrunk_blamed_on_its_stack_and_fails_the_command(planted, cli):
+    folder, _, _ = planted
+    (folder / "fault").write_text("shards_swapped")
+    topologies = ("--save-on", "1x4", "--load-on", "1x8")
+    done = cli("run", "--save", "0.11", "--load", folder / "0.11", *topologies, "--examples", 8, "--no-scenarios")
+    assert done.status == 1, done.output
+    finding = next(each for each in done.data["findings"] if not each["expected"])
+    assert finding["verdict"] == "corrupt"
+    assert "load:sharded" in finding["needs"]
+    assert (finding["example"]["save_on"], finding["example"]["load_on"]) == ("1x1", "1x2")
+    assert finding["occurrences"][0]["fails_within"] == ["0.11-2"]
