@@ -56,7 +56,7 @@ class Expectation(Record):
         if min(map(len, self.symptom)) < SHORTEST_SYMPTOM:
             raise ValueError(f"{self.id} is too wide: quote at least {SHORTEST_SYMPTOM} characters of the symptom")
         singles_out = any(not any(has_feature(frozenset([common]), need) for common in COMMON) for need in self.needs)
-        has_range = all(block.save or block.load for block in self.where)
+        has_range = all(any(Requirement(r).specifier for r in (*b.save, *b.load)) for b in self.where)
         if not singles_out and (self.verdict in SILENT or not has_range):
             other = "" if self.verdict in SILENT else ", or the versions in `where`"
             raise ValueError(f"{self.id} is too wide: name its scenario or the feature behind it in `needs`{other}")

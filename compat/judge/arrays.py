@@ -1,5 +1,6 @@
 """Compare the values of two recorded arrays, shard by shard, without assembling either."""
 
+import contextlib
 import math
 import warnings
 from collections.abc import Iterator
@@ -24,7 +25,9 @@ class Difference:
     rank: int
 
 
-def first_difference(expected: Message, got: Message, tolerance: Tolerance | None = None) -> Difference | None:
+def first_difference(
+    expected: Message, got: Message, tolerance: Tolerance | None = None, any_nan: bool = False
+) -> Difference | None:
     """Every shard of `got`, replicas too, is held to every shard of `expected` that it overlaps."""
     references = [(shard, _values(shard, expected["dtype"])) for shard in _distinct(expected["shards"])]
     for shard in _distinct(got["shards"]):
@@ -32,7 +35,9 @@ def first_difference(expected: Message, got: Message, tolerance: Tolerance | Non
         for other, other_values in references:
             for start, stop in _overlap(shard, other):
                 ours, theirs = _cut(values, shard, start, stop), _cut(other_values, other, start, stop)
-                wrong = np.flatnonzero(~same_elements(theirs, ours, tolerance))
+                same = same_elements(theirs, ours, tolerance)
+                with warnings.catch_warnings(action="ignore") if any_nan else contextlib.nullcontext():
+                    wrong = np.flatnonzero(~(same | ((ours != ours) & (theirs != theirs)) if any_nan else same))
                 if wrong.size:
                     offset = np.unravel_index(wrong[0], [b - a for a, b in zip(start, stop, strict=True)])
                     index = tuple(int(a + b) for a, b in zip(start, offset, strict=True))

@@ -14,7 +14,7 @@ from .wire import Message
 
 MACHINE_FAULT = re.compile(
     r"No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory|[Aa]ddress already in use"
-    r"|can't start new thread|File too large"
+    r"|can't start new thread|File too large|Gloo context initialization failed"
 )
 MISUSE = (AttributeError, TypeError, NameError, ImportError, LookupError)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 import jax
+import numpy as np
 
 from .failures import UnsupportedError
 
@@ -19,6 +20,8 @@ def start_jax(devices: int) -> None:
     processes = int(os.environ["WORLD_SIZE"])
     if processes > 1:
         join_jax_processes()
+        if jax.__version_info__ < (0, 4, 33):
+            connect_one_by_one()
     if (jax.process_count(), jax.device_count()) != (processes, processes * devices):
         raise RuntimeError(f"JAX came up with {jax.process_count()} processes and {jax.device_count()} devices")
 
@@ -41,3 +44,13 @@ def join_jax_processes() -> None:
     native = getattr(xla_bridge, "_jax", None) or xla_client._xla
     gloo = native.make_gloo_tcp_collectives(distributed.global_state.client, hostname="127.0.0.1")
     xla_bridge.register_backend_factory("cpu", lambda: xla_bridge.make_cpu_client(gloo), fail_quietly=False)
+
+
+def connect_one_by_one() -> None:
+    """This jaxlib deadlocks when two devices of a process open their gloo connections at once. It is no fault of Orbax."""
+    for column in np.array(jax.devices()).reshape(jax.process_count(), -1).T:
+        mesh, spec = jax.sharding.Mesh(column, ("hosts",)), jax.sharding.PartitionSpec
+        ones = jax.make_array_from_callback(
+            column.shape, jax.sharding.NamedSharding(mesh, spec("hosts")), lambda _: np.ones(1)
+        )
+        jax.jit(jax.numpy.sum, out_shardings=jax.sharding.NamedSharding(mesh, spec()))(ones).block_until_ready()

@@ -113,12 +113,15 @@ def _starts(index: tuple[slice, ...]) -> list[int]:
 
 
 def _dtensor_starts(tensor: Any) -> list[int] | None:
-    """Where this rank's shard begins, or None if the rank is outside the mesh."""
-    coordinate = tensor.device_mesh.get_coordinate()
+    """Where this rank's shard begins, or None if the rank is outside the mesh or the mesh is unusable."""
+    try:
+        coordinate, mesh_shape = tensor.device_mesh.get_coordinate(), tensor.device_mesh.mesh.shape
+    except AttributeError:  # a mesh that was unpickled from another version of torch
+        return None
     if coordinate is None:
         return None
     starts, sizes = [0] * tensor.ndim, list(tensor.shape)
-    steps = list(zip(tensor.placements, tensor.device_mesh.mesh.shape, coordinate))
+    steps = list(zip(tensor.placements, mesh_shape, coordinate))
     # FSDP over tensor parallelism marks its split as strided, which means that it comes second.
     for placement, parts, position in sorted(steps, key=lambda step: hasattr(step[0], "split_factor")):
         if placement.is_partial():

@@ -21,6 +21,11 @@ def probe(step: str) -> None:
     require(["orbax.checkpoint.type_handlers.create_type_handler_registry"])
     if step == "save" and "use_replica_parallel" not in inspect.signature(type_handlers.ArrayHandler).parameters:
         raise UnsupportedError("ArrayHandler has no use_replica_parallel")
+    multislice = getattr(inspect.getmodule(type_handlers.SingleReplicaArrayHandler), "multislice", None)
+    if step == "load" and hasattr(multislice, "slice_devices"):
+        mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(jax.process_count(), -1), ("x", "y"))
+        if multislice.slice_devices(mesh).size == jax.device_count():  # type: ignore[union-attr]
+            raise UnsupportedError("this Orbax takes replicas from the hardware's slices, and CPUs are all one slice")
 
 
 def checkpointer_with(handler: Any) -> Any:
