@@ -74,7 +74,7 @@ def assert_loads(
     with_packages: Sequence[PathLike] = (),
     timeout: float = TIMEOUT,
 ) -> None:
-    """Run today's `load` on a checkpoint that `ckpt-compat keep` wrote, and raise AssertionError unless all came back."""
+    """Run today's `load` on a folder that `ckpt-compat keep` wrote, and raise AssertionError unless all came back."""
     __tracebackhide__ = True
     entry = _entry(scenario, load_on=load_on or (), load_params=load_params or {})
     results = verify(
@@ -95,9 +95,8 @@ def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, p
             for run in runs:
                 outcome = steps.load(pool, run, environment, saved)
                 where = {"save": label, "load": environment.label, "save_on": run.save_on, "load_on": run.load_on}
-                results.append(
-                    Result(**where, kind="scenario", case=run.id, verdict=outcome.verdict, detail=outcome.detail)
-                )  # type: ignore[arg-type]
+                what = {"kind": "scenario", "case": run.id, "verdict": outcome.verdict, "detail": outcome.detail}
+                results.append(Result.model_validate(where | what))
     stacks = {label: kept.versions} | {each.label: stack_info(each.stack, each) for each in environments}
     return Results(run=describe_run(), stacks=stacks, results=tuple(results))
 

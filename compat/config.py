@@ -36,7 +36,7 @@ class Config(Record):
     format: Literal[1] = 1
     save: OneOrMore[str] = ()
     load: OneOrMore[str] = ()
-    extras: OneOrMore[str] = Field((), alias="with")
+    extras: OneOrMore[str] = Field(default=(), alias="with")
     expect: OneOrMore[str] = ()
     stacks: dict[StackName, StackEntry] = Field(default_factory=dict)
     scenario: tuple[ScenarioEntry, ...] = ()

@@ -46,8 +46,8 @@ class Plan(Record):
     def trials(self, cells: Sequence[Cell]) -> Iterator[Trial]:
         for cell in cells:
             for family in (EVERY_FAMILY, *self.families(cell)):
-                for subject in (*self.cases.get(family, ()), *self.scenarios.get(family, ())):
-                    yield Trial(subject, *cell)
+                yield from (Trial(case, *cell) for case in self.cases.get(family, ()))
+                yield from (Trial(scenario, *cell) for scenario in self.scenarios.get(family, ()))
 
 
 @dataclass(frozen=True)

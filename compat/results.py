@@ -20,7 +20,7 @@ class StackInfo(Record):
     python: str | None = None
     packages: dict[str, str] = Field(default_factory=dict)
     framework: str | None = None
-    error: str | None = Field(None, description="Why the stack could not be built")
+    error: str | None = Field(default=None, description="Why the stack could not be built")
 
     @property
     def lead(self) -> str:
@@ -42,7 +42,7 @@ class Result(Record):
     case: str
     verdict: Verdict
     detail: str = ""
-    route: str = Field("", description="The formats of a case that crosses frameworks")
+    route: str = Field(default="", description="The formats of a case that crosses frameworks")
     findings: tuple[str, ...] = ()
 
     @property
@@ -65,7 +65,7 @@ class Occurrence(Record):
     save: str
     load: str
     cause: Cause = "undetermined"
-    fails_within: tuple[str, ...] = Field((), description="The stacks in which it fails with no change at all")
+    fails_within: tuple[str, ...] = Field(default=(), description="The stacks in which it fails with no change at all")
     workaround: Verdict | None = None
 
     @property
@@ -90,7 +90,7 @@ class Example(Record):
     traceback: str = ""
     files: dict[str, str] = Field(default_factory=dict)
     commands: tuple[str, ...] = ()
-    shows: str = Field("", description="Text that the script prints when it reproduces the finding")
+    shows: str = Field(default="", description="Text that the script prints when it reproduces the finding")
 
 
 class Finding(Record):
@@ -103,7 +103,7 @@ class Finding(Record):
     expected: bool = False
     flaky: bool = False
     reason: str = ""
-    upstream: str | None = Field(None, pattern=r"^https://\S+$")
+    upstream: str | None = Field(default=None, pattern=r"^https://\S+$")
     first_changed: str | None = None
     example: Example
     occurrences: tuple[Occurrence, ...]
@@ -148,13 +148,13 @@ class Run(Record):
     seconds: float = 0
     platform: str = ""
     version: str = ""
-    cells: tuple[Cell, ...] = Field((), description="All that the plan holds. One without results is missing")
-    finished: tuple[Cell, ...] = Field((), description="The cells that ran to their end")
-    previous: str | None = Field(None, description="When the run that `changes` refers to started")
+    cells: tuple[Cell, ...] = Field(default=(), description="All that the plan holds. One without results is missing")
+    finished: tuple[Cell, ...] = Field(default=(), description="The cells that ran to their end")
+    previous: str | None = Field(default=None, description="When the run that `changes` refers to started")
 
 
 class Results(Record):
-    version: Literal[1] = Field(1, alias="schema")
+    version: Literal[1] = Field(default=1, alias="schema")
     run: Run = Run()
     stacks: dict[str, StackInfo]
     results: tuple[Result, ...]

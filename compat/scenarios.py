@@ -150,9 +150,8 @@ def _header(path: Path, _modified: int) -> Header:
     """REQUIRES and SETUP decide whether and how the file is imported, so they must be literals."""
     tree = parse_scenario(path)
     declared = _literal(tree, "REQUIRES", path, [])
-    requires = {"save": [], "load": []} | (
-        declared if isinstance(declared, dict) else {"save": declared, "load": declared}
-    )
+    requires: dict[str, Any] = {"save": [], "load": []}
+    requires |= declared if isinstance(declared, dict) else {"save": declared, "load": declared}
     is_list = (
         isinstance(names, (list, tuple)) and all(isinstance(n, str) for n in names) for names in requires.values()
     )

@@ -17,9 +17,11 @@ COMMON = (
     "key:dot key:non-ascii in:list in:tuple in:nested shape:0-d dtype:bfloat16 dtype:float32 save:sharded load:sharded"
 )
 TREES = (
-    "key:slash key:digits key:integer key:dot-twin key:spelling-twin leaf:none leaf:empty leaf:numpy shape:zero-size "
-    "leaf:non-contiguous leaf:numpy-scalar scalar:int scalar:str scalar:huge-int save:replicated load:partly-replicated "
-    "save:multi-axis load:one-device save:2-d-mesh guard:larger guard:smaller guard:dtype guard:extra-key guard:missing-key"
+    "key:slash key:digits key:integer key:dot-twin key:spelling-twin leaf:none leaf:empty leaf:numpy "
+    "shape:zero-size "
+    "leaf:non-contiguous leaf:numpy-scalar scalar:int scalar:str scalar:huge-int save:replicated "
+    "load:partly-replicated save:multi-axis load:one-device save:2-d-mesh guard:larger guard:smaller guard:dtype "
+    "guard:extra-key guard:missing-key"
 )
 REACHED = {
     (

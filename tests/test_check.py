@@ -19,7 +19,8 @@ WRITERS = {
     "0.6": """
 import os; os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
 import flax.serialization, jax, numpy as np, orbax.checkpoint as ocp, safetensors.numpy
-sharding = jax.sharding.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), ("data",)), jax.sharding.PartitionSpec("data"))
+mesh = jax.sharding.Mesh(np.array(jax.devices()), ("data",))
+sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
 tree = {"w": jax.device_put(np.arange(8, dtype="float32"), sharding), "layers": [np.ones(2, "int64")], "step": 3}
 manager = ocp.CheckpointManager(os.path.abspath("root"), ocp.PyTreeCheckpointer())
 manager.save(9, {"old": 1}); manager.save(10, tree); manager.wait_until_finished()

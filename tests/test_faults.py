@@ -80,7 +80,8 @@ def test_ranks_listen_on_loopback_only(cli, write, stack):
                 from jax.experimental import multihost_utils
                 multihost_utils.sync_global_devices("open the connections")
             ours = {os.readlink(fd) for fd in pathlib.Path("/proc/self/fd").iterdir() if fd.exists()}
-            rows = [row.split() for file in pathlib.Path("/proc/net").glob("tcp*") for row in file.read_text().splitlines()]
+            tables = pathlib.Path("/proc/net").glob("tcp*")
+            rows = [row.split() for file in tables for row in file.read_text().splitlines()]
             hosts = [row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in ours]
             return {"listens": bool(hosts), "elsewhere": [host for host in hosts if not host.endswith("0100007F")]}
         def load(directory):

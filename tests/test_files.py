@@ -25,10 +25,11 @@ SAVED_AS = {
     "comments": lambda text: f"# déjà vu\n{text}\n# end".encode(),
 }
 # Each may import only from those before it.
-FLOW = (
+ORDER = (
     "errors locations files topology verdicts worker cases stacks scenarios trials judge running results expected "
     "config kept plan shards progress explain run request versions report check api cli"
-).split()
+)
+FLOW = ORDER.split()
 
 
 @pytest.mark.parametrize("encode", SAVED_AS.values(), ids=SAVED_AS)

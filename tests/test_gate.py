@@ -53,7 +53,8 @@ def test_the_gate_passes_and_then_names_the_renamed_parameter(cli, write, tmp_pa
 def test_with_adds_a_local_project_whose_code_stays_current(cli, write, tmp_path):
     write(
         "own/pyproject.toml",
-        '[project]\nname = "own"\nversion = "1"\n[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"',
+        '[project]\nname = "own"\nversion = "1"\n'
+        '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"',
     )
     file = write("gate/s.py", "import own\ndef save(d):\n    return 1\ndef load(d):\n    return own.N")
     stack = write("stack.txt", "six")

@@ -119,6 +119,7 @@ def test_bad_input_gets_one_message_and_status_2(cli, write, source, options, me
 def test_a_project_config_gives_the_stacks_scenarios_and_expectations(cli, write):
     write("gate/s.py", WRONG)
     write("gate/e.toml", EXPECTED)
-    config = f'save = "{sys.executable}"\nload = "{sys.executable}"\nexpect = "e.toml"\n[[scenario]]\nfile = "s.py"\nload_on = "2x1"'
+    config = f'save = "{sys.executable}"\nload = "{sys.executable}"\nexpect = "e.toml"\n'
+    config += '[[scenario]]\nfile = "s.py"\nload_on = "2x1"'
     done = cli("run", "--config", write("gate/ckpt-compat.toml", config))
     assert (done.status, done.results[0]["load_on"], done.verdicts) == (0, "2x1", ["corrupt"])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from compat.cases.families import FAMILIES, GUARDS, IMPLIED, MODES, Family
 from compat.cases.layout import even_unit, fit
 from compat.cases.meshes import placements, sides
-from compat.cases.model import STEPS, Case, Node, Placement, map_leaves
+from compat.cases.model import Case, Node, Placement, map_leaves
 from compat.cases.source import EXTENDED_DTYPE
 from compat.cases.trees import ALIKE, trees
 from compat.files import replace
@@ -89,19 +89,18 @@ def cases(
     alike: dict[Node, dict[str, Placement]] = {}
 
     def place(leaf: Node) -> Node:
-        drawn = {step: draw(placements(len(leaf.shape), side)) for step, side in zip(STEPS, (save, load), strict=True)}
-        if leaf.order != "C":
+        drawn: dict[str, Placement] = {
+            "save": draw(placements(len(leaf.shape), save)),
+            "load": draw(placements(len(leaf.shape), load)),
+        }
+        # Sharding or gathering would make a copy, which is contiguous and shares nothing.
+        if leaf.order != "C" or (leaf.tied and save.framework != load.framework):
             drawn["save"] = None
-        if leaf.tied:
-            return replace(
-                leaf,
-                **alike.setdefault(
-                    replace(leaf, key=""), drawn | {"save": None} if save.framework != load.framework else drawn
-                ),
-            )
-        if leaf.text == ALIKE:
+        if leaf.tied or leaf.text == ALIKE:
             drawn = alike.setdefault(replace(leaf, key=""), drawn)
-            leaf = replace(leaf, text="")
+        if leaf.tied:
+            return replace(leaf, **drawn)
+        leaf = replace(leaf, text="") if leaf.text == ALIKE else leaf
         return replace(leaf, seed=next(seeds), **drawn)
 
     modes = [mode for name, mode in MODES.items() if name in hazards] or route.modes or family.modes

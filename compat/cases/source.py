@@ -78,7 +78,7 @@ class _Writer:
         if node.kind not in CONTAINERS:
             text = self.leaf(node)
             return self.shared.setdefault(text, f"tied_{len(self.shared)}") if node.tied else text
-        opening, closing = {"dict": "{}", "list": "[]", "tuple": "()"}.get(node.kind) or (
+        opening, closing = {"dict": ("{", "}"), "list": ("[", "]"), "tuple": ("(", ")")}.get(node.kind) or (
             f"{CONSTRUCTORS[node.kind]}(",
             ")",
         )

@@ -113,6 +113,6 @@ def _special_leaves(draw: st.DrawFn, hazard: str, hazards: Set[str]) -> Node:
         case "raw-key":
             return Node(kind="raw-key", dtype="uint32", shape=(2,), fill="bits")
         case "typed-key":
-            shape = draw(st.sampled_from(((), (4,))))
-            return Node(kind="typed-key", dtype=draw(st.sampled_from(tuple(KEY_WORDS))), shape=shape, fill="bits")
+            keys = (4,) * draw(st.integers(0, 1))
+            return Node(kind="typed-key", dtype=draw(st.sampled_from(tuple(KEY_WORDS))), shape=keys, fill="bits")
     return Node(kind="none")

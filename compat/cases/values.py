@@ -38,7 +38,7 @@ def _edge_values(dtype: np.dtype[Any]) -> Array:
     if dtype.name == "bool":
         return np.zeros((0, 1), np.uint8)
     if "int" in dtype.name:
-        limits = ml_dtypes.iinfo(dtype)
+        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call, unused-ignore]
         return np.array([limits.min, limits.max], dtype).view(np.uint8).reshape(2, -1)
     real = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
     bits = np.array([-0.0, np.inf, -np.inf, np.nan, 0.0, np.inf]).astype(real).view(f"u{real.itemsize}")

@@ -98,5 +98,6 @@ def snippet(checkpoint: Checkpoint, recipe: str) -> str:
     excerpt = Excerpt()
     excerpt.add(f"readers/{READERS[checkpoint.kind][0]}", recipe)
     imports = "\n".join(["from __future__ import annotations", *sorted(excerpt.imports)])
-    call = f"for keys, leaf in {recipe}(Path({str(checkpoint.path)!r}).resolve()):\n    print(keys, getattr(leaf, 'shape', leaf))"
+    call = f"for keys, leaf in {recipe}(Path({str(checkpoint.path)!r}).resolve()):\n"
+    call += "    print(keys, getattr(leaf, 'shape', leaf))"
     return "\n\n".join([imports, *excerpt.definitions.values(), call]) + "\n"

@@ -71,15 +71,18 @@ def run(
 
     progress, folder = Progress(), RunFolder(out)
     config, selection = _request(**asked)
-    expectations = [entry for file in (*expect, *config.expect) for entry in read_expectations(Path(file))]
+    expectations = [entry for file in (*expect, *map(Path, config.expect)) for entry in read_expectations(file)]
     if plan_file and any(
         value or (value == 0 and value is not False) for k, value in asked.items() if k != "config_file"
     ):
         raise UsageError("--plan fixes the stacks, topologies, cases and scenarios; leave those options out")
+    prepared: dict[str, Any] = {}
     if resume:
-        (plan, shard), prepared = folder.stopped_run(), {}
+        plan, shard = folder.stopped_run()
+    elif plan_file:
+        plan = read_plan(plan_file)
     else:
-        plan, prepared = (read_plan(plan_file), {}) if plan_file else plan_for(config, selection, progress)
+        plan, prepared = plan_for(config, selection, progress)
     cells = shard_cells(plan, *shard)
     with folder.running(plan, shard, resume) as journal_file:
         needed = {label for cell in cells for label in cell} - prepared.keys()

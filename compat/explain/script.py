@@ -47,6 +47,8 @@ def scenario_files(run: ScenarioRun) -> dict[str, str]:
 
 def script_files(trial: Trial, held: Mapping[str, StackInfo], comparison: str = "values") -> dict[str, str]:
     subject, excerpt = trial.subject, Excerpt()
+    files: dict[str, str]
+    frameworks: dict[Step, tuple[str, ...]]
     if isinstance(subject, Case):
         files, parts = {}, _case_parts(subject, excerpt)
         frameworks = {step: (subject.side(step).framework,) for step in STEPS}
@@ -64,7 +66,8 @@ def script_files(trial: Trial, held: Mapping[str, StackInfo], comparison: str = 
         sides.append(f'        "{step}": ({step}, {processes(on)}, {local_devices(on)}, [{starters}]),\n')
     target = ", target" if comparison == "target" else ""
     excerpt.add("standalone", "main")
-    ending = f'if __name__ == "__main__":\n    steps = {{  # function, processes, devices each, setup\n{"".join(sides)}    }}\n'
+    ending = 'if __name__ == "__main__":\n    steps = {  # function, processes, devices each, setup\n'
+    ending += f"{''.join(sides)}    }}\n"
     ending += f"    main(steps, {comparison!r}{target}{'' if isinstance(subject, Case) else ', rules=tolerance'})"
     heading = f"{USAGE}\n\nfrom __future__ import annotations\n\n{_imports(excerpt, frameworks)}"
     return {SCRIPT: "\n\n\n".join([heading, *parts, SEPARATOR, *excerpt.definitions.values(), ending]) + "\n", **files}

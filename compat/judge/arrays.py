@@ -66,7 +66,7 @@ def same_elements(expected: Array, got: Array, tolerance: Tolerance | None) -> A
         return np.array([a == b for a, b in zip(expected.tolist(), got.tolist(), strict=True)], bool)
     with warnings.catch_warnings(action="ignore"):  # widening a signalling NaN warns
         if tolerance is not None:
-            return np.isclose(got.astype(complex), expected.astype(complex), *tolerance, equal_nan=True)
+            return np.asarray(np.isclose(got.astype(complex), expected.astype(complex), *tolerance, equal_nan=True))
         pairs = zip(expected.tolist(), got.tolist(), strict=True)
         return np.array([same_number(a, b) for a, b in pairs], bool)
 
@@ -138,5 +138,5 @@ def _overlap(one: Message, other: Message) -> Iterator[tuple[list[int], list[int
 
 
 def _cut(values: Array, shard: Message, start: list[int], stop: list[int]) -> Array:
-    index = tuple(slice(a - base, b - base) for a, b, base in zip(start, stop, shard["start"], strict=True))
-    return np.ascontiguousarray(values[(*index, ...)]).reshape(-1)
+    index: Any = tuple(slice(a - base, b - base) for a, b, base in zip(start, stop, shard["start"], strict=True))
+    return np.ascontiguousarray(values[index or ...]).reshape(-1)

@@ -17,7 +17,8 @@ HISTORY = 30
 def merge(parts: Mapping[str, Results]) -> Results:
     """The keys name the parts in messages."""
     (first_name, first), *_ = parts.items()
-    stacks, results = dict(first.stacks), {}
+    stacks = dict(first.stacks)
+    results: dict[tuple[str | None, ...], Result] = {}
     findings: dict[str, Finding] = {}
     stale: dict[str, dict[Cell, None]] = defaultdict(dict)
     for name, part in parts.items():

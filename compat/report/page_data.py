@@ -25,7 +25,8 @@ def page_data(results: Results) -> dict[str, Any]:
     by_cell: dict[Cell, list[Result]] = defaultdict(list)
     for result in results.results:
         by_cell[result.save or "", result.load].append(result)
-    numbers, outcomes, described = _Numbering(), _Numbering(), []
+    numbers, outcomes = _Numbering(), _Numbering()
+    described: list[dict[str, Any]] = []
     cells = []
     for cell, summary in summarise(results).items():
         across = len({results.stacks[label].framework for label in cell} - {None}) > 1

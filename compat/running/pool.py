@@ -53,7 +53,7 @@ class Pool:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         with self._lock:
             self.closed = True
         for server in self._servers.values():
@@ -61,9 +61,9 @@ class Pool:
         for server in self._servers.values():
             server.close()
         # Holding every slot means that no job is still writing. A job that waits for one must get to fail.
-        held = sum(self._slots.acquire(timeout=2) for _ in range(self.jobs))
+        taken = sum(self._slots.acquire(timeout=2) for _ in range(self.jobs))
         shutil.rmtree(self.scratch, ignore_errors=True)
-        for _ in range(held):
+        for _ in range(taken):
             self._slots.release()
 
     def run(self, key: GroupKey, job: Message, copy_of: Path | None = None) -> Reply:

@@ -47,17 +47,23 @@ def group_key(subject: Subject, step: Step, environment: Environment) -> GroupKe
 def job_for(subject: Subject, step: Step) -> Message:
     if isinstance(subject, Case):
         side, source = subject.side(step), render(subject, step)
-        details = {
+        details: Message = {
             "framework": side.framework,
             "format": side.format,
             "options": dict(side.options),
             "lacks": source.lacks,
         }
         return {"do": "case", "step": step, "source": source.text, "requires": source.requires, **details}
-    details: Message = {"requires": read_header(subject.path).requires[step], "parameters": subject.parameters(step)}
+    requires = read_header(subject.path).requires[step]
     # A user's modules are imported in each rank, as they would be in a process of their own.
-    details["preload"] = details["requires"] if subject.built_in else ()
-    return {"do": "scenario", "step": step, "file": str(subject.path), **details}
+    details = {"requires": requires, "preload": requires if subject.built_in else ()}
+    return {
+        "do": "scenario",
+        "step": step,
+        "file": str(subject.path),
+        "parameters": subject.parameters(step),
+        **details,
+    }
 
 
 def save(pool: Pool, subject: Subject, environment: Environment) -> Saved:

@@ -131,9 +131,7 @@ def _build(
             "Free some with `ckpt-compat stacks --remove`, or move the cache with CKPT_COMPAT_CACHE"
         )
     size = f"up to {resolution.download_bytes / 1e6:,.0f} MB" if resolution.download_bytes else "an unknown size"
-    say(
-        f"Building {stack.label}: {len(resolution.versions)} packages, {size} to download, {needed / 1e9:.1f} GB of disk"
-    )
+    say(f"Building {stack.label}: {size} to download, {needed / 1e9:.1f} GB on disk")
     partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
     try:
         uv.run_uv("venv", "--no-project", "--relocatable", "--python", python, partial)

@@ -47,7 +47,7 @@ def join_jax_processes() -> None:
 
 
 def connect_one_by_one() -> None:
-    """This jaxlib deadlocks when two devices of a process open their gloo connections at once. It is no fault of Orbax."""
+    """This jaxlib deadlocks when two devices of a process open their gloo connections at once."""
     for column in np.array(jax.devices()).reshape(jax.process_count(), -1).T:
         mesh, spec = jax.sharding.Mesh(column, ("hosts",)), jax.sharding.PartitionSpec
         ones = jax.make_array_from_callback(

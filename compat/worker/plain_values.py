@@ -18,4 +18,4 @@ def strided(values: Any) -> Any:
 
 
 def named_tuple(**fields: Any) -> Any:
-    return collections.namedtuple("NamedTuple", fields)(**fields)  # type: ignore[misc]
+    return collections.namedtuple("NamedTuple", fields)(**fields)

@@ -1,4 +1,4 @@
-"""A Linen TrainState with batch statistics and AdamW, trained under jit or under pmap, must go on as if never stopped."""
+"""A Linen TrainState with batch statistics and AdamW, under jit or under pmap, must go on as if never stopped."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -38,7 +38,7 @@ def train_step(model: Any, optimizer: Any) -> None:
 
 
 def _update(model: Any, optimizer: Any) -> None:
-    gradients = nnx.grad(lambda model: (getattr(model, "linear", model)(BATCH) ** 2).mean())(model)
+    gradients = nnx.grad(lambda model: (model(BATCH) ** 2).mean())(model)
     optimizer.update(*[model] * TAKES_MODEL, gradients)
 
 
@@ -47,7 +47,7 @@ def weights(layer: Any) -> Any:
 
 
 def is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
 
 def without_key_types(state: Any) -> Any:

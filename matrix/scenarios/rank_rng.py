@@ -14,7 +14,7 @@ def key(own_keys: bool) -> str:
 
 def draws_of_all_ranks() -> Any:
     draws: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(draws, int(torch.randint(1 << 30, ())))
+    dist.all_gather_object(draws, float(torch.rand(())))
     return {"draws": {f"rank_{rank}": draw for rank, draw in enumerate(draws)}}
 
 

@@ -58,7 +58,8 @@ def note_cost(step: str, original: str) -> None:
     global NOTE
     peak = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - IDLE_KB) * 1024
     share = peak / Path(original).stat().st_size
-    NOTE = f"{step} {time.monotonic() - STARTED:.1f} s, {peak / 1e6:.0f} MB above idle on rank 0 ({share:.1f} times the model)"
+    seconds = time.monotonic() - STARTED
+    NOTE = f"{step} {seconds:.1f} s, {peak / 1e6:.0f} MB above idle on rank 0 ({share:.1f} times the model)"
 
 
 def save(directory: Path, original: str, source: str) -> Any:

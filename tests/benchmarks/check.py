@@ -1,4 +1,4 @@
-"""Check a 2 GB checkpoint of each format that can be read in parts, and report the worker's memory."""
+"""Check 32 leaves of 67 MB in each format that can be read in parts, and report the worker's memory."""
 
 import re
 import subprocess
@@ -9,7 +9,8 @@ import time
 from compat.stacks.catalog import named_stacks
 from compat.stacks.environments import prepare
 
-TREE = "import numpy as np, sys\ntree = {f'w{n}': np.random.default_rng(n).random(1 << 24, 'float32') for n in range(32)}\n"
+TREE = "import numpy as np, sys\n"
+TREE += "tree = {f'w{n}': np.random.default_rng(n).random(1 << 24, 'float32') for n in range(32)}\n"
 TENSORS = (
     "import torch, torch.distributed.checkpoint as dcp\ntree = {k: torch.from_numpy(v) for k, v in tree.items()}\n"
 )
@@ -29,9 +30,7 @@ def main():
             started = time.monotonic()
             command = [sys.executable, "-m", "compat", "check", "big", "--load", stack]
             output = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
-            print(
-                f"{name}, 32 leaves of 67 MB: {re.search(r'using (.*):', output)[1]}, {time.monotonic() - started:.0f} s"
-            )
+            print(f"{name}: {re.search(r'using (.*):', output)[1]}, {time.monotonic() - started:.0f} s")
 
 
 if __name__ == "__main__":

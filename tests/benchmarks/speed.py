@@ -6,7 +6,6 @@ built, and nothing is compared.
 
 import argparse
 import itertools
-
 import random
 import shutil
 import subprocess
@@ -121,15 +120,9 @@ def compare(title, cases, sample, environments):
     same_seconds = seconds if len(looped) == len(cases) else ours(looped, environments)[0]
     rate, fresh_rate = len(cases) / seconds, sample / fresh_seconds
     print(f"{title}: {len(cases)} cases in {seconds:.1f} s, {rate:.1f} a second")
-    print(
-        f"  fresh processes: {fresh_rate:.2f} a second over {sample} cases, so we are {rate / fresh_rate:.1f} times as fast"
-    )
-    print(
-        f"  floor: {floor_seconds:.1f} s for {len(looped)} cases, so we take {same_seconds / floor_seconds:.2f} times as long"
-    )
-    print(
-        f"  verdicts that are the same in fresh processes: {sum(verdicts[c] == v for c, v in fresh_verdicts.items())} of {sample}"
-    )
+    print(f"  fresh processes: {fresh_rate:.2f} a second over {sample}; we are {rate / fresh_rate:.1f} times as fast")
+    print(f"  floor: {floor_seconds:.1f} s for {len(looped)}; we take {same_seconds / floor_seconds:.2f} times that")
+    print(f"  the same verdict when fresh: {sum(verdicts[c] == v for c, v in fresh_verdicts.items())} of {sample}")
 
 
 def main():
@@ -150,9 +143,7 @@ def main():
     if options.scale:
         for cases in (single, generate(("jax", "jax"), 10 * options.cases, 0, ONE_PROCESS, ONE_PROCESS)):
             seconds, _, peaks = ours(cases, environments, watch=True)
-            print(
-                f"{len(cases)} cases: {seconds:.1f} s, {peaks.memory / 1e6:.0f} MB of memory, {peaks.disk / 1e6:.0f} MB of disk"
-            )
+            print(f"{len(cases)} cases: {seconds:.1f} s, memory {peaks.memory >> 20} MiB, disk {peaks.disk >> 20} MiB")
         return
     compare("single-process", single, 16, environments)
     compare(

@@ -48,10 +48,12 @@ def restore_only(path: Path, wanted: list[tuple[Any, Any]]) -> Iterator[tuple[An
             node = node.setdefault(str(key), {})
         node[str(keys[-1])] = leaf
     restore_args = jax.tree_util.tree_map(placement, item)
-    partial = {"transforms": {}}  # how Orbax was told to leave out the rest, before it had partial_restore
+    partial: dict[str, Any] = {
+        "transforms": {}
+    }  # how Orbax was told to leave out the rest, before it had partial_restore
     if not any(isinstance(key, int) for keys, _ in read_metadata(path) for key in keys):
         options = inspect.signature(ocp.args.PyTreeRestore).parameters
-        partial = {"partial_restore": True} if "partial_restore" in options else partial  # type: ignore[dict-item]
+        partial = {"partial_restore": True} if "partial_restore" in options else partial
     item = jax.tree_util.tree_map(lambda _: 0, item)
     yield from leaves_of(ocp.PyTreeCheckpointer().restore(path, item=item, restore_args=restore_args, **partial))
 
