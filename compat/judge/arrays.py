@@ -1,13 +1,12 @@
 """Compare the values of two recorded arrays, shard by shard, without assembling either."""
 
-import contextlib
 import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the names of bfloat16, float8 and int4)
+import ml_dtypes
 import numpy as np
 
 from compat.cases.values import Array
@@ -26,7 +25,7 @@ class Difference:
 
 
 def first_difference(
-    expected: Message, got: Message, tolerance: Tolerance | None = None, any_nan: bool = False
+    expected: Message, got: Message, tolerance: Tolerance | None = None, skip_special: bool = False
 ) -> Difference | None:
     """Every shard of `got`, replicas too, is held to every shard of `expected` that it overlaps."""
     references = [(shard, _values(shard, expected["dtype"])) for shard in _distinct(expected["shards"])]
@@ -36,8 +35,7 @@ def first_difference(
             for start, stop in _overlap(shard, other):
                 ours, theirs = _cut(values, shard, start, stop), _cut(other_values, other, start, stop)
                 same = same_elements(theirs, ours, tolerance)
-                with warnings.catch_warnings(action="ignore") if any_nan else contextlib.nullcontext():
-                    wrong = np.flatnonzero(~(same | ((ours != ours) & (theirs != theirs)) if any_nan else same))
+                wrong = np.flatnonzero(~(same | _both_special(theirs, ours) if skip_special else same))
                 if wrong.size:
                     offset = np.unravel_index(wrong[0], [b - a for a, b in zip(start, stop, strict=True)])
                     index = tuple(int(a + b) for a, b in zip(start, offset, strict=True))
@@ -88,6 +86,13 @@ def show_pair(got: Array, expected: Array) -> tuple[str, str]:
 
 def only_element(array: Message) -> Any:
     return _values(array["shards"][0], array["dtype"]).item()
+
+
+def _both_special(one: Array, other: Array) -> Array:
+    """Where both are NaNs, or both are zeros or subnormals. Arithmetic does not keep those apart."""
+    tiny = ml_dtypes.finfo(one.dtype).tiny  # type: ignore[no-untyped-call, unused-ignore]
+    with warnings.catch_warnings(action="ignore"):
+        return np.asarray((np.isnan(one) & np.isnan(other)) | ((abs(one) < tiny) & (abs(other) < tiny)))
 
 
 def _is_number(values: Array) -> bool:

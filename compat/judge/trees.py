@@ -14,6 +14,8 @@ from compat.judge import arrays
 from compat.verdicts import Symptom, Verdict
 from compat.worker.wire import Message
 
+SPECIAL_FLOAT = "NaN, -0.0 or subnormal changed"
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -112,12 +114,12 @@ def _wrong_value(saved: Message, got: Message, tolerance: arrays.Tolerance | Non
         text = f"{list(found.index) or 'value'} is {found.got}, expected {found.expected}"
         text += f" on rank {found.rank}" if got["spread"] else ""
         text += f" (dtype {got['dtype']}, expected {saved['dtype']})" if cast else ""
-        only_nans = (
-            "float" in saved["dtype"] and not cast and not arrays.first_difference(saved, got, tolerance, any_nan=True)
-        )
-        return _symptom(
-            "corrupt", "lossy cast" if cast else "NaN payload lost" if only_nans else "wrong value", path, text
-        )
+        signature = "lossy cast" if cast else "wrong value"
+        if not cast and "float" in got["dtype"] and got["dtype"] in np.sctypeDict:
+            signature = (
+                signature if arrays.first_difference(saved, got, tolerance, skip_special=True) else SPECIAL_FLOAT
+            )
+        return _symptom("corrupt", signature, path, text)
     if _same_scalar(saved, got, tolerance):
         return None
     return _symptom("corrupt", "wrong value", path, f"{_show(got)}, expected {_show(saved)}")

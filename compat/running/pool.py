@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from compat.errors import HarnessError
+from compat.judge.errors import error_signature
 from compat.running.group import Group, Reply
 from compat.running.server import Server
 from compat.stacks.environments import Environment
@@ -48,6 +49,7 @@ class Pool:
         self._servers: dict[tuple[Environment, tuple[str, ...]], Server] = {}
         self._idle: list[tuple[GroupKey, Group]] = []
         self._refusals: dict[GroupKey, Reply] = {}
+        self._confirmed: set[tuple[Environment, str | None, str]] = set()
         self.closed = False
 
     def __enter__(self) -> Self:
@@ -70,31 +72,35 @@ class Pool:
         """Run a job on every rank. Its directory starts empty, or as a copy that the job may spoil."""
         with self._slots:
             try:
-                self._check_open()
-                if copy_of:
-                    shutil.copytree(copy_of, job["directory"], ignore_dangling_symlinks=True)
-                else:
-                    Path(job["directory"]).mkdir(parents=True)
-                reply = self._run(key, job)
+                used = self._take_idle(key) if job["do"] == "case" else None
+                reply = self._run(key, job, copy_of, used)
+                if reply.status in ("error", "crash"):
+                    # What earlier jobs left in a process can make a library fail, so a new error needs new ranks.
+                    failure = (key.environment, job.get("format"), error_signature(reply.error))
+                    if not used:
+                        self._confirmed.add(failure)
+                    elif reply.status == "crash" or failure not in self._confirmed:
+                        again = self._run(key, job, copy_of, None)
+                        self._confirmed.add((*failure[:2], error_signature(again.error)))
+                        reply = again
                 if reply.status in ("error", "crash") and shutil.disk_usage(self.scratch).free < NEARLY_FULL_BYTES:
                     return replace(reply, status="harness-error", error=f"the temporary disk is full: {reply.error}")
             except (HarnessError, OSError) as error:
                 return Reply("harness-error", str(error))
             return reply
 
-    def _run(self, key: GroupKey, job: Message) -> Reply:
-        reusable = job["do"] == "case"
-        group = (self._take_idle(key) if reusable else None) or self._start(key, job.get("preload", ()))
+    def _run(self, key: GroupKey, job: Message, copy_of: Path | None, used: Group | None) -> Reply:
+        self._check_open()
+        shutil.rmtree(job["directory"], ignore_errors=True)
+        if copy_of:
+            shutil.copytree(copy_of, job["directory"], ignore_dangling_symlinks=True)
+        else:
+            Path(job["directory"]).mkdir(parents=True)
+        group = used or self._start(key, job.get("preload", ()))
         if isinstance(group, Reply):
             return group
         reply = group.run(job, self.timeout)
-        # After a failure, ranks may be at different points of their protocol, and a save may still be writing.
-        in_step = (
-            reply.unanimous and (group.size == 1 or job["step"] == "load" or reply.status == "unsupported")
-            if reusable
-            else False
-        )
-        if reusable and (reply.status == "ok" or (in_step and reply.status in ("error", "unsupported"))):
+        if job["do"] == "case" and _is_in_step(group, job, reply):
             self._keep_idle(key, group)
         else:
             group.stop()
@@ -151,3 +157,10 @@ class Pool:
         for old in evicted:
             with contextlib.suppress(HarnessError):
                 old.stop()
+
+
+def _is_in_step(group: Group, job: Message, reply: Reply) -> bool:
+    """After a failure, ranks may be at different points of their protocol, and a save may still be writing."""
+    if reply.status == "error":
+        return reply.unanimous and (group.size == 1 or job["step"] == "load")
+    return reply.status == "ok" or (reply.status == "unsupported" and reply.unanimous)

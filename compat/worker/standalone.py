@@ -60,6 +60,8 @@ def elements(array: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
     for origin, part in parts:
         part = part.detach() if hasattr(part, "detach") else np.asarray(part)
         for index, value in zip(np.ndindex(*part.shape), part.reshape(-1).tolist()):
+            if value != value and isinstance(part, np.ndarray):
+                value = f"nan (0x{part[index].tobytes()[::-1].hex()})"
             yield tuple(n + (start.start or 0) for n, start in zip(index, origin)), value
 
 

@@ -65,4 +65,10 @@ def gathered(node: Any) -> Any:
         return {key: gathered(child) for key, child in node.items()}
     if isinstance(node, (list, tuple)):
         return type(node)(map(gathered, node))
-    return node.full_tensor().clone() if hasattr(node, "full_tensor") else node
+    if not hasattr(node, "full_tensor"):
+        return node
+    # gloo cannot send every dtype, so the bits travel as one of the same size that it can.
+    carrier = {1: torch.uint8, 2: torch.float16, 4: torch.int32, 8: torch.int64}.get(node.element_size(), node.dtype)
+    layout = {"run_check": False, "shape": node.shape, "stride": node.stride()}
+    bits = dtensors().DTensor.from_local(node.to_local().view(carrier), node.device_mesh, node.placements, **layout)
+    return bits.full_tensor().clone().view(node.dtype)
