@@ -44,6 +44,8 @@ def trees(draw: st.DrawFn, hazards: Set[str]) -> Node:
     """A dict whose first child is an ordinary array. The leaves have no placement yet."""
     names = iter(draw(st.permutations(NAMES)))
     nodes = [draw(_arrays(hazards)), *draw(st.lists(_plain_arrays(), max_size=2))]
+    for hazard in sorted(hazards & {"standard-dtypes", "64-bit"}):
+        nodes += [draw(_plain_arrays((dtype,))) for dtype in draw(st.permutations(DTYPES[hazard]))[:3]]
     nodes += [draw(_special_leaves(hazard, hazards)) for hazard in sorted(hazards) if hazard in SPECIAL]
     wrappers = [hazard for hazard in sorted(hazards) if hazard in CONTAINERS or hazard in KEYS]
     for wrapper in draw(st.permutations([*wrappers, *["dict"] * draw(st.integers(0, 2))])):

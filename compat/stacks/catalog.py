@@ -158,8 +158,8 @@ def _interpreter(path: Path) -> Stack:
 
 def _requirements_file(path: Path) -> Stack:
     """Read the optional `# python: 3.11` and `# date: 2024-09-25` comments."""
-    comments = re.findall(r"^\s*#\s*(python|date)\s*[:=]\s*(.*?)\s*(?:#.*)?$", read_text(path), re.I | re.M)
-    settings = {name.lower(): value.strip("\"'") for name, value in comments}
+    comments = re.findall(r"^[ \t]*#[ \t]*(python|date)[ \t]*[:=]([^#\n]*)", read_text(path), re.I | re.M)
+    settings = {name.lower(): value.strip().strip("\"'") for name, value in comments}
     python, date = settings.get("python"), settings.get("date")
     if python is not None and not re.fullmatch(PYTHON_VERSION, python):
         raise UsageError(f"{path}: '# python: {python}' is not a Python version such as 3.11")

@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,27 +80,37 @@ def date_options(stack: Stack) -> list[str]:
 
 
 def _run_on(stack: Stack, command: str, *arguments: str | Path) -> str:
-    options = [f"--find-links={folder}" for folder in pip_wheel_folders()]
-    if backend := os.environ.get("CKPT_COMPAT_TORCH_BACKEND"):
-        options.append(f"--torch-backend={backend}")
-    folder = None
+    links = [f"--find-links={folder}" for folder in pip_wheel_folders()]
     if stack.lock:
         if not stack.lock.exists():
             raise UsageError(f"stack {stack.label} has no lock; run `ckpt-compat lock {stack.label}`")
-        # As constraints, a lock also serves a CPU build of torch, which needs none of the CUDA packages in it.
-        options += ["--constraints", stack.lock.name]
-        folder = stack.lock.parent
-    else:
+        return _pip(stack, command, [*links, *arguments], stack.lock.read_text())
+    dated = ""
+    if links and stack.cutoff:
+        # A local wheel has no date, so it would win however new it is. The index decides the versions, if it can.
+        with contextlib.suppress(BrokenStackError):
+            python = arguments[arguments.index("--python") + 1]
+            pinned = _pip(stack, "compile", ["--no-header", "--no-annotate", "--python", python], "").splitlines()
+            dated = "\n".join(line for line in pinned if "==" in line)
+    return _pip(stack, command, [*links, *arguments], dated)
+
+
+def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str) -> str:
+    """As constraints, a lock also serves a CPU build of torch, which needs none of the CUDA packages in it."""
+    if backend := os.environ.get("CKPT_COMPAT_TORCH_BACKEND"):
+        options.append(f"--torch-backend={backend}")
+    if not stack.lock:
         # Building an old release from source takes many minutes, and would not be what its users had.
         options += [*date_options(stack), *["--only-binary=:all:"] * (bool(stack.pins) and not stack.extras)]
-    sources: list[str | Path] = ["-"]
-    if stack.requirements:
-        sources.append(stack.requirements)
-        folder = stack.requirements.parent
-    if command == "install":
-        sources = [part for source in sources for part in ("--requirements", source)]
-    lines = [*stack.pins, *map(_requirement_line, stack.extras)]
-    return run_uv("pip", command, *options, *arguments, *sources, stdin="\n".join(lines), cwd=folder)
+    for source in ("-", *filter(None, [stack.requirements])):
+        options += ["--requirements", source] if command == "install" else [source]
+    lines = "\n".join([*stack.pins, *map(_requirement_line, stack.extras)])
+    with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
+        Path(folder, "constraints.txt").write_text(constraints)
+        options += ["--constraints", Path(folder, "constraints.txt").as_uri()]  # uv splits this option at spaces
+        return run_uv(
+            "pip", command, *options, stdin=lines, cwd=stack.requirements.parent if stack.requirements else Path(folder)
+        )
 
 
 def _requirement_line(extra: str) -> str:

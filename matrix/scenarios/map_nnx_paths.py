@@ -15,7 +15,12 @@ from nnx_model import with_key_types
 REQUIRES = ["flax.nnx", "optax"]
 TOLERANCE = nnx_training.TOLERANCE
 WRAPPERS = {"value", "raw_value", "rngs", "dropout"}
-save = nnx_training.save
+
+
+def save(directory: Path, part: str) -> Any:
+    # For the same dropout masks on both sides of JAX 0.5, as in old_prng_setting.py.
+    (directory / "partitionable").write_text(str(jax.config.jax_threefry_partitionable))
+    return nnx_training.save(directory, part)
 
 
 def plain(path: Any) -> tuple[str, ...]:
@@ -25,6 +30,7 @@ def plain(path: Any) -> tuple[str, ...]:
 
 
 def load(directory: Path, part: str) -> Any:
+    jax.config.update("jax_threefry_partitionable", (directory / "partitionable").read_text() == "True")
     stored = ocp.PyTreeCheckpointer().restore(directory / "state")
     arrays = {plain(path): array for path, array in jax.tree_util.tree_leaves_with_path(stored)}
     nodes = nnx_training.build(part, 2)
