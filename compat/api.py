@@ -12,6 +12,7 @@ from compat.config import Config, ScenarioEntry, read_config
 from compat.errors import HarnessError, UsageError
 from compat.expected import read_expectations
 from compat.files import replace
+from compat.judge.trees import nodes, show_path
 from compat.kept import read_kept
 from compat.plan import Selection
 from compat.progress import Progress
@@ -21,7 +22,9 @@ from compat.results import Result, Results
 from compat.run import TIMEOUT, Settings, describe_run, exit_status, prepare_stacks, run_plan, stack_info
 from compat.running import steps
 from compat.running.pool import Pool, default_jobs
-from compat.verdicts import FAILURES
+from compat.scenarios import ScenarioRun
+from compat.stacks.environments import Environment
+from compat.verdicts import FAILURES, Outcome
 
 PathLike = str | os.PathLike[str]
 Values = Mapping[str, bool | int | float | str]
@@ -94,11 +97,28 @@ def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, p
         for environment in environments:
             for run in runs:
                 outcome = steps.load(pool, run, environment, saved)
+                if outcome.verdict == "load-error" and (hint := _renamed(pool, run, environment, saved)):
+                    outcome = Outcome("load-error", f"{outcome.detail} ({hint})")
                 where = {"save": label, "load": environment.label, "save_on": run.save_on, "load_on": run.load_on}
                 what = {"kind": "scenario", "case": run.id, "verdict": outcome.verdict, "detail": outcome.detail}
                 results.append(Result.model_validate(where | what))
     stacks = {label: kept.versions} | {each.label: stack_info(each.stack, each) for each in environments}
     return Results(run=describe_run(), stacks=stacks, results=tuple(results))
+
+
+def _renamed(pool: Pool, run: ScenarioRun, environment: Environment, kept: steps.Saved) -> str:
+    """A library's error does not always name the key, so see what today's `save` calls its leaves."""
+    try:
+        today = steps.save(pool, replace(run, save_on=run.load_on), environment)
+    except UsageError:  # the file has no save that we can call
+        return ""
+    if today.failure:
+        return ""
+    old, new = (
+        {show_path(p) for p, node in nodes(each.states[0]) if node["kind"] != "container"} for each in (kept, today)
+    )
+    sides = {"only in the kept state": old - new, "only in what save returns today": new - old}
+    return "; ".join(f"{side}: {', '.join(sorted(paths)[:8])}" for side, paths in sides.items() if paths)
 
 
 def _entry(scenario: PathLike, **fields: object) -> ScenarioEntry:

@@ -1,7 +1,6 @@
 """`check` on checkpoints that the stacks and other projects wrote, and on what only looks like one."""
 
 import os
-import pickle
 import shutil
 import subprocess
 import zipfile
@@ -89,7 +88,7 @@ def test_a_pickle_runs_no_code_without_trust(cli, written):
 def test_dcp_metadata_is_held_to_the_allow_list_too(written, tmp_path):
     folder = shutil.copytree(written / "good", tmp_path / "dcp")
     metadata = (folder / ".metadata").read_bytes()
-    (folder / ".metadata").write_bytes(pickle.dumps(os.getpid, 0)[:-1] + b"0" + metadata)
+    (folder / ".metadata").write_bytes(b"cos\ngetpid\n0" + metadata)
     assert "getpid" in identify(folder)[0].untrusted
 
 

@@ -46,7 +46,7 @@ def test_the_gate_passes_and_then_names_the_renamed_parameter(cli, write, tmp_pa
     write("my_model.py", MODEL.replace("kernel", "weight"))
     failed = gate().stdout
     assert "1 failed, 1 passed" in failed
-    assert "encoder.weight" in failed
+    assert "only in what save returns today: encoder/weight" in failed
     assert cli("verify", "kept", "--scenario", "checkpointing.py", "--load", "0.11").verdicts == ["load-error"]
 
 

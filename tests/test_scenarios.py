@@ -29,7 +29,7 @@ def test_one_result_for_each_pair_of_topologies(cli, write):
 
 
 def test_nothing_passes_from_save_to_load_but_a_private_copy_of_the_files(cli, write):
-    write("compat.py", "memory = []")
+    write("own/compat.py", "memory = []")
     source = """
         import os, compat
         def save(directory):
@@ -40,8 +40,7 @@ def test_nothing_passes_from_save_to_load_but_a_private_copy_of_the_files(cli, w
             (directory / "file").unlink()
             return {"memory": len(compat.memory), "world": os.environ["WORLD_SIZE"]}
         """
-    file = write("s.py", source)
-    done = cli("run", *PLAIN, "--scenario", file, "--load-on", "1x1", "--load-on", "1x2", "--out", "reports/local")
+    done = cli("run", *PLAIN, "--scenario", write("own/s.py", source), "--load-on", "1x1", "--load-on", "1x2")
     assert done.verdicts == ["pass", "pass"], done.output
 
 
