@@ -12,6 +12,7 @@ from rich.text import Text
 
 from compat.report.cells import LABELS, axes, describe_cells, summarise
 from compat.results import Finding, Results
+from compat.verdicts import COMPARED
 
 COLOURS = {"pass": "green", "changed": "yellow", "corrupt": "bold white on red", "unsupported": "dim", "missing": "dim"}
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -80,4 +81,6 @@ def print_results(results: Results, folder: Path) -> None:
     counts = Counter("refused as it should be" if r.is_refusal else r.verdict for r in results.results)
     totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
     out.print(f"\n{len(results.results)} results in {results.run.seconds:.0f} s: {totals or 'none'}")
+    if not any(result.verdict in COMPARED for result in results.results):
+        out.print("Nothing could be compared.")
     out.print(f"Report: {folder / 'index.html'}")

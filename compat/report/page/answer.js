@@ -58,7 +58,7 @@ function showAnswer() {
   const silent = moved.filter((verdict) => verdict === "corrupt").length;
   let verdict = worst([...moved, ...unexplained]) ?? (passed ? "pass" : worst(ran.map((row) => row.verdict)));
   let outcome = passed && !unexplained.length ? "this move breaks nothing that was tried" : "see the results below";
-  if (moved.length) outcome = `this move breaks ${plural(moved.length, "thing")}${silent ? `, ${silent} of them silently` : ""}`;
+  if (moved.length) outcome = `${plural(moved.length, "thing")} can break in this move${silent ? `, ${silent} silently` : ""}`;
   if (!cell.finished) [verdict, outcome] = ["missing", "the run did not finish, so results are missing"];
   const list = (title, ids) => ids.length > 0 && [el("h3", {}, title), el("ul", {}, ids.map((id) => findingLine(id, cell)))];
   const never = cell.never_worked;
@@ -66,7 +66,8 @@ function showAnswer() {
   fill(
     box,
     el("p", { class: "sentence" }, move, `, ${passed} of ${plural(ran.length, "test")} came back intact, and ${outcome}.`),
-    list(state.save === state.load ? "Fails within this stack" : "Broken by the change of stack", breaks),
+    list("Unexpected", breaks.filter((id) => !findings.get(id).expected)),
+    list("Broken by the change of stack", breaks.filter((id) => findings.get(id).expected)),
     list("Broken by a change of topology", reshards),
     never.length > 0 &&
       disclosure(`${plural(never.length, "thing")} never worked in ${stackName(state.save)}, with or without this move`, () =>

@@ -28,7 +28,7 @@ function drawGrid() {
     const usual = /^(torch)?[\d.]+$/.test(stack.label) && stack.lead;
     const kind = usual ? (stack.framework === "torch" ? "torch" : "Orbax") : stack.label;
     const attributes = { scope, title: stack.summary, "data-stack": stack.label, class: startsBlock(labels, n) && scope === "col" && "gap" };
-    return el("th", attributes, el("small", {}, kind), " ", el("b", {}, stack.lead), el("small", { class: "under" }, library));
+    return el("th", attributes, el("small", {}, kind), " ", el("b", {}, stack.lead.split("+")[0]), el("small", { class: "under" }, library));
   };
   const entry = (save, load, n) =>
     el("td", { class: startsBlock(loads, n) && "gap" }, cellAt(save, load) && gridButton(cellAt(save, load)));
