@@ -1,5 +1,6 @@
 """A project's own ckpt-compat.toml: its stacks, its scenarios and its expectations."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from compat.cases.model import STEPS
+from compat.errors import UsageError
 from compat.expected import OneOrMore
 from compat.files import Record, read_toml, replace
 from compat.scenarios import ScenarioRun, scenario_run
@@ -26,7 +28,9 @@ class ScenarioEntry(Record):
     load_params: Values = Field(default_factory=dict)
 
     def runs(self, steps: Sequence[str] = STEPS) -> list[ScenarioRun]:
-        path = Path(self.file).expanduser().resolve()
+        if not (self.save_on and self.load_on) or "\0" in self.file:
+            raise UsageError(f"scenario {self.file!r} needs a file name and at least one topology for each side")
+        path = Path(os.path.expanduser(self.file)).resolve()  # noqa: PTH111  (pathlib's raises for an unknown user)
         parameters = tuple(self.save_params.items()), tuple(self.load_params.items())
         moves = ((save_on, load_on) for save_on in self.save_on for load_on in self.load_on)
         return [scenario_run(self.name or Path(self.file).stem, str(path), *move, *parameters, steps) for move in moves]

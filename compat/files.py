@@ -44,7 +44,7 @@ def read_toml(path: Path, model: type[R]) -> R:
 def read_json(path: Path, model: type[R]) -> R:
     try:
         return _validate(path, model, json.loads(read_text(path)))
-    except (json.JSONDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON, or is cut short: {error}") from error
 
 

@@ -5,8 +5,11 @@ import tempfile
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+
 from compat.errors import UsageError
 from compat.files import Record, read_json, write_text
+from compat.judge.ranks import check_saved
 from compat.judge.trees import nodes
 from compat.results import StackInfo
 from compat.running.steps import Saved
@@ -21,14 +24,15 @@ class Kept(Record):
     versions: StackInfo
     frameworks: tuple[str, ...]
     save_on: Topology
-    states: list[dict[str, Any]]  # by rank, as the worker recorded them; `file` is relative to the folder
+    # By rank, as the worker recorded them. `file` is relative to the folder.
+    states: list[dict[str, Any]] = Field(min_length=1)
 
 
 def keep(saved: Saved, folder: Path, stack: str, versions: StackInfo, save_on: Topology) -> None:
     """The folder appears whole or not at all."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as aside:
-        partial = shutil.copytree(saved.folder, Path(aside, "kept"), symlinks=True)
+        partial = shutil.copytree(saved.folder, Path(aside, "kept"), ignore_dangling_symlinks=True)
         for shard in _spilled(saved.states):
             shard["file"] = f"spill/{Path(shard['file']).name}"
         kept = Kept(stack=stack, versions=versions, frameworks=saved.frameworks, save_on=save_on, states=saved.states)
@@ -43,7 +47,8 @@ def read_kept(folder: Path) -> tuple[Kept, Saved]:
     try:
         for shard in _spilled(kept.states):
             shard["file"] = str((folder / "spill" / Path(shard["file"]).name).resolve(strict=True))
-    except (OSError, KeyError, TypeError, ValueError) as error:
+        check_saved(kept.states)
+    except (OSError, KeyError, TypeError, ValueError, UsageError) as error:
         raise UsageError(f"{folder} is incomplete or damaged: {error}") from error
     return kept, Saved(kept.frameworks, folder, kept.states)
 

@@ -131,7 +131,9 @@ def exit_status(results: Results, fail_on: Collection[str] = FAILURES) -> int:
         return 3
     unexpected = [finding.verdict for finding in results.findings if not finding.expected]
     # `check` and `verify` have results without findings. So has a workaround that fails, which is only not shown.
-    unexpected += [r.verdict for r in results.results if not (r.findings or r.is_refusal or r.is_workaround)]
+    tried = {place.cell for finding in results.findings for place in finding.occurrences if place.workaround}
+    excused = (r for r in results.results if r.is_refusal or (r.is_workaround and (r.save, r.load) in tried))
+    unexpected += [result.verdict for result in set(results.results).difference(excused) if not result.findings]
     if any(verdict in fail_on for verdict in unexpected):
         return 1
     return 0 if any(result.verdict in COMPARED for result in results.results) else 1

@@ -3,6 +3,7 @@
 import ast
 import functools
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from compat.files import Record, read_toml
 from compat.locations import MATRIX
 from compat.topology import Topology
 
+REQUIREMENT = r"[\w.:-]+( *>= *\d+(\.\d+)*)?"
 Parameters = tuple[tuple[str, bool | int | float | str], ...]
 
 
@@ -116,7 +118,8 @@ def _check_function(path: Path, step: str, given: dict[str, Any]) -> None:
     bound |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
     bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     if bound.isdisjoint({step, "*"}):
-        raise UsageError(f"scenario {path.name} has no function {step}(directory)")
+        is_async = any(isinstance(node, ast.AsyncFunctionDef) and node.name == step for node in nodes)
+        raise UsageError(f"scenario {path.name} has no function {step}(directory)" + " that is not async" * is_async)
     for node in tree.body:
         if isinstance(node, ast.FunctionDef) and node.name == step and not node.decorator_list:
             spec = node.args
@@ -157,6 +160,8 @@ def _header(path: Path, _modified: int) -> Header:
     )
     if len(requires) != 2 or not all(is_list):
         raise UsageError(f'scenario {path.name}: REQUIRES must be a list of module names, such as ["flax.nnx"]')
+    if odd := [name for names in requires.values() for name in names if not re.fullmatch(REQUIREMENT, name)]:
+        raise UsageError(f"scenario {path.name}: REQUIRES takes a module's name or package>=version, not {odd[0]!r}")
     setup = _literal(tree, "SETUP", path, ...)
     if setup not in ("jax", "torch", None, ...):
         raise UsageError(f'scenario {path.name}: SETUP must be "jax", "torch" or None, not {setup!r}')
@@ -172,6 +177,6 @@ def _literal(tree: ast.Module, name: str, path: Path, default: Any) -> Any:
             if name in map(ast.unparse, targets):
                 try:
                     return ast.literal_eval(node.value)
-                except ValueError as error:
+                except (ValueError, TypeError) as error:
                     raise UsageError(f"scenario {path.name}: {name} must be written out as a literal") from error
     return default

@@ -71,3 +71,26 @@ def test_the_api_names_what_differs_and_tells_misuse_from_failure(write):
         compat.assert_survives(file, load_on="2x1")
     with pytest.raises(compat.UsageError, match="not a topology"):
         compat.assert_survives(file, load_on="many")
+
+
+def test_a_damaged_kept_folder_is_refused_and_a_name_excuses_nothing(cli, write, tmp_path):
+    file = write(
+        "workaround-lr.py", "import numpy\ndef save(d):\n    return numpy.ones(9000)\ndef load(d):\n    return 0"
+    )
+    cli("keep", "kept", "--scenario", file)
+    assert cli("verify", "kept", "--scenario", file).status == 1
+    next(tmp_path.glob("kept/spill/*")).write_bytes(bytes(8))
+    assert "damaged" in cli("verify", "kept", "--scenario", file).output
+
+
+def test_a_static_field_that_holds_a_number_is_state(write):
+    source = """
+        import flax.struct
+        @flax.struct.dataclass
+        class State:
+            weight: float
+            epoch: int = flax.struct.field(pytree_node=False)
+        save, load = (lambda _: State(1.0, 7)), (lambda _: State(1.0, 0))
+        """
+    with pytest.raises(AssertionError, match="epoch: 0, expected 7"):
+        compat.assert_survives(write("s.py", source), save="0.11", load="0.11")

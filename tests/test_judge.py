@@ -1,6 +1,7 @@
 """The judge on recorded trees. test_planted.py puts it through the real libraries."""
 
 import collections
+import enum
 import json
 from pathlib import Path
 
@@ -48,6 +49,13 @@ def nan(payload):
         ({0: X}, {"0": X}, "changed"),
         (Pair(X, 1), {"a": X, "b": 1}, "changed"),
         (7, np.array(7), "changed"),
+        (np.ma.array([1, 2], mask=[0, 1]), np.ma.array([1, 2], mask=[1, 0]), "corrupt"),
+        (np.ones(1, [("a", "i4"), ("b", "i4")]), np.ones(1, [("b", "i4"), ("a", "i4")]), "changed"),
+        (enum.Enum("E", {"A": 1}).A, enum.Enum("E", {"A": 2}).A, "corrupt"),
+        (enum.IntEnum("E", {"A": 1}).A, 1, "changed"),
+        (collections.OrderedDict(a=1, b=2), collections.OrderedDict(b=2, a=1), "changed"),
+        (np.array([5], "m8[ns]"), np.array([5], "m8[ps]"), "corrupt"),
+        ({1, 2}, set(np.array([1, 2])), "pass"),
     ],
 )
 def test_verdicts(saved, loaded, expected):
@@ -60,6 +68,8 @@ def test_a_tolerance_holds_for_its_paths_only():
     assert verdict(saved, {"next": [near], "now": X}, **rules) == "pass"
     assert verdict(saved, {"next": [X * 2], "now": X}, **rules) == "corrupt"
     assert verdict(saved, {"next": [X], "now": near}, **rules) == "corrupt"
+    for step in (200_000, np.array([200_000])):
+        assert verdict({"next": [step]}, {"next": [step + 1]}, **rules) == "corrupt"
 
 
 def test_across_frameworks_a_container_type_is_no_loss_but_a_dtype_is():

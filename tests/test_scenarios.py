@@ -50,6 +50,7 @@ def test_nothing_passes_from_save_to_load_but_a_private_copy_of_the_files(cli, w
         ("return {'n': 8}", "corrupt"),
         ("return {'n': 7.0}", "changed"),
         ("raise ValueError('no')", "load-error"),
+        ("raise ValueError(chr(0xDCFF))", "load-error"),
         ("raise SystemExit(0)", "load-error"),
         ("__import__('os').abort()", "crash"),
     ],
@@ -92,6 +93,7 @@ def test_expectations_and_fail_on_decide_the_status_only(cli, write):
     ("source", "options", "message"),
     [
         ("def save(directory): return 1", (), "no function load"),
+        (f"REQUIRES = ['numpy<2']\n{ROUND_TRIP}", (), "REQUIRES takes"),
         ("def save(:", (), "not valid Python"),
         (f"import absent\n{ROUND_TRIP}", (), "does not import"),
         (ROUND_TRIP.replace('return {"n": 7}', "pass"), (), "no value to compare"),

@@ -73,8 +73,10 @@ def _file(path: Path) -> Checkpoint:
 
 def _safetensors_folder(path: Path) -> Checkpoint:
     if (path / INDEX).exists():
-        listed = orbax_files.read_object(path / INDEX).get("weight_map", {}).values()
-        if missing := sorted(str(name) for name in listed if not (path / str(name)).is_file()):
+        listed = orbax_files.read_object(path / INDEX).get("weight_map")
+        if not isinstance(listed, dict):
+            raise UsageError(f"{path / INDEX} is damaged: it has no weight_map")
+        if missing := sorted(str(name) for name in listed.values() if not (path / str(name)).is_file()):
             raise UsageError(f"{path} is incomplete: its index lists {missing[0]}, which is missing")
     counts = [_check_safetensors(file) for file in sorted(path.glob("*.safetensors"))]
     return Checkpoint("safetensors", path, f"{sum(counts)} tensors in {len(counts)} safetensors files")

@@ -165,7 +165,10 @@ def reproduce(results_file: Path, names: tuple[str, ...], own: tuple[str, ...]) 
     config = read_config(None)
     [given] = chosen_stacks(config, own)
     labels = {label for f in chosen for label in (f.example.save, f.example.load)} - {stack.label for stack in given}
-    [named] = chosen_stacks(config, sorted(labels))
+    try:
+        [named] = chosen_stacks(config, sorted(labels))
+    except UsageError as error:
+        raise UsageError(f"{str(error).partition(':')[0]}: the run had it as a path; give that with --stack") from error
     environments = {environment.label: environment for environment in built([*given, *named], Progress())}
     missed = 0
     with ThreadPoolExecutor(default_jobs() // 2) as executor:

@@ -147,6 +147,8 @@ def verify(folder: Path, scenario: Path, out: Path, timeout: float, **asked: Any
     from compat.config import ScenarioEntry
     from compat.progress import Progress
 
+    if out.resolve().is_relative_to(folder.resolve()):
+        raise UsageError(f"the report would be written into {folder}; give an --out elsewhere")
     entry = ScenarioEntry(file=str(scenario), load_on=asked["load_on"], load_params=asked["load_param"])
     return _finish(api.verify(folder, entry, _config(asked), timeout, Progress()), out)
 

@@ -58,6 +58,10 @@ def is_covered(array: Message) -> bool:
 
 def same_elements(expected: Array, got: Array, tolerance: Tolerance | None) -> Array:
     """Bit for bit within one dtype. Between two dtypes, as exact numbers."""
+    if expected.dtype.kind in "biu" and got.dtype.kind in "biu":
+        tolerance = None  # a step count or a token is never nearly right
+    if expected.dtype != got.dtype and expected.dtype.kind == got.dtype.kind in "mM":
+        return np.asarray((expected == got) | (np.isnat(expected) & np.isnat(got)))
     if expected.dtype == got.dtype and (tolerance is None or not _is_number(got)):
         return np.asarray((_bits(expected) == _bits(got)).all(axis=1))
     if not (_is_number(expected) and _is_number(got)):

@@ -63,10 +63,13 @@ def _compare_containers(
     if saved["type"] != got["type"] and not rules.across_frameworks:
         yield _symptom("changed", f"{saved['type']} became {got['type']}", path)
     left = {(kind, key): child for kind, key, child in got["items"]}
+    keys = [(kind, key) for kind, key, _ in saved["items"]]
+    if saved.get("keeps_order") and got.get("keeps_order") and keys != list(left) and sorted(keys) == sorted(left):
+        yield _symptom("changed", "OrderedDict in another order", path)
     if _fields_became_positions(saved, got):
         left = {(kind, key): child for (kind, key, _), child in zip(saved["items"], left.values(), strict=True)}
     targets = {key: child for _, key, child in (asked or {}).get("items", ())}
-    exact = {(kind, key) for kind, key, _ in saved["items"]}
+    exact = set(keys)
     loose = {key: (kind, key) for kind, key in left if (kind, key) not in exact}
     for kind, key, child in saved["items"]:
         match = (kind, key) if (kind, key) in left else loose.pop(key, None)
@@ -131,7 +134,7 @@ def _same_scalar(saved: Message, got: Message, tolerance: arrays.Tolerance | Non
     a, b = _scalar(saved), _scalar(got)
     if isinstance(a, str) or isinstance(b, str):
         return bool(a == b)
-    if tolerance:
+    if tolerance and not (isinstance(a, int) and isinstance(b, int)):
         return bool(np.isclose(complex(b), complex(a), *tolerance, equal_nan=True))
     return saved["type"] != got["type"] and arrays.same_number(a, b)
 

@@ -50,7 +50,10 @@ class RunFolder:
             yield journal
 
     def publish(self, results: Results) -> None:
-        write_results(self.path / "results.json", results)
+        try:
+            write_results(self.path / "results.json", results)
+        except (NotADirectoryError, FileExistsError, PermissionError) as error:
+            raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
         for name, draw in {"index.html": page, "grid.svg": svg, "summary.md": markdown, "junit.xml": junit}.items():
             write_text(self.path / name, draw(results))
         for marker in self.path.glob(f"findings/*/{MARKER}"):

@@ -10,11 +10,11 @@ import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from .wire import Message
+from .wire import Message, printable
 
 MACHINE_FAULT = re.compile(
     r"No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory|[Aa]ddress already in use"
-    r"|can't start new thread|File too large|Gloo context initialization failed"
+    r"|can't start new thread|\[Errno 27\]|Gloo context initialization failed"
 )
 MISUSE = (AttributeError, TypeError, NameError, ImportError, LookupError)
 
@@ -41,7 +41,8 @@ def require(names: Iterable[str]) -> None:
 
 
 def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
+    numbers = re.findall(r"\d+", re.split(r"[^\d.]", version.strip())[0])
+    return [*map(int, numbers), *[0] * (6 - len(numbers))]
 
 
 def from_call(error: BaseException) -> Message:
@@ -61,8 +62,8 @@ def describe(status: str, error: BaseException) -> Message:
         status = "harness-error"
     return {
         "status": status,
-        "error": " <- ".join(f"{type(link).__name__}: {link}".rstrip(": ") for link in chain)[:4000],
-        "traceback": "".join(traceback.format_exception(type(error), error, error.__traceback__))[-6000:],
+        "error": printable(" <- ".join(f"{type(link).__name__}: {link}".rstrip(": ") for link in chain)[:4000]),
+        "traceback": printable("".join(traceback.format_exception(type(error), error, error.__traceback__))[-6000:]),
         "time": time.monotonic(),
     }
 

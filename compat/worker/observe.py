@@ -11,13 +11,13 @@ import enum
 import struct
 import sys
 import tempfile
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
 from .failures import ContractError
-from .wire import Message
+from .wire import Message, printable
 
 INLINE_BYTES = 1 << 16
 MAX_DEPTH = 100
@@ -37,14 +37,19 @@ class Observer:
         if torch and isinstance(node, torch.Tensor):
             return self._tensor(node)
         if numpy and isinstance(node, (numpy.ndarray, numpy.generic)) and not node.dtype.hasobject:
-            kind = "numpy.ndarray" if isinstance(node, numpy.ndarray) else "numpy scalar"
+            if hasattr(node, "mask"):
+                return {**self.observe({"data": node.data, "mask": node.mask}, depth + 1), "type": "MaskedArray"}
+            kind = f"numpy.{type(node).__name__}" if isinstance(node, numpy.ndarray) else "numpy scalar"
+            kind = kind.replace("memmap", "ndarray")  # where the bytes lie is no part of the state
             return _array(kind, _dtype(node), node.shape, [self._shard([0] * node.ndim, node.shape, node.tobytes())])
         if (text := _plain_text(node)) is not None:
             return {"kind": "value", "type": type(node).__name__, "text": text}
         if (children := _children(node)) is None:
             return {"kind": "opaque", "type": type(node).__name__}
-        items = [[type(key).__name__, str(key), self.observe(child, depth + 1)] for key, child in children]
-        return {"kind": "container", "type": type(node).__name__, "items": items, "ordered": isinstance(node, tuple)}
+        items = [[type(key).__name__, _key_text(key), self.observe(child, depth + 1)] for key, child in children]
+        kind = type(node).__name__ + (f"(maxlen={node.maxlen})" if isinstance(node, deque) and node.maxlen else "")
+        orders = {"ordered": isinstance(node, tuple), "keeps_order": isinstance(node, OrderedDict)}
+        return {"kind": "container", "type": kind, "items": items, **orders}
 
     def _jax_array(self, array: Any) -> Message:
         jax, numpy = sys.modules["jax"], sys.modules["numpy"]
@@ -83,7 +88,9 @@ class Observer:
             dense = local.detach().to_dense().cpu().resolve_conj().resolve_neg().contiguous()
             size = dense.numel() * dense.element_size()
             shards = [self._shard(starts, dense.shape, bytes((ctypes.c_char * size).from_address(dense.data_ptr())))]
-        return _array("torch.Tensor", dtype, tensor.shape, shards, placement, distributed)
+        kind = "torch.Parameter" if isinstance(tensor, sys.modules["torch"].nn.Parameter) else "torch.Tensor"
+        kind += " (sparse)" if "sparse" in str(tensor.layout) else ""
+        return _array(kind, dtype, tensor.shape, shards, placement, distributed)
 
     def _shard(self, starts: list[int], shape: Iterable[int], data: bytes) -> Message:
         shard: Message = {"start": starts, "shape": list(shape)}
@@ -104,6 +111,8 @@ def _array(
 
 
 def _dtype(array: Any) -> str:
+    if array.dtype.names:
+        return str(array.dtype)
     plain = array.dtype.isnative and array.dtype.kind not in "SUmM" and not array.dtype.name.startswith("void")
     return str(array.dtype.name if plain else array.dtype.str)
 
@@ -136,14 +145,14 @@ def _dtensor_starts(tensor: Any) -> list[int] | None:
 
 def _plain_text(node: Any) -> str | None:
     """Text that is equal only for equal values. A float gives its bits, which repr loses for a NaN."""
-    if isinstance(node, enum.Enum):
-        return f"{type(node).__name__}.{node.name}"
+    if isinstance(node, enum.Enum) and not isinstance(node, (int, float, str)):
+        return f"{type(node).__name__}.{node.name} = {_plain_text(node.value)}"
     if isinstance(node, float):
         return f"float:{struct.pack('<d', node).hex()}"
     if isinstance(node, int):
         return f"int:{int(node):x}"
     if isinstance(node, (set, frozenset)):
-        return "{" + ", ".join(sorted(map(repr, node), key=lambda text: (len(text), text))) + "}"
+        return "{" + ", ".join(sorted(map(_member_text, node), key=lambda text: (len(text), text))) + "}"
     if isinstance(node, (bytes, bytearray)):
         return repr(bytes(node))
     if isinstance(node, str):
@@ -155,6 +164,26 @@ def _plain_text(node: Any) -> str | None:
     return None
 
 
+def _member_text(node: Any) -> str:
+    """The same in every process and version of NumPy, which repr is not."""
+    if isinstance(node, frozenset):
+        return str(_plain_text(node))
+    if isinstance(node, tuple):
+        return f"({', '.join(map(_member_text, node))})"
+    return repr(node.item() if type(node).__module__ == "numpy" and hasattr(node, "item") else node)
+
+
+def _key_text(key: Any) -> str:
+    return printable(_member_text(key) if isinstance(key, (frozenset, tuple)) else str(key))
+
+
+def _static_fields(node: Any, dynamic: set[Any]) -> list[tuple[str, Any]]:
+    """A static field that holds a plain value, such as an epoch, is state. One that holds a function is code."""
+    names = [field.name for field in dataclasses.fields(node)] if dataclasses.is_dataclass(node) else []
+    fields = [(name, getattr(node, name, None)) for name in names if name not in dynamic]
+    return [(name, value) for name, value in fields if value is not None and _plain_text(value) is not None]
+
+
 def _children(node: Any) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(node, Mapping):
         return node.items()
@@ -163,11 +192,12 @@ def _children(node: Any) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(node, (list, tuple, deque)):
         return enumerate(node)
     if jax := sys.modules.get("jax"):
-        # A registered node, one level deep. Its static fields are code, not state.
+        # A registered node, one level deep.
         pairs, _ = jax.tree_util.tree_flatten_with_path(node, is_leaf=lambda other: other is not node)
         if not (pairs and pairs[0][1] is node):
             names = ("key", "name", "idx")
-            return [(next(getattr(key, n) for n in names if hasattr(key, n)), child) for (key,), child in pairs]
+            found = [(next(getattr(key, n) for n in names if hasattr(key, n)), child) for (key,), child in pairs]
+            return found + _static_fields(node, {name for name, _ in found})
     if dataclasses.is_dataclass(node):
         return [(field.name, getattr(node, field.name)) for field in dataclasses.fields(node)]
     return None

@@ -32,3 +32,8 @@ def receive(channel: socket.socket, descriptors: list[int] | None = None) -> Mes
             descriptors += passed
     message: Message = json.loads(b"".join(chunks))
     return message
+
+
+def printable(text: str) -> str:
+    """File names can hold lone surrogates, which no file of ours could store."""
+    return text.encode("utf-8", "backslashreplace").decode()
