@@ -6,6 +6,7 @@
 
 import hashlib
 import importlib.util
+import os
 import resource
 import time
 from collections.abc import Iterator
@@ -28,12 +29,13 @@ else:
 IDLE_KB, STARTED = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.monotonic()
 
 
-def tensors_in(file: str) -> Iterator[tuple[str, Any]]:
-    with safetensors.safe_open(file, "np") as opened:
-        names = opened.keys()
-    for name in names:
-        with safetensors.safe_open(file, "np") as opened:  # anew, so that what was read is unmapped
-            yield name, opened.get_tensor(name)
+def tensors_in(path: str) -> Iterator[tuple[str, Any]]:
+    for file in sorted(Path(path).iterdir()) if Path(path).is_dir() else [path]:
+        with safetensors.safe_open(file, "np") as opened:
+            names = opened.keys()
+        for name in names:
+            with safetensors.safe_open(file, "np") as opened:  # anew, so that what was read is unmapped
+                yield name, opened.get_tensor(name)
 
 
 def fingerprint(array: Any) -> str:
@@ -81,8 +83,12 @@ def load(directory: Path, original: str, hand_on: str = "") -> Any:
     else:
         state = {name: sharded(np.zeros_like(array)) for name, array in tensors_in(original)}
         dcp.load(state, checkpoint_id=directory / "model")
-    arrays = {name: whole(state.pop(name)) for name in sorted(state)}
-    if hand_on and (jax.process_index() if IS_JAX else torch.distributed.get_rank()) == 0:
-        safetensors.numpy.save_file(arrays, hand_on)
+    fingerprints = {}
+    for name in sorted(state):
+        array = whole(state.pop(name))
+        fingerprints[name] = fingerprint(array)
+        if hand_on and os.environ["RANK"] == "0":
+            Path(hand_on).mkdir(exist_ok=True)
+            safetensors.numpy.save_file({name: array}, f"{hand_on}/{name}.safetensors")
     note_cost("load", original)
-    return {name: fingerprint(array) for name, array in arrays.items()}
+    return fingerprints

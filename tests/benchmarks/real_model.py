@@ -26,7 +26,7 @@ def downloaded():
 def main(folder=None):
     original = Path(folder, "model.safetensors").resolve() if folder else downloaded()
     with tempfile.TemporaryDirectory() as work:
-        carried = f"{work}/carried.safetensors"
+        carried = f"{work}/carried"
         hops = [
             [
                 "--save=0.6",
