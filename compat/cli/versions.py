@@ -86,8 +86,10 @@ def drift(references: tuple[str, ...], timeout: float, out: Path) -> None:
     if loose := [stack.label for stack in stacks if not stack.lock]:
         raise UsageError(f"{loose[0]} is not a dated, named stack; `doctor` takes any stack")
     planned = drift_stacks(stacks)
-    rows = tuple(Progress().track("Trying versions", measure_drift(planned, timeout), len(planned)))
-    write_results(out, Results(run=describe_run(), stacks={}, results=(), drift=rows))
+    rows = []
+    for row in Progress().track("Trying versions", measure_drift(planned, timeout), len(planned)):
+        rows.append(row)
+        write_results(out, Results(run=describe_run(), stacks={}, results=(), drift=tuple(rows)))
     print_table(
         ("Orbax or stack", "With", "Fails at"), ((r.row, r.column, f"{r.stage or '-'} {r.detail[:100]}") for r in rows)
     )
