@@ -72,17 +72,7 @@ class Pool:
         """Run a job on every rank. Its directory starts empty, or as a copy that the job may spoil."""
         with self._slots:
             try:
-                used = self._take_idle(key) if job["do"] == "case" else None
-                reply = self._run(key, job, copy_of, used)
-                if reply.status in ("error", "crash"):
-                    # What earlier jobs left in a process can make a library fail, so a new error needs new ranks.
-                    failure = (key.environment, job.get("format"), error_signature(reply.error))
-                    if not used:
-                        self._confirmed.add(failure)
-                    elif reply.status == "crash" or failure not in self._confirmed:
-                        again = self._run(key, job, copy_of, None)
-                        self._confirmed.add((*failure[:2], error_signature(again.error)))
-                        reply = again
+                reply = self._run(key, job, copy_of, self._take_idle(key) if job["do"] == "case" else None)
                 if reply.status in ("error", "crash") and shutil.disk_usage(self.scratch).free < NEARLY_FULL_BYTES:
                     return replace(reply, status="harness-error", error=f"the temporary disk is full: {reply.error}")
             except (HarnessError, OSError) as error:
@@ -100,6 +90,13 @@ class Pool:
         if isinstance(group, Reply):
             return group
         reply = group.run(job, self.timeout)
+        if reply.status in ("error", "crash"):
+            failure = (key.environment, job.get("format"), error_signature(reply.error))
+            # What earlier jobs left in a process can make a library fail, so a new error needs new ranks.
+            if used and (reply.status == "crash" or failure not in self._confirmed):
+                group.stop()
+                return self._run(key, job, copy_of, None)
+            self._confirmed.add(failure)
         if job["do"] == "case" and _is_in_step(group, job, reply):
             self._keep_idle(key, group)
         else:

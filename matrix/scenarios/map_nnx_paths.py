@@ -1,4 +1,4 @@
-"""Read an NNX checkpoint with no target, and match its arrays to today's tree by path.
+"""Read an NNX checkpoint as NumPy, and match its arrays to today's tree by path.
 
 The paths are compared without the wrappers that Flax versions add or drop.
 """
@@ -8,7 +8,9 @@ from typing import Any
 
 import jax
 import nnx_training
+import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 from flax import nnx
 from nnx_model import with_key_types
 
@@ -31,7 +33,11 @@ def plain(path: Any) -> tuple[str, ...]:
 
 def load(directory: Path, part: str) -> Any:
     jax.config.update("jax_threefry_partitionable", (directory / "partitionable").read_text() == "True")
-    stored = ocp.PyTreeCheckpointer().restore(directory / "state")
+    metadata = ocp.PyTreeCheckpointHandler().metadata(epath.Path(directory / "state"))
+    as_numpy = jax.tree_util.tree_map(
+        lambda _: ocp.RestoreArgs(restore_type=np.ndarray), getattr(metadata, "tree", metadata)
+    )
+    stored = ocp.PyTreeCheckpointer().restore(directory / "state", restore_args=as_numpy)
     arrays = {plain(path): array for path, array in jax.tree_util.tree_leaves_with_path(stored)}
     nodes = nnx_training.build(part, 2)
     target = {name: nnx.state(node) for name, node in nodes.items()}

@@ -14,4 +14,5 @@ def save(directory: Path) -> Any:
 
 
 def load(directory: Path) -> Any:
-    return jax.random.wrap_key_data(ocp.PyTreeCheckpointer().restore(directory / "state")["key"])
+    data = ocp.PyTreeCheckpointer().restore(directory / "state")["key"]
+    return jax.random.wrap_key_data(jax.numpy.asarray(data))
