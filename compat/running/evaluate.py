@@ -95,7 +95,9 @@ class Evaluator:
     def _perform(self, task: _Task) -> steps.Saved | Outcome:
         if task.saved is None:
             return steps.save(self.pool, task.trial.subject, task.key.environment)
-        return steps.load(self.pool, task.trial.subject, task.key.environment, task.saved)
+        return steps.load(
+            self.pool, task.trial.subject, task.key.environment, task.saved, len(task.checkpoint.trials) == 1
+        )
 
     def _finish(self, task: _Task, answer: steps.Saved | Outcome, queues: Queues) -> Iterator[tuple[Trial, Outcome]]:
         checkpoint = task.checkpoint

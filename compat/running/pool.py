@@ -81,11 +81,7 @@ class Pool:
 
     def _run(self, key: GroupKey, job: Message, copy_of: Path | None, used: Group | None) -> Reply:
         self._check_open()
-        shutil.rmtree(job["directory"], ignore_errors=True)
-        if copy_of:
-            shutil.copytree(copy_of, job["directory"], ignore_dangling_symlinks=True)
-        else:
-            Path(job["directory"]).mkdir(parents=True)
+        _fill(Path(job["directory"]), copy_of, link=job["do"] == "case")
         group = used or self._start(key, job.get("preload", ()))
         if isinstance(group, Reply):
             return group
@@ -154,6 +150,30 @@ class Pool:
         for old in evicted:
             with contextlib.suppress(HarnessError):
                 old.stop()
+
+
+def _fill(directory: Path, source: Path | None, link: bool) -> None:
+    """Our own formats change no file when they load, so links serve. A user's `load` gets a real copy."""
+    if directory == source:
+        return
+    shutil.rmtree(directory, ignore_errors=True)
+    if not source:
+        directory.mkdir(parents=True)
+    elif link:
+        directory.parent.mkdir(exist_ok=True)
+        with contextlib.suppress(OSError):  # not every file system has hard links
+            return _link_tree(str(source), str(directory))
+        _fill(directory, source, link=False)
+    else:
+        shutil.copytree(source, directory, ignore_dangling_symlinks=True)
+
+
+def _link_tree(source: str, target: str) -> None:
+    """Several times as fast as copytree with os.link, which also copies each folder's attributes."""
+    os.mkdir(target)  # noqa: PTH102
+    with os.scandir(source) as entries:
+        for entry in entries:
+            (_link_tree if entry.is_dir() else os.link)(entry.path, f"{target}/{entry.name}")
 
 
 def _is_in_step(group: Group, job: Message, reply: Reply) -> bool:

@@ -81,10 +81,13 @@ def save(pool: Pool, subject: Subject, environment: Environment) -> Saved:
     return Saved(_held(subject, "save", environment), folder, states, note=reply.ranks[0]["note"])
 
 
-def load(pool: Pool, subject: Subject, environment: Environment, saved: Saved) -> Outcome:
+def load(pool: Pool, subject: Subject, environment: Environment, saved: Saved, only_load: bool = False) -> Outcome:
     folder = pool.scratch / str(next(_serial))
     try:
-        reply = _run(pool, subject, "load", environment, folder, saved.folder / "checkpoint")
+        in_place = only_load and isinstance(subject, Case)
+        reply = _run(
+            pool, subject, "load", environment, saved.folder if in_place else folder, saved.folder / "checkpoint"
+        )
         outcome = (
             _judge(reply, subject, environment, saved)
             if reply.status == "ok"
@@ -94,7 +97,7 @@ def load(pool: Pool, subject: Subject, environment: Environment, saved: Saved) -
         shutil.rmtree(folder, ignore_errors=True)
     if is_guard(subject) and outcome.verdict == "load-error":
         # The refusal is the good outcome only if the right target would have loaded.
-        control = load(pool, replace(subject, guard=None), environment, saved)
+        control = load(pool, replace(subject, guard=None), environment, saved, only_load)
         return control if control.verdict not in ("pass", "changed") else Outcome("load-error", outcome.detail)
     return outcome
 
