@@ -65,7 +65,7 @@ class Occurrence(Record):
     save: str
     load: str
     cause: Cause = "undetermined"
-    fails_within: tuple[str, ...] = Field(default=(), description="The stacks in which it fails with no change at all")
+    fails_within: tuple[str, ...] = Field(default=(), description="The stacks in which it does not work even unmoved")
     workaround: Verdict | None = None
 
     @property

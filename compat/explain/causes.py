@@ -70,6 +70,9 @@ def _native(sighting: Sighting, outcomes: Mapping[Trial, Outcome], journal: Jour
     # A control that failed in some other way rules nothing out.
     if within:
         cause = "stack"
+        # What the saving stack lacks or cannot do either is not lost by the move.
+        if not any(outcomes[control].verdict == "pass" for control in still if control.save == trial.save):
+            within = tuple(dict.fromkeys((trial.save, *within)))
     elif _shown(sighting, moved, outcomes):
         cause = "topology" if any(outcomes[control].verdict in COMPARED for control in still) else cause
     elif trial.save != trial.load and any(outcomes[control].verdict in COMPARED for control in moved):

@@ -32,6 +32,9 @@ class CellSummary:
     @property
     def state(self) -> str:
         """The worst that the change of stack does. A cell that did not finish is never shown as passing."""
+        mostly_refused = self.counts["load-error"] > self.counts.total() / 2
+        if mostly_refused and any(finding.verdict == "load-error" for finding in self.breaks):
+            return "load-error"  # which matters more than what happens to the little that loads
         if self.breaks:
             return min((finding.verdict for finding in self.breaks), key=FAILURES.index)
         if not self.finished or not self.counts:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from compat.cases.features import case_features
+from compat.cases.values import KEY_WORDS
 from compat.expected import has_feature
 from compat.results import Results
 from compat.verdicts import FAILURES
@@ -20,7 +21,7 @@ def feature_table(results: Results) -> Table:
         if result.save != result.load or result.kind != "case" or result.case not in results.cases:
             continue
         for feature in case_features(results.cases[result.case]):
-            if feature.partition(":")[0] not in FEATURE_KINDS:
+            if feature.partition(":")[0] not in FEATURE_KINDS or feature.removeprefix("dtype:") in KEY_WORDS:
                 continue
             entry = table[feature].setdefault(result.load, {"state": "unsupported", "passed": 0, "failed": 0})
             alone = frozenset([feature])

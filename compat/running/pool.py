@@ -161,9 +161,10 @@ def _fill(directory: Path, source: Path | None, link: bool) -> None:
         directory.mkdir(parents=True)
     elif link:
         directory.parent.mkdir(exist_ok=True)
-        with contextlib.suppress(OSError):  # not every file system has hard links
-            return _link_tree(str(source), str(directory))
-        _fill(directory, source, link=False)
+        try:
+            _link_tree(str(source), str(directory))
+        except OSError:  # not every file system has hard links
+            _fill(directory, source, link=False)
     else:
         shutil.copytree(source, directory, ignore_dangling_symlinks=True)
 

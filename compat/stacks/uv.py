@@ -102,7 +102,7 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
     if not stack.lock:
         # Building an old release from source takes many minutes, and would not be what its users had.
         options += [*date_options(stack), *["--only-binary=:all:"] * (bool(stack.pins) and not stack.extras)]
-    for source in ("-", *filter(None, [stack.requirements])):
+    for source in ("-", *map(str, filter(None, [stack.requirements]))):
         options += ["--requirements", source] if command == "install" else [source]
     lines = "\n".join([*stack.pins, *map(_requirement_line, stack.extras)])
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:

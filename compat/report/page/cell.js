@@ -64,7 +64,8 @@ function showCell() {
   const rank = (row) => [...WORST_FIRST, "harness-error", "pass", "refused", "unsupported"].indexOf(row.verdict);
   const rows = all.filter(isChosen).sort((a, b) => rank(a) - rank(b));
   const blocks = (row) => (row.subject.layout?.sides ?? [[]]).reduce((product, side) => product * Math.min(side.length, 8), 1);
-  const drawn = rows.reduce((best, row) => (blocks(row) > (best ? blocks(best) : 0) ? row : best), null);
+  const interest = (row) => blocks(row) * (row.subject.saveOn === row.subject.loadOn ? 1 : 64);
+  const drawn = rows.reduce((best, row) => (interest(row) > (best ? interest(best) : 0) ? row : best), null);
   const past = [...cell.history, cell.state].map((verdict, n) =>
     el("span", { class: `badge ${verdict}`, title: `${data.history[n] ?? "this run"}: ${data.labels[verdict]}` }, mark(verdict)));
   const rest = rows.slice(RESULTS_SHOWN);

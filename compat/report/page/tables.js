@@ -22,7 +22,7 @@ function byStack(rows, name, text) {
     return el("td", { class: each.state, title: data.labels[each.state] }, each.finding ? link(toFinding(each.finding), shown) : shown);
   };
   const body = rows.map(([key, entries]) => el("tr", {}, el("th", { scope: "row" }, name(key)), labels.map((label) => entry(entries[label]))));
-  return table(["Stack", ...labels.map(stackName)], body, { class: "by-stack" });
+  return table(["Stack", ...labels.map((label) => stackName(label).split("+")[0])], body, { class: "by-stack" });
 }
 
 function drawFeatures() {
