@@ -25,10 +25,11 @@ class Excerpt:
         node = bindings.get(name)
         if isinstance(node, ast.ImportFrom) and node.level:
             self._add(path.parents[node.level - 1] / f"{str(node.module).replace('.', '/')}.py", name)
-        elif isinstance(node, (ast.Import, ast.ImportFrom)):
+        elif isinstance(node, ast.ImportFrom):
             alias = next(ast.unparse(alias) for alias in node.names if _bound_by(alias) == name)
-            origin = f"from {node.module} " if isinstance(node, ast.ImportFrom) else ""
-            self.imports[f"{origin}import {alias}"] = None
+            self.imports[f"from {node.module} import {alias}"] = None
+        elif isinstance(node, ast.Import):
+            self.imports |= {f"import {ast.unparse(alias)}": None for alias in node.names}
         elif node and (path, name) not in self.definitions:
             self.definitions[path, name] = ""
             for used in _names_in(node):
@@ -43,7 +44,10 @@ def _read(path: Path) -> tuple[list[str], dict[str, ast.stmt]]:
     text = path.read_text(encoding="utf-8")
     bindings: dict[str, ast.stmt] = {}
     for node in ast.parse(text).body:
-        if isinstance(node, (ast.Import, ast.ImportFrom)):
+        if isinstance(node, ast.Import):
+            for alias in node.names:  # `import a.b` and `import a.c` bind one name
+                bindings[_bound_by(alias)] = ast.Import([*getattr(bindings.get(_bound_by(alias)), "names", ()), alias])
+        elif isinstance(node, ast.ImportFrom):
             bindings |= {_bound_by(alias): node for alias in node.names}
         elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
             bindings[node.name] = node
