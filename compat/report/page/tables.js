@@ -74,7 +74,7 @@ function drawAbout() {
     Started: run.started,
     Seed: run.seed == null ? "" : String(run.seed),
     Platform: run.platform,
-    Size: `${plural(run.results, "result")} in ${plural(data.cells.length, "cell")}, ${plural(Math.round(run.seconds), "second")}`,
+    Size: `${plural(run.results, "result")} in ${plural(data.cells.length, "cell")}`,
     "ckpt-compat": run.version,
     Limits: "CPU devices on one machine, small arrays and a local file system. Nothing here speaks for GPUs, TPUs, object stores, or what was not tried.",
     "Stale expectations": data.stale.map(({ id, where }) => `${id} (${where})`).join("; "),
