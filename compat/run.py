@@ -76,7 +76,7 @@ def run_plan(
     known = Known(stacks, ours[0], settings.expectations, ours[1])
     trials = list(dict.fromkeys(plan.trials(cells)))
     outcomes = {t: o for t in trials for label in t.cell[::-1] if isinstance(o := prepared[label], Outcome)}
-    finished = tuple(cells)
+    finished, journal = tuple(cells), None
     try:
         with Pool(settings.timeout, settings.jobs) as pool:
             journal = Journal(Evaluator(pool, environments), journal_file)
@@ -91,6 +91,7 @@ def run_plan(
             else:
                 explained = unexplained(groups, plan.stacks, known)
     except KeyboardInterrupt:
+        outcomes |= journal.recorded(trial for trial in trials if trial not in outcomes) if journal else {}
         groups = group_sightings(sightings_in(outcomes.items()), known, None, progress.say)
         explained, finished = unexplained(groups, plan.stacks, known), ()
     run = started[0].model_copy(update={"seconds": round(time.monotonic() - started[1], 1), "finished": finished})

@@ -41,6 +41,9 @@ class Journal:
         for trial, outcome in self.evaluator.evaluate(fresh):
             yield trial, outcome if outcome.verdict == "harness-error" else self._record(trial, outcome)
 
+    def recorded(self, trials: Iterable[Trial]) -> dict[Trial, Outcome]:
+        return {trial: outcome for trial in trials if (outcome := self._known.get(self._key(trial)))}
+
     def outcome(self, trial: Trial) -> Outcome:
         [(_, outcome)] = self.evaluate([trial])
         return outcome

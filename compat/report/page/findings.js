@@ -32,7 +32,7 @@ function search(query) {
   if (exact.length) return exact;
   const pasted = [...new Set(phrasesOf(query))];
   const scores = searchable.map(({ phrases }) => pasted.filter((phrase) => phrases.has(phrase)).length);
-  return searchable.filter((_, n) => scores[n] >= Math.max(1, 0.6 * Math.max(...scores)));
+  return searchable.filter((_, n) => scores[n] >= Math.max(1, 0.75 * Math.max(...scores)));
 }
 
 function filesShown(files, open) {
