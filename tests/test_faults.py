@@ -40,7 +40,7 @@ def test_a_stopped_run_leaves_no_worker_and_resumes_without_redoing(cli, write, 
         [*COMMAND, "run", *PLAIN, *files], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path / "scratch")}
     )
     journal, log = tmp_path / "reports/local/journal-1-of-1.jsonl", tmp_path / "log"
-    wait_until(lambda: log.exists() and "slow" in log.read_text() and journal.read_text())
+    wait_until(lambda: log.exists() and "slow" in log.read_text() and "pass" in journal.read_text())
     workers = psutil.Process(host.pid).children(recursive=True)
     host.send_signal(number)
     status = host.wait(60)
