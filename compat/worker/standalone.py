@@ -45,7 +45,8 @@ def facts(node: Any, path: str, compare: str) -> Iterator[tuple[str, Any]]:
     elif children is None:
         yield from ((path, "scalar"), (f"{path}[]", node))
     for key, child in (children or {}).items():
-        yield from facts(child, f"{path}/{key}", compare)
+        has_twin = isinstance(key, str) and key.isdigit() and int(key) in (children or {})
+        yield from facts(child, f"{path}/{key!r}" if has_twin else f"{path}/{key}", compare)
 
 
 def elements(array: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
@@ -53,7 +54,10 @@ def elements(array: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
 
     if str(array.dtype).startswith("key<"):
         array = sys.modules["jax"].random.key_data(array)
-    array = array.full_tensor() if hasattr(array, "full_tensor") else array
+    try:
+        array = array.full_tensor() if hasattr(array, "full_tensor") else array
+    except Exception:  # shards that make up no tensor, so its values show as missing
+        return
     parts = [((slice(0, 0),) * array.ndim, array)]
     if not getattr(array, "is_fully_addressable", True):
         parts = [(shard.index, shard.data) for shard in array.addressable_shards]
