@@ -7,13 +7,13 @@ from pydantic import Field, model_validator
 
 from compat.cases.model import Case
 from compat.files import Record, read_json, write_text
+from compat.stacks.catalog import MAIN_PACKAGES
 from compat.topology import Topology
 from compat.verdicts import Verdict
 
 Kind = Literal["case", "scenario", "guard", "check"]
 Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "undetermined"]
 Cell = tuple[str, str]
-MAIN_PACKAGES = ("orbax-checkpoint", "jax", "flax", "torch")
 
 
 class StackInfo(Record):
@@ -52,6 +52,11 @@ class Result(Record):
     @property
     def is_workaround(self) -> bool:
         return self.kind == "scenario" and self.case.startswith("workaround-") and not self.findings
+
+    @property
+    def is_counted(self) -> bool:
+        """Guard rails and workarounds are shown apart from a cell's score."""
+        return self.kind != "guard" and not self.is_workaround
 
     @property
     def is_refusal(self) -> bool:

@@ -13,6 +13,7 @@ from compat.errors import HarnessError
 from compat.expected import Expectation, read_expectations, stored_cases
 from compat.explain.findings import Explained, explain, stale_entries, unexplained, worst_first
 from compat.explain.groups import Group, Known, group_sightings, sightings_in
+from compat.files import replace
 from compat.judge.errors import failed
 from compat.plan import Plan
 from compat.progress import Progress
@@ -69,11 +70,11 @@ def run_plan(
     plan: Plan, cells: Sequence[Cell], prepared: Prepared, journal_file: Path, settings: Settings, progress: Progress
 ) -> Results:
     """On Ctrl-C this returns what there is, with no cell marked as finished."""
-    started = describe_run(plan), time.monotonic()
+    run, started = describe_run(plan), time.monotonic()
     environments = {label: each for label, each in prepared.items() if isinstance(each, Environment)}
     stacks = {label: stack_info(stack, prepared.get(label)) for label, stack in plan.stacks.items()}
-    ours = (read_expectations(), stored_cases()) if plan.known else ((), {})
-    known = Known(stacks, ours[0], settings.expectations, ours[1])
+    ours, stored = (read_expectations(), stored_cases()) if plan.known else ((), {})
+    known = Known(stacks, ours, settings.expectations, stored)
     trials = list(dict.fromkeys(plan.trials(cells)))
     outcomes = {t: o for t in trials for label in t.cell[::-1] if isinstance(o := prepared[label], Outcome)}
     finished, journal = tuple(cells), None
@@ -94,7 +95,7 @@ def run_plan(
         outcomes |= journal.recorded(trial for trial in trials if trial not in outcomes) if journal else {}
         groups = group_sightings(sightings_in(outcomes.items()), known, None, progress.say)
         explained, finished = unexplained(groups, plan.stacks, known), ()
-    run = started[0].model_copy(update={"seconds": round(time.monotonic() - started[1], 1), "finished": finished})
+    run = replace(run, seconds=round(time.monotonic() - started, 1), finished=finished)
     return _assemble(run, {trial: outcomes[trial] for trial in trials if trial in outcomes}, groups, explained, known)
 
 
@@ -133,8 +134,10 @@ def exit_status(results: Results, fail_on: Collection[str] = FAILURES) -> int:
     unexpected = [finding.verdict for finding in results.findings if not finding.expected]
     # `check` and `verify` have results without findings. So has a workaround that fails, which is only not shown.
     tried = {place.cell for finding in results.findings for place in finding.occurrences if place.workaround}
-    excused = (r for r in results.results if r.is_refusal or (r.is_workaround and (r.save, r.load) in tried))
-    unexpected += [result.verdict for result in set(results.results).difference(excused) if not result.findings]
+    for result in results.results:
+        excused = result.is_refusal or (result.is_workaround and (result.save, result.load) in tried)
+        if not (result.findings or excused):
+            unexpected.append(result.verdict)
     if any(verdict in fail_on for verdict in unexpected):
         return 1
     return 0 if any(result.verdict in COMPARED for result in results.results) else 1

@@ -3,14 +3,13 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import get_args
 
-from compat.cases.model import Guard
+from compat.cases.model import Guard, Mode
 from compat.cases.trees import DTYPES, KEYS, LEAVES, TREE_HAZARDS
 from compat.topology import Topology
 
 Options = tuple[tuple[str, bool | str], ...]
-Mode = Literal["abstract", "concrete", "none", "numpy"]
 GUARDS = get_args(Guard)
 
 # Small topologies come up more often, because their cases cost a fraction of the others.

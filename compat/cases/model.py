@@ -15,6 +15,7 @@ from compat.topology import Topology, devices
 Container = Literal["dict", "list", "tuple", "namedtuple", "dataclass"]
 Leaf = Literal["array", "raw-key", "typed-key", "numpy", "numpy-scalar", "scalar", "none"]
 Guard = Literal["larger", "smaller", "dtype", "extra-key", "missing-key"]
+Mode = Literal["abstract", "concrete", "none", "numpy"]
 Step = Literal["save", "load"]
 Key = StrictStr | StrictInt
 TreePath = tuple[Key, ...]
@@ -82,7 +83,7 @@ class Case(Sparse):
     tree: Node
     save: Side
     load: Side
-    mode: Literal["abstract", "concrete", "none", "numpy"] = "abstract"
+    mode: Mode = "abstract"
     guard: Guard | None = None  # how the target is wrong on purpose
 
     def side(self, step: Step) -> Side:

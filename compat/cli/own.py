@@ -49,8 +49,8 @@ def check(
         click.echo(printable(text))
 
     config, load_on = _config(asked), asked["load_on"] or ("1x1",)
-    if path.is_dir() and out.resolve().is_relative_to(path.resolve()) and not resize:
-        raise UsageError(f"the report would be written into {path}; give an --out elsewhere")
+    if path.is_dir() and not resize:
+        _check_outside(out, path)
     try:
         found = identify(path)
     except UnknownFormatError:
@@ -147,10 +147,14 @@ def verify(folder: Path, scenario: Path, out: Path, timeout: float, **asked: Any
     from compat.config import ScenarioEntry
     from compat.progress import Progress
 
-    if out.resolve().is_relative_to(folder.resolve()):
-        raise UsageError(f"the report would be written into {folder}; give an --out elsewhere")
+    _check_outside(out, folder)
     entry = ScenarioEntry(file=str(scenario), load_on=asked["load_on"], load_params=asked["load_param"])
     return _finish(api.verify(folder, entry, _config(asked), timeout, Progress()), out)
+
+
+def _check_outside(out: Path, folder: Path) -> None:
+    if out.resolve().is_relative_to(folder.resolve()):
+        raise UsageError(f"the report would be written into {folder}; give an --out elsewhere")
 
 
 def _config(asked: dict[str, Any]) -> "Config":

@@ -50,7 +50,8 @@ def diff(old: Path, new: Path) -> int:
     found, order = changes(before, after), ["the file", *(after.stacks | before.stacks)]
     for change in found:
         click.echo(printable(f"{change.change}: {change.title} ({describe_cells(list(change.cells), order)})"))
-    if missing := [cell for cell in before.cells if cell not in after.cells or cell in after.unfinished]:
+    complete = set(after.cells) - set(after.unfinished)
+    if missing := [cell for cell in before.cells if cell not in complete]:
         click.echo(printable(f"not compared, since the new run lacks them: {describe_cells(missing, order)}"))
     regressions = sum(change.change == "new" for change in found)
     click.echo(f"{regressions or 'No'} regression{'' if regressions == 1 else 's'}")

@@ -40,17 +40,11 @@ def doctor(reference: str, timeout: float, write: Path | None) -> int:
     found = examine(stack, timeout)
     if found.versions:
         say(f"{stack.label}: {StackInfo(python=found.python, packages=found.versions).summary}")
-    for stage in STAGES[: STAGES.index(found.failed) + 1 if found.failed else None]:
-        say(
-            f"{stage:8} "
-            + (
-                f"FAILED: {found.error}"
-                if stage == found.failed
-                else "does not apply"
-                if stage in found.skipped
-                else "ok"
-            )
-        )
+    for stage in STAGES:
+        if stage == found.failed:
+            say(f"{stage:8} FAILED: {found.error}")
+            break
+        say(f"{stage:8} {'does not apply' if stage in found.skipped else 'ok'}")
     if not found.failed:
         return 0
     say("Searching by date for versions that keep the pins and work")

@@ -1,6 +1,7 @@
 """What each cell comes to. Every output takes its colours from here."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from compat.results import Cell, Finding, Results
@@ -60,8 +61,7 @@ def summarise(results: Results) -> dict[Cell, CellSummary]:
     unfinished = set(results.unfinished)
     cells = {cell: CellSummary(finished=cell not in unfinished) for cell in results.cells}
     for result in results.results:
-        counts = (result.kind != "guard" and not result.is_workaround) or result.verdict == "harness-error"
-        if result.save is not None and counts:
+        if result.save is not None and (result.is_counted or result.verdict == "harness-error"):
             cells[result.save, result.load].counts[result.verdict] += 1
     for finding in results.findings:
         for place in () if finding.guard else finding.occurrences:
@@ -71,6 +71,10 @@ def summarise(results: Results) -> dict[Cell, CellSummary]:
             else:
                 (summary.reshards if place.by_the_move else summary.never_worked).append(finding)
     return cells
+
+
+def legend_text(cells: Mapping[Cell, CellSummary]) -> str:
+    return ", ".join(dict.fromkeys(f"{summary.mark} {LABELS[summary.state]}" for summary in cells.values()))
 
 
 def axes(results: Results) -> tuple[list[str], list[str]]:

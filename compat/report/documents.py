@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import jinja2
 
-from compat.report.cells import LABELS, MARKS, axes, describe_cells, summarise
+from compat.report.cells import LABELS, MARKS, axes, describe_cells, legend_text, summarise
 from compat.report.page_data import page_data
 from compat.results import Result, Results
 
@@ -50,9 +50,8 @@ def markdown(results: Results) -> str:
         rows.append(
             [_plain(save), *(f"{c.mark} {c.score}" if (c := cells.get((save, load))) else "" for load in loads)]
         )
-    legend = dict.fromkeys(f"{summary.mark} {LABELS[summary.state]}" for summary in cells.values())
     lines = ["# ckpt-compat", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
-    lines.append(f"The worst that each change of stack does ({', '.join(legend)}), and how many results pass.")
+    lines.append(f"The worst that each change of stack does ({legend_text(cells)}), and how many results pass.")
     sections = {
         "Missing cells": [describe_cells(results.unfinished, order)] if results.unfinished else [],
         "Harness errors": list(dict.fromkeys(r.detail for r in results.results if r.verdict == "harness-error"))[:10],
@@ -79,7 +78,8 @@ def junit(results: Results) -> str:
     for result in results.results:
         by_cell[f"{result.save or 'file'} to {result.load}"].append(result)
     root = ElementTree.Element("testsuites", name="ckpt-compat")
-    for name in dict.fromkeys([*by_cell, *(f"{save} to {load}" for save, load in results.unfinished)]):
+    unfinished = [f"{save} to {load}" for save, load in results.unfinished]
+    for name in dict.fromkeys([*by_cell, *unfinished]):
         suite = ElementTree.SubElement(root, "testsuite", name=name)
         for result in by_cell[name]:
             title = f"{result.case} {result.save_on or ''} to {result.load_on}"
@@ -89,7 +89,7 @@ def junit(results: Results) -> str:
             if result.verdict != "pass" and not result.is_refusal:
                 tag = "error" if result.verdict == "harness-error" else tag
                 ElementTree.SubElement(test, tag, message=f"{result.verdict}: {result.detail}")
-        if name in (f"{save} to {load}" for save, load in results.unfinished):
+        if name in unfinished:
             test = ElementTree.SubElement(suite, "testcase", classname=name, name="the cell ran to its end")
             ElementTree.SubElement(test, "error", message="results are missing")
         for count, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):

@@ -30,7 +30,7 @@ TELLING = ("dtype", "leaf", "scalar", "shape", "key", "in", "mode", "guard", "em
 
 def describe(result: Result, case: Case | None, across: bool) -> dict[str, Any]:
     described = {"id": result.case, "kind": result.kind, "saveOn": result.save_on, "loadOn": result.load_on}
-    counted = result.kind != "guard" and not result.is_workaround
+    counted = result.is_counted
     described_case = {}
     if case:
         telling = sorted(t for t in triggers(case) - {"dtype:int32", "in:nested"} if t.partition(":")[0] in TELLING)

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from compat.report.cells import LABELS, axes, describe_cells, summarise
+from compat.report.cells import axes, describe_cells, legend_text, summarise
 from compat.results import Finding, Results
 from compat.verdicts import COMPARED
 
@@ -60,8 +60,7 @@ def print_results(results: Results, folder: Path) -> None:
             out.print(printable(f"{label}: {results.stacks[label].summary}"))
     shown = {cell: Text(f"{c.mark} {c.score}", COLOURS.get(c.state, "red")) for cell, c in cells.items()}
     print_table(("save \\ load", *loads), ([save, *(shown.get((save, load), "") for load in loads)] for save in saves))
-    legend = {f"{summary.mark} {LABELS[summary.state]}": None for summary in cells.values()}
-    out.print(f"The worst that each change of stack does ({', '.join(legend)}), and how many of its results pass.")
+    out.print(f"The worst that each change of stack does ({legend_text(cells)}), and how many of its results pass.")
     for expected, heading in ((True, "Expected findings"), (False, "UNEXPECTED FINDINGS")):
         if chosen := [finding for finding in results.findings if finding.expected == expected]:
             out.print(f"\n{heading} ({len(chosen)})", style="bold")

@@ -32,21 +32,15 @@ class Journal:
 
     def evaluate(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, Outcome]]:
         """As the evaluator's, but without tracebacks, which would outweigh all else."""
-        fresh = []
-        for trial in dict.fromkeys(trials):
-            if outcome := self._known.get(self._key(trial)):
-                yield trial, outcome
-            else:
-                fresh.append(trial)
+        distinct = dict.fromkeys(trials)
+        known = self.recorded(distinct)
+        yield from known.items()
+        fresh = [trial for trial in distinct if trial not in known]
         for trial, outcome in self.evaluator.evaluate(fresh):
             yield trial, outcome if outcome.verdict == "harness-error" else self._record(trial, outcome)
 
     def recorded(self, trials: Iterable[Trial]) -> dict[Trial, Outcome]:
         return {trial: outcome for trial in trials if (outcome := self._known.get(self._key(trial)))}
-
-    def outcome(self, trial: Trial) -> Outcome:
-        [(_, outcome)] = self.evaluate([trial])
-        return outcome
 
     def _key(self, trial: Trial) -> str:
         subject = trial.subject

@@ -17,6 +17,7 @@ from compat.locations import MATRIX
 
 # The package whose version stands for a stack of each framework.
 LEAD_PACKAGE = {"jax": "orbax-checkpoint", "torch": "torch"}
+MAIN_PACKAGES = ("orbax-checkpoint", "jax", "flax", "torch")
 PYTHON_VERSION = r"3\.\d+(\.\d+)?"
 StackName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._]*$", to_lower=True)]
 
@@ -90,13 +91,14 @@ def pinned_stacks() -> list[Stack]:
 def find_stacks(references: Iterable[str], own: Mapping[str, Stack] | None = None) -> dict[str, list[Stack]]:
     """Map each reference to its stacks. `jax`, `torch` and `all` stand for several, and no two share a label."""
     named = {**named_stacks(), **(own or {})}
+    pinned = pinned_stacks()
     by_path: dict[Path, Stack] = {}
     found = {}
     for reference in references:
         other_python = re.fullmatch(rf"(.+)@({PYTHON_VERSION})", reference.strip())
         base = other_python[1] if other_python and not os.path.isfile(reference) else reference  # noqa: PTH113
         name = base.strip().lower()
-        group = [stack for stack in pinned_stacks() if name in ("all", stack.framework)]
+        group = [stack for stack in pinned if name in ("all", stack.framework)]
         chosen = [named[name]] if name in named else group or [_from_path(base, named, by_path)]
         found[reference] = [
             under_python(s, other_python[2]) if other_python and base != reference else s for s in chosen

@@ -4,10 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from compat.errors import UsageError
-from compat.stacks.catalog import named_stacks
+from compat.stacks.catalog import MAIN_PACKAGES, named_stacks
 from compat.stacks.environments import built_folders, environment_folder, folder_name, remove
-
-SHOWN = ("orbax-checkpoint", "jax", "flax", "torch")
 
 
 def listing() -> Iterator[tuple[str, str, str]]:
@@ -15,7 +13,7 @@ def listing() -> Iterator[tuple[str, str, str]]:
     others = built_folders()
     for label, stack in named_stacks().items():
         pins = stack.lock.read_text().split() if stack.lock and stack.lock.exists() else stack.pins
-        versions = [pin.replace("==", " ") for name in SHOWN for pin in pins if pin.partition("==")[0] == name]
+        versions = [pin.replace("==", " ") for name in MAIN_PACKAGES for pin in pins if pin.partition("==")[0] == name]
         folder = environment_folder(stack)
         yield label, ", ".join([*versions, f"Python {stack.python}"]), _size(folder) if folder in others else "no"
         others = [other for other in others if other != folder]

@@ -25,9 +25,8 @@ BESIDE = {
 
 @dataclass(frozen=True)
 class Change:
-    before: Release
     after: Release
-    skipped: Sequence[Release]  # between the two, so one of these may be the real first
+    skipped: Sequence[Release]  # just before it, so one of these may be the real first
 
 
 def candidates(package: str, good: str, bad: str, say: Callable[[str], None]) -> list[Release]:
@@ -76,4 +75,4 @@ def first_change(ordered: Sequence[Release], verdict_of: Callable[[Release], str
             skipped.append(left.pop(middle))
         else:
             left = left[middle:] if verdict == ends[0] else left[: middle + 1]
-    return Change(left[0], left[1], [each for each in skipped if left[0].version < each.version < left[1].version])
+    return Change(left[1], [each for each in skipped if left[0].version < each.version < left[1].version])

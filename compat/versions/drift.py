@@ -38,9 +38,10 @@ def drift_stacks(stacks: Sequence[Stack]) -> dict[Drift, Stack]:
 
 def measure_drift(stacks: dict[Drift, Stack], timeout: float) -> Iterator[Drift]:
     executor = ThreadPoolExecutor(cores())
-    labelled = [replace(stack, label=f"drift{number}") for number, stack in enumerate(stacks.values())]
     try:
-        for row, found in zip(stacks, executor.map(lambda stack: examine(stack, timeout), labelled), strict=True):
+        for row, found in zip(
+            stacks, executor.map(lambda stack: examine(stack, timeout), stacks.values()), strict=True
+        ):
             yield replace(row, stage=found.failed, detail=found.error[:300])
     finally:
         executor.shutdown(cancel_futures=True)

@@ -11,9 +11,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from compat.errors import UsageError
 from compat.files import read_text
-from compat.results import MAIN_PACKAGES
 from compat.stacks import uv
-from compat.stacks.catalog import Stack, end_of, package_name
+from compat.stacks.catalog import MAIN_PACKAGES, Stack, end_of, package_name
 from compat.stacks.pythons import find_python
 from compat.versions.examine import Examination, examine
 from compat.versions.releases import releases

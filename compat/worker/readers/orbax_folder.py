@@ -30,17 +30,25 @@ def read_metadata(path: Path) -> Iterator[tuple[Any, Any]]:
 
 def read_leaf_by_leaf(path: Path) -> Iterator[tuple[Any, Any]]:
     jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
+    leaves = list(read_metadata(path))
+    partial = partial_options(has_lists=any(isinstance(key, int) for keys, _ in leaves for key in keys))
     batch, size = [], 0
-    for keys, leaf in read_metadata(path):
+    for keys, leaf in leaves:
         batch.append((keys, leaf))
         size += math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize if getattr(leaf, "dtype", None) else 0
         if size >= BATCH_BYTES:
-            yield from restore_only(path, batch)
+            yield from restore_only(path, batch, partial)
             batch, size = [], 0
-    yield from restore_only(path, batch) if batch else ()
+    yield from restore_only(path, batch, partial) if batch else ()
 
 
-def restore_only(path: Path, wanted: list[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+def partial_options(has_lists: bool) -> dict[str, Any]:
+    if not has_lists and "partial_restore" in inspect.signature(ocp.args.PyTreeRestore).parameters:
+        return {"partial_restore": True}
+    return {"transforms": {}}  # how Orbax was told to leave out the rest, before it had partial_restore
+
+
+def restore_only(path: Path, wanted: list[tuple[Any, Any]], partial: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
     item: dict[str, Any] = {}
     for keys, leaf in wanted:
         node = item
@@ -48,12 +56,6 @@ def restore_only(path: Path, wanted: list[tuple[Any, Any]]) -> Iterator[tuple[An
             node = node.setdefault(str(key), {})
         node[str(keys[-1])] = leaf
     restore_args = jax.tree_util.tree_map(placement, item)
-    partial: dict[str, Any] = {
-        "transforms": {}
-    }  # how Orbax was told to leave out the rest, before it had partial_restore
-    if not any(isinstance(key, int) for keys, _ in read_metadata(path) for key in keys):
-        options = inspect.signature(ocp.args.PyTreeRestore).parameters
-        partial = {"partial_restore": True} if "partial_restore" in options else partial
     item = jax.tree_util.tree_map(lambda _: 0, item)
     yield from leaves_of(ocp.PyTreeCheckpointer().restore(path, item=item, restore_args=restore_args, **partial))
 
