@@ -1,7 +1,6 @@
 """A plan is all that a run will do. Cases are generated once into it, since a seed alone does not fix them."""
 
 import datetime
-import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from compat.cases.model import Case
 from compat.errors import UsageError
 from compat.expected import stored_cases
 from compat.files import Record, read_json, replace
+from compat.ids import id_of
 from compat.results import Cell
 from compat.scenarios import ScenarioRun, built_in, file_digest
 from compat.stacks.catalog import Stack
@@ -37,7 +37,7 @@ class Plan(Record):
 
     @property
     def id(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
+        return id_of(self.model_dump_json())
 
     def families(self, cell: Cell) -> list[str]:
         pairs = list(itertools.product(*(self.frameworks[label] for label in cell)))

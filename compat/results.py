@@ -44,19 +44,16 @@ class Result(Record):
     detail: str = ""
     route: str = Field(default="", description="The formats of a case that crosses frameworks")
     findings: tuple[str, ...] = ()
+    workaround: bool = Field(default=False, description="A try of a finding's workaround. If it fails, it is not shown")
 
     @property
     def key(self) -> tuple[str | None, ...]:
         return self.save, self.load, self.save_on, self.load_on, self.case
 
     @property
-    def is_workaround(self) -> bool:
-        return self.kind == "scenario" and self.case.startswith("workaround-") and not self.findings
-
-    @property
     def is_counted(self) -> bool:
         """Guard rails and workarounds are shown apart from a cell's score."""
-        return self.kind != "guard" and not self.is_workaround
+        return self.kind != "guard" and not self.workaround
 
     @property
     def is_refusal(self) -> bool:

@@ -132,12 +132,8 @@ def exit_status(results: Results, fail_on: Collection[str] = FAILURES) -> int:
     if any(result.verdict == "harness-error" for result in results.results):
         return 3
     unexpected = [finding.verdict for finding in results.findings if not finding.expected]
-    # `check` and `verify` have results without findings. So has a workaround that fails, which is only not shown.
-    tried = {place.cell for finding in results.findings for place in finding.occurrences if place.workaround}
-    for result in results.results:
-        excused = result.is_refusal or (result.is_workaround and (result.save, result.load) in tried)
-        if not (result.findings or excused):
-            unexpected.append(result.verdict)
+    # `check` and `verify` have results without findings.
+    unexpected += [r.verdict for r in results.results if not (r.findings or r.is_refusal or r.workaround)]
     if any(verdict in fail_on for verdict in unexpected):
         return 1
     return 0 if any(result.verdict in COMPARED for result in results.results) else 1
@@ -151,11 +147,12 @@ def _assemble(
         for sighting in group.sightings:
             names.setdefault(sighting.trial, []).append(group.id)
     subjects = [trial.subject for trial in (*outcomes, *(group.example.trial for group in groups))]
-    everything = outcomes | explained.workarounds
+    results = [result_of(trial, outcome, names.get(trial, ())) for trial, outcome in outcomes.items()]
+    results += [replace(result_of(*tried), workaround=True) for tried in explained.workarounds.items()]
     return Results(
         run=run,
         stacks=dict(known.stacks),
-        results=tuple(result_of(trial, outcome, names.get(trial, ())) for trial, outcome in everything.items()),
+        results=tuple(results),
         findings=worst_first(explained.findings),
         stale=stale_entries(outcomes, groups, known) if run.finished else (),
         cases={subject.id: subject for subject in subjects if isinstance(subject, Case)},

@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from pydantic import Field
 from compat.cases.model import STEPS
 from compat.errors import UsageError
 from compat.files import Record, read_toml
+from compat.ids import id_of
 from compat.locations import MATRIX
 from compat.topology import Topology
 
@@ -92,7 +92,7 @@ def scenario_run(
 
 def file_digest(path: Path) -> str:
     """Of the scenario and of the modules beside it that it imports."""
-    return hashlib.sha256(b"\0".join(file.read_bytes() for file in source_files(path))).hexdigest()[:12]
+    return id_of(b"\0".join(file.read_bytes() for file in source_files(path)))
 
 
 def source_files(path: Path) -> list[Path]:

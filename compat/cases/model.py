@@ -1,7 +1,6 @@
 """A case is plain data: a tree, and for each side a format, a topology and a mesh."""
 
 import functools
-import hashlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, Self
@@ -10,6 +9,7 @@ from pydantic import Field, StrictInt, StrictStr, StringConstraints, model_seria
 
 from compat.cases.formats import format_framework
 from compat.files import Record, replace
+from compat.ids import id_of
 from compat.topology import Topology, devices
 
 Container = Literal["dict", "list", "tuple", "namedtuple", "dataclass"]
@@ -112,7 +112,7 @@ class Case(Sparse):
 
 @functools.lru_cache(maxsize=4096)
 def _digest(case: Case) -> str:
-    return hashlib.sha256(case.model_dump_json().encode()).hexdigest()[:12]
+    return id_of(case.model_dump_json())
 
 
 def child_items(node: Node) -> list[tuple[Key, Node]]:

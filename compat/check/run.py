@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from compat.running.pool import Pool, cores
 from compat.scenarios import ScenarioRun
 from compat.stacks.catalog import Stack
 from compat.stacks.environments import Environment
+from compat.threads import in_threads
 from compat.topology import Topology
 from compat.verdicts import Outcome
 
@@ -41,11 +41,7 @@ class Check:
             return loading.load_in(self.pool, checkpoint, stack, topology, self.trust)
 
         places = {f"{label} on {topology}": (label, topology) for label in self.prepared for topology in topologies}
-        executor = ThreadPoolExecutor(cores())
-        try:
-            loads = dict(zip(places, executor.map(lambda place: load(*place), places.values()), strict=True))
-        finally:
-            executor.shutdown(wait=False, cancel_futures=True)
+        loads = dict(zip(places, in_threads(lambda place: load(*place), places.values(), cores()), strict=True))
         differing = loading.disagreements(loads)
         good = [place for place, loaded in loads.items() if loaded.leaves and place not in differing]
         if good:

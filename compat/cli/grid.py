@@ -149,14 +149,14 @@ def reproduce(results_file: Path, names: tuple[str, ...], own: tuple[str, ...]) 
 
     The scripts are code, so give only RESULTS that you trust.
     """
-    from concurrent.futures import ThreadPoolExecutor
-
     from compat.config import read_config
     from compat.explain.reproduce import reproduce as run_script
     from compat.progress import Progress
     from compat.request import built, chosen_stacks
     from compat.results import read_results
-    from compat.running.pool import default_jobs
+    from compat.running.pool import cores
+    from compat.stacks.catalog import named_stacks
+    from compat.threads import in_threads
 
     findings = {finding.id: finding for finding in read_results(results_file).findings if finding.example.files}
     if unknown := [name for name in names if name not in findings]:
@@ -165,19 +165,17 @@ def reproduce(results_file: Path, names: tuple[str, ...], own: tuple[str, ...]) 
     config = read_config(None)
     [given] = chosen_stacks(config, own)
     labels = {label for f in chosen for label in (f.example.save, f.example.load)} - {stack.label for stack in given}
-    try:
-        [named] = chosen_stacks(config, sorted(labels))
-    except UsageError as error:
-        raise UsageError(f"{str(error).partition(':')[0]}: the run had it as a path; give that with --stack") from error
+    known = {*named_stacks(), *config.own_stacks}
+    if unnamed := sorted(label for label in labels if label.partition("@")[0] not in known):
+        raise UsageError(f"stack {unnamed[0]} has no name here; give the path that the run had with --stack")
+    [named] = chosen_stacks(config, sorted(labels))
     environments = {environment.label: environment for environment in built([*given, *named], Progress())}
     missed = 0
-    with ThreadPoolExecutor(default_jobs() // 2) as executor:
-        for finding, (shown, output) in zip(
-            chosen, executor.map(lambda f: run_script(f, environments), chosen), strict=True
-        ):
-            missed += not shown
-            click.echo(f"{'reproduced' if shown else 'NOT REPRODUCED'}: {finding.id}")
-            if names or not shown:
-                click.echo(output[-3000:])
+    answers = in_threads(lambda finding: run_script(finding, environments), chosen, cores())
+    for finding, (shown, output) in zip(chosen, answers, strict=True):
+        missed += not shown
+        click.echo(f"{'reproduced' if shown else 'NOT REPRODUCED'}: {finding.id}")
+        if names or not shown:
+            click.echo(output[-3000:])
     click.echo(f"{len(chosen) - missed} of {len(chosen)} scripts reproduce their finding")
     return 1 if missed else 0

@@ -1,10 +1,8 @@
 """Sort symptoms into groups with one cause: the known ones by their entry, the others by shrinking."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from compat.cases.features import Features, triggers
@@ -12,8 +10,10 @@ from compat.cases.model import Case
 from compat.expected import Expectation
 from compat.explain.causes import Sighting
 from compat.explain.shrink import shrink
+from compat.ids import id_of
 from compat.results import Cell, StackInfo
 from compat.running.journal import Journal
+from compat.threads import in_threads
 from compat.trials import Trial, features, is_ours, size
 from compat.verdicts import Outcome
 
@@ -74,12 +74,9 @@ def group_sightings(
     for entry, found in by_entry.items():
         example = next((each for each in found if each.trial.subject == known.stored.get(entry.id)), found[0])
         groups.append(Group(entry.id, example, found, frozenset(entry.needs), entry))
-    executor = ThreadPoolExecutor(journal.evaluator.pool.jobs if journal else 1)
-    try:
-        for split in executor.map(lambda found: _split(found, known, journal, say), by_signature.values()):
-            groups += split
-    finally:
-        executor.shutdown(wait=False, cancel_futures=True)
+    threads = journal.evaluator.pool.jobs if journal else 1
+    for split in in_threads(lambda found: _split(found, known, journal, say), by_signature.values(), threads):
+        groups += split
     return groups
 
 
@@ -126,4 +123,4 @@ def _shrunk(first: Sighting, case: Case, known: Known, journal: Journal) -> Sigh
 
 def _name(signature: str, needs: Features) -> str:
     words = "-".join(re.findall(r"[a-z]+", signature.lower())[:5])
-    return f"{words}-{hashlib.sha256(repr((signature, sorted(needs))).encode()).hexdigest()[:6]}"
+    return f"{words}-{id_of(repr((signature, sorted(needs))))[:6]}"

@@ -1,16 +1,17 @@
 """Write the standalone script of a finding, which needs the libraries alone, and the commands to run it."""
 
+import itertools
 import shlex
 import sys
 from collections.abc import Mapping
 from importlib.util import decode_source
 from pathlib import Path
 
+from compat.cases.features import case_features
 from compat.cases.model import STEPS, Case, Step
 from compat.cases.source import render
 from compat.explain.causes import Sighting
 from compat.explain.excerpt import Excerpt
-from compat.judge.trees import show_path
 from compat.results import Example, StackInfo
 from compat.scenarios import ScenarioRun, read_header, source_files
 from compat.stacks.catalog import Stack
@@ -37,7 +38,7 @@ def example_of(sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[st
     steps = STEPS[: 1 if symptom.verdict == "save-error" else 2]
     commands = [shlex.join([*_python(stacks[trial.stack(step)]), SCRIPT, step, "checkpoint"]) for step in steps]
     files = script_files(trial, held, _comparison(symptom))
-    return Example.model_validate({**example, "files": files, "commands": commands, "shows": _shows(symptom)})
+    return Example.model_validate({**example, "files": files, "commands": commands, "shows": _shows(sighting)})
 
 
 def scenario_files(run: ScenarioRun) -> dict[str, str]:
@@ -122,14 +123,14 @@ def _comparison(symptom: Symptom) -> str:
     return "types" if symptom.verdict == "changed" else "values"
 
 
-def _shows(symptom: Symptom) -> str:
+def _shows(sighting: Sighting) -> str:
+    subject, symptom = sighting.trial.subject, sighting.symptom
     if symptom.verdict in SILENT:
         # Of two leaves that collide, either can be the one that comes back wrong.
-        return (
-            "differs at"
-            if len(symptom.path) != 1 or "value" in symptom.signature
-            else show_path(symptom.path).strip("'")
-        )
+        collides = isinstance(subject, Case) and any(f.endswith("-twin") for f in case_features(subject, symptom.path))
+        # The script has a spelling of its own to tell the keys 0 and "0" apart.
+        path = itertools.takewhile(lambda key: not key.isdigit(), () if collides else symptom.path)
+        return f"differs at {''.join(f'/{key}' for key in path)}".strip()
     if symptom.verdict == "crash":
         return "did not finish"
     kind, _, message = symptom.signature.removeprefix(f"{symptom.verdict}: ").partition(": ")

@@ -34,6 +34,8 @@ def first_difference(
         for other, other_values in references:
             for start, stop in _overlap(shard, other):
                 ours, theirs = _cut(values, shard, start, stop), _cut(other_values, other, start, stop)
+                if expected["dtype"] == got["dtype"] and ours.tobytes() == theirs.tobytes():
+                    continue
                 same = same_elements(theirs, ours, tolerance)
                 wrong = np.flatnonzero(~(same | _both_special(theirs, ours) if skip_special else same))
                 if wrong.size:

@@ -85,7 +85,7 @@ def junit(results: Results) -> str:
             title = f"{result.case} {result.save_on or ''} to {result.load_on}"
             test = ElementTree.SubElement(suite, "testcase", classname=name, name=title)
             excused = known.intersection(result.findings) and not unexpected.intersection(result.findings)
-            tag = "skipped" if excused or result.verdict == "unsupported" or result.is_workaround else "failure"
+            tag = "skipped" if excused or result.verdict == "unsupported" or result.workaround else "failure"
             if result.verdict != "pass" and not result.is_refusal:
                 tag = "error" if result.verdict == "harness-error" else tag
                 ElementTree.SubElement(test, tag, message=f"{result.verdict}: {result.detail}")

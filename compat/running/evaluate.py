@@ -1,12 +1,14 @@
 """Evaluate trials. The grid, the controls and the shrinker all come through here."""
 
+import itertools
 import json
+import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
-from compat.cases.model import Step
+from compat.cases.model import STEPS, Step
 from compat.errors import HarnessError
 from compat.running import steps
 from compat.running.pool import GroupKey, Pool
@@ -23,8 +25,14 @@ class _Checkpoint:
     """One save, and the trials that load it."""
 
     trials: list[Trial] = field(default_factory=list)
-    saved: steps.Saved | None = None
-    loads_left: int = 0
+    _loads_done: int = 0
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def count_load(self) -> bool:
+        """Whether that was the last."""
+        with self._lock:
+            self._loads_done += 1
+            return self._loads_done == len(self.trials)
 
 
 @dataclass(frozen=True)
@@ -45,13 +53,17 @@ class Evaluator:
 
     def evaluate(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, Outcome]]:
         """Yield the outcomes as they come. Each distinct save happens once, however many stacks load it."""
-        waiting = deque(self._checkpoints(trials))
+        trials = list(trials)
         saves: Queues = defaultdict(deque)
         loads: Queues = defaultdict(deque)
         running: dict[Future[steps.Saved | Outcome], _Task] = {}
         warm: list[GroupKey] = []
         executor = ThreadPoolExecutor(self.pool.jobs)
         try:
+            # Or a core would idle through the first stack's import, and again through the second's.
+            for trial, step in itertools.product(trials[:1], STEPS):
+                executor.submit(self.pool.warm_up, self._key(trial, step))
+            waiting = deque(self._checkpoints(trials))
             while waiting or running or any(saves.values()) or any(loads.values()):
                 if not (any(saves.values()) or any(loads.values())):
                     for checkpoint in [waiting.popleft() for _ in range(min(WINDOW, len(waiting)))]:
@@ -84,35 +96,37 @@ class Evaluator:
         for group in by_subject.values():
             job = jobs.setdefault(json.dumps(steps.job_for(group[0].subject, "save")), len(jobs))
             for trial in group:
-                found[steps.group_key(trial.subject, "save", self.environments[trial.save]), job].trials.append(trial)
+                found[self._key(trial, "save"), job].trials.append(trial)
         return list(found.values())
 
-    def _enqueue(self, queues: Queues, checkpoint: _Checkpoint, trial: Trial) -> None:
-        step: Step = "load" if checkpoint.saved else "save"
-        key = steps.group_key(trial.subject, step, self.environments[trial.stack(step)])
-        queues[key].append(_Task(key, checkpoint, trial, checkpoint.saved))
+    def _key(self, trial: Trial, step: Step) -> GroupKey:
+        return steps.group_key(trial.subject, step, self.environments[trial.stack(step)])
+
+    def _enqueue(self, queues: Queues, checkpoint: _Checkpoint, trial: Trial, saved: steps.Saved | None = None) -> None:
+        key = self._key(trial, "load" if saved else "save")
+        queues[key].append(_Task(key, checkpoint, trial, saved))
 
     def _perform(self, task: _Task) -> steps.Saved | Outcome:
+        """Checkpoints are deleted here, because the thread that hands out work must never wait for the disk."""
+        subject, environment = task.trial.subject, task.key.environment
         if task.saved is None:
-            return steps.save(self.pool, task.trial.subject, task.key.environment)
-        return steps.load(
-            self.pool, task.trial.subject, task.key.environment, task.saved, len(task.checkpoint.trials) == 1
-        )
+            saved = steps.save(self.pool, subject, environment)
+            if saved.failure:
+                saved.discard()
+            return saved
+        outcome = steps.load(self.pool, subject, environment, task.saved, len(task.checkpoint.trials) == 1)
+        if task.checkpoint.count_load():
+            task.saved.discard()
+        return outcome
 
     def _finish(self, task: _Task, answer: steps.Saved | Outcome, queues: Queues) -> Iterator[tuple[Trial, Outcome]]:
-        checkpoint = task.checkpoint
         if isinstance(answer, Outcome):
-            checkpoint.loads_left -= 1
             yield task.trial, answer
         elif answer.failure:
-            checkpoint.saved = answer
-            yield from ((trial, answer.failure) for trial in checkpoint.trials)
+            yield from ((trial, answer.failure) for trial in task.checkpoint.trials)
         else:
-            checkpoint.saved, checkpoint.loads_left = answer, len(checkpoint.trials)
-            for trial in checkpoint.trials:
-                self._enqueue(queues, checkpoint, trial)
-        if checkpoint.saved and not checkpoint.loads_left:
-            checkpoint.saved.discard()
+            for trial in task.checkpoint.trials:
+                self._enqueue(queues, task.checkpoint, trial, answer)
 
 
 def _choose(queues: Queues, warm: list[GroupKey], busy: list[GroupKey]) -> GroupKey:

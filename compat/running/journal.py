@@ -1,6 +1,5 @@
 """Remember every outcome as it comes, so that nothing runs twice and a killed run can be resumed."""
 
-import hashlib
 import json
 import threading
 from collections.abc import Iterable, Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from compat.cases.model import Case
+from compat.ids import id_of
 from compat.running.evaluate import Evaluator
 from compat.trials import Trial
 from compat.verdicts import Outcome
@@ -24,7 +24,7 @@ class Journal:
         self._known: dict[str, Outcome] = {}
         # An outcome holds only for the very versions that gave it.
         self._stacks = {
-            label: _digest(json.dumps([environment.python, environment.packages]))
+            label: id_of(json.dumps([environment.python, environment.packages]))
             for label, environment in evaluator.environments.items()
         }
         if path.exists():
@@ -44,8 +44,8 @@ class Journal:
 
     def _key(self, trial: Trial) -> str:
         subject = trial.subject
-        name = subject.id if isinstance(subject, Case) else _digest(subject.model_dump_json())
-        return f"{name} {self._stacks[trial.save]} {self._stacks[trial.load]} {_digest(repr(trial.cell))[:4]}"
+        name = subject.id if isinstance(subject, Case) else id_of(subject.model_dump_json())
+        return f"{name} {self._stacks[trial.save]} {self._stacks[trial.load]} {id_of(repr(trial.cell))[:4]}"
 
     def _record(self, trial: Trial, outcome: Outcome) -> Outcome:
         key, outcome = self._key(trial), replace(outcome, traceback="")
@@ -63,7 +63,3 @@ class Journal:
                     continue
                 self._known[key] = outcome
             file.write(b"\n")
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]

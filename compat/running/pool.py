@@ -79,6 +79,11 @@ class Pool:
                 return Reply("harness-error", str(error))
             return reply
 
+    def warm_up(self, key: GroupKey) -> None:
+        """Import ahead of the first job. If that fails, the job will say so."""
+        with contextlib.suppress(HarnessError, OSError):
+            self._server(key).preload(())
+
     def _run(self, key: GroupKey, job: Message, copy_of: Path | None, used: Group | None) -> Reply:
         self._check_open()
         _fill(Path(job["directory"]), copy_of, link=job["do"] == "case")

@@ -1,7 +1,6 @@
 """Build a stack's environment in the cache on first use, and say what it holds."""
 
 import contextlib
-import hashlib
 import json
 import os
 import re
@@ -16,6 +15,7 @@ from filelock import FileLock
 from packaging.utils import canonicalize_name
 
 from compat.errors import HarnessError, UsageError
+from compat.ids import id_of
 from compat.locations import cache_directory
 from compat.stacks import uv
 from compat.stacks.catalog import Stack
@@ -78,9 +78,7 @@ def environment_folder(stack: Stack, resolution: uv.Resolution | None = None) ->
     lock = stack.lock.read_text().split() if stack.lock and stack.lock.exists() else None
     backend = os.environ.get("CKPT_COMPAT_TORCH_BACKEND") if stack.framework == "torch" else None
     identity = json.dumps([stack.python, stack.pins, lock, backend, resolution and [resolution.versions, stack.extras]])
-    return (
-        cache_directory() / "envs" / f"{folder_name(stack.label)}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
-    )
+    return cache_directory() / "envs" / f"{folder_name(stack.label)}-{id_of(identity)}"
 
 
 def folder_name(label: str) -> str:

@@ -1,7 +1,6 @@
 """Which Orbax works with which JAX, and what becomes of each stack when its other dependencies float."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from packaging.version import Version
 
@@ -9,6 +8,7 @@ from compat.files import replace
 from compat.results import Drift
 from compat.running.pool import cores
 from compat.stacks.catalog import LEAD_PACKAGE, Stack, package_name
+from compat.threads import in_threads
 from compat.versions.examine import examine
 
 
@@ -37,11 +37,6 @@ def drift_stacks(stacks: Sequence[Stack]) -> dict[Drift, Stack]:
 
 
 def measure_drift(stacks: dict[Drift, Stack], timeout: float) -> Iterator[Drift]:
-    executor = ThreadPoolExecutor(cores())
-    try:
-        for row, found in zip(
-            stacks, executor.map(lambda stack: examine(stack, timeout), stacks.values()), strict=True
-        ):
-            yield replace(row, stage=found.failed, detail=found.error[:300])
-    finally:
-        executor.shutdown(cancel_futures=True)
+    examined = in_threads(lambda stack: examine(stack, timeout), stacks.values(), cores())
+    for row, found in zip(stacks, examined, strict=True):
+        yield replace(row, stage=found.failed, detail=found.error[:300])

@@ -28,9 +28,7 @@ def one_device() -> Any:
 
 
 def put(values: Any, sharding: Any) -> Any:
-    parts = sharding.addressable_devices_indices_map(values.shape)
-    shards = [jax.device_put(values[(*index, ...)], device) for device, index in parts.items()]
-    return jax.make_array_from_single_device_arrays(values.shape, sharding, shards)
+    return jax.make_array_from_callback(values.shape, sharding, lambda index: values[(*index, ...)])
 
 
 def abstract(array: Any) -> Any:

@@ -56,7 +56,8 @@ def elements(array: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
         array = sys.modules["jax"].random.key_data(array)
     try:
         array = array.full_tensor() if hasattr(array, "full_tensor") else array
-    except Exception:  # shards that make up no tensor, so its values show as missing
+    except Exception as error:
+        yield (), f"shards that make up no tensor ({error})"
         return
     parts = [((slice(0, 0),) * array.ndim, array)]
     if not getattr(array, "is_fully_addressable", True):

@@ -6,8 +6,10 @@ built, and nothing is compared.
 
 import argparse
 import itertools
+import os
 import random
 import shutil
+import statistics
 import subprocess
 import sys
 import threading
@@ -15,6 +17,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
@@ -24,10 +27,13 @@ from compat.cases.model import STEPS
 from compat.running import steps
 from compat.running.evaluate import Evaluator
 from compat.running.pool import Pool, cores, default_jobs
+from compat.running.server import Server
 from compat.stacks.catalog import named_stacks
 from compat.stacks.environments import prepare
 from compat.trials import Trial
+from compat.verdicts import COMPARED
 
+RATIOS = "{:.1f} a second, {:.1f} times as fast as fresh processes, {:.2f} times as long as the floor"
 CELL = ("0.6", "0.11")
 MANY_PROCESSES = [topology for topology in JAX_TOPOLOGIES if topology not in ONE_PROCESS]
 
@@ -67,14 +73,18 @@ def ours(cases, environments, watch=False):
 
 
 def fresh(cases, environments):
-    """A single process is the parent that imports and its one fork. Several ranks each start from nothing."""
+    """Every rank of every step is a new interpreter, which imports only what its step needs."""
 
     def one(case):
         with Pool(120, 1) as pool:
             return Evaluator(pool, environments).outcome(Trial(case, *CELL)).verdict
 
     started = time.monotonic()
-    with ThreadPoolExecutor(cores()) as executor:
+    with (
+        mock.patch.dict(os.environ, CKPT_COMPAT_NO_FORK="1"),
+        mock.patch.object(Server, "preload", return_value={"status": "ok"}),
+        ThreadPoolExecutor(cores()) as executor,
+    ):
         verdicts = dict(zip(cases, executor.map(one, cases), strict=True))
     return time.monotonic() - started, verdicts
 
@@ -111,23 +121,28 @@ def floor(cases, environments):
     return seconds
 
 
-def compare(title, cases, sample, environments):
-    seconds, verdicts, _ = ours(cases, environments)
-    fresh_seconds, fresh_verdicts = fresh(random.Random(0).sample(cases, sample), environments)
-    # A step that fails on some ranks only would leave a hot loop waiting for ever.
-    looped = cases if title == "single-process" else [c for c in cases if verdicts[c] in ("pass", "changed", "corrupt")]
-    floor_seconds = floor(looped, environments)
-    same_seconds = seconds if len(looped) == len(cases) else ours(looped, environments)[0]
-    rate, fresh_rate = len(cases) / seconds, sample / fresh_seconds
-    print(f"{title}: {len(cases)} cases in {seconds:.1f} s, {rate:.1f} a second")
-    print(f"  fresh processes: {fresh_rate:.2f} a second over {sample}; we are {rate / fresh_rate:.1f} times as fast")
-    print(f"  floor: {floor_seconds:.1f} s for {len(looped)}; we take {same_seconds / floor_seconds:.2f} times that")
-    print(f"  the same verdict when fresh: {sum(verdicts[c] == v for c, v in fresh_verdicts.items())} of {sample}")
+def compare(title, cases, sample, rounds, environments):
+    """The three ways take turns, so that a machine whose speed drifts slows each of them alike."""
+    print(f"{len(cases)} {title} cases")
+    sampled, measured = random.Random(0).sample(cases, sample * rounds), []
+    for number in range(rounds):
+        seconds, verdicts, _ = ours(cases, environments)
+        # A step that fails on some ranks only would leave a hot loop waiting for ever.
+        looped = cases if title == "single-process" else [case for case in cases if verdicts[case] in COMPARED]
+        floor_seconds = floor(looped, environments)
+        same_seconds = seconds if len(looped) == len(cases) else ours(looped, environments)[0]
+        fresh_seconds, fresh_verdicts = fresh(sampled[number::rounds], environments)
+        rate = len(cases) / seconds
+        measured.append((rate, rate * fresh_seconds / sample, same_seconds / floor_seconds))
+        agreeing = sum(verdicts[case] == verdict for case, verdict in fresh_verdicts.items())
+        print(f"  round {number + 1}: {RATIOS.format(*measured[-1])}; same verdict when fresh: {agreeing} of {sample}")
+    print(f"  median: {RATIOS.format(*map(statistics.median, zip(*measured, strict=True)))}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=1000)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--scale", action="store_true", help="instead, run ten times the cases, for time, memory and disk"
     )
@@ -145,13 +160,9 @@ def main():
             seconds, _, peaks = ours(cases, environments, watch=True)
             print(f"{len(cases)} cases: {seconds:.1f} s, memory {peaks.memory >> 20} MiB, disk {peaks.disk >> 20} MiB")
         return
-    compare("single-process", single, 16, environments)
-    compare(
-        "multi-process",
-        generate(("jax", "jax"), options.cases // 12, 0, MANY_PROCESSES, MANY_PROCESSES),
-        6,
-        environments,
-    )
+    compare("single-process", single, 16, options.rounds, environments)
+    several = generate(("jax", "jax"), options.cases // 5, 0, MANY_PROCESSES, MANY_PROCESSES)
+    compare("multi-process", several, 6, options.rounds, environments)
 
 
 if __name__ == "__main__":
