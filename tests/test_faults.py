@@ -15,6 +15,7 @@ from compat.cases.generate import generate
 from compat.running import group
 from compat.running.evaluate import Evaluator
 from compat.running.pool import Pool
+from compat.running.scratch import scratch_folder
 from compat.trials import Trial
 from tests.conftest import COMMAND, PLAIN, ROUND_TRIP, alive, wait_until
 
@@ -50,9 +51,17 @@ def test_a_stopped_run_leaves_no_worker_and_resumes_without_redoing(cli, write, 
         assert (status, list((tmp_path / "scratch").iterdir())) == (130, [])
         assert [r["case"] for r in json.loads((journal.parent / "results.json").read_text())["results"]] == ["quick"]
     (tmp_path / "go").touch()
-    done = cli("run", "--resume")
+    done = cli("run", "--resume", TMPDIR=str(tmp_path / "scratch"))
+    assert list((tmp_path / "scratch").iterdir()) == []
     assert (done.status, done.verdicts) == (0, ["pass", "pass"])
     assert log.read_text().count("quick") == 1
+
+
+def test_a_run_leaves_the_folders_of_a_live_run_and_of_others_alone(tmp_path):
+    (theirs := tmp_path / "ckpt-compat-notes").mkdir()
+    with scratch_folder(tmp_path) as first, scratch_folder(tmp_path):
+        assert first.exists()
+    assert list(tmp_path.iterdir()) == [theirs]
 
 
 def test_a_full_disk_is_a_harness_error(cli, write):

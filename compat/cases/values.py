@@ -1,5 +1,6 @@
 """The values of a leaf. They follow from its seed alone, whatever the version of NumPy."""
 
+import functools
 import hashlib
 import math
 from typing import Any
@@ -33,6 +34,7 @@ def leaf_values(leaf: Node, wrong: bool = False) -> Array:
     return ((~raw if wrong else raw) & mask).view(dtype).reshape(shape)
 
 
+@functools.cache
 def _edge_values(dtype: np.dtype[Any]) -> Array:
     """As rows of bytes: the ends of an integer's range; -0.0, infinities, a subnormal and NaNs with payloads."""
     if dtype.name == "bool":

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import tempfile
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Self
 from compat.errors import HarnessError
 from compat.judge.errors import error_signature
 from compat.running.group import Group, Reply
+from compat.running.scratch import quick_place, scratch_folder
 from compat.running.server import Server
 from compat.stacks.environments import Environment
 from compat.topology import Topology, processes
@@ -43,7 +43,10 @@ class GroupKey:
 class Pool:
     def __init__(self, timeout: float, jobs: int, start_timeout: float = START_SECONDS) -> None:
         self.timeout, self.jobs, self._start_timeout = timeout, jobs, start_timeout
-        self.scratch = Path(tempfile.mkdtemp(prefix="ckpt-compat-")).resolve()
+        self._folders = contextlib.ExitStack()
+        self.scratch = self._folders.enter_context(scratch_folder())
+        # For generated cases only. Anyone's own checkpoint may be too large for memory.
+        self.quick_scratch = self._folders.enter_context(scratch_folder(quick_place()))
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(jobs)
         self._servers: dict[tuple[Environment, tuple[str, ...]], Server] = {}
@@ -64,7 +67,7 @@ class Pool:
             server.close()
         # Holding every slot means that no job is still writing. A job that waits for one must get to fail.
         taken = sum(self._slots.acquire(timeout=2) for _ in range(self.jobs))
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._folders.close()
         for _ in range(taken):
             self._slots.release()
 
@@ -73,7 +76,7 @@ class Pool:
         with self._slots:
             try:
                 reply = self._run(key, job, copy_of, self._take_idle(key) if job["do"] == "case" else None)
-                if reply.status in ("error", "crash") and shutil.disk_usage(self.scratch).free < NEARLY_FULL_BYTES:
+                if reply.status in ("error", "crash") and self._is_full():
                     return replace(reply, status="harness-error", error=f"the temporary disk is full: {reply.error}")
             except (HarnessError, OSError) as error:
                 return Reply("harness-error", str(error))
@@ -127,6 +130,9 @@ class Pool:
             reply = replace(reply, status=status, error=f"{reply.error} ({STARTING} {key.topology})")
         self._refusals[key] = reply
         return reply
+
+    def _is_full(self) -> bool:
+        return any(shutil.disk_usage(folder).free < NEARLY_FULL_BYTES for folder in (self.scratch, self.quick_scratch))
 
     def _check_open(self) -> None:
         if self.closed:

@@ -67,7 +67,7 @@ def job_for(subject: Subject, step: Step) -> Message:
 
 
 def save(pool: Pool, subject: Subject, environment: Environment) -> Saved:
-    folder = pool.scratch / str(next(_serial))
+    folder = _scratch(pool, subject) / str(next(_serial))
     reply = _run(pool, subject, "save", environment, folder)
     if reply.status != "ok":
         return Saved(_held(subject, "save", environment), folder, failure=_failure(reply, "save", subject, pool))
@@ -82,7 +82,7 @@ def save(pool: Pool, subject: Subject, environment: Environment) -> Saved:
 
 
 def load(pool: Pool, subject: Subject, environment: Environment, saved: Saved, only_load: bool = False) -> Outcome:
-    folder = pool.scratch / str(next(_serial))
+    folder = _scratch(pool, subject) / str(next(_serial))
     try:
         in_place = only_load and isinstance(subject, Case)
         reply = _run(
@@ -100,6 +100,10 @@ def load(pool: Pool, subject: Subject, environment: Environment, saved: Saved, o
         control = load(pool, replace(subject, guard=None), environment, saved, only_load)
         return control if control.verdict not in ("pass", "changed") else Outcome("load-error", outcome.detail)
     return outcome
+
+
+def _scratch(pool: Pool, subject: Subject) -> Path:
+    return pool.quick_scratch if isinstance(subject, Case) else pool.scratch
 
 
 def _held(subject: Subject, step: Step, environment: Environment) -> tuple[str, ...]:
@@ -137,4 +141,6 @@ def _failure(reply: Reply, step: Step, subject: Subject, pool: Pool) -> Outcome:
     verdict = {"error": f"{step}-error", "usage": "harness-error"}.get(reply.status, reply.status)
     error = f"{reply.error} during {step}" if verdict == "crash" else reply.error
     beside = [] if isinstance(subject, Case) else [subject.path.parent]
-    return failed(cast(Verdict, verdict), *(scrub(text, pool.scratch, *beside) for text in (error, reply.traceback)))
+    return failed(
+        cast(Verdict, verdict), *(scrub(text, _scratch(pool, subject), *beside) for text in (error, reply.traceback))
+    )

@@ -62,7 +62,7 @@ class Peaks(threading.Thread):
 def ours(cases, environments, watch=False):
     started = time.monotonic()
     with Pool(120, default_jobs()) as pool:
-        peaks = Peaks(pool.scratch)
+        peaks = Peaks(pool.quick_scratch)
         if watch:
             peaks.start()
         verdicts = {
@@ -96,7 +96,7 @@ def floor(cases, environments):
         for step, stack in zip(STEPS, CELL, strict=True):
             by_key = defaultdict(list)
             for case in cases:
-                job = steps.job_for(case, step) | {"directory": str(pool.scratch / case.id)}
+                job = steps.job_for(case, step) | {"directory": str(pool.quick_scratch / case.id)}
                 by_key[steps.group_key(case, step, environments[stack])].append(job)
             for key, work in by_key.items():
                 parts = [part for n in range(jobs) if (part := work[n::jobs])]
