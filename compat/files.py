@@ -1,5 +1,6 @@
 """Read the files that users give us, and write ours so that a reader never sees half of one."""
 
+import io
 import json
 import os
 import tomllib
@@ -26,8 +27,8 @@ def replace(record: R, **changes: Any) -> R:
 
 def read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        return data.decode(json.detect_encoding(data))
+        data = path.read_bytes()  # once, because it may be a pipe
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

@@ -10,6 +10,7 @@ from compat.run import prepare_stacks
 from compat.stacks.catalog import Stack, find_stacks, pinned_stacks, with_extras
 from compat.stacks.environments import FRAMEWORKS, Environment
 from compat.verdicts import Outcome
+from compat.worker.wire import printable
 
 
 def chosen_stacks(config: Config, *sides: Sequence[str]) -> list[list[Stack]]:
@@ -24,6 +25,9 @@ def plan_for(config: Config, selection: Selection, progress: Progress) -> tuple[
         raise UsageError(f"two scenarios are called {twice[0]}; rename one, since results go by that name")
     saves, loads = chosen_stacks(config, config.save, config.load)
     stacks = {stack.label: stack for stack in (*saves, *loads)}
+    paths = [run.path for run in selection.scenarios] + [s.requirements or s.interpreter for s in stacks.values()]
+    if odd := next((path for path in map(str, paths) if printable(path) != path), None):
+        raise UsageError(f"the path {printable(odd)} is not text in this locale; rename it, or set PYTHONUTF8=1")
     prepared = prepare_stacks((stack for stack in stacks.values() if not stack.framework), progress)
     held = {label: (stack.framework,) for label, stack in stacks.items() if stack.framework}
     frameworks: dict[str, tuple[str, ...]] = {**held}

@@ -71,6 +71,15 @@ def test_a_full_disk_is_a_harness_error(cli, write):
     assert "No space left" in done.output
 
 
+def test_a_locale_without_accents_gives_results_or_the_cause(cli, write):
+    source = 'save, load = (lambda _: {"\\xeb": 1}), (lambda _: {"\\xeb": 2})'
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = cli("run", *PLAIN, "--scenario", write("s.py", source), **ascii_only)
+    assert (done.status, done.verdicts) == (1, ["corrupt"])
+    done = cli("run", *PLAIN, "--scenario", write("zoë.py", source), **ascii_only)
+    assert (done.status, "PYTHONUTF8=1" in done.output) == (2, True)
+
+
 def test_a_taken_port_is_tried_again(environments, monkeypatch):
     [case] = generate(("jax", "jax"), 1, 0, ["2x1"], ["1x1"])
     with socket.create_server(("127.0.0.1", 0)) as taken, Pool(60, 2, start_timeout=20) as pool:

@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[1]
 SAVED_AS = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "comments": lambda text: f"# déjà vu\n{text}\n# end".encode(),
 }

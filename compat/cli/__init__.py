@@ -1,5 +1,6 @@
 """The `ckpt-compat` command. Each command imports its work when it runs, which keeps `--help` quick."""
 
+import io
 import signal
 import sys
 import traceback
@@ -34,6 +35,8 @@ def main() -> None:
     # SIGINT too: a shell starts background jobs with it ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a key that the terminal cannot show must not cost the results
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = cli.main(prog_name="ckpt-compat", standalone_mode=False)
     except click.ClickException as error:

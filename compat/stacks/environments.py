@@ -61,7 +61,7 @@ def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
 
 
 @contextlib.contextmanager
-def borrowed(stack: Stack) -> Iterator[Environment]:
+def borrowed(stack: Stack, resolution: uv.Resolution | None = None) -> Iterator[Environment]:
     """An environment for one use, which is then removed. A named stack's is the usual one, and stays."""
     if stack.interpreter or stack.lock:
         yield prepare(stack, lambda _: None)
@@ -69,7 +69,7 @@ def borrowed(stack: Stack) -> Iterator[Environment]:
     cache_directory().mkdir(parents=True, exist_ok=True)
     # Beside the others, so that uv can link files from its cache in place of copying them.
     with tempfile.TemporaryDirectory(prefix="borrowed-", dir=cache_directory()) as parent:
-        _build(stack, Path(parent, "env"), None, lambda _: None, compile_bytecode=False)
+        _build(stack, Path(parent, "env"), resolution, lambda _: None, compile_bytecode=False)
         yield _inspect(stack, Path(parent, "env/bin/python"))
 
 

@@ -28,14 +28,14 @@ class Examination:
     skipped: tuple[str, ...] = ()
 
 
-def examine(stack: Stack, timeout: float) -> Examination:
+def examine(stack: Stack, timeout: float, resolution: uv.Resolution | None = None) -> Examination:
     """An environment that is built only for this is removed again."""
     stage = "resolve"
     try:
-        if not stack.interpreter:
-            uv.resolve(stack, find_python(stack.python))
+        if not (stack.interpreter or resolution):
+            resolution = uv.resolve(stack, find_python(stack.python))
         stage = "install"
-        with borrowed(stack) as environment:
+        with borrowed(stack, resolution) as environment:
             failed, error = _run_stages(environment, timeout)
     except uv.BrokenStackError as broken:
         return Examination(stage, scrub(str(broken)))

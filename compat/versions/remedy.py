@@ -70,12 +70,12 @@ class Search:
     def _at(self, pins: list[str], day: datetime.date) -> Examination:
         stack = Stack(label="doctor", pins=tuple(pins), python=self.python, cutoff=end_of(day))
         try:
-            versions = repr(uv.resolve(stack, find_python(self.python)).versions)
+            resolution = uv.resolve(stack, find_python(self.python))
         except uv.BrokenStackError as error:
             self.say(f"  as of {day}: does not resolve")
             return Examination("resolve", str(error))
-        if versions not in self._seen:
-            self._seen[versions] = found = examine(stack, self.timeout)
+        if (versions := repr(resolution.versions)) not in self._seen:
+            self._seen[versions] = found = examine(stack, self.timeout, resolution)
             self.say(
                 f"  as of {day}: " + (f"fails at {found.failed}: {found.error[:110]}" if found.failed else "works")
             )
@@ -93,7 +93,7 @@ def _lines_of(path: Path, seen: set[Path]) -> Iterator[str]:
     if path.resolve() in seen:
         return
     seen.add(path.resolve())
-    for raw in re.sub(r"\\\r?\n", " ", read_text(path)).splitlines():
+    for raw in re.sub(r"\\\n", " ", read_text(path)).splitlines():
         line = re.sub(r"(^|\s)(#|--hash).*", "", raw).strip()
         if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line):
             yield from _lines_of(path.parent / included[1], seen)
