@@ -59,6 +59,7 @@ class Selection:
     examples_across: int | None = None
     save_on: Sequence[Topology] = ()
     load_on: Sequence[Topology] = ()
+    hazards: Sequence[str] = ()  # only generated cases with one of these
     scenarios: Sequence[ScenarioRun] = ()
     built_in_scenarios: bool = True
     known: bool = True
@@ -79,6 +80,8 @@ def make_plan(
     if selection.scenarios:
         return replace(plan, scenarios={EVERY_FAMILY: tuple(selection.scenarios)})
     families = sorted({family for cell in plan.cells for family in plan.families(cell)})
+    if selection.hazards:
+        _check_hazards(selection.hazards, families)
     return replace(
         plan,
         cases={family: _cases(family, selection) for family in families},
@@ -96,20 +99,28 @@ def read_plan(path: Path) -> Plan:
     return plan
 
 
+def _check_hazards(names: Sequence[str], families: Sequence[str]) -> None:
+    from compat.cases.generate import hazards_of
+
+    there = {name for save, load in (family.split("-") for family in families) for name in hazards_of((save, load))}
+    if unknown := [name for name in names if name not in there]:
+        raise UsageError(f"these stacks have no hazard {unknown[0]!r}; there are {', '.join(sorted(there))}")
+
+
 def _cases(family: str, selection: Selection) -> tuple[Case, ...]:
     from compat.cases.generate import generate  # Hypothesis takes a while to import
 
     save, load = family.split("-")
     count = selection.examples if save == load or selection.examples_across is None else selection.examples_across
-    cases = generate((save, load), count, selection.seed, selection.save_on, selection.load_on)
-    for case in stored_cases().values() if selection.known else ():
+    cases = generate((save, load), count, selection.seed, selection.save_on, selection.load_on, selection.hazards)
+    for case in stored_cases().values() if selection.known and not selection.hazards else ():
         if (case.save.framework, case.load.framework) == (save, load) and _is_on(case, selection):
             cases.append(case)
     return tuple(dict.fromkeys(cases))
 
 
 def _scenarios(family: str, selection: Selection) -> tuple[ScenarioRun, ...]:
-    entries = built_in().scenarios if selection.built_in_scenarios else {}
+    entries = built_in().scenarios if selection.built_in_scenarios and not selection.hazards else {}
     chosen = {name: e for name, e in entries.items() if family in e.families}
     return tuple(run for name, entry in chosen.items() for run in entry.runs(name) if _is_on(run, selection))
 

@@ -1,6 +1,9 @@
 """What the generator reaches, and what the shrinker makes of it."""
 
+import ast
+import builtins
 import functools
+import symtable
 
 import numpy as np
 import pytest
@@ -10,8 +13,12 @@ from compat.cases.generate import generate
 from compat.cases.model import STEPS, Case, Node, Side, leaves
 from compat.cases.source import render
 from compat.cases.values import leaf_values
+from compat.explain.excerpt import Excerpt
+from compat.explain.script import SCRIPT, script_files
 from compat.explain.shrink import shrink
+from compat.plan import read_plan
 from compat.topology import devices, processes
+from compat.trials import Trial
 
 COMMON = (
     "key:dot key:non-ascii in:list in:tuple in:nested shape:0-d dtype:bfloat16 dtype:float32 save:sharded load:sharded"
@@ -71,6 +78,39 @@ def test_cases_are_data_and_render_as_python(family):
         assert Case.model_validate_json(case.model_dump_json()) == case
         for step in STEPS:
             compile(render(case, step).text, "case", "exec")
+
+
+def globals_used(table):
+    own = {each.get_name() for each in table.get_symbols() if each.is_global() and each.is_referenced()}
+    return own.union(*map(globals_used, table.get_children()))
+
+
+@pytest.mark.parametrize("family", REACHED)
+def test_the_script_of_each_pair_of_formats_defines_each_name_once(family):
+    for formats, case in {(case.save.format, case.load.format): case for case in cases(family)}.items():
+        script = script_files(Trial(case, "one", "other"), {}, "target")[SCRIPT]
+        functions = [node.name for node in ast.parse(script).body if isinstance(node, ast.FunctionDef)]
+        assert [name for name in functions if functions.count(name) > 1] == [], formats
+        table = symtable.symtable(script, SCRIPT, "exec")
+        defined = {each.get_name() for each in table.get_symbols() if each.is_assigned() or each.is_imported()}
+        assert globals_used(table) - defined - set(dir(builtins)) == set(), formats
+
+
+def test_an_excerpt_brings_the_fallback_of_an_import(tmp_path):
+    fallback = "try:\n    from absent import floor\nexcept ImportError:\n    from math import floor\n"
+    (tmp_path / "toy.py").write_text(f"{fallback}HALF: float = 2.5\ndef save(): return floor(HALF)")
+    excerpt, namespace = Excerpt(), {}
+    excerpt.add(str(tmp_path / "toy"), "save")
+    exec("\n".join(excerpt.definitions.values()), namespace)
+    assert namespace["save"]() == 2
+
+
+def test_a_hazard_can_run_alone(cli, tmp_path):
+    assert cli("plan", "--save", "0.11", "--load", "0.11", "--hazard", "v1", "--examples", 5).status == 0
+    plan = read_plan(tmp_path / "plan.json")
+    assert [trial.subject.save.format for trial in plan.trials(plan.cells)] == ["v1"] * 5
+    refused = cli("plan", "--save", "0.11", "--load", "0.11", "--hazard", "torch-file")
+    assert (refused.status, "bfloat16" in refused.output) == (2, True)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int4", "bool", "complex128", "uint64"])

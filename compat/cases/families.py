@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import get_args
 
+from compat.cases.formats import format_framework
 from compat.cases.model import Guard, Mode
 from compat.cases.trees import DTYPES, KEYS, LEAVES, TREE_HAZARDS
 from compat.topology import Topology
@@ -28,9 +29,15 @@ class Route:
     load: str
     save_options: Options = ()
     load_options: Options = ()
+    _: KW_ONLY
     save_on: tuple[Topology, ...] = ()
     load_on: tuple[Topology, ...] = ()
     modes: tuple[Mode, ...] = ()
+
+    def __post_init__(self) -> None:
+        """A misspelt format fails here, and not deep inside Hypothesis."""
+        for name in (self.save, self.load):
+            format_framework(name)
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,8 @@ ITEMS: Options = (("items", True),)
 LIVE: Options = (("live", True),)
 INDEX: Options = (("index", True),)
 STORAGE = [(("use_ocdbt", False),), (("use_zarr3", True),), (("use_ocdbt", False), ("use_zarr3", True))]
-CHECKPOINTERS: list[tuple[str, Options]] = [("pytree", ()), ("standard", ()), ("asynchronous", ())]
+PYTREE, STANDARD, ASYNCHRONOUS, V1 = ((name, ()) for name in ("pytree", "standard", "asynchronous", "v1"))
+CHECKPOINTERS = [PYTREE, STANDARD, ASYNCHRONOUS]
 MANAGERS: list[tuple[str, Options]] = [("manager", ITEMS), ("manager", ())]
 HOSTS = ("2x2", "2x4")
 
@@ -60,38 +68,41 @@ def _pairs(saves: Sequence[tuple[str, Options]], loads: Sequence[tuple[str, Opti
 def _pmap(recipe: str, save_on: tuple[Topology, ...], load_on: tuple[Topology, ...]) -> list[Route]:
     how: Options = () if recipe == "unreplicate" else (("recipe", recipe),)
     back = how if recipe == "as-is" else ()
-    return [Route("pmap", "pmap", (*how, *api), (*back, *api), save_on, load_on) for api in (ITEMS, ())]
+    return [Route("pmap", "pmap", (*how, *api), (*back, *api), save_on=save_on, load_on=load_on) for api in (ITEMS, ())]
 
 
-JAX_PATHS = {
-    "old-to-new-api": _pairs([*CHECKPOINTERS[:1], MANAGERS[0]], [*CHECKPOINTERS[1:], ("v1", ())]),
+JAX_ROUTES = {
+    "old-to-new-api": _pairs([PYTREE, ("manager", ITEMS)], [STANDARD, ASYNCHRONOUS, V1]),
     "any-api": _pairs([*CHECKPOINTERS, *MANAGERS], CHECKPOINTERS),
     "manager": _pairs(MANAGERS, MANAGERS),
-    "v1": _pairs([("v1", ())], [*CHECKPOINTERS[:2], ("v1", ())]),
+    "v1": _pairs([V1], [PYTREE, STANDARD, V1]),
     "asynchronous-hosts": [Route("asynchronous", "asynchronous", save_on=HOSTS)],
     "msgpack": [
-        Route("msgpack", load, (), (), ONE_PROCESS, ("1x1",), ("numpy",)) for load in ("msgpack", "flax_checkpoints")
+        Route("msgpack", load, save_on=ONE_PROCESS, load_on=("1x1",), modes=("numpy",))
+        for load in ("msgpack", "flax_checkpoints")
     ],
-    "flax-checkpoints": [Route("flax_checkpoints", "flax_checkpoints", (), (), ("1x1",), ("1x1",), ("numpy",))],
+    "flax-checkpoints": [
+        Route("flax_checkpoints", "flax_checkpoints", save_on=("1x1",), load_on=("1x1",), modes=("numpy",))
+    ],
     "pmap-same": _pmap("unreplicate", ("1x8",), ("1x8",)),
     "pmap-fewer": _pmap("unreplicate", ("1x8",), ("1x4",)),
     "pmap-as-is": _pmap("as-is", ("1x8",), ("1x8", "1x4")),
     "pmap-hosts": [*_pmap("unreplicate", HOSTS, HOSTS), *_pmap("as-is", HOSTS, ("1x4",))],
     "pmap-hosts-global": _pmap("global", HOSTS, (*HOSTS, "1x4")),
-    "pmap-to-jit": [Route("pmap", "manager", ITEMS, ITEMS, ("1x8", "1x4"))],
+    "pmap-to-jit": [Route("pmap", "manager", ITEMS, ITEMS, save_on=("1x8", "1x4"))],
     "jit-to-pmap": [Route("manager", "pmap", ITEMS, ITEMS, load_on=("1x8", "1x4", "2x2"))],
     "replica-parallel": [Route("replicas", "pytree", save_on=(*HOSTS, "1x4"))],
     "single-replica": [Route("pytree", "replicas", load_on=HOSTS)],
 }
 JAX = Family(
     mixable=(*TREE_HAZARDS, "raw-key", "typed-key", *("no-target", "as-numpy", "storage") * 2, "no-target"),
-    alone=("huge-int", *JAX_PATHS, *GUARDS),
+    alone=("huge-int", *JAX_ROUTES, *GUARDS),
     usual=[Route("pytree", "pytree"), Route("standard", "standard")],
     save_on=JAX_TOPOLOGIES,
     load_on=JAX_TOPOLOGIES,
     modes=("abstract", "concrete"),
     routes={
-        **JAX_PATHS,
+        **JAX_ROUTES,
         "storage": [Route("pytree", "pytree", options, options) for options in STORAGE],
         "string": [Route("pytree", "pytree")],  # StandardCheckpointer documents that it takes no strings
     },
@@ -101,7 +112,7 @@ DCP = Route("dcp", "dcp")
 TORCH_FILES = [
     Route("torch_file", "torch_file", (), o) for o in ((), (("weights_only", True),), (("weights_only", False),))
 ]
-TORCH_PATHS = {
+TORCH_ROUTES = {
     "async-save": [Route("dcp", "dcp", (("async_save", True),))],
     "torch-file": TORCH_FILES,
     "consolidated": [Route("consolidated", "torch_file", (), (("weights_only", False),))],
@@ -117,14 +128,14 @@ TORCH = Family(
         "tuple",
         *LEAVES,
         "tied",
-        *(*TORCH_PATHS,) * 3,
+        *(list(TORCH_ROUTES) * 3),
     ),
     alone=("huge-int", "numpy-in-file", *GUARDS),
     usual=[DCP],
     save_on=TORCH_TOPOLOGIES,
     load_on=TORCH_TOPOLOGIES,
     modes=("concrete",),
-    routes={**TORCH_PATHS, "numpy-in-file": TORCH_FILES},
+    routes={**TORCH_ROUTES, "numpy-in-file": TORCH_FILES},
 )
 
 

@@ -18,9 +18,10 @@ DEFAULT_FORMATS = {
 def _constants() -> dict[str, dict[str, object]]:
     found: dict[str, dict[str, object]] = {}
     for path in sorted((WORKER / "formats").glob("[!_]*.py")):
-        assignments = (node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.Assign))
         found[path.stem] = {
-            ast.unparse(a.targets[0]): a.value.value for a in assignments if isinstance(a.value, ast.Constant)
+            ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target): node.value.value
+            for node in ast.parse(path.read_bytes()).body
+            if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.Constant)
         }
     return found
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import hypothesis
 from hypothesis import strategies as st
@@ -26,16 +26,18 @@ def generate(
     seed: int,
     save_on: Sequence[Topology] = (),
     load_on: Sequence[Topology] = (),
+    only: Collection[str] = (),
 ) -> list[Case]:
-    """The hazards take turns, so that even a short run meets each of them."""
+    """The hazards take turns, so that even a short run meets each of them. With `only`, the others sit out."""
     family = FAMILIES[frameworks]
     turns = ["plain", *family.mixable, *family.alone]
     for position in range(len(turns) - 1, 1, -5):
         turns.insert(position, "plain")
-    share = -(-count // len(turns))
+    chosen = {turn: hazard for turn, hazard in enumerate(turns) if not only or hazard in only}
+    share = -(-count // max(1, len(chosen)))
     streams = [
         _draws(cases(family, hazard, save_on, load_on), f"{seed} {frameworks} {turn} {hazard}", share)
-        for turn, hazard in enumerate(turns)
+        for turn, hazard in chosen.items()
     ]
     found: dict[str, Case] = {}
     for stream in itertools.cycle(streams):
@@ -44,6 +46,10 @@ def generate(
         case = next(stream)
         found.setdefault(case.id, case)
     return list(found.values())
+
+
+def hazards_of(frameworks: tuple[str, str]) -> set[str]:
+    return {"plain", *FAMILIES[frameworks].mixable, *FAMILIES[frameworks].alone}
 
 
 def _draws(strategy: st.SearchStrategy[Case], seed: str, wanted: int) -> Iterator[Case]:

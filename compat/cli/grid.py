@@ -128,12 +128,15 @@ def _request(config_file: Path | None, extras: tuple[str, ...], **asked: Any) ->
     entries = [ScenarioEntry(file=str(file)) for file in asked["scenario"]] or config.scenario
     if not entries and (asked["save_param"] or asked["load_param"]):
         raise UsageError("--save-param and --load-param need a --scenario")
+    if entries and asked["hazard"]:
+        raise UsageError("--hazard chooses among generated cases, and a run of your own scenarios has none")
     return config, Selection(
         seed=asked["seed"] or 0,
         examples=EXAMPLES if asked["examples"] is None else asked["examples"],
         examples_across=asked["examples_across"],
         save_on=asked["save_on"],
         load_on=asked["load_on"],
+        hazards=asked["hazard"],
         scenarios=[scenario for entry in entries for scenario in replace(entry, **given).runs()],
         built_in_scenarios=not asked["no_scenarios"],
         known=not asked["no_known"],

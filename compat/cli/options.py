@@ -88,6 +88,7 @@ selection = together(
     click.option("--examples", type=click.IntRange(0, 100_000), help="Generated cases for each cell.  [default: 200]"),
     click.option("--examples-across", type=click.IntRange(0, 100_000), help="The same, between JAX and torch."),
     click.option("--seed", type=int, help="For generating cases.  [default: 0]"),
+    click.option("--hazard", multiple=True, metavar="NAME", help="Only generated cases with this hazard."),
     click.option("--no-scenarios", is_flag=True, help="Leave out the built-in scenarios."),
     click.option("--no-known", is_flag=True, help="Search afresh: no stored cases, and no finding is expected."),
     project,

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import symtable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,10 +50,9 @@ def _read(path: Path) -> tuple[list[str], dict[str, ast.stmt]]:
                 bindings[_bound_by(alias)] = ast.Import([*getattr(bindings.get(_bound_by(alias)), "names", ()), alias])
         elif isinstance(node, ast.ImportFrom):
             bindings |= {_bound_by(alias): node for alias in node.names}
-        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-            bindings[node.name] = node
-        elif isinstance(node, ast.Assign):
-            bindings[ast.unparse(node.targets[0])] = node
+        else:  # a `try` or an `if` is copied whole
+            symbols = symtable.symtable(ast.unparse(node), path.name, "exec").get_symbols()
+            bindings |= {each.get_name(): node for each in symbols if each.is_assigned() or each.is_imported()}
     return text.splitlines(), bindings
 
 

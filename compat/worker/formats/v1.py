@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from pathlib import Path
 from typing import Any
 
-from ..failures import require
+from ..failures import UnsupportedError, require
 
 FRAMEWORK = "jax"
 
 
 def probe(step: str) -> None:
     require(["orbax.checkpoint.v1.load_pytree"])
+    _, save, load = v1_api()
+    if "checkpointable_name" not in inspect.signature(save if step == "save" else load).parameters:
+        raise UnsupportedError("this Orbax's v1 API cannot name what it saves and loads")
 
 
 def v1_api() -> tuple[Any, Any, Any]:
