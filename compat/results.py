@@ -92,7 +92,7 @@ class Example(Record):
     traceback: str = ""
     files: dict[str, str] = Field(default_factory=dict)
     commands: tuple[str, ...] = ()
-    shows: str = Field(default="", description="Text that the script prints when it reproduces the finding")
+    shows: tuple[str, ...] = Field(default=(), description="A script that reproduces the finding prints one of these")
 
 
 class Finding(Record):

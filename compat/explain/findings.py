@@ -43,7 +43,7 @@ def unexplained(groups: Sequence[Group], stacks: Mapping[str, Stack], known: Kno
             "needs": needs,
             "guard": is_guard(group.example.trial.subject) and any(need.startswith("guard:") for need in needs),
             "expected": entry is not None,
-            "example": example_of(group.example, stacks, known.stacks),
+            "example": example_of(group.example, stacks, known.stacks, entry.symptom if entry else ()),
             "occurrences": [Occurrence(save=save, load=load) for save, load in cells],
         }
         findings.append(Finding.model_validate(fields | described))

@@ -47,6 +47,6 @@ def reproduce(finding: Finding, environments: Mapping[str, Environment]) -> tupl
     steps = {"save-error": ["save"], "crash": STEPS, "broken-stack": STEPS}.get(finding.verdict, ["load"])
     for _ in range(ATTEMPTS_IF_FLAKY if finding.flaky else 1):
         failed, output = run_script(example.files, environments[example.save], environments[example.load])
-        if failed in steps and example.shows in " ".join(output.split()):
+        if failed in steps and any(text in " ".join(output.split()) for text in example.shows):
             return True, output
     return False, output

@@ -3,7 +3,7 @@
 import itertools
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import decode_source
 from pathlib import Path
 
@@ -29,7 +29,10 @@ It starts its own ranks. The exit status is 1 when a step fails or the state com
 SEPARATOR = "# All that follows only builds arrays, starts the ranks and compares."
 
 
-def example_of(sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[str, StackInfo]) -> Example:
+def example_of(
+    sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[str, StackInfo], wordings: Sequence[str] = ()
+) -> Example:
+    """`wordings` are the known ones of the same error, which can differ from one file system to the next."""
     trial, symptom = sighting.trial, sighting.symptom
     example = {"save": trial.save, "load": trial.load, "case": trial.subject.id, "detail": symptom.text[:2000]}
     example |= {f"{step}_on": topology(trial.subject, step) for step in STEPS}
@@ -38,7 +41,8 @@ def example_of(sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[st
     steps = STEPS[: 1 if symptom.verdict == "save-error" else 2]
     commands = [shlex.join([*_python(stacks[trial.stack(step)]), SCRIPT, step, "checkpoint"]) for step in steps]
     files = script_files(trial, held, _comparison(symptom))
-    return Example.model_validate({**example, "files": files, "commands": commands, "shows": _shows(sighting)})
+    shows = list(dict.fromkeys([_shows(sighting), *(() if symptom.verdict in SILENT else wordings)]))
+    return Example.model_validate({**example, "files": files, "commands": commands, "shows": shows})
 
 
 def scenario_files(run: ScenarioRun) -> dict[str, str]:

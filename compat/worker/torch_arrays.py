@@ -67,8 +67,15 @@ def gathered(node: Any) -> Any:
         return type(node)(map(gathered, node))
     if not hasattr(node, "full_tensor"):
         return node
+
     # gloo cannot send every dtype, so the bits travel as one of the same size that it can.
-    carrier = {1: torch.uint8, 2: torch.float16, 4: torch.int32, 8: torch.int64}.get(node.element_size(), node.dtype)
-    layout = {"run_check": False, "shape": node.shape, "stride": node.stride()}
-    bits = dtensors().DTensor.from_local(node.to_local().view(carrier), node.device_mesh, node.placements, **layout)
-    return bits.full_tensor().clone().view(node.dtype)
+    def whole(local: Any) -> Any:
+        carrier = {1: torch.uint8, 2: torch.float16, 4: torch.int32, 8: torch.int64}[local.element_size()]
+        layout = {"run_check": False, "shape": node.shape, "stride": node.stride()}
+        bits = dtensors().DTensor.from_local(local.view(carrier), node.device_mesh, node.placements, **layout)
+        return bits.full_tensor().clone().view(local.dtype)
+
+    local = node.to_local()
+    if node.dtype == torch.complex128:  # which has none of its size
+        return torch.view_as_complex(torch.stack([whole(part.contiguous()) for part in (local.real, local.imag)], -1))
+    return whole(local)

@@ -29,4 +29,4 @@ def placed_like(node: Any, target: Any) -> Any:
         return {key: placed_like(child, by_text.get(str(key))) for key, child in node.items()}
     if isinstance(node, (list, tuple)) and isinstance(target, (list, tuple)):
         return type(node)(map(placed_like, node, [*target, *[None] * len(node)]))
-    return distribute_like(node, target)
+    return node if hasattr(node, "device_mesh") else distribute_like(node, target)
