@@ -102,6 +102,16 @@ def test_every_shard_on_every_rank_counts(parts, expected):
     assert judge(spread((0, X[:3]), (3, X[3:])), spread(*parts), [None] * len(parts), Rules()).verdict == expected
 
 
+@pytest.mark.parametrize(
+    ("held", "kind", "expected"), [(X, "jax.Array", "pass"), (-X, "jax.Array", "corrupt"), (X, "copy", "corrupt")]
+)
+def test_an_array_may_lie_wholly_on_another_process(held, kind, expected):
+    whole = record(X) | {"type": "jax.Array"}
+    loaded = [record(held) | {"type": kind}, whole | {"shards": [], "spread": True}]
+    join_shards(loaded)
+    assert judge([whole], loaded, [None, None], Rules()).verdict == expected
+
+
 def test_it_never_guesses_which_rank_is_meant():
     with pytest.raises(UsageError, match="rank 1 differs"):
         judge([record(1), record(2)], [record(1)], [None], Rules())

@@ -15,13 +15,19 @@ SHOWN_SYMPTOMS = 4
 
 def join_shards(ranks: Sequence[Message]) -> None:
     """Make each array that is spread over the ranks whole, in every rank's record."""
-    shards: dict[tuple[object, ...], list[Message]] = defaultdict(list)
+    alike: dict[tuple[object, ...], list[tuple[int, Message]]] = defaultdict(list)
     for rank, state in enumerate(ranks):
         for path, node in nodes(state):
-            if node.get("spread"):
-                whole = shards[path, node["dtype"], tuple(node["shape"])]
-                whole += ({**shard, "rank": rank} for shard in node["shards"])
-                node["shards"] = whole
+            if node["kind"] == "array":
+                alike[path, node["dtype"], tuple(node["shape"])].append((rank, node))
+    for found in alike.values():
+        spread = [(rank, node) for rank, node in found if node["spread"]]
+        # A JAX array may lie wholly on one process's devices. To that process it does not look spread.
+        elsewhere = [(rank, node) for rank, node in found if node["type"].startswith("jax")]
+        holders = spread if any(node["shards"] for _, node in spread) else elsewhere
+        whole = [{**shard, "rank": rank} for rank, node in holders for shard in node["shards"]]
+        for _, node in spread:
+            node["shards"] = whole
 
 
 def check_saved(ranks: Sequence[Message]) -> None:
