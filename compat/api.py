@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,9 +11,9 @@ from pydantic import ValidationError
 
 from compat.config import Config, ScenarioEntry, read_config
 from compat.errors import HarnessError, UsageError
-from compat.expected import read_expectations
+from compat.expected import read_own_expectations
 from compat.files import replace
-from compat.judge.trees import nodes, show_path
+from compat.judge.describing import nodes, show_path
 from compat.kept import read_kept
 from compat.plan import Selection
 from compat.progress import Progress
@@ -54,9 +55,7 @@ def assert_survives(
     config, quiet = replace(_config(with_packages), save=(str(save),), load=(str(load),)), Progress(quiet=True)
     plan, prepared = plan_for(config, Selection(scenarios=entry.runs()), quiet)
     prepared |= prepare_stacks((stack for label, stack in plan.stacks.items() if label not in prepared), quiet)
-    expectations = [
-        each for file in (*config.expect, *filter(None, [expect])) for each in read_expectations(Path(file))
-    ]
+    expectations = read_own_expectations(map(Path, filter(None, (*config.expect, expect))), warnings.warn)
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
         results = run_plan(
             plan, plan.cells, prepared, Path(folder, "journal"), Settings(timeout, expectations=expectations), quiet
@@ -115,7 +114,8 @@ def _renamed(pool: Pool, run: ScenarioRun, environment: Environment, kept: steps
     if today.failure:
         return ""
     old, new = (
-        {show_path(p) for p, node in nodes(each.states[0]) if node["kind"] != "container"} for each in (kept, today)
+        {show_path(p) for p, node in nodes(each.states[0]) if node["kind"] in ("array", "value")}
+        for each in (kept, today)
     )
     sides = {"only in the kept state": old - new, "only in what save returns today": new - old}
     return "; ".join(f"{side}: {', '.join(sorted(paths)[:8])}" for side, paths in sides.items() if paths)

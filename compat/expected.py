@@ -1,6 +1,8 @@
 """Known findings. They still run and still show; they only keep the exit status at 0."""
 
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -8,7 +10,8 @@ from packaging.requirements import Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from compat.cases.features import Features
-from compat.cases.model import Case
+from compat.cases.formats import DEFAULT_FORMATS
+from compat.cases.model import STEPS, Case
 from compat.files import Record, read_json, read_toml
 from compat.locations import MATRIX
 from compat.results import StackInfo
@@ -21,7 +24,16 @@ Range = Annotated[str, AfterValidator(lambda text: str(Requirement(text)))]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 SHORTEST_SYMPTOM = 10
 # Nearly every case has these, so they single out nothing.
-COMMON = ("leaf:array", "dtype:float32", "dtype:int32", "mode:abstract", "mode:concrete", "values:edge", "in:nested")
+UNIVERSAL = ("leaf:array", "dtype:float32", "dtype:int32", "mode:abstract", "mode:concrete", "values:edge", "in:nested")
+# Nor do the usual formats, placements and moves, or a pattern that fits a scenario of any name.
+COMMON = (
+    *UNIVERSAL,
+    *(f"{step}-format:{name}" for step in STEPS for name in ("standard", *chain(*DEFAULT_FORMATS.values()))),
+    *(f"{step}:{name}" for step in STEPS for name in ("on-mesh", "sharded", "replicated", "one-device")),
+    *(f"{step}:many-{name}" for step in STEPS for name in ("devices", "processes")),
+    *(f"{name}:{move}" for name in ("topology", "devices", "processes") for move in ("changed", "fewer", "more")),
+    "scenario:\0\0\0",
+)
 
 
 class Where(Record):
@@ -55,23 +67,37 @@ class Expectation(Record):
     def _check_width(self) -> Self:
         if min(map(len, self.symptom)) < SHORTEST_SYMPTOM:
             raise ValueError(f"{self.id} is too wide: quote at least {SHORTEST_SYMPTOM} characters of the symptom")
-        singles_out = any(not any(has_feature(frozenset([common]), need) for common in COMMON) for need in self.needs)
-        has_range = all(any(Requirement(r).specifier for r in (*b.save, *b.load)) for b in self.where)
-        if not singles_out and (self.verdict in SILENT or not has_range):
-            other = "" if self.verdict in SILENT else ", or the versions in `where`"
-            raise ValueError(f"{self.id} is too wide: name its scenario or the feature behind it in `needs`{other}")
+        if self._excuses_all(UNIVERSAL):
+            raise ValueError(self._too_wide())
         return self
+
+    @property
+    def warning(self) -> str | None:
+        """These are not refused, because a file that an earlier release read must stay readable."""
+        return f"{self._too_wide()}. As it is, it can hide a new fault" if self._excuses_all(COMMON) else None
+
+    def _excuses_all(self, common: Sequence[str]) -> bool:
+        singles_out = any(not has_feature(frozenset(common), need) for need in self.needs)
+        has_range = all(any(Requirement(r).specifier for r in (*b.save, *b.load)) for b in self.where)
+        return not singles_out and (self.verdict in SILENT or not has_range)
+
+    def _too_wide(self) -> str:
+        other = "" if self.verdict in SILENT else ", or the versions in `where`"
+        return f"{self.id} is too wide: name its scenario or the feature behind it in `needs`{other}"
 
     def covers(self, save: StackInfo, load: StackInfo) -> bool:
         return any(block.holds(save, load) for block in self.where)
 
     def describes(self, symptom: Symptom, features: Features) -> bool:
+        return self.quotes(symptom) and self.applies_to(features)
+
+    def quotes(self, symptom: Symptom) -> bool:
+        """Whether this is its symptom, whatever case or scenario had it."""
         # The text of a silent symptom holds the user's keys, which must not be mistaken for it.
-        text = symptom.signature if symptom.verdict in SILENT else f"{symptom.signature}\n{symptom.text}"
+        texts = [symptom.signature] if symptom.verdict in SILENT else [symptom.signature, symptom.fault, symptom.text]
         return (
             symptom.verdict == self.verdict
-            and any(quote in text for quote in self.symptom)
-            and self.applies_to(features)
+            and any(quote in text for quote in self.symptom for text in texts)
             and (not self.paths or any(fnmatchcase("/".join(symptom.path), glob) for glob in self.paths))
         )
 
@@ -98,6 +124,14 @@ class CaseFile(Record):
 
 def read_expectations(path: Path = MATRIX / "expected.toml") -> tuple[Expectation, ...]:
     return read_toml(path, ExpectedFile).finding
+
+
+def read_own_expectations(paths: Iterable[Path], warn: Callable[[str], object]) -> list[Expectation]:
+    found = [(path, entry) for path in paths for entry in read_expectations(path)]
+    for path, entry in found:
+        if entry.warning:
+            warn(f"{path}: {entry.warning}")
+    return [entry for _, entry in found]
 
 
 def stored_cases() -> dict[str, Case]:

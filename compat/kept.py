@@ -1,6 +1,5 @@
 """Keep a scenario's checkpoint with the values that must come back, and hold a later `load` to them."""
 
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Any, Literal
@@ -9,30 +8,37 @@ from pydantic import Field
 
 from compat.errors import UsageError
 from compat.files import Record, read_json, write_text
+from compat.judge.describing import shards_in
 from compat.judge.ranks import check_saved
-from compat.judge.trees import nodes
 from compat.results import StackInfo
+from compat.running.folders import copy_whole
 from compat.running.steps import Saved
 from compat.topology import Topology
+from compat.worker import records
 
 MANIFEST = "kept.json"
+FIRST_FORMAT = (
+    "kept in format 1, so weight tying, requires_grad, sparse layouts and static fields other than plain values "
+    "were not compared; keep it again to have them checked"
+)
 
 
 class Kept(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2  # that of the records
     stack: str
     versions: StackInfo
     frameworks: tuple[str, ...]
     save_on: Topology
     # By rank, as the worker recorded them. `file` is relative to the folder.
-    states: list[dict[str, Any]] = Field(min_length=1)
+    states: list[Any] = Field(min_length=1)
 
 
 def keep(saved: Saved, folder: Path, stack: str, versions: StackInfo, save_on: Topology) -> None:
     """The folder appears whole or not at all."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as aside:
-        partial = shutil.copytree(saved.folder, Path(aside, "kept"), ignore_dangling_symlinks=True)
+        partial = Path(aside, "kept")
+        copy_whole(saved.folder, partial)
         for shard in _spilled(saved.states):
             shard["file"] = f"spill/{Path(shard['file']).name}"
         kept = Kept(stack=stack, versions=versions, frameworks=saved.frameworks, save_on=save_on, states=saved.states)
@@ -50,10 +56,9 @@ def read_kept(folder: Path) -> tuple[Kept, Saved]:
         check_saved(kept.states)
     except (OSError, KeyError, TypeError, ValueError, UsageError) as error:
         raise UsageError(f"{folder} is incomplete or damaged: {error}") from error
-    return kept, Saved(kept.frameworks, folder, kept.states)
+    note = FIRST_FORMAT if kept.format == 1 else ""
+    return kept, Saved(kept.frameworks, folder, kept.states, note=note, record_format=kept.format)
 
 
-def _spilled(states: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [
-        shard for state in states for _, node in nodes(state) for shard in node.get("shards", ()) if "file" in shard
-    ]
+def _spilled(states: list[records.Record]) -> list[records.Shard]:
+    return [shard for state in states for shard in shards_in(state) if "file" in shard]

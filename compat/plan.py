@@ -14,6 +14,7 @@ from compat.errors import UsageError
 from compat.expected import stored_cases
 from compat.files import Record, read_json, replace
 from compat.ids import id_of
+from compat.locations import MATRIX
 from compat.results import Cell
 from compat.scenarios import ScenarioRun, built_in, file_digest
 from compat.stacks.catalog import Stack
@@ -93,10 +94,18 @@ def read_plan(path: Path) -> Plan:
     plan = read_json(path, Plan)
     if unknown := {label for cell in plan.cells for label in cell} - (plan.stacks.keys() & plan.frameworks.keys()):
         raise UsageError(f"{path} has cells for {min(unknown)}, but does not describe that stack")
+    plan = replace(plan, scenarios={name: tuple(map(_as_shipped, runs)) for name, runs in plan.scenarios.items()})
     for scenario in itertools.chain(*plan.scenarios.values()):
         if not scenario.path.is_file() or file_digest(scenario.path) != scenario.digest:
             raise UsageError(f"scenario {scenario.file} has changed or gone since {path} was made; make a new plan")
     return plan
+
+
+def _as_shipped(run: ScenarioRun) -> ScenarioRun:
+    """A built-in scenario goes by its name, so a plan outlives a release that mends or moves the file."""
+    if not (run.built_in and (entry := built_in().scenarios.get(run.id))):
+        return run
+    return replace(run, file=entry.file, digest=file_digest(MATRIX / entry.file))
 
 
 def _check_hazards(names: Sequence[str], families: Sequence[str]) -> None:

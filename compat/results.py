@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from compat.cases.model import Case
 from compat.files import Record, read_json, write_text
+from compat.migrations import migrate_results
 from compat.stacks.catalog import MAIN_PACKAGES
 from compat.topology import Topology
 from compat.verdicts import Verdict
@@ -172,7 +173,7 @@ class Results(Record):
     def _check_kind(cls, data: Any) -> Any:
         if isinstance(data, dict) and not {"stacks", "results"} <= data.keys():
             raise ValueError("this is not a results.json of ckpt-compat")
-        return data
+        return migrate_results(data) if isinstance(data, dict) else data
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:

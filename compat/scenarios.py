@@ -12,7 +12,7 @@ from pydantic import Field
 
 from compat.cases.model import STEPS
 from compat.errors import UsageError
-from compat.files import Record, read_toml
+from compat.files import Record, read_toml, replace
 from compat.ids import id_of
 from compat.locations import MATRIX
 from compat.topology import Topology
@@ -62,10 +62,25 @@ class BuiltIn(Record):
         return [scenario_run(name, self.file, *move, both, both) for move in self.moves]
 
 
+class Without(Record):
+    """What to replace in a workaround's entry to save and load the same state without it."""
+
+    file: str | None = None
+    parameters: dict[str, bool | int | str] = Field(default_factory=dict)
+
+
+class Workaround(BuiltIn):
+    without: Without
+
+    @property
+    def undone(self) -> BuiltIn:
+        return replace(self, file=self.without.file or self.file, parameters=self.without.parameters)
+
+
 class BuiltInFile(Record):
     format: Literal[1] = 1
     scenarios: dict[str, BuiltIn] = Field(default_factory=dict)
-    workarounds: dict[str, BuiltIn] = Field(default_factory=dict)
+    workarounds: dict[str, Workaround] = Field(default_factory=dict)
 
 
 @functools.cache

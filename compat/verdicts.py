@@ -14,12 +14,25 @@ COMPARED: tuple[Verdict, ...] = ("pass", *SILENT)
 
 @dataclass(frozen=True)
 class Symptom:
-    """One thing that went wrong. Symptoms of one fault share a signature, which names no key, size or value."""
+    """One thing that went wrong. Its signature names no key, size or value."""
 
     verdict: Verdict
     signature: str
     text: str
     path: tuple[str, ...] = ()
+    # What tells errors with one signature apart: the names in the message, and where it was raised.
+    names: tuple[str, ...] = ()
+    origin: str = ""
+
+    @property
+    def fault(self) -> str:
+        """The same for all symptoms of one fault, and for no other."""
+        text = self.signature
+        if self.names and text.endswith(": …"):
+            text = text.removesuffix("…") + " ".join(self.names)
+        elif self.names:
+            text += f" ({', '.join(self.names)})"
+        return f"{text} in {self.origin}" if self.origin else text
 
 
 @dataclass(frozen=True)
@@ -29,5 +42,5 @@ class Outcome:
     symptoms: tuple[Symptom, ...] = ()
     traceback: str = ""
 
-    def shows(self, signature: str) -> Symptom | None:
-        return next((symptom for symptom in self.symptoms if symptom.signature == signature), None)
+    def shows(self, fault: str) -> Symptom | None:
+        return next((symptom for symptom in self.symptoms if symptom.fault == fault), None)

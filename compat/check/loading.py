@@ -50,7 +50,9 @@ def load_in(pool: Pool, checkpoint: Checkpoint, environment: Environment, topolo
     for recipe in recipes(checkpoint, topology, trust):
         loaded = read(pool, checkpoint, environment, topology, recipe)
         if loaded.outcome.verdict == "pass":
-            detail = "; ".join([f"by {recipe}", *(failure.detail[:200] for failure in failures)])
+            unread = ", ".join([leaf["name"] for leaf in loaded.leaves if not leaf["hash"]][:8])
+            remarks = [f"only the types were compared of {unread}"] if unread else []
+            detail = "; ".join([f"by {recipe}", *remarks, *(failure.detail[:200] for failure in failures)])
             return Loaded(Outcome("pass", detail), recipe, loaded.leaves, loaded.memory)
         if loaded.outcome.verdict not in ("load-error", "crash"):
             return loaded
@@ -61,7 +63,7 @@ def load_in(pool: Pool, checkpoint: Checkpoint, environment: Environment, topolo
 def read(pool: Pool, checkpoint: Checkpoint, environment: Environment, topology: Topology, recipe: str) -> Loaded:
     module, needed = READERS[checkpoint.kind]
     framework = FRAMEWORK[checkpoint.kind]
-    key = GroupKey(environment, (framework,) if framework else environment.frameworks, topology)
+    key = GroupKey(environment, (framework,) if framework else environment.frameworks, topology, "load")
     job = {
         "do": "read",
         "module": module,
@@ -81,17 +83,18 @@ def read(pool: Pool, checkpoint: Checkpoint, environment: Environment, topology:
 
 
 def disagreements(loads: Mapping[str, Loaded]) -> dict[str, str]:
-    """For each load that differs from most others, the first leaf at which it does."""
+    """For each load that may be wrong, a leaf at which it differs from another. Only a majority counts as right."""
     trees = {
         label: frozenset((leaf["name"], leaf["dtype"], tuple(leaf["shape"]), leaf["hash"]) for leaf in loaded.leaves)
         for label, loaded in loads.items()
         if loaded.leaves
     }
-    usual = next((tree for tree, _ in Counter(trees.values()).most_common(1)), frozenset())
-    witness = next((label for label, tree in trees.items() if tree == usual), "")
-    return {
-        label: f"differs from {witness} at {min(tree ^ usual)[0]}" for label, tree in trees.items() if tree != usual
-    }
+    counts, found = Counter(trees.values()), {}
+    for label, tree in trees.items():
+        if counts[tree] <= len(trees) / 2:
+            witness = max((other for other in trees if trees[other] != tree), key=lambda other: counts[trees[other]])
+            found[label] = f"differs from {witness} at {min(tree ^ trees[witness])[0]}"
+    return found
 
 
 def snippet(checkpoint: Checkpoint, recipe: str) -> str:

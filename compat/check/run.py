@@ -29,11 +29,7 @@ class Check:
     trust: bool
     say: Callable[[str], None]
 
-    def by_recipes(
-        self, checkpoint: Checkpoint, name: str, topologies: Sequence[Topology]
-    ) -> tuple[list[Result], bool]:
-        """The results, and whether the stacks that load it agree."""
-
+    def by_recipes(self, checkpoint: Checkpoint, name: str, topologies: Sequence[Topology]) -> list[Result]:
         def load(label: str, topology: Topology) -> loading.Loaded:
             stack = self.prepared[label]
             if isinstance(stack, Outcome):
@@ -46,13 +42,12 @@ class Check:
         good = [place for place, loaded in loads.items() if loaded.leaves and place not in differing]
         if good:
             self._show(checkpoint, good[-1], loads[good[-1]])
+        if good or differing:
             agreement = "DO NOT AGREE" if differing else "agree on every byte"
             self.say(f"It loads in {len(good) + len(differing)} of {len(loads)}, and those {agreement}.")
-        results = []
-        for place, loaded in loads.items():
-            detail = "; ".join(filter(None, [differing.get(place), loaded.outcome.detail]))
-            results.append(_result(*places[place], name, replace(loaded.outcome, detail=detail)))
-        return results, not differing
+        outcomes = {place: loaded.outcome for place, loaded in loads.items()}
+        outcomes |= {place: Outcome("corrupt", f"{how}; {outcomes[place].detail}") for place, how in differing.items()}
+        return [_result(*places[place], name, outcome) for place, outcome in outcomes.items()]
 
     def by_scenario(self, path: Path, runs: Sequence[ScenarioRun]) -> list[Result]:
         """The user's `load` gets a private copy, as in any scenario, so it cannot change the original."""

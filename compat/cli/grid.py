@@ -59,7 +59,7 @@ def run(
 
     A side that is left out means every named stack of the other side's framework.
     """
-    from compat.expected import read_expectations
+    from compat.expected import read_own_expectations
     from compat.plan import read_plan
     from compat.progress import Progress
     from compat.report.folder import RunFolder
@@ -71,11 +71,14 @@ def run(
 
     progress, folder = Progress(), RunFolder(out)
     config, selection = _request(**asked)
-    expectations = [entry for file in (*expect, *map(Path, config.expect)) for entry in read_expectations(file)]
+    expectations = read_own_expectations(
+        (*expect, *map(Path, config.expect)), lambda text: progress.say(f"Warning: {text}")
+    )
     if plan_file and any(
         value or (value == 0 and value is not False) for k, value in asked.items() if k != "config_file"
     ):
         raise UsageError("--plan fixes the stacks, topologies, cases and scenarios; leave those options out")
+    folder.check()
     prepared: dict[str, Any] = {}
     if resume:
         plan, shard = folder.stopped_run()
@@ -107,9 +110,11 @@ def plan(out: Path, stacks_per_shard: int, **asked: Any) -> None:
     """Write a plan for `run --plan`, and print its shards as a JSON list."""
     from compat.files import write_text
     from compat.progress import Progress
+    from compat.report.ownership import check_replaceable, is_plan
     from compat.request import plan_for
     from compat.shards import shard_names
 
+    check_replaceable(out, is_plan)
     made, _ = plan_for(*_request(**asked), Progress())
     write_text(out, made.model_dump_json())
     click.echo(json.dumps(shard_names(made, stacks_per_shard)))

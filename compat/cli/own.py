@@ -49,8 +49,8 @@ def check(
         click.echo(printable(text))
 
     config, load_on = _config(asked), asked["load_on"] or ("1x1",)
-    if path.is_dir() and not resize:
-        _check_outside(out, path)
+    if not resize:
+        _check_out(out, path)
     try:
         found = identify(path)
     except UnknownFormatError:
@@ -66,15 +66,14 @@ def check(
     [stacks] = chosen_stacks(config, config.load or [FRAMEWORK[found[0].kind] or "jax"])
     refused = not trust and any(each.untrusted for each in found)
     prepared = run.untried(stacks, found) if refused else prepare_stacks(stacks, Progress())
-    results, agree = [], True
+    results = []
     with Pool(timeout, cores()) as pool:
         checker = run.Check(pool, prepared, trust, say)
         if scenario:
             results = checker.by_scenario(path, runs)
         for each in () if scenario else found:
-            more, same = checker.by_recipes(each, "/".join(filter(None, [path.resolve().name, each.name])), load_on)
-            results, agree = [*results, *more], agree and same
-    return _finish(run.as_results(stacks, prepared, results), out) or int(not agree)
+            results += checker.by_recipes(each, "/".join(filter(None, [path.resolve().name, each.name])), load_on)
+    return _finish(run.as_results(stacks, prepared, results), out)
 
 
 def _resize(found: "list[Checkpoint]", world: int, config: "Config", timeout: float) -> int:
@@ -147,14 +146,17 @@ def verify(folder: Path, scenario: Path, out: Path, timeout: float, **asked: Any
     from compat.config import ScenarioEntry
     from compat.progress import Progress
 
-    _check_outside(out, folder)
+    _check_out(out, folder)
     entry = ScenarioEntry(file=str(scenario), load_on=asked["load_on"], load_params=asked["load_param"])
     return _finish(api.verify(folder, entry, _config(asked), timeout, Progress()), out)
 
 
-def _check_outside(out: Path, folder: Path) -> None:
+def _check_out(out: Path, folder: Path) -> None:
+    from compat.report.folder import RunFolder
+
     if out.resolve().is_relative_to(folder.resolve()):
         raise UsageError(f"the report would be written into {folder}; give an --out elsewhere")
+    RunFolder(out).check()
 
 
 def _config(asked: dict[str, Any]) -> "Config":

@@ -53,8 +53,11 @@ def diff(old: Path, new: Path) -> int:
     complete = set(after.cells) - set(after.unfinished)
     if missing := [cell for cell in before.cells if cell not in complete]:
         click.echo(printable(f"not compared, since the new run lacks them: {describe_cells(missing, order)}"))
+    if lost := sum(result.verdict == "harness-error" for result in after.results):
+        click.echo(f"not compared, since they ended in harness-error: {lost} of the new run's results")
     regressions = sum(change.change == "new" for change in found)
-    click.echo(f"{regressions or 'No'} regression{'' if regressions == 1 else 's'}")
+    among = " among the results that could be compared" if missing or lost else ""
+    click.echo(f"{regressions or 'No'} regression{'' if regressions == 1 else 's'}{among}")
     return 1 if regressions else 0
 
 

@@ -70,6 +70,7 @@ def doctor(reference: str, timeout: float, write: Path | None) -> int:
 def drift(references: tuple[str, ...], timeout: float, out: Path) -> None:
     """Try each Orbax of these named stacks with each JAX, and each stack with its other dependencies floating."""
     from compat.progress import Progress
+    from compat.report.ownership import check_replaceable, is_results
     from compat.report.terminal import print_table
     from compat.results import Results, write_results
     from compat.run import describe_run
@@ -79,6 +80,7 @@ def drift(references: tuple[str, ...], timeout: float, out: Path) -> None:
     stacks = [stack for found in find_stacks(references or ["jax"]).values() for stack in found]
     if loose := [stack.label for stack in stacks if not stack.lock]:
         raise UsageError(f"{loose[0]} is not a dated, named stack; `doctor` takes any stack")
+    check_replaceable(out, is_results)
     planned = drift_stacks(stacks)
     rows = []
     for row in Progress().track("Trying versions", measure_drift(planned, timeout), len(planned)):
@@ -113,13 +115,15 @@ def bisect(
     timeout: float,
     **asked: Any,
 ) -> int:
-    """Name the first release of PACKAGE, between GOOD and BAD, at which the verdict changes."""
+    """Name the first release of PACKAGE, between GOOD and BAD, at which a failure comes or goes."""
     from compat.config import read_config
+    from compat.expected import read_expectations
     from compat.progress import Progress
     from compat.request import built, chosen_stacks
     from compat.stacks.catalog import with_extras
     from compat.stacks.environments import borrowed
     from compat.stacks.uv import BrokenStackError
+    from compat.verdicts import Outcome
     from compat.versions import bisect as search
     from compat.versions.releases import Release, release_of
 
@@ -138,21 +142,18 @@ def bisect(
             except BrokenStackError as error:
                 raise UsageError(f"{package} {good} does not install: {error}") from error
 
-        def verdict_of(release: Release) -> str:
-            outcome = search.outcome_in(
-                with_extras(search.release_stack(package, release, python), extras), subject, sides, timeout
-            )
-            shown = (
-                "skipped, because it does not install or import"
-                if outcome.verdict == "broken-stack"
-                else outcome.verdict
-            )
+        def outcome_of(release: Release) -> Outcome:
+            stack = with_extras(search.release_stack(package, release, python), extras)
+            outcome = search.outcome_in(stack, subject, sides, timeout)
+            why = search.UNTRIED.get(outcome.verdict)
+            shown = f"skipped, because {why}:" if why else outcome.verdict
             click.echo(f"{package} {release.version}, as of {release.day}: {shown} {outcome.detail[:140]}".rstrip())
-            return outcome.verdict
+            return outcome
 
-        change = search.first_change(ordered, verdict_of)
+        known = next((entry for entry in read_expectations() if entry.id == Path(asked["finding"] or "").name), None)
+        change = search.first_change(ordered, release_of(package, bad), outcome_of, known)
     if not change:
-        click.echo(f"no change: {package} {good} and {bad} give the same verdict")
+        click.echo(f"no change: {package} {good} and {bad} give the same verdict and symptoms")
         return 1
     if change.skipped:
         click.echo(

@@ -1,16 +1,19 @@
 """Name a failure's cause from control runs: within each of its stacks, and with the topology held still."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from compat.cases.layout import mirrored
 from compat.cases.model import STEPS, Case
 from compat.results import Cause, Occurrence
 from compat.running.journal import Journal
 from compat.trials import Subject, Trial, held_still
-from compat.verdicts import COMPARED, Outcome, Symptom
+from compat.verdicts import SILENT, Outcome, Symptom
 
 EXPORT_MARK = "during the export"
+# A control shows the symptom, is clean of it, fails in another way, or tells nothing.
+Reading = Literal["shows", "clean", "fails", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,12 @@ class Sighting:
 def occurrences(sightings: Sequence[Sighting], journal: Journal) -> list[Occurrence]:
     """Two batches, because the second control is needed only where the first ones show nothing."""
     outcomes = dict(journal.evaluate(trial for each in sightings for trial in _within(each, journal)))
-    unclear = [s for s in sightings if _is_native(s, journal) and not _shown(s, _within(s, journal), outcomes)]
-    outcomes |= journal.evaluate(_across(each) for each in unclear if each.symptom.verdict != "save-error")
+    unclear = [
+        each
+        for each in sightings
+        if _is_native(each, journal) and _readings(each, _within(each, journal)[:2], outcomes) == {"clean"}
+    ]
+    outcomes |= journal.evaluate(map(_across, unclear))
     return [(_native if _is_native(s, journal) else _hop)(s, outcomes, journal) for s in sightings]
 
 
@@ -36,6 +43,7 @@ def _is_native(sighting: Sighting, journal: Journal) -> bool:
 
 
 def _within(sighting: Sighting, journal: Journal) -> list[Trial]:
+    """For each of the two stacks: the same move, and then each of its two topologies held still."""
     trial = sighting.trial
     if sighting.symptom.verdict == "save-error":
         return []
@@ -52,34 +60,51 @@ def _across(sighting: Sighting) -> Trial:
     return Trial(held_still(sighting.trial.subject, "save"), *sighting.trial.cell)
 
 
-def _shown(sighting: Sighting, controls: Sequence[Trial], outcomes: Mapping[Trial, Outcome]) -> list[Trial]:
-    """A scenario's paths have a meaning, so the same symptom elsewhere in its state is another matter."""
+def _reading(sighting: Sighting, control: Outcome) -> Reading:
+    """What a control says about a symptom."""
+    symptom = sighting.symptom
+    # A scenario's paths have a meaning, so the same symptom elsewhere in its state is another matter.
     depth = 0 if isinstance(sighting.trial.subject, Case) else 1
-    wanted = (sighting.symptom.signature, sighting.symptom.path[:depth])
-    return [c for c in controls if any((s.signature, s.path[:depth]) == wanted for s in outcomes[c].symptoms)]
+    if any((other.fault, other.path[:depth]) == (symptom.fault, symptom.path[:depth]) for other in control.symptoms):
+        return "shows"
+    if control.verdict == "harness-error":
+        return "unknown"
+    if control.verdict == "unsupported":
+        return "fails"
+    # An error, and any symptom of the whole state, has the empty path, which is in the way of every other.
+    in_the_way = [other for other in control.symptoms if all(map(str.__eq__, other.path, symptom.path))]
+    if not in_the_way:
+        return "clean"
+    milder = symptom.verdict != "changed" and all(other.verdict == "changed" for other in in_the_way)
+    return "unknown" if milder else "fails"
+
+
+def _readings(sighting: Sighting, controls: Iterable[Trial], outcomes: Mapping[Trial, Outcome]) -> set[Reading]:
+    return {_reading(sighting, outcomes[control]) for control in controls}
 
 
 def _native(sighting: Sighting, outcomes: Mapping[Trial, Outcome], journal: Journal) -> Occurrence:
+    """Only a clean control rules a cause out."""
     trial = sighting.trial
     if sighting.symptom.verdict == "save-error":
         return Occurrence(save=trial.save, load=trial.load, cause="stack", fails_within=(trial.save,))
     controls = _within(sighting, journal)
-    moved, still = controls[:2], controls[2:]
-    within = tuple(dict.fromkeys(control.save for control in _shown(sighting, still, outcomes)))
+    moved, still = (
+        {stack: _readings(sighting, (each for each in group if each.save == stack), outcomes) for stack in trial.cell}
+        for group in (controls[:2], controls[2:])
+    )
+    within = tuple(stack for stack in still if "shows" in still[stack])
     cause: Cause = "undetermined"
-    # A control that failed in some other way rules nothing out.
     if within:
         cause = "stack"
         # What the saving stack lacks or cannot do either is not lost by the move.
-        if not any(outcomes[control].verdict == "pass" for control in still if control.save == trial.save):
-            within = tuple(dict.fromkeys((trial.save, *within)))
-    elif _shown(sighting, moved, outcomes):
-        cause = "topology" if any(outcomes[control].verdict in COMPARED for control in still) else cause
-    elif trial.save != trial.load and any(outcomes[control].verdict in COMPARED for control in moved):
-        if _shown(sighting, [_across(sighting)], outcomes):
-            cause = "version"
-        elif outcomes[_across(sighting)].verdict in COMPARED:
-            cause = "both"
+        if still[trial.save] == {"fails"}:
+            within = (trial.save, *within)
+    elif any(moved[stack] == {"shows"} and still[stack] == {"clean"} for stack in trial.cell):
+        cause = "topology"
+    elif trial.save != trial.load and all(readings == {"clean"} for readings in moved.values()):
+        by_reading: dict[Reading, Cause] = {"shows": "version", "clean": "both"}
+        cause = by_reading.get(_reading(sighting, outcomes[_across(sighting)]), cause)
     return Occurrence(save=trial.save, load=trial.load, cause=cause, fails_within=within)
 
 
@@ -91,8 +116,8 @@ def _hop(sighting: Sighting, outcomes: Mapping[Trial, Outcome], journal: Journal
             return Occurrence(save=trial.save, load=trial.load, cause="export")
         return Occurrence(save=trial.save, load=trial.load, cause="save", fails_within=(trial.save,))
     [back] = (outcomes[control] for control in _within(sighting, journal))
-    lost = any(symptom.path == sighting.symptom.path or not sighting.symptom.path for symptom in back.symptoms)
-    cause: Cause = "load" if back.verdict in COMPARED else "undetermined"
-    if lost or back.verdict == "load-error":
+    reading = _reading(sighting, back)
+    cause: Cause = "load" if reading == "clean" else "undetermined"
+    if reading == "shows" or (reading == "fails" and back.verdict in ("load-error", *SILENT)):
         cause = "export"
     return Occurrence(save=trial.save, load=trial.load, cause=cause)

@@ -8,11 +8,11 @@ from compat.cases.model import Case
 from compat.expected import Expectation
 from compat.explain.causes import Sighting, occurrences
 from compat.explain.groups import Group, Known, sightings_in
-from compat.explain.script import example_of, scenario_files
+from compat.explain.script import example_of
+from compat.explain.workarounds import try_workarounds, with_workaround
 from compat.files import replace
 from compat.results import Cell, Finding, Occurrence, Stale
 from compat.running.journal import Journal
-from compat.scenarios import ScenarioRun, built_in
 from compat.stacks.catalog import Stack
 from compat.trials import Trial, features, is_guard
 from compat.verdicts import COMPARED, FAILURES, Outcome
@@ -32,18 +32,18 @@ def unexplained(groups: Sequence[Group], stacks: Mapping[str, Stack], known: Kno
     for group in groups:
         symptom, entry = group.example.symptom, group.entry
         needs = sorted(group.needs)
-        plain = symptom.signature.removeprefix(f"{symptom.verdict}: ")
+        plain = symptom.fault.removeprefix(f"{symptom.verdict}: ")
         described = {name: getattr(entry, name) for name in ("title", "reason", "upstream", "first_changed") if entry}
         cells = dict.fromkeys(sighting.trial.cell for sighting in group.sightings)
         fields = {
             "id": group.id,
             "title": f"{plain[:1].upper()}{plain[1:]}" + (f" ({', '.join(needs)})" if needs else ""),
             "verdict": symptom.verdict,
-            "signature": symptom.signature,
+            "signature": symptom.fault,
             "needs": needs,
             "guard": is_guard(group.example.trial.subject) and any(need.startswith("guard:") for need in needs),
             "expected": entry is not None,
-            "example": example_of(group.example, stacks, known.stacks, entry.symptom if entry else ()),
+            "example": example_of(group.example, stacks, known.stacks),
             "occurrences": [Occurrence(save=save, load=load) for save, load in cells],
         }
         findings.append(Finding.model_validate(fields | described))
@@ -57,16 +57,15 @@ def explain(groups: Sequence[Group], stacks: Mapping[str, Stack], known: Known, 
     chosen = {group.id: _representatives(group, journal) for group in runnable}
     causes = iter(occurrences([each for sightings in chosen.values() for each in sightings], journal))
     places = {name: [next(causes) for _ in sightings] for name, sightings in chosen.items()}
-    tries = {group.id: _workaround_trials(group, chosen[group.id], journal) for group in runnable}
-    tried = dict(journal.evaluate(trial for trials in tries.values() for trial in trials))
+    tries = try_workarounds({g.entry: [each.cell for each in places[g.id]] for g in runnable if g.entry}, journal)
     findings = []
     for group, finding in zip(groups, unexplained(groups, stacks, known).findings, strict=True):
         if group.id in places:
             again = [rerun[group.example.trial] for rerun in reruns]
             finding = _with_reruns(replace(finding, occurrences=tuple(places[group.id])), group, again)
-            finding = _with_workaround(finding, {trial: tried[trial] for trial in tries[group.id]})
+            finding = with_workaround(finding, tries.get(group.id, {}))
         findings.append(finding)
-    return Explained(findings, tried)
+    return Explained(findings, {trial: outcome for tried in tries.values() for trial, outcome in tried.items()})
 
 
 def worst_first(findings: Sequence[Finding]) -> tuple[Finding, ...]:
@@ -105,7 +104,7 @@ def _representatives(group: Group, journal: Journal) -> list[Sighting]:
             chosen[sighting.trial.cell] = sighting
     if not group.entry and isinstance(subject, Case):
         for sighting in sightings_in(journal.evaluate(Trial(subject, *cell) for cell in chosen)):
-            if sighting.symptom.signature == group.example.symptom.signature:
+            if sighting.symptom.fault == group.example.symptom.fault:
                 chosen[sighting.trial.cell] = sighting
     return list(chosen.values())
 
@@ -118,30 +117,3 @@ def _with_reruns(finding: Finding, group: Group, again: Sequence[Outcome]) -> Fi
     return replace(
         finding, flaky=flaky or allowed, expected=finding.expected and (allowed or not flaky), example=example
     )
-
-
-def _workaround_trials(group: Group, sightings: Sequence[Sighting], journal: Journal) -> list[Trial]:
-    entry = built_in().workarounds.get(group.entry.workaround or "") if group.entry else None
-    if not (entry and group.entry):
-        return []
-    runs = entry.runs(f"workaround-{group.entry.workaround}")
-    held = {label: environment.frameworks for label, environment in journal.evaluator.environments.items()}
-    return [
-        Trial(run, save, load)
-        for save, load in (sighting.trial.cell for sighting in sightings)
-        if any(f"{one}-{other}" in entry.families for one in held[save] for other in held[load])
-        for run in runs
-    ]
-
-
-def _with_workaround(finding: Finding, tried: Mapping[Trial, Outcome]) -> Finding:
-    if not tried:
-        return finding
-    places = []
-    for place in finding.occurrences:
-        verdicts = [outcome.verdict for trial, outcome in tried.items() if trial.cell == place.cell]
-        places.append(replace(place, workaround=max(verdicts, key=lambda verdict: verdict != "pass", default=None)))
-    run = next(iter(tried)).subject
-    assert isinstance(run, ScenarioRun)
-    passed = any(place.workaround == "pass" for place in places)
-    return replace(finding, occurrences=tuple(places), workaround=scenario_files(run) if passed else {})

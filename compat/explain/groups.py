@@ -17,7 +17,7 @@ from compat.threads import in_threads
 from compat.trials import Trial, features, is_ours, size
 from compat.verdicts import Outcome
 
-SHRINKS_PER_SIGNATURE = 8
+SHRINKS_PER_FAULT = 8
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def group_sightings(
 ) -> list[Group]:
     """Without a journal nothing is run, so nothing is shrunk."""
     by_entry: dict[Expectation, list[Sighting]] = defaultdict(list)
-    by_signature: dict[str, list[Sighting]] = defaultdict(list)
+    by_fault: dict[str, list[Sighting]] = defaultdict(list)
     order = {label: position for position, label in enumerate(known.stacks)}
 
     def simplest_first(sighting: Sighting) -> tuple[object, ...]:
@@ -69,13 +69,13 @@ def group_sightings(
 
     for sighting in sorted(sightings, key=simplest_first):
         entry = known.entry_for(sighting)
-        (by_entry[entry] if entry else by_signature[sighting.symptom.signature]).append(sighting)
+        (by_entry[entry] if entry else by_fault[sighting.symptom.fault]).append(sighting)
     groups = []
     for entry, found in by_entry.items():
         example = next((each for each in found if each.trial.subject == known.stored.get(entry.id)), found[0])
         groups.append(Group(entry.id, example, found, frozenset(entry.needs), entry))
     threads = journal.evaluator.pool.jobs if journal else 1
-    for split in in_threads(lambda found: _split(found, known, journal, say), by_signature.values(), threads):
+    for split in in_threads(lambda found: _split(found, known, journal, say), by_fault.values(), threads):
         groups += split
     return groups
 
@@ -91,13 +91,13 @@ def _split(left: list[Sighting], known: Known, journal: Journal | None, say: Cal
             pass
         elif not isinstance(subject, Case):
             needs = frozenset({f"scenario:{subject.id}"})
-        elif journal and len(groups) < SHRINKS_PER_SIGNATURE:
-            say(f"Shrinking a new finding: {first.symptom.signature}")
+        elif journal and len(groups) < SHRINKS_PER_FAULT:
+            say(f"Shrinking a new finding: {first.symptom.fault}")
             example = _shrunk(first, subject, known, journal)
             assert isinstance(example.trial.subject, Case)
             needs = triggers(example.trial.subject, example.symptom.path)
         taken = [each is first or needs <= features(each.trial.subject, each.symptom.path) for each in left]
-        name = _name(first.symptom.signature, needs)
+        name = _name(first.symptom.fault, needs)
         earlier = groups[name].sightings if name in groups else ()
         members = [*earlier, *(each for each, take in zip(left, taken, strict=True) if take)]
         groups[name] = Group(name, example, members, needs)
@@ -112,7 +112,7 @@ def _shrunk(first: Sighting, case: Case, known: Known, journal: Journal) -> Sigh
         trial = Trial(candidate, *first.trial.cell)
         for sighting in sightings_in(journal.evaluate([trial])):
             # A new fault must not shrink into a known one that looks like it.
-            if sighting.symptom.signature == first.symptom.signature and not known.entry_for(sighting):
+            if sighting.symptom.fault == first.symptom.fault and not known.entry_for(sighting):
                 seen[candidate] = sighting
                 return True
         return False
@@ -121,6 +121,6 @@ def _shrunk(first: Sighting, case: Case, known: Known, journal: Journal) -> Sigh
     return seen[shrink(case, still_fails, 4) if "Hang" in first.symptom.signature else shrink(case, still_fails)]
 
 
-def _name(signature: str, needs: Features) -> str:
-    words = "-".join(re.findall(r"[a-z]+", signature.lower())[:5])
-    return f"{words}-{id_of(repr((signature, sorted(needs))))[:6]}"
+def _name(fault: str, needs: Features) -> str:
+    words = "-".join(re.findall(r"[a-z]+", fault.lower())[:5])
+    return f"{words}-{id_of(repr((fault, sorted(needs))))[:6]}"

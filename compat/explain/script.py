@@ -3,7 +3,7 @@
 import itertools
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib.util import decode_source
 from pathlib import Path
 
@@ -29,10 +29,7 @@ It starts its own ranks. The exit status is 1 when a step fails or the state com
 SEPARATOR = "# All that follows only builds arrays, starts the ranks and compares."
 
 
-def example_of(
-    sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[str, StackInfo], wordings: Sequence[str] = ()
-) -> Example:
-    """`wordings` are the known ones of the same error, which can differ from one file system to the next."""
+def example_of(sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[str, StackInfo]) -> Example:
     trial, symptom = sighting.trial, sighting.symptom
     example = {"save": trial.save, "load": trial.load, "case": trial.subject.id, "detail": symptom.text[:2000]}
     example |= {f"{step}_on": topology(trial.subject, step) for step in STEPS}
@@ -40,9 +37,8 @@ def example_of(
         return Example.model_validate(example)
     steps = STEPS[: 1 if symptom.verdict == "save-error" else 2]
     commands = [shlex.join([*_python(stacks[trial.stack(step)]), SCRIPT, step, "checkpoint"]) for step in steps]
-    files = script_files(trial, held, _comparison(symptom))
-    shows = list(dict.fromkeys([_shows(sighting), *(() if symptom.verdict in SILENT else wordings)]))
-    return Example.model_validate({**example, "files": files, "commands": commands, "shows": shows})
+    files = script_files(trial, held, _comparison(symptom), tolerant=symptom.signature != "lossy cast")
+    return Example.model_validate({**example, "files": files, "commands": commands, "shows": [_shows(sighting)]})
 
 
 def scenario_files(run: ScenarioRun) -> dict[str, str]:
@@ -50,7 +46,9 @@ def scenario_files(run: ScenarioRun) -> dict[str, str]:
     return {path.relative_to(run.path.parent).as_posix(): decode_source(path.read_bytes()) for path in files}
 
 
-def script_files(trial: Trial, held: Mapping[str, StackInfo], comparison: str = "values") -> dict[str, str]:
+def script_files(
+    trial: Trial, held: Mapping[str, StackInfo], comparison: str = "values", tolerant: bool = True
+) -> dict[str, str]:
     subject, excerpt = trial.subject, Excerpt()
     files: dict[str, str]
     frameworks: dict[Step, tuple[str, ...]]
@@ -73,7 +71,8 @@ def script_files(trial: Trial, held: Mapping[str, StackInfo], comparison: str = 
     excerpt.add("standalone", "main")
     ending = 'if __name__ == "__main__":\n    steps = {  # function, processes, devices each, setup\n'
     ending += f"{''.join(sides)}    }}\n"
-    ending += f"    main(steps, {comparison!r}{target}{'' if isinstance(subject, Case) else ', rules=tolerance'})"
+    rules = ", rules=tolerance" if tolerant and not isinstance(subject, Case) else ""
+    ending += f"    main(steps, {comparison!r}{target}{rules})"
     heading = f"{USAGE}\n\nfrom __future__ import annotations\n\n{_imports(excerpt, frameworks)}"
     return {SCRIPT: "\n\n\n".join([heading, *parts, SEPARATOR, *excerpt.definitions.values(), ending]) + "\n", **files}
 

@@ -1,30 +1,63 @@
 """Reduce an error message to what stays the same from one case to the next."""
 
 import re
+from collections.abc import Collection
 
 from compat.verdicts import Outcome, Symptom, Verdict
 
 SIGNATURE_WORDS = 14
+NAMES_KEPT = 3
 PARTICULARS = re.compile(
     r"""
     "[^"]*"? | (?<!\w)'[^']*'? | `[^`]*`
+    | <(?:checkpoint|saved)>\S*
     | [(\[{].*[)\]}]?       # from the first bracket on, messages print shapes, trees and whole arrays
     | \S*(?:\w[./]\w|/|\d)\S*  # paths, dotted names, numbers
     """,
     re.X,
 )
+# A quoted name, or a dotted one.
+NAME = re.compile(r"""(?<!\w)(['"`])[\w.]+\1|(?<![^\s])\w+(?:\.\w+)+(?![^\s.,:;])""")
+# Messages whose name is the whole of what they say.
+ONLY_A_NAME = re.compile(r"""^['"][^'"]*['"]$|(?:attribute|module named|name) ['"][\w.]+['"]""")
+# Python words these itself, so one message stands for any number of bugs.
+GENERIC = ("KeyError", "IndexError", "AttributeError", "TypeError", "NameError", "ZeroDivisionError")
 
 
 def error_signature(error: str) -> str:
-    kind, _, message = error.partition(": ")
-    text = PARTICULARS.sub("…", message.strip().partition("\n")[0])
-    return f"{kind}: {' '.join(text.split()[:SIGNATURE_WORDS])}".rstrip(": ")
+    kind, message = _first_line(error)
+    return f"{kind}: {' '.join(PARTICULARS.sub('…', message).split()[:SIGNATURE_WORDS])}".rstrip(": ")
 
 
-def failed(verdict: Verdict, error: str, traceback: str = "") -> Outcome:
+def names_in(error: str, generated_keys: Collection[str] | None = None) -> tuple[str, ...]:
+    """The words that a person would search for. Those of a generated case are mostly its own, and say nothing."""
+    message = _first_line(error)[1].partition(" <- ")[0]
+    if generated_keys is None:
+        names = [match[0] for match in NAME.finditer(re.split(r"[(\[{]", message)[0])]
+    else:
+        names = [name[0] for found in ONLY_A_NAME.findall(message) for name in NAME.finditer(found)]
+        own = {word for key in generated_keys for word in re.findall(r"\w+", key)}
+        names = [name for name in names if own.isdisjoint(re.findall(r"\w+", name))]
+    # Ranks, layers and sizes are numbered, and one fault meets many of them.
+    numbered = (re.sub(r"[^\W_]*\d[^\W_]*", "#", name) for name in names)
+    return tuple(dict.fromkeys(name for name in numbered if re.search(r"[^\W\d]", name)))[:NAMES_KEPT]
+
+
+def failed(
+    verdict: Verdict, error: str, traceback: str = "", origin: str = "", generated_keys: Collection[str] | None = None
+) -> Outcome:
     """The outcome of a save or load that returned nothing to compare."""
     text = " ".join(error.split())
     detail = text if len(text) <= 600 else f"{text[:600]}..."
     if verdict in ("unsupported", "harness-error"):
         return Outcome(verdict, detail, traceback=traceback)
-    return Outcome(verdict, detail, (Symptom(verdict, f"{verdict}: {error_signature(error)}", text),), traceback)
+    signature, names = error_signature(error), names_in(error, generated_keys)
+    kind, _, words = signature.partition(": ")
+    says_little = kind in GENERIC or not words.strip("… ")
+    symptom = Symptom(verdict, f"{verdict}: {signature}", text, names=names, origin=origin if says_little else "")
+    return Outcome(verdict, detail, (symptom,), traceback)
+
+
+def _first_line(error: str) -> tuple[str, str]:
+    kind, _, message = error.partition(": ")
+    return kind, message.strip().partition("\n")[0]

@@ -1,53 +1,62 @@
 """Judge what all the loading ranks returned against what all the saving ranks returned."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from compat.errors import UsageError
-from compat.judge import arrays
-from compat.judge.trees import Rules, compare, nodes, show_path
+from compat.judge.arrays import array_difference
+from compat.judge.describing import is_hollow, nodes, show_path
+from compat.judge.pieces import is_covered
+from compat.judge.trees import Rules, compare
 from compat.verdicts import FAILURES, Outcome, Symptom
-from compat.worker.wire import Message
+from compat.worker.records import ArrayRecord, Record, Shard
 
 SHOWN_SYMPTOMS = 4
+SHOWN_PATHS = 8
 
 
-def join_shards(ranks: Sequence[Message]) -> None:
+def join_shards(ranks: Sequence[Record]) -> None:
     """Make each array that is spread over the ranks whole, in every rank's record."""
-    alike: dict[tuple[object, ...], list[tuple[int, Message]]] = defaultdict(list)
+    alike: dict[tuple[object, ...], list[tuple[int, ArrayRecord]]] = defaultdict(list)
     for rank, state in enumerate(ranks):
-        for path, node in nodes(state):
-            if node["kind"] == "array":
-                alike[path, node["dtype"], tuple(node["shape"])].append((rank, node))
+        for keys, array in _arrays(state):
+            alike[keys, array["dtype"], tuple(array["shape"])].append((rank, array))
     for found in alike.values():
-        spread = [(rank, node) for rank, node in found if node["spread"]]
+        if not (spread := [(rank, array) for rank, array in found if array["spread"]]):
+            continue
         # A JAX array may lie wholly on one process's devices. To that process it does not look spread.
-        elsewhere = [(rank, node) for rank, node in found if node["type"].startswith("jax")]
-        holders = spread if any(node["shards"] for _, node in spread) else elsewhere
-        whole = [{**shard, "rank": rank} for rank, node in holders for shard in node["shards"]]
-        for _, node in spread:
-            node["shards"] = whole
+        elsewhere = [(rank, array) for rank, array in found if array["type"].startswith("jax")]
+        holders = spread if any(array["shards"] for _, array in spread) else elsewhere
+        whole: list[Shard] = [{**shard, "rank": rank} for rank, array in holders for shard in array["shards"]]
+        for _, array in spread:
+            array["shards"] = whole
 
 
-def check_saved(ranks: Sequence[Message]) -> None:
+def _arrays(node: Record, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], ArrayRecord]]:
+    """The keys come with their types, since 0 and "0" are two."""
+    if node["kind"] == "array":
+        yield keys, node
+    elif node["kind"] == "container":
+        for key_type, key, child in node["items"]:
+            yield from _arrays(child, (*keys, key_type, key))
+
+
+def check_saved(ranks: Sequence[Record]) -> None:
     """Refuse a saved state that nothing could be held to. Its shards must be joined."""
-    found = [pair for state in ranks for pair in nodes(state)]
-    if all(node["kind"] == "container" or node["type"] == "NoneType" for _, node in found):
+    if all(map(is_hollow, ranks)):
         raise UsageError("save returned no value to compare; return the state that must come back")
-    for path, node in found:
+    for path, node in (pair for state in ranks for pair in nodes(state)):
         if node["kind"] == "opaque":
             raise UsageError(
-                f"save returned a {node['type']} at {show_path(path)}, which cannot be compared; "
-                "return a tree of arrays, tensors and plain values, such as a state_dict()"
+                f"at {show_path(path)}, save returned a {node['type']}, which cannot be compared; "
+                "put arrays, tensors or plain values in its place, under plain keys"
             )
-        if node["kind"] == "array" and (not arrays.is_covered(node) or arrays.first_difference(node, node)):
+        if node["kind"] == "array" and (not is_covered(node) or (node["shards"] and array_difference(node, node))):
             raise UsageError(f"save returned shards at {show_path(path)} that do not make up one array")
 
 
-def judge(
-    saved: Sequence[Message], loaded: Sequence[Message], asked: Sequence[Message | None], rules: Rules
-) -> Outcome:
+def judge(saved: Sequence[Record], loaded: Sequence[Record], asked: Sequence[Record | None], rules: Rules) -> Outcome:
     """Both sides' shards must be joined. `asked` holds each loading rank's target, if it had one."""
     if len(saved) != len(loaded):
         _check_uniform(saved, len(loaded))
@@ -61,7 +70,7 @@ def judge(
         for symptom, ranks in found.values()
     ]
     if not symptoms:
-        return Outcome("pass")
+        return Outcome("pass", _not_compared([*saved, *loaded]))
     symptoms.sort(key=lambda symptom: FAILURES.index(symptom.verdict))
     more = [f"and {len(symptoms) - SHOWN_SYMPTOMS} more"] if len(symptoms) > SHOWN_SYMPTOMS else []
     detail = "; ".join([symptom.text for symptom in symptoms[:SHOWN_SYMPTOMS]] + more)
@@ -70,11 +79,17 @@ def judge(
     return Outcome(symptoms[0].verdict, detail, tuple(symptoms))
 
 
+def _not_compared(states: Sequence[Record]) -> str:
+    paths = list({show_path(path): 0 for state in states for path, node in nodes(state) if node["kind"] == "unread"})
+    more = f" and {len(paths) - SHOWN_PATHS} more" if len(paths) > SHOWN_PATHS else ""
+    return f"static code and library objects not compared: {', '.join(paths[:SHOWN_PATHS])}{more}" if paths else ""
+
+
 def _listed(ranks: list[int]) -> str:
     return ", ".join(map(str, ranks))
 
 
-def _check_uniform(saved: Sequence[Message], loaders: int) -> None:
+def _check_uniform(saved: Sequence[Record], loaders: int) -> None:
     for rank, state in enumerate(saved[1:], 1):
         if symptom := next(compare(saved[0], state, None, Rules()), None):
             raise UsageError(

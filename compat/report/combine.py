@@ -74,18 +74,22 @@ def changes(old: Results, new: Results) -> tuple[Change, ...]:
         if not names:
             found[change, title, None][cell] = None
 
+    standing: set[tuple[str, Cell]] = set()
     for result in new.results:
-        earlier = before.get(result.key)
-        if earlier and (was := _badness(earlier)) is not None and (now := _badness(result)) is not None:
-            cell = (result.save or "the file", result.load)
-            title = (
-                f"{result.case} from {result.save_on} to {result.load_on}: {earlier.verdict} became {result.verdict}"
-            )
-            if now > was:
-                note("new", result.findings, title, cell)
-            elif was and not now:
-                note("fixed", earlier.findings, title, cell)
-    seen = {(finding.id, place.cell) for finding in old.findings for place in finding.occurrences}
+        earlier, cell = before.get(result.key), (result.save or "the file", result.load)
+        if not earlier or (was := _badness(earlier)) is None:
+            continue
+        title = f"{result.case} from {result.save_on} to {result.load_on}: {earlier.verdict} became {result.verdict}"
+        if result.verdict == "unsupported" and earlier.verdict in ("pass", "changed"):
+            note("new", (), f"{earlier.verdict} became unsupported: {result.detail}", cell)
+        elif (now := _badness(result)) is not None and now > was:
+            note("new", result.findings, title, cell)
+        elif was and now == 0:
+            note("fixed", earlier.findings, title, cell)
+        elif (earlier.verdict, earlier.detail) == (result.verdict, result.detail):
+            # A later release can give the very same failure another id.
+            standing.update((name, cell) for name in result.findings)
+    seen = standing | {(finding.id, place.cell) for finding in old.findings for place in finding.occurrences}
     for finding in new.findings:
         for place in () if finding.expected else finding.occurrences:
             if (finding.id, place.cell) not in seen:

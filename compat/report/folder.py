@@ -1,7 +1,7 @@
 """The folder that a run writes: its plan, its journal, its results and all that is drawn from them."""
 
 import contextlib
-import shutil
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +10,14 @@ from filelock import FileLock, Timeout
 
 from compat.errors import HarnessError, UsageError
 from compat.expected import CaseFile
-from compat.explain.reproduce import write_files
+from compat.explain.reproduce import files_under
 from compat.files import write_text
 from compat.plan import Plan, read_plan
 from compat.report.documents import junit, markdown, page, svg
-from compat.results import Results, write_results
+from compat.report.ownership import check_replaceable, is_document, is_journal, is_plan, is_results, not_ours, stamped
+from compat.results import Results, read_results, write_results
 
-MARKER = "finding.txt"
+DOCUMENTS = {"index.html": page, "grid.svg": svg, "summary.md": markdown, "junit.xml": junit}
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class RunFolder:
     path: Path
 
     def stopped_run(self) -> tuple[Plan, tuple[int, int]]:
-        journals = list(self.path.glob("journal-*-of-*.jsonl"))
+        journals = self._journals()
         if not journals:
             raise UsageError(f"{self.path} holds no run to resume; give the --out of the run that was stopped")
         _, index, _, count = journals[0].stem.split("-")
@@ -33,6 +34,10 @@ class RunFolder:
     @contextlib.contextmanager
     def running(self, plan: Plan, shard: tuple[int, int], resume: bool) -> Iterator[Path]:
         """Hold the folder, and give the path of the journal."""
+        check_replaceable(self.path / ".lock", lambda _: False)  # ours is empty
+        check_replaceable(self.path / "plan.json", is_plan)
+        for old in self._journals():
+            check_replaceable(old, is_journal)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             held = FileLock(self.path / ".lock").acquire(timeout=0)
@@ -43,24 +48,67 @@ class RunFolder:
         with held:
             journal = self.path / f"journal-{shard[0]}-of-{shard[1]}.jsonl"
             if not resume:
-                for old in self.path.glob("journal-*-of-*.jsonl"):
+                for old in self._journals():
                     old.unlink()
                 write_text(self.path / "plan.json", plan.model_dump_json())
                 journal.touch()
             yield journal
 
+    def check(self) -> None:
+        """Refuse a folder in which a file of the user's has one of our names, before any work is done."""
+        check_replaceable(self.path / "results.json", is_results)
+        for name in DOCUMENTS:
+            check_replaceable(self.path / name, is_document)
+
     def publish(self, results: Results) -> None:
+        self.check()
         try:
+            self._remove_findings()
             write_results(self.path / "results.json", results)
         except (NotADirectoryError, FileExistsError, PermissionError) as error:
             raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
-        for name, draw in {"index.html": page, "grid.svg": svg, "summary.md": markdown, "junit.xml": junit}.items():
-            write_text(self.path / name, draw(results))
-        for marker in self.path.glob(f"findings/*/{MARKER}"):
-            shutil.rmtree(marker.parent)
+        for name, draw in DOCUMENTS.items():
+            write_text(self.path / name, stamped(draw(results)))
+        # The names of findings are not known beforehand, so all else is written first.
+        in_the_way = []
+        for path, text in self._findings(results).items():
+            if not _holds(path, text) and (taken := _taken(path)):
+                in_the_way.append(taken)
+            else:
+                write_text(path, text)
+        if in_the_way:
+            raise not_ours(in_the_way[0])
+
+    def _journals(self) -> list[Path]:
+        return [path for path in self.path.glob("journal-*") if re.fullmatch(r"journal-\d+-of-\d+\.jsonl", path.name)]
+
+    def _remove_findings(self) -> None:
+        """The earlier results say which files were written, and with what in them. All others stay."""
+        file = self.path / "results.json"
+        earlier = self._findings(read_results(file)) if file.is_file() and file.stat().st_size else {}
+        for path in (path for path, text in earlier.items() if _holds(path, text)):
+            path.unlink()
+            with contextlib.suppress(OSError):  # a folder that still holds something stays
+                for folder in path.relative_to(self.path).parents[:-1]:
+                    (self.path / folder).rmdir()
+
+    def _findings(self, results: Results) -> dict[Path, str]:
+        """Earlier runs' files are recognised by this too, so what it gives for the same results must not change."""
+        found: dict[Path, str] = {}
         for finding in results.findings:
             example = finding.example
-            files = {MARKER: "\n".join([finding.title, example.detail, "", *example.commands, ""]), **example.files}
+            summary = "\n".join([finding.title, example.detail, "", *example.commands, ""])
+            files = {"finding.txt": summary, **example.files}
             if case := results.cases.get(example.case):
                 files["case.json"] = CaseFile(case=case).model_dump_json() + "\n"
-            write_files(self.path / "findings" / finding.id, files)
+            found |= files_under(self.path / "findings" / finding.id, files)
+        return found
+
+
+def _holds(path: Path, text: str) -> bool:
+    return path.is_file() and path.read_bytes() == text.encode()
+
+
+def _taken(path: Path) -> Path | None:
+    """The file that is there already, or that has the name of a folder on the way."""
+    return path if path.exists() else next((folder for folder in path.parents if folder.is_file()), None)

@@ -87,7 +87,9 @@ def _chip(results: list[Result], summary: CellSummary) -> str:
     moved = {finding.id: finding.verdict for finding in (*summary.breaks, *summary.reshards)}
     if verdicts := [moved[name] for result in results for name in result.findings if name in moved]:
         return min(verdicts, key=FAILURES.index)
-    return "pass" if any(result.verdict == "pass" for result in results) else "unsupported"
+    # Our own failures, and those that no finding accounts for.
+    unexplained = {result.verdict for result in results if not result.findings}
+    return next((verdict for verdict in (*FAILURES, "harness-error", "pass") if verdict in unexplained), "unsupported")
 
 
 def _wordings(results: Results) -> dict[str, dict[str, str]]:

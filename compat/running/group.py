@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compat.running.server import Server
+from compat.running.server import FROM_OUTSIDE, Server
 from compat.topology import Topology, local_devices, processes
 from compat.worker import wire
 from compat.worker.failures import MACHINE_FAULT
@@ -27,6 +27,7 @@ class Reply:
     error: str = ""
     traceback: str = ""
     ranks: list[Message] = field(default_factory=list)
+    origin: str = ""  # where the error was raised
     unanimous: bool = False  # every rank failed with the same error
 
 
@@ -34,7 +35,7 @@ class Group:
     def __init__(self, server: Server, topology: Topology, scratch: Path) -> None:
         self._server, self._topology = server, topology
         self.size = processes(topology)
-        self._folder = tempfile.TemporaryDirectory(prefix="group-", dir=scratch, ignore_cleanup_errors=True)
+        self._folder = tempfile.TemporaryDirectory(prefix="g", dir=scratch, ignore_cleanup_errors=True)
         self._logs = [Path(self._folder.name, f"{rank}.log") for rank in range(self.size)]
         pairs = [socket.socketpair() for _ in self._logs]
         self._channels = [ours for ours, _ in pairs]
@@ -58,6 +59,7 @@ class Group:
             "MASTER_PORT": str(master_port),
             "JAX_PORT": str(jax_port),
             "RENDEZVOUS_FILE": f"{self._folder.name}/rendezvous",
+            "TMPDIR": self._folder.name,  # so that no later step finds what this one left there
         }
         job = {"do": "start", "frameworks": frameworks, "devices": local_devices(self._topology)}
         own = [dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)) for rank in range(self.size)]
@@ -104,29 +106,47 @@ class Group:
             return Reply("ok", ranks=[answers[rank] for rank in range(self.size)])
         if not failures:
             waiting = [rank for rank in range(self.size) if rank not in answers]
-            return self._crash(
-                waiting[0], f"Hang: no answer after {timeout:g} s from rank {', '.join(map(str, waiting))}"
-            )
+            hang = f"Hang: no answer after {timeout:g} s from rank {', '.join(map(str, waiting))}"
+            reply = self._crash(waiting[0], hang, self._outputs())
+            self.stop()
+            return reply
         earliest = min(answer["time"] for answer in failures.values())
         first = {rank: answer for rank, answer in failures.items() if answer["time"] <= earliest + TIE_SECONDS}
         # The peers of a dead rank raise about the lost connection, and a fault of ours voids all the rest.
         priority = {"harness-error": 0, "usage": 1, "died": 2}
-        rank = min(first, key=lambda rank: priority.get(first[rank]["status"], 3))
-        if first[rank]["status"] == "died":
-            return self._crash(rank, None)
+        answer = min(first.values(), key=lambda answer: priority.get(answer["status"], 3))
+        if answer["status"] == "died":
+            return self._death([rank for rank in first if first[rank]["status"] == "died"])
         same = len(failures) == self.size and len({answer.get("error") for answer in failures.values()}) == 1
-        return Reply(first[rank]["status"], first[rank]["error"], first[rank].get("traceback", ""), unanimous=same)
+        details = {name: answer.get(name, "") for name in ("error", "traceback", "origin")}
+        return Reply(answer["status"], **details, unanimous=same)
 
-    def _crash(self, rank: int, hang: str | None) -> Reply:
-        with self._logs[rank].open("rb") as log:
-            log.seek(max(0, log.seek(0, 2) - 4000))
-            output = log.read().decode(errors="replace")
-        status = self.stop()[rank]
-        if fault := MACHINE_FAULT.search(output):
-            return Reply("harness-error", f"rank {rank} failed: {fault[0]}", output)
-        names = {-member.value: member.name for member in signal.Signals}
-        ending = f"was killed by {names.get(status, -status)}" if status < 0 else f"exited with status {status}"
-        return Reply("crash", hang or f"Death: rank {rank} {ending}", output)
+    def _death(self, dead: list[int]) -> Reply:
+        outputs, statuses = self._outputs(), self.stop()
+        # JAX aborts when it loses a peer, so the rank that was killed need not be the first.
+        if killed := [rank for rank in dead if -statuses[rank] in FROM_OUTSIDE]:
+            ending = f"rank {killed[0]} {describe_ending(statuses[killed[0]])}"
+            return Reply("harness-error", f"{ending}, which comes from outside, as when the machine is out of memory")
+        return self._crash(dead[0], f"Death: rank {dead[0]} {describe_ending(statuses[dead[0]])}", outputs)
+
+    def _crash(self, rank: int, error: str, outputs: list[str]) -> Reply:
+        if fault := MACHINE_FAULT.search(outputs[rank]):
+            return Reply("harness-error", f"rank {rank} failed: {fault[0]}", outputs[rank])
+        return Reply("crash", error, outputs[rank])
+
+    def _outputs(self) -> list[str]:
+        """The end of what each rank printed."""
+        outputs = []
+        for path in self._logs:
+            with path.open("rb") as log:
+                log.seek(max(0, log.seek(0, 2) - 4000))
+                outputs.append(log.read().decode(errors="replace"))
+        return outputs
+
+
+def describe_ending(status: int) -> str:
+    names = {-member.value: member.name for member in signal.Signals}
+    return f"was killed by {names.get(status, -status)}" if status < 0 else f"exited with status {status}"
 
 
 def _free_ports(count: int) -> list[int]:

@@ -13,6 +13,7 @@ from compat.ids import id_of
 from compat.running.evaluate import Evaluator
 from compat.trials import Trial
 from compat.verdicts import Outcome
+from compat.worker.records import RECORD_FORMAT
 
 LINE = TypeAdapter(tuple[str, Outcome])
 
@@ -43,9 +44,11 @@ class Journal:
         return {trial: outcome for trial in trials if (outcome := self._known.get(self._key(trial)))}
 
     def _key(self, trial: Trial) -> str:
+        """What a judge passed that saw less than today's is done again."""
         subject = trial.subject
         name = subject.id if isinstance(subject, Case) else id_of(subject.model_dump_json())
-        return f"{name} {self._stacks[trial.save]} {self._stacks[trial.load]} {id_of(repr(trial.cell))[:4]}"
+        stacks = f"{self._stacks[trial.save]} {self._stacks[trial.load]} {id_of(repr(trial.cell))[:4]}"
+        return f"{RECORD_FORMAT} {name} {stacks}"
 
     def _record(self, trial: Trial, outcome: Outcome) -> Outcome:
         key, outcome = self._key(trial), replace(outcome, traceback="")

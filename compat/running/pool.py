@@ -10,6 +10,7 @@ from typing import Self
 
 from compat.errors import HarnessError
 from compat.judge.errors import error_signature
+from compat.running.folders import Fill, make_empty
 from compat.running.group import Group, Reply
 from compat.running.scratch import quick_place, scratch_folder
 from compat.running.server import Server
@@ -38,6 +39,8 @@ class GroupKey:
     environment: Environment
     frameworks: tuple[str, ...]
     topology: Topology
+    # Saves and loads share no rank, and no parent either, whose hash seed decides the order of every set.
+    step: str
 
 
 class Pool:
@@ -49,7 +52,7 @@ class Pool:
         self.quick_scratch = self._folders.enter_context(scratch_folder(quick_place()))
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(jobs)
-        self._servers: dict[tuple[Environment, tuple[str, ...]], Server] = {}
+        self._servers: dict[tuple[Environment, tuple[str, ...], str], Server] = {}
         self._idle: list[tuple[GroupKey, Group]] = []
         self._refusals: dict[GroupKey, Reply] = {}
         self._confirmed: set[tuple[Environment, str | None, str]] = set()
@@ -71,11 +74,11 @@ class Pool:
         for _ in range(taken):
             self._slots.release()
 
-    def run(self, key: GroupKey, job: Message, copy_of: Path | None = None) -> Reply:
-        """Run a job on every rank. Its directory starts empty, or as a copy that the job may spoil."""
+    def run(self, key: GroupKey, job: Message, fill: Fill = make_empty) -> Reply:
+        """Run a job on every rank. `fill` makes its directory, anew for each try."""
         with self._slots:
             try:
-                reply = self._run(key, job, copy_of, self._take_idle(key) if job["do"] == "case" else None)
+                reply = self._run(key, job, fill, self._take_idle(key) if job["do"] == "case" else None)
                 if reply.status in ("error", "crash") and self._is_full():
                     return replace(reply, status="harness-error", error=f"the temporary disk is full: {reply.error}")
             except (HarnessError, OSError) as error:
@@ -87,19 +90,24 @@ class Pool:
         with contextlib.suppress(HarnessError, OSError):
             self._server(key).preload(())
 
-    def _run(self, key: GroupKey, job: Message, copy_of: Path | None, used: Group | None) -> Reply:
+    def _run(self, key: GroupKey, job: Message, fill: Fill, used: Group | None) -> Reply:
         self._check_open()
-        _fill(Path(job["directory"]), copy_of, link=job["do"] == "case")
+        fill(Path(job["directory"]))
         group = used or self._start(key, job.get("preload", ()))
         if isinstance(group, Reply):
             return group
         reply = group.run(job, self.timeout)
+        if reply.status == "ok" and job["do"] == "scenario" and job["step"] == "save":
+            reply = _after_exit(group, job, reply, self.timeout)
+        if used and reply.status == "harness-error":  # it may have been killed while it was idle
+            group.stop()
+            return self._run(key, job, fill, None)
         if reply.status in ("error", "crash"):
             failure = (key.environment, job.get("format"), error_signature(reply.error))
             # What earlier jobs left in a process can make a library fail, so a new error needs new ranks.
             if used and (reply.status == "crash" or failure not in self._confirmed):
                 group.stop()
-                return self._run(key, job, copy_of, None)
+                return self._run(key, job, fill, None)
             self._confirmed.add(failure)
         if job["do"] == "case" and _is_in_step(group, job, reply):
             self._keep_idle(key, group)
@@ -121,7 +129,7 @@ class Pool:
             if reply.status == "ok":
                 return group
             group.stop()
-            if reply.status == "unsupported":
+            if reply.status in ("unsupported", "broken-stack"):
                 break
         else:
             # Alone, a process needs nothing from us or the network to start its backend.
@@ -141,10 +149,10 @@ class Pool:
     def _server(self, key: GroupKey) -> Server:
         with self._lock:
             self._check_open()
-            server = self._servers.get((key.environment, key.frameworks))
+            server = self._servers.get((key.environment, key.frameworks, key.step))
             if server is None or not server.alive:
                 server = Server(key.environment, key.frameworks, self.scratch, self._start_timeout)
-                self._servers[key.environment, key.frameworks] = server
+                self._servers[key.environment, key.frameworks, key.step] = server
             return server
 
     def _take_idle(self, key: GroupKey) -> Group | None:
@@ -163,29 +171,10 @@ class Pool:
                 old.stop()
 
 
-def _fill(directory: Path, source: Path | None, link: bool) -> None:
-    """Our own formats change no file when they load, so links serve. A user's `load` gets a real copy."""
-    if directory == source:
-        return
-    shutil.rmtree(directory, ignore_errors=True)
-    if not source:
-        directory.mkdir(parents=True)
-    elif link:
-        directory.parent.mkdir(exist_ok=True)
-        try:
-            _link_tree(str(source), str(directory))
-        except OSError:  # not every file system has hard links
-            _fill(directory, source, link=False)
-    else:
-        shutil.copytree(source, directory, ignore_dangling_symlinks=True)
-
-
-def _link_tree(source: str, target: str) -> None:
-    """Several times as fast as copytree with os.link, which also copies each folder's attributes."""
-    os.mkdir(target)  # noqa: PTH102
-    with os.scandir(source) as entries:
-        for entry in entries:
-            (_link_tree if entry.is_dir() else os.link)(entry.path, f"{target}/{entry.name}")
+def _after_exit(group: Group, job: Message, saved: Reply, timeout: float) -> Reply:
+    """A save is over when its program would be, since a thread or an exit handler may still be writing."""
+    ended = group.run({"do": "exit", "file": job["file"]}, timeout)
+    return saved if ended.status == "ok" else replace(ended, error=f"{ended.error} (at exit, after save had returned)")
 
 
 def _is_in_step(group: Group, job: Message, reply: Reply) -> bool:

@@ -19,6 +19,8 @@ OPTIONAL = {
     "jax": ["jax.experimental.multihost_utils", "flax.jax_utils"],
     "torch": ["torch._dynamo", "torch.distributed._tensor", "torch.distributed.checkpoint.format_utils"],
 }
+# No library ends its own process with these. The kernel does when memory runs out, and so do schedulers and people.
+FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU, signal.SIGXFSZ)
 WORKER_VARIABLES = {
     # A process with threads cannot fork safely, and ranks share few cores.
     "OPENBLAS_NUM_THREADS": "1",
@@ -103,10 +105,10 @@ class Server:
                 reply, hung = None, isinstance(error, TimeoutError)
             if reply is None:
                 self.close()
-                # SIGKILL comes from outside, as when memory runs out. Any other end of an import is the stack's doing.
+                # Unless it was killed from outside, the end of an import is the stack's doing.
                 if (
                     request["do"] == "import"
-                    and (hung or self._process.returncode != -signal.SIGKILL)
+                    and (hung or -self._process.returncode not in FROM_OUTSIDE)
                     and not self._imported
                 ):
                     ending = (

@@ -23,6 +23,7 @@ from compat.stacks.pythons import find_python
 
 OLDEST_PYTHON = (3, 9)
 FRAMEWORKS = ("jax", "torch")
+COPIED = "copied-projects.stamp"
 INSPECT = """
 import importlib.metadata as m, json, sys
 found = {d.metadata["Name"]: d.version for d in reversed(list(m.distributions())) if d.metadata["Name"]}
@@ -57,6 +58,9 @@ def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
         # The link to the base Python breaks when that is uninstalled.
         if not (folder / "bin/python").exists():
             _build(stack, folder, resolution, say)
+        elif resolution and resolution.copied and (folder / COPIED).read_text() != _stamp(resolution):
+            say(f"Installing today's code of {', '.join(resolution.copied)} in {stack.label}")
+            _install(stack, folder, resolution, compile_bytecode=True)
     return _inspect(stack, folder / "bin/python")
 
 
@@ -77,7 +81,8 @@ def environment_folder(stack: Stack, resolution: uv.Resolution | None = None) ->
     """The name depends on all that decides the contents, so a changed stack never meets an old environment."""
     lock = stack.lock.read_text().split() if stack.lock and stack.lock.exists() else None
     backend = os.environ.get("CKPT_COMPAT_TORCH_BACKEND") if stack.framework == "torch" else None
-    identity = json.dumps([stack.python, stack.pins, lock, backend, resolution and [resolution.versions, stack.extras]])
+    resolved = resolution and [resolution.versions, stack.extras, *resolution.sources.values()]
+    identity = json.dumps([stack.python, stack.pins, lock, backend, resolved])
     return cache_directory() / "envs" / f"{folder_name(stack.label)}-{id_of(identity)}"
 
 
@@ -133,10 +138,25 @@ def _build(
     partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
     try:
         uv.run_uv("venv", "--no-project", "--relocatable", "--python", python, partial)
-        uv.install(stack, partial / "bin/python", compile_bytecode)
+        _install(stack, partial, resolution, compile_bytecode)
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def _install(stack: Stack, folder: Path, resolution: uv.Resolution, compile_bytecode: bool) -> None:
+    uv.install(stack, folder / "bin/python", compile_bytecode, resolution.copied)
+    (folder / COPIED).write_text(_stamp(resolution))  # afterwards, since a build can leave files in its project
+
+
+def _stamp(resolution: uv.Resolution) -> str:
+    """It changes when a file of a copied project does."""
+    files = []
+    for project in resolution.copied.values():
+        for parent, folders, names in os.walk(project):
+            folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
+            files += [(str(path), path.lstat().st_mtime_ns) for path in (Path(parent, name) for name in names)]
+    return id_of(repr(sorted(files)))
 
 
 def _disk_needed(resolution: uv.Resolution) -> float:

@@ -3,14 +3,17 @@
 import ast
 import contextlib
 import functools
+import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from uv import find_uv_bin
 
@@ -31,6 +34,10 @@ class BrokenStackError(Exception):
 class Resolution:
     versions: dict[str, str]
     download_bytes: int
+    # For a package that is not from an index, where a name and a version do not say which code it is: what does.
+    sources: dict[str, str] = field(default_factory=dict)
+    # The local projects that are installed as copies, which go stale when their code changes.
+    copied: dict[str, Path] = field(default_factory=dict)
 
 
 def run_uv(*arguments: str | Path, cwd: Path | None = None, stdin: str = "") -> str:
@@ -56,15 +63,34 @@ def run_uv(*arguments: str | Path, cwd: Path | None = None, stdin: str = "") -> 
 def resolve(stack: Stack, python: Path) -> Resolution:
     """What an install would bring, without installing it."""
     lock = tomllib.loads(_run_on(stack, "compile", "--format", "pylock.toml", "--python", python))
-    packages = lock.get("packages", [])
+    packages, base = lock.get("packages", []), _working_folder(stack)
+    folders = {each["name"]: each["directory"] for each in packages if "directory" in each}
     return Resolution(
         {package["name"]: package.get("version", "local") for package in packages},
         sum(max((wheel.get("size", 0) for wheel in package.get("wheels", [])), default=0) for package in packages),
+        {package["name"]: source for package in packages if (source := _source(package, base))},
+        {name: (base / each["path"]).resolve() for name, each in folders.items() if not each.get("editable")},
     )
 
 
-def install(stack: Stack, python: Path, compile_bytecode: bool) -> None:
-    _run_on(stack, "install", *["--compile-bytecode"] * compile_bytecode, "--python", python)
+def _source(package: dict[str, Any], base: Path) -> str:
+    if folder := package.get("directory"):
+        return f"{(base / folder['path']).resolve()} {folder.get('editable', False)}"
+    files = [*package.get("wheels", []), package.get("sdist", {})]
+    local = [file for file in files if "path" in file or file.get("url", "").startswith("file:")]
+    origins = [package[kind] for kind in ("vcs", "archive") if kind in package] or local
+    return json.dumps(origins, default=str) if origins else ""
+
+
+def _working_folder(stack: Stack) -> Path:
+    """uv reads a relative path, and writes one, as from where it runs."""
+    return stack.requirements.parent if stack.requirements else Path("/")
+
+
+def install(stack: Stack, python: Path, compile_bytecode: bool, rebuild: Iterable[str]) -> None:
+    """uv would take a local project from its cache unless its metadata changed, so `rebuild` names those."""
+    options = [f"--reinstall-package={name}" for name in rebuild]
+    _run_on(stack, "install", *options, *["--compile-bytecode"] * compile_bytecode, "--python", python)
 
 
 def lock_text(stack: Stack) -> str:
@@ -108,9 +134,7 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
         Path(folder, "constraints.txt").write_text(constraints)
         options += ["--constraints", Path(folder, "constraints.txt").as_uri()]  # uv splits this option at spaces
-        return run_uv(
-            "pip", command, *options, stdin=lines, cwd=stack.requirements.parent if stack.requirements else Path(folder)
-        )
+        return run_uv("pip", command, *options, stdin=lines, cwd=_working_folder(stack))
 
 
 def _requirement_line(extra: str) -> str:

@@ -1,18 +1,19 @@
-"""Find the first release at which a verdict changes. Each release is resolved as of its own date."""
+"""Find the first release at which a symptom comes or goes. Each release is resolved as of its own date."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
 from compat.errors import HarnessError, UsageError
+from compat.expected import Expectation
 from compat.running.evaluate import Evaluator
 from compat.running.pool import Pool
 from compat.stacks.catalog import Stack, end_of
 from compat.stacks.environments import Environment, borrowed
 from compat.stacks.uv import BrokenStackError
 from compat.trials import Subject, Trial
-from compat.verdicts import Outcome
+from compat.verdicts import COMPARED, Outcome
 from compat.versions.releases import Release, release_of, releases
 
 JAX_PACKAGES = ("orbax-checkpoint", "jax[cpu]", "flax", "optax")
@@ -20,6 +21,10 @@ JAX_PACKAGES = ("orbax-checkpoint", "jax[cpu]", "flax", "optax")
 BESIDE = {
     **dict.fromkeys(("orbax-checkpoint", "jax", "jaxlib", "flax", "optax", "tensorstore"), JAX_PACKAGES),
     **dict.fromkeys(("torch", "torchdata"), ("torch", "numpy")),
+}
+UNTRIED = {
+    "broken-stack": "it does not install or import; another --python may do",
+    "unsupported": "it lacks something that the test needs",
 }
 
 
@@ -59,20 +64,39 @@ def outcome_in(stack: Stack, subject: Subject, fixed: Mapping[str, Environment],
     return outcome
 
 
-def first_change(ordered: Sequence[Release], verdict_of: Callable[[Release], str]) -> Change | None:
-    """None if both ends agree. A release that does not install or import is passed over."""
+def first_change(
+    ordered: Sequence[Release], bad: Release, outcome_of: Callable[[Release], Outcome], known: Expectation | None = None
+) -> Change | None:
+    """Follow the symptoms that only BAD has, or else those that only GOOD has. None if there are none.
+
+    A release that cannot show them, as when it fails earlier and in another way, is passed over. All the wordings of a
+    `known` finding are one symptom.
+    """
+
+    def symptoms(outcome: Outcome) -> set[object]:
+        return {known.id if known and known.quotes(s) else (s.fault, s.path) for s in outcome.symptoms}
+
     left, skipped = list(ordered), []
-    ends = [verdict_of(left[0]), verdict_of(left[-1])]
-    if "broken-stack" in ends:
-        broken = left[0] if ends[0] == "broken-stack" else left[-1]
-        raise UsageError(f"{broken.version} does not install or import, so it cannot be an end; try another --python")
-    if ends[0] == ends[1]:
+    ends = {release: outcome_of(release) for release in (left[0], left[-1])}
+    for release, outcome in ends.items():
+        if outcome.verdict in UNTRIED:
+            raise UsageError(f"{release.version} cannot be an end, because {UNTRIED[outcome.verdict]}")
+    [good] = ends.keys() - {bad}
+    in_bad, in_good = symptoms(ends[bad]), symptoms(ends[good])
+    sought = {known.id} if known and known.id in in_bad ^ in_good else in_bad - in_good or in_good - in_bad
+    if not sought:
         return None
+    first_has_it = bool(sought & symptoms(ends[left[0]]))
     while len(left) > 2:
         middle = len(left) // 2
-        verdict = verdict_of(left[middle])
-        if verdict == "broken-stack":
+        outcome = outcome_of(left[middle])
+        has_it = bool(sought & symptoms(outcome))
+        if not has_it and outcome.verdict not in COMPARED and not _is_like_an_end(outcome, ends.values()):
             skipped.append(left.pop(middle))
         else:
-            left = left[middle:] if verdict == ends[0] else left[: middle + 1]
+            left = left[middle:] if has_it == first_has_it else left[: middle + 1]
     return Change(left[1], [each for each in skipped if left[0].version < each.version < left[1].version])
+
+
+def _is_like_an_end(outcome: Outcome, ends: Iterable[Outcome]) -> bool:
+    return any(end.shows(symptom.fault) for symptom in outcome.symptoms for end in ends)

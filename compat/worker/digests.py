@@ -33,7 +33,8 @@ def digest(keys: tuple[Any, ...], leaf: Any) -> Message:
             return _entry(name, array.dtype.name, array.shape, np.ascontiguousarray(array).reshape(-1).view("uint8"))
     # An object's repr can hold its address, so objects are compared by type alone.
     text = repr(sorted(map(repr, leaf))) if isinstance(leaf, (set, frozenset)) else repr(leaf)
-    return _entry(name, type(leaf).__name__, (), b"" if " at 0x" in text else text.encode())
+    entry = _entry(name, type(leaf).__name__, (), text.encode())
+    return {**entry, "hash": ""} if " at 0x" in text and not isinstance(leaf, (str, bytes)) else entry
 
 
 def describe(keys: tuple[Any, ...], metadata: Any) -> Message:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.metadata
-import pkgutil
 import re
 import time
 import traceback
@@ -15,6 +15,7 @@ from .wire import Message, printable
 MACHINE_FAULT = re.compile(
     r"No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory|[Aa]ddress already in use"
     r"|can't start new thread|\[Errno 27\]|Gloo context initialization failed"
+    r"|can't allocate memory|std::bad_alloc|RESOURCE_EXHAUSTED: Out of memory|is killed by signal: Killed"
 )
 MISUSE = (AttributeError, TypeError, NameError, ImportError, LookupError)
 
@@ -27,17 +28,50 @@ class ContractError(Exception):
     """A scenario breaks the contract."""
 
 
+class BrokenImportError(Exception):
+    """A module is there, and importing it raises the cause of this error. `ours` is the folder of a module of ours."""
+
+    def __init__(self, module: str, ours: Path | None = None) -> None:
+        super().__init__(module)
+        self.ours = ours
+
+
 def require(names: Iterable[str]) -> None:
     """Each name is a module, an attribute of one, or a package with its lowest version, as in `torch>=2.7`."""
     for name in names:
         package, _, lowest = name.partition(">=")
         try:
-            if not lowest:
-                pkgutil.resolve_name(name)
-            elif _release(importlib.metadata.version(package.strip())) < _release(lowest):
-                raise ImportError(name)
-        except Exception as error:
-            raise UnsupportedError(f"{name} is not available") from error
+            is_there = _has_version(package.strip(), lowest) if lowest else _is_there(name)
+        except BaseException as error:
+            raise BrokenImportError(name) from error
+        if not is_there:
+            raise UnsupportedError(f"{name} is not available")
+
+
+def _has_version(package: str, lowest: str) -> bool:
+    try:
+        return _release(importlib.metadata.version(package)) >= _release(lowest)
+    except importlib.metadata.PackageNotFoundError:
+        return False
+
+
+def _is_there(name: str) -> bool:
+    """False only if the name itself is absent. What its module raises, for a missing dependency too, is let through."""
+    parts, found, imported = re.split(r"[.:]", name), None, 0
+    while imported < len(parts):
+        module = ".".join(parts[: imported + 1])
+        try:
+            found = importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if error.name != module:
+                raise
+            break
+        imported += 1
+    try:
+        functools.reduce(getattr, parts[imported:], found)
+    except AttributeError:
+        return False
+    return imported > 0
 
 
 def _release(version: str) -> list[int]:
@@ -56,6 +90,16 @@ def from_call(error: BaseException) -> Message:
     return reply
 
 
+def from_import(error: BrokenImportError) -> Message:
+    """The stack is broken if a library raised. If our own file asked for what is not there, the fault is ours."""
+    cause = error.__cause__ or error
+    files = [Path(frame.filename) for frame in traceback.extract_tb(cause.__traceback__)]
+    last = next(file for file in reversed(files) if "importlib" not in str(file))
+    reply = describe("harness-error" if error.ours in last.parents else "broken-stack", cause)
+    reply["error"] += printable(f"\n(while importing {error})")
+    return reply
+
+
 def describe(status: str, error: BaseException) -> Message:
     chain = list(_causes(error))
     if any(isinstance(link, MemoryError) or MACHINE_FAULT.search(str(link)) for link in chain):
@@ -64,8 +108,19 @@ def describe(status: str, error: BaseException) -> Message:
         "status": status,
         "error": printable(" <- ".join(f"{type(link).__name__}: {link}".rstrip(": ") for link in chain)[:4000]),
         "traceback": printable("".join(traceback.format_exception(type(error), error, error.__traceback__))[-6000:]),
+        "origin": printable(_origin(error)),
         "time": time.monotonic(),
     }
+
+
+def _origin(error: BaseException) -> str:
+    """Where it was raised. A library's lines change from one version to the next, so only the user's are quoted."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if not frames:
+        return ""
+    last = frames[-1]
+    place, in_library = f"{last.name} of {Path(last.filename).name}", re.search("/lib/python|-packages/", last.filename)
+    return place if in_library or not last.line else f"{place}: {last.line[:80]}"
 
 
 def _unwrap(error: BaseException) -> BaseException:

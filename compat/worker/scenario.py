@@ -8,10 +8,10 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from .failures import ContractError
+from .failures import BrokenImportError, ContractError
 
 
-def import_file(path: Path, step: str) -> ModuleType:
+def import_file(path: Path, step: str, built_in: bool) -> ModuleType:
     sys.path.insert(0, str(path.parent))
     # Under its own name, as pickle needs, unless that would hide a library or is no module name.
     name = path.stem if path.stem not in sys.modules and "." not in path.stem else "_scenario"
@@ -22,6 +22,8 @@ def import_file(path: Path, step: str) -> ModuleType:
     try:
         loader.exec_module(module)
     except BaseException as error:
+        if built_in:
+            raise BrokenImportError(path.name, ours=path.parents[1]) from error
         raise ContractError(
             f"it does not import ({type(error).__name__}: {error}); list what a stack may lack in REQUIRES"
         ) from error

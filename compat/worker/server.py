@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from . import failures, rank, wire
+from . import failures, lifetime, rank, wire
 
 
 def serve(channel: socket.socket) -> None:
@@ -46,7 +46,7 @@ def _preload(required: list[str], optional: list[str]) -> wire.Message:
     except BaseException as error:
         return failures.describe("broken-stack", error)
     for name in optional:
-        with contextlib.suppress(failures.UnsupportedError):
+        with contextlib.suppress(failures.UnsupportedError, failures.BrokenImportError):
             failures.require([name])
     gc.freeze()  # or the collector would touch, and so copy, every page in every rank
     return {"status": "ok"}
@@ -91,6 +91,7 @@ def _become_rank(descriptor: int, descriptors: list[int], log: str, fresh: bool)
         if fresh:
             entry = Path(__file__).with_name("__main__.py")
             os.execv(sys.executable, [sys.executable, str(entry), "rank", str(descriptor)])
+        lifetime.forget_the_parent()
         rank.serve(socket.socket(fileno=descriptor))
     except BaseException:
         traceback.print_exc()

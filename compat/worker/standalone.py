@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import dataclasses
 import fnmatch
 import functools
 import importlib
@@ -10,6 +12,7 @@ import pickle
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -21,12 +24,16 @@ def sibling(name: str) -> Any:
     return importlib.import_module(Path(name).stem)
 
 
-def facts(node: Any, path: str, compare: str) -> Iterator[tuple[str, Any]]:
+def facts(node: Any, path: str, compare: str, seen: dict[int, str]) -> Iterator[tuple[str, Any]]:
     """Flatten a state into its types, or into the single values that this rank holds."""
-    jax = sys.modules.get("jax")
     if hasattr(node, "shape") and hasattr(node, "dtype"):
         where = getattr(node, "sharding", getattr(node, "placements", "")) if compare == "target" else ""
         kind = "Array" if hasattr(node, "sharding") else type(node).__name__
+        if compare == "types" and hasattr(node, "requires_grad"):
+            local = node.to_local() if hasattr(node, "to_local") else node
+            address = "sparse" not in str(node.layout) and local.data_ptr()
+            owner = seen.setdefault(address, path) if address else path
+            where = f"{node.layout}, requires_grad={node.requires_grad}, the memory of {owner}"
         yield (
             path,
             f"{kind} {node.dtype} {tuple(node.shape)} {where}" if compare != "values" else (*node.shape,) or "scalar",
@@ -34,19 +41,30 @@ def facts(node: Any, path: str, compare: str) -> Iterator[tuple[str, Any]]:
         if compare == "values":
             yield from ((f"{path}{list(index)}", value) for index, value in elements(node))
         return
-    children = node if isinstance(node, Mapping) else getattr(node, "_asdict", lambda: None)()
-    if children is None and isinstance(node, (list, tuple)):
-        children = dict(enumerate(node))
-    elif children is None and jax and node is not None and not jax.tree_util.all_leaves([node]):
-        pairs = jax.tree_util.tree_flatten_with_path(node, is_leaf=lambda other: other is not node)[0]
-        children = {jax.tree_util.keystr(key).strip(".[]'"): child for key, child in pairs}
+    children = children_in(node)
     if compare != "values":
         yield path, f"{type(node).__name__} {sorted(map(repr, children or ()))}"
-    elif children is None:
+    elif isinstance(node, (set, frozenset)):
+        yield path, sorted(repr(member.tolist() if hasattr(member, "tolist") else member) for member in node)
+    elif children is None and not callable(node):
         yield from ((path, "scalar"), (f"{path}[]", node))
     for key, child in (children or {}).items():
         has_twin = isinstance(key, str) and key.isdigit() and int(key) in (children or {})
-        yield from facts(child, f"{path}/{key!r}" if has_twin else f"{path}/{key}", compare)
+        yield from facts(child, f"{path}/{key!r}" if has_twin else f"{path}/{key}", compare, seen)
+
+
+def children_in(node: Any) -> Any:
+    jax = sys.modules.get("jax")
+    if isinstance(node, (list, tuple)):
+        return node._asdict() if hasattr(node, "_asdict") else dict(enumerate(node))
+    if dataclasses.is_dataclass(node) and not callable(node):
+        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+    if jax and node is not None and not isinstance(node, Mapping) and not jax.tree_util.all_leaves([node]):
+        pairs = jax.tree_util.tree_flatten_with_path(node, is_leaf=lambda other: other is not node)[0]
+        return {jax.tree_util.keystr(key).strip(".[]'"): child for key, child in pairs}
+    if repr(node) == object.__repr__(node):
+        return {} if callable(node) else getattr(node, "__dict__", {})
+    return node if isinstance(node, Mapping) else None
 
 
 def elements(array: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
@@ -54,6 +72,11 @@ def elements(array: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
 
     if str(array.dtype).startswith("key<"):
         array = sys.modules["jax"].random.key_data(array)
+    if "sparse" in str(getattr(array, "layout", "")):
+        entries = array.to_sparse().coalesce()
+        yield from zip(map(tuple, entries.indices().T.tolist()), entries.values().tolist())
+        return
+    array = array.dequantize() if getattr(array, "is_quantized", False) else array
     try:
         array = array.full_tensor() if hasattr(array, "full_tensor") else array
     except Exception as error:
@@ -106,11 +129,16 @@ def main(steps: dict[str, Any], compare: str, target: Any = None, rules: Any = d
     if sys.argv[3:] == ["rank"]:
         for start in starters:
             start(devices)
-        found = dict(facts(function(directory / "data"), "", compare))
-        asked = dict(facts(target(), "", compare)) if target and step == "load" else None
+        found = dict(facts(function(directory / step), "", compare, {}))
+        asked = dict(facts(target(), "", compare, {})) if target and step == "load" else None
         (directory / f"{step}-{os.environ['RANK']}.pickle").write_bytes(pickle.dumps((found, asked, rules())))
-        os._exit(0)
-    (directory / "data").mkdir(parents=True, exist_ok=step == "load")
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        os._exit(0)  # gloo can abort while Python tears down its modules
+    if step == "save":
+        (directory / "save").mkdir(parents=True)
+    elif not (directory / "load").exists():  # it is loaded from another place, as on another machine
+        (directory / "save").rename(directory / "load")
     run_ranks(processes, directory)
     if step == "load":
         saved, loaded = (

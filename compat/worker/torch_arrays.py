@@ -54,20 +54,28 @@ def distribute(full: Any, mesh: Any, *splits: int | None) -> Any:
 
 
 def distribute_like(full: Any, target: Any) -> Any:
-    if not (isinstance(full, torch.Tensor) and hasattr(target, "device_mesh")):
+    if not isinstance(full, torch.Tensor) or hasattr(full, "device_mesh") or not hasattr(target, "device_mesh"):
         return full
     return distribute(full, target.device_mesh, *(getattr(each, "dim", None) for each in target.placements))
 
 
-def gathered(node: Any) -> Any:
-    """The same tree with each DTensor whole on every rank."""
-    if isinstance(node, dict):
-        return {key: gathered(child) for key, child in node.items()}
-    if isinstance(node, (list, tuple)):
-        return type(node)(map(gathered, node))
-    if not hasattr(node, "full_tensor"):
-        return node
+def gathered(tree: Any) -> Any:
+    """The same tree with each DTensor whole on every rank. Tied ones stay tied."""
+    done: dict[int, Any] = {}
 
+    def gather(node: Any) -> Any:
+        if isinstance(node, dict):
+            return {key: gather(child) for key, child in node.items()}
+        if isinstance(node, (list, tuple)):
+            return type(node)(map(gather, node))
+        if hasattr(node, "full_tensor") and id(node) not in done:
+            done[id(node)] = gathered_tensor(node)
+        return done.get(id(node), node)
+
+    return gather(tree)
+
+
+def gathered_tensor(node: Any) -> Any:
     # gloo cannot send every dtype, so the bits travel as one of the same size that it can.
     def whole(local: Any) -> Any:
         carrier = {1: torch.uint8, 2: torch.float16, 4: torch.int32, 8: torch.int64}[local.element_size()]

@@ -8,13 +8,21 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 
-def save(directory: Path) -> Any:
-    state = {"model": {"weight": torch.arange(6.0).reshape(2, 3)}, "step": 7}
+def example_state(start: int) -> Any:
+    return {"model": {"weight": start + torch.arange(6.0).reshape(2, 3)}, "scheduler": {"last_epoch": start}}
+
+
+def save(directory: Path, cure: bool = True) -> Any:
+    state = example_state(7)
     dcp.save(state, checkpoint_id=directory / "dcp")
-    if torch.distributed.get_rank() == 0:
+    if cure and torch.distributed.get_rank() == 0:
         dcp_to_torch_save(directory / "dcp", directory / "state.pt")
     return state
 
 
-def load(directory: Path) -> Any:
-    return torch.load(directory / "state.pt", weights_only=True)
+def load(directory: Path, cure: bool = True) -> Any:
+    if cure:
+        return torch.load(directory / "state.pt", weights_only=True)
+    state = example_state(0)
+    dcp.load(state, checkpoint_id=directory / "dcp")
+    return state

@@ -13,12 +13,12 @@ def renamed(tree: Any, rename: Callable[[str], str]) -> Any:
     return {rename(key): renamed(child, rename) for key, child in tree.items()} if isinstance(tree, dict) else tree
 
 
-def save(directory: Path) -> Any:
+def save(directory: Path, cure: bool = True) -> Any:
     state = {"a.b": np.arange(2.0), "a": {"b": np.arange(2.0) + 10}}
     escaped = renamed(state, lambda key: key.replace("%", "%25").replace(".", "%2E").replace("/", "%2F"))
-    ocp.PyTreeCheckpointer().save(directory / "state", escaped)
+    ocp.PyTreeCheckpointer().save(directory / "state", escaped if cure else state)
     return state
 
 
-def load(directory: Path) -> Any:
+def load(directory: Path, cure: bool = True) -> Any:
     return renamed(ocp.PyTreeCheckpointer().restore(directory / "state"), unquote)

@@ -17,15 +17,17 @@ def kept(job: Job) -> Any:
     return {name: part for name, part in job.snapshot().items() if name != "epoch"}
 
 
-def save(directory: Path) -> Any:
+def save(directory: Path, cure: bool = True, new_loader: Any = ByRank) -> Any:
     job = trained()
-    dcp.save({**job.state_dict(), "dataloader": ByRank()}, checkpoint_id=directory)
+    dcp.save({**job.state_dict(), "dataloader": new_loader()}, checkpoint_id=directory)
     return kept(job)
 
 
-def load(directory: Path) -> Any:
+def load(directory: Path, cure: bool = True, new_loader: Any = ByRank) -> Any:
     job = Job(2)
     state = job.state_dict()
+    if not cure:
+        dcp.load({"dataloader": new_loader()}, checkpoint_id=directory)
     wanted = {"model": state["model"], "optimizer": state["optimizer"]}
     dcp.load(wanted, checkpoint_id=directory)
     job.load_state_dict({**state, **wanted})

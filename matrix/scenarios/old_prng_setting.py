@@ -11,13 +11,14 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 
-def save(directory: Path) -> Any:
+def save(directory: Path, cure: bool = True) -> Any:
     state = {"key": np.array([0, 42], "uint32"), "partitionable": np.array([jax.config.jax_threefry_partitionable])}
     ocp.PyTreeCheckpointer().save(directory / "state", state)
     return {"next_draw": jax.random.bits(state["key"], (4,))}
 
 
-def load(directory: Path) -> Any:
+def load(directory: Path, cure: bool = True) -> Any:
     state = ocp.PyTreeCheckpointer().restore(directory / "state")
-    jax.config.update("jax_threefry_partitionable", bool(state["partitionable"][0]))
+    if cure:
+        jax.config.update("jax_threefry_partitionable", bool(state["partitionable"][0]))
     return {"next_draw": jax.random.bits(state["key"], (4,))}

@@ -7,12 +7,13 @@ import jax
 import orbax.checkpoint as ocp
 
 
-def save(directory: Path) -> Any:
+def save(directory: Path, cure: bool = True) -> Any:
     key = jax.random.key(42)
-    ocp.PyTreeCheckpointer().save(directory / "state", {"key": jax.device_get(jax.random.key_data(key))})
+    stored = jax.device_get(jax.random.key_data(key)) if cure else key
+    ocp.PyTreeCheckpointer().save(directory / "state", {"key": stored})
     return key
 
 
-def load(directory: Path) -> Any:
+def load(directory: Path, cure: bool = True) -> Any:
     data = ocp.PyTreeCheckpointer().restore(directory / "state")["key"]
     return jax.random.wrap_key_data(jax.numpy.asarray(data))

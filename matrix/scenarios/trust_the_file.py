@@ -7,11 +7,13 @@ import numpy as np
 import torch
 
 
-def save(directory: Path) -> Any:
+def save(directory: Path, cure: bool = True) -> Any:
     state = {"weight": torch.arange(3.0), "best_loss": np.float32(0.25)}
     torch.save(state, directory / "state.pt")
     return state
 
 
-def load(directory: Path) -> Any:
+def load(directory: Path, cure: bool = True) -> Any:
+    if not cure:
+        return torch.load(directory / "state.pt", weights_only=True)
     return torch.load(directory / "state.pt", weights_only=False)

@@ -107,6 +107,8 @@ def floor(cases, environments):
                         "step": "save",
                         "file": str(Path(__file__).with_name("hot_loop.py")),
                         "requires": [],
+                        "built_in": False,
+                        "record_format": 2,
                         "parameters": {"jobs": part, "gate": str(gate), "groups": len(parts)},
                         "directory": str(gate / f"own-{n}"),
                         "spill": str(gate),

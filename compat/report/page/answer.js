@@ -49,8 +49,9 @@ function showAnswer() {
     return;
   }
   const seen = new Set(rows.flatMap((row) => row.names));
-  // What the change of version alone breaks, it breaks on every topology.
-  const breaks = cell.breaks.filter((id) => seen.has(id) || placeIn(findings.get(id), cell)[2] === "version");
+  // What the change of version alone breaks, it breaks on every topology. What has no known cause may do so too.
+  const anywhere = (id) => ["version", "undetermined"].includes(placeIn(findings.get(id), cell)[2]);
+  const breaks = cell.breaks.filter((id) => seen.has(id) || anywhere(id));
   const reshards = cell.reshards.filter((id) => seen.has(id));
   const passed = ran.filter((row) => row.verdict === "pass").length;
   const moved = [...breaks, ...reshards].map((id) => findings.get(id).verdict);
@@ -59,6 +60,8 @@ function showAnswer() {
   let verdict = worst([...moved, ...unexplained]) ?? (passed ? "pass" : worst(ran.map((row) => row.verdict)));
   let outcome = passed && !unexplained.length ? "this move breaks nothing that was tried" : "see the results below";
   if (moved.length) outcome = `${plural(moved.length, "thing")} can break in this move${silent ? `, ${silent} silently` : ""}`;
+  const lost = rows.filter((row) => row.verdict === "harness-error").length;
+  if (lost && verdict === "pass") [verdict, outcome] = ["missing", `${plural(lost, "test")} failed on our side, so the answer is unknown`];
   if (!cell.finished) [verdict, outcome] = ["missing", "the run did not finish, so results are missing"];
   const list = (title, ids) => ids.length > 0 && [el("h3", {}, title), el("ul", {}, ids.map((id) => findingLine(id, cell)))];
   const never = cell.never_worked;

@@ -10,7 +10,8 @@ function topologyGrid(cell, rows) {
     if (!group) return el("td", { class: "none", title: "not run" }, "·");
     const passed = group.filter((row) => row.verdict === "pass").length;
     const broken = group.filter((row) => !row.names.length || row.names.some((id) => moved.has(id)));
-    const verdict = worst(broken.map((row) => row.verdict)) ?? (passed ? "pass" : "unsupported");
+    const unknown = group.some((row) => row.verdict === "harness-error") && "harness-error";
+    const verdict = worst(broken.map((row) => row.verdict)) ?? (unknown || (passed ? "pass" : "unsupported"));
     const chosen = saveOn === state.saveOn && loadOn === state.loadOn;
     const click = () => go(chosen ? { saveOn: "", loadOn: "" } : { saveOn, loadOn });
     const name = `${saveOn} to ${loadOn}: ${data.labels[verdict]}, ${passed} of ${group.length} pass`;

@@ -1,0 +1,92 @@
+"""The shape of a recorded tree, which the worker writes and the host's judge reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Literal, TypedDict, Union
+
+# Kept checkpoints store records, so a change to what is recorded takes a new number, and the old way must stay.
+RECORD_FORMAT = 2
+
+
+class _Region(TypedDict):
+    start: list[int]
+    shape: list[int]
+
+
+class Shard(_Region, total=False):
+    hex: str  # the bytes, if they are few
+    file: str  # or else where they are
+    rank: int  # added by the host
+
+
+class Placement(TypedDict):
+    axes: list[str]
+    parts: list[list[Any]]  # for each device: its number, and the start and shape of its shard
+
+
+class Sparse(TypedDict):
+    indices: ArrayRecord  # [entries, sparse dimensions], each entry once
+    values: ArrayRecord  # [entries, *dense dimensions]
+
+
+class _Array(TypedDict):
+    kind: Literal["array"]
+    type: str
+    dtype: str
+    shape: list[int]
+    shards: list[Shard]
+    placement: Placement | None
+    spread: bool  # its other shards are on other ranks
+
+
+class ArrayRecord(_Array, total=False):
+    """A field that is left out is unknown or has no meaning for this array, and is not compared."""
+
+    memory: int  # tensors of one tree with the same number are tied
+    trainable: bool
+    sparse: Sparse  # in place of shards
+
+
+class ValueRecord(TypedDict):
+    kind: Literal["value"]
+    type: str
+    text: str  # equal only for equal values
+
+
+class ContainerRecord(TypedDict):
+    kind: Literal["container"]
+    type: str
+    items: list[tuple[str, str, Record]]  # the key's type, the key's text, and the child
+    ordered: bool  # a tuple
+    keeps_order: bool  # the order of its keys is part of it
+
+
+class OpaqueRecord(TypedDict):
+    """State that cannot be compared. A save that returns one is refused."""
+
+    kind: Literal["opaque"]
+    type: str
+
+
+class UnreadRecord(TypedDict):
+    """Code, or a library's own object, in a static field. It is not compared, and the result names it."""
+
+    kind: Literal["unread"]
+    type: str
+
+
+Record = Union[ArrayRecord, ValueRecord, ContainerRecord, OpaqueRecord, UnreadRecord]
+
+
+def array_record(
+    kind: str,
+    dtype: str,
+    shape: Iterable[int],
+    shards: list[Shard],
+    placement: Placement | None = None,
+    spread: bool = False,
+) -> ArrayRecord:
+    return ArrayRecord(
+        kind="array", type=kind, dtype=dtype, shape=list(shape), shards=shards, placement=placement, spread=spread
+    )
