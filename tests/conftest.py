@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -108,3 +109,16 @@ def alive(processes):
         with contextlib.suppress(psutil.NoSuchProcess):
             found += [process] * (process.status() != psutil.STATUS_ZOMBIE)
     return found
+
+
+@pytest.fixture
+def python_with(write):
+    """Another stack: this interpreter, with variables of its own."""
+
+    def make(name, **variables):
+        settings = shlex.join(f"{key}={value}" for key, value in {"SIDE": name, **variables}.items())
+        file = write(f"{name}/bin/python", f'#!/bin/sh\nexec env {settings} "{sys.executable}" "$@"\n')
+        file.chmod(0o755)
+        return file
+
+    return make

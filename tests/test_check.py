@@ -139,6 +139,28 @@ def test_a_stack_that_reads_other_bytes_is_named():
         return Loaded(Outcome("pass"), leaves=[{"name": "w", "dtype": "int8", "shape": [1], "hash": digest}])
 
     assert disagreements({"a": loaded("0"), "b": loaded("1"), "c": loaded("0")}) == {"b": "differs from a at w"}
+    assert disagreements({"a": loaded("0"), "b": loaded("1")}).keys() == {"a", "b"}
+
+
+def test_stacks_that_disagree_do_not_pass(cli, write, written, environments):
+    """One of them has a fault planted in its reader."""
+    plant = """
+        import safetensors
+        real = safetensors.safe_open
+        class Doubled:
+            def __init__(self, *arguments): self.file = real(*arguments)
+            def __enter__(self): return self
+            def __exit__(self, *_): pass
+            def keys(self): return self.file.keys()
+            def get_tensor(self, name): return 2 * self.file.get_tensor(name)
+        safetensors.safe_open = Doubled
+        """
+    site, interpreter = write("site/sitecustomize.py", plant).parent, environments["0.11"].interpreter
+    faulty = write("faulty", f'#!/bin/sh\nPYTHONPATH="{site}" exec "{interpreter}" "$@"\n')
+    faulty.chmod(0o755)
+    done = cli("check", written / "model.safetensors", "--load", "0.6", "--load", "0.11", "--load", faulty)
+    assert (done.status, done.verdicts) == (1, ["pass", "pass", "corrupt"])
+    assert (done.out / "junit.xml").read_text().count("<failure") == 1
 
 
 @pytest.mark.skipif(not REAL.is_dir(), reason="the checkpoints of other projects are not beside the checkout")

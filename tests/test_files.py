@@ -27,8 +27,8 @@ SAVED_AS = {
 }
 # Each may import only from those before it.
 ORDER = (
-    "errors ids threads locations files topology verdicts worker cases stacks scenarios trials judge running results "
-    "expected config kept plan shards progress explain run request versions report check api cli"
+    "errors ids threads locations files migrations topology verdicts worker cases stacks scenarios trials judge "
+    "running results expected config kept plan shards progress explain run request versions report check api cli"
 )
 FLOW = ORDER.split()
 

@@ -106,6 +106,15 @@ def test_a_cell_whose_job_died_is_missing_and_not_a_pass(page, tmp_path):
     expect(cell(page, *dead)).to_have_class("missing")
 
 
+def test_a_result_that_was_lost_on_our_side_is_never_green(page, cli, write):
+    files = write("fine.py", ROUND_TRIP), write("lost.py", f"{ROUND_TRIP}\ndef load(d):\n    raise MemoryError")
+    done = cli("run", *PLAIN, "--scenario", files[0], "--scenario", files[1])
+    page.goto((done.out / "index.html").as_uri())
+    expect(page.locator(".sentence")).to_contain_text("the answer is unknown")
+    expect(page.locator("#move-1x1-1x1")).to_have_class("harness-error")
+    assert page.locator("#matrix .pass").count() == 0
+
+
 def test_keys_errors_and_names_stay_text(page, cli, write):
     hostile = "</script><img src=x onerror=alert(1)>"
     done = cli(

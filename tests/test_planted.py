@@ -1,6 +1,6 @@
 """A default run must catch each fault that is planted around the real libraries, and blame no clean one."""
 
-import re
+import ast
 import shlex
 from pathlib import Path
 
@@ -16,10 +16,32 @@ from compat.stacks.environments import prepare
 from compat.trials import Trial, size
 
 PLANTED = Path(__file__).parent / "planted"
+FILES = {"0.11": "jax_faults.py", "torch2.13": "torch_faults.py"}
+VERDICTS = {
+    "0.11": {
+        "corrupt": """shards_one_bit_flipped shards_swapped shards_one_replica_stale shards_transposed
+            shards_shifted_by_one shards_last_row_zeroed shards_byte_order shards_nan_payload_lost
+            shards_negative_zero_lost shards_infinity_clamped shards_subnormals_flushed shards_integers_through_float32
+            shards_bfloat16_as_float16 shards_of_other_processes_dropped leaf_scalar_gains_a_dimension
+            leaf_python_number_off_by_one leaf_string_changed tree_leaf_dropped tree_leaf_invented save_writes_zeros
+            target_returned_unloaded""",
+        "changed": """leaf_placement_ignored leaf_comes_back_as_numpy leaf_cast tree_tuple_becomes_list
+            tree_integer_keys_become_text""",
+        "load-error": "tree_load_raises",
+        "save-error": "save_raises",
+        "crash": "tree_load_dies",
+    },
+    "torch2.13": {
+        "corrupt": "load_does_nothing load_drops_the_last_rank load_reverses_rows load_rounds_through_bfloat16",
+        "changed": "load_unties load_turns_gradients_on",
+        "crash": "load_loses_one_rank_to_a_crash",
+    },
+}
 FAULTS = [
-    (stack, name)
-    for stack, file in (("0.11", "jax_faults.py"), ("torch2.13", "torch_faults.py"))
-    for name in re.findall(r"^def ((?:shards|leaf|tree|save|target|load)_\w+)", (PLANTED / file).read_text(), re.M)
+    (stack, fault, verdict)
+    for stack in VERDICTS
+    for verdict, names in VERDICTS[stack].items()
+    for fault in names.split()
 ]
 
 
@@ -49,16 +71,22 @@ def planted(tmp_path_factory, environments, evaluator):
     return folder, cases, unexpected
 
 
-def test_there_are_enough_kinds():
-    assert len(FAULTS) >= 25
+@pytest.mark.parametrize("stack", FILES)
+def test_every_planted_fault_is_required(stack):
+    functions = [node.name for node in ast.parse((PLANTED / FILES[stack]).read_text()).body if hasattr(node, "name")]
+    planted = {
+        name for name in functions if name.startswith(("shards_", "leaf_", "tree_", "save_", "target_", "load_"))
+    }
+    assert planted == {fault for own, fault, _ in FAULTS if own == stack}
 
 
-@pytest.mark.parametrize(("stack", "fault"), FAULTS)
-def test_the_default_cases_catch_it_and_the_control_is_clean(planted, stack, fault):
+@pytest.mark.parametrize(("stack", "fault", "verdict"), FAULTS)
+def test_the_default_cases_catch_it_and_the_control_is_clean(planted, stack, fault, verdict):
     _, cases, unexpected = planted
     ordered = cases[stack][:: -1 if "other_processes" in fault else 1]
     for start in range(0, len(ordered), 4):
         if caught := unexpected(stack, fault, ordered[start : start + 4]):
+            assert {sighting.symptom.verdict for sighting in caught} == {verdict}
             assert unexpected(stack, "none", [caught[0].trial.subject]) == []
             return
     pytest.fail("no case of a default run shows it")

@@ -5,7 +5,9 @@ import sys
 import pytest
 
 from compat.errors import UsageError
+from compat.judge.errors import failed
 from compat.stacks.catalog import Stack
+from compat.verdicts import Outcome
 from compat.versions.bisect import candidates, first_change
 from compat.versions.examine import examine
 
@@ -51,6 +53,30 @@ def test_bisect_names_the_release_and_leaves_no_environment(cli, write, tmp_path
     assert list((tmp_path / "cache").iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    "load",
+    [
+        "raise OSError('new') if V >= 14 else ValueError('old')",
+        "return V < 12 or [][0] if V < 14 else {}['new']",
+        "return V < 12 or V < 14 and 1 / 0",
+    ],
+    ids=["one verdict at both ends", "another error on the way", "an error that hides a wrong value"],
+)
+def test_bisect_follows_the_symptom(cli, write, load):
+    source = (
+        f"import six\nV = int(six.__version__.split('.')[1])\ndef save(d):\n    return True\ndef load(d):\n    {load}"
+    )
+    done = cli("bisect", "six", "1.11.0", "1.15.0", "--scenario", write("s.py", source))
+    assert (done.status, done.stdout.splitlines()[-1]) == (0, "first changed: six 1.14.0"), done.output
+
+
+def test_bisect_never_names_a_release_that_is_merely_unsupported(cli, write):
+    file = write("s.py", f"REQUIRES = ['six.ensure_str']\n{HAS_IT}")
+    done = cli("bisect", "six", "1.11.0", "1.13.0", "--scenario", file)
+    assert (done.status, "first changed" in done.output) == (2, False)
+    assert "1.11.0 cannot be an end" in done.output
+
+
 def test_bisect_can_move_one_side_only(cli, write):
     done = cli("bisect", "six", "1.11.0", "1.12.0", "--scenario", write("s.py", HAS_IT), "--move", "save")
     assert (done.status, done.stdout.splitlines()[-1][:9]) == (1, "no change")
@@ -61,7 +87,8 @@ def test_yanked_and_broken_releases_are_passed_over():
     ordered = candidates("requests", "2.31.0", "2.32.3", said.append)
     assert [str(release.version) for release in ordered] == ["2.31.0", "2.32.2", "2.32.3"]
     assert "2.32.0: skipped, because it was yanked" in said[0]
-    change = first_change(ordered, dict(zip(ordered, ["pass", "broken-stack", "corrupt"], strict=True)).get)
+    outcomes = [Outcome("pass"), Outcome("broken-stack"), failed("load-error", "OSError: no")]
+    change = first_change(ordered, ordered[2], dict(zip(ordered, outcomes, strict=True)).get)
     assert (change.after, change.skipped) == (ordered[2], [ordered[1]])
     with pytest.raises(UsageError, match="has no release"):
         candidates("requests", "2.31.0", "2.31.77", said.append)

@@ -40,6 +40,18 @@ def load_rounds_through_bfloat16(load, state):
             tensor.copy_(tensor.bfloat16())
 
 
+def load_unties(load, state):
+    load()
+    state.update({key: value.clone() for key, value in state.items() if isinstance(value, torch.Tensor)})
+
+
+def load_turns_gradients_on(load, state):
+    load()
+    for value in state.values():
+        if isinstance(value, torch.Tensor) and value.dtype == torch.float32:
+            value.requires_grad_()
+
+
 def load_loses_one_rank_to_a_crash(load, state):
     if dist.get_rank() == 1:
         os._exit(7)

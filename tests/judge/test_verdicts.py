@@ -2,8 +2,6 @@
 
 import collections
 import enum
-import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,14 +10,10 @@ from compat.errors import UsageError
 from compat.judge.errors import error_signature
 from compat.judge.ranks import join_shards, judge
 from compat.judge.trees import Rules
-from compat.worker.observe import Observer
+from tests.judge.records import record
 
 X = np.arange(1, 7, dtype="float32")
 Pair = collections.namedtuple("Pair", "a b")
-
-
-def record(state):
-    return json.loads(json.dumps(Observer(Path()).observe(state)))
 
 
 def verdict(saved, loaded, **rules):
@@ -55,6 +49,9 @@ def nan(payload):
         (enum.IntEnum("E", {"A": 1}).A, 1, "changed"),
         (collections.OrderedDict(a=1, b=2), collections.OrderedDict(b=2, a=1), "changed"),
         (np.array([5], "m8[ns]"), np.array([5], "m8[ps]"), "corrupt"),
+        (np.array([(1, 2)], [("a", "i4"), ("b", "i4")]), np.array([(1, 2)], [("b", "i4"), ("a", "i4")]), "corrupt"),
+        (enum.Enum("E", {"A": (1,)}).A, enum.Enum("E", {"A": (2,)}).A, "corrupt"),
+        ({np.float32(0.1): 1}, {0.1: 1}, "corrupt"),
         ({1, 2}, set(np.array([1, 2])), "pass"),
     ],
 )

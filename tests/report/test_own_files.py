@@ -1,0 +1,66 @@
+"""A report replaces only what this project wrote."""
+
+import shutil
+
+import pytest
+
+from tests.conftest import PLAIN, ROUND_TRIP
+from tests.released.test_stored_files import RELEASE
+from tests.test_scenarios import WRONG
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["index.html", "summary.md", "junit.xml", "grid.svg", "results.json", "plan.json", "journal-1-of-2.jsonl", ".lock"],
+)
+def test_a_file_of_the_users_is_named_and_nothing_is_touched(cli, write, tmp_path, name):
+    write(f"site/{name}", '{"mine": 1}')
+    before = contents(tmp_path / "site")
+    done = cli("run", *PLAIN, "--scenario", write("s.py", ROUND_TRIP), "--out", "site")
+    assert (done.status, f"site/{name}" in done.output) == (2, True)
+    assert contents(tmp_path / "site") == before
+
+
+@pytest.mark.parametrize("command", ["report", "verify", "plan", "drift"])
+def test_the_other_commands_refuse_too(cli, write, command):
+    mine = write("site/index.html", "mine")
+    arguments = {
+        "report": (RELEASE / "report", "--out", "site"),
+        "verify": (RELEASE / "kept-jax", "--scenario", RELEASE / "kept_jax.py", "--load", "0.11", "--out", "site"),
+        "plan": (*PLAIN, "--scenario", write("s.py", ROUND_TRIP), "--out", mine),
+        "drift": ("0.6", "--out", mine),
+    }
+    assert (cli(command, *arguments[command]).status, mine.read_text()) == (2, "mine")
+
+
+def test_our_findings_go_and_the_users_stay(cli, write):
+    out = cli("run", *PLAIN, "--scenario", write("s.py", WRONG), "--no-explain").out
+    [ours] = (out / "findings").iterdir()
+    shutil.copytree(ours, out / "findings/mine")
+    (ours / "notes.txt").write_text("mine")
+    (ours / "reproduce.py").write_text("edited")
+    theirs = contents(out / "findings/mine")
+    again = cli("run", *PLAIN, "--scenario", "s.py", "--no-explain")
+    assert (again.status, "reproduce.py is not as" in again.output, again.verdicts) == (2, True, ["corrupt"])
+    assert cli("run", *PLAIN, "--scenario", write("s.py", ROUND_TRIP)).status == 0
+    assert contents(out / "findings/mine") == theirs
+    assert sorted(contents(ours).values()) == [b"edited", b"mine"]
+
+
+def test_a_summary_that_the_user_added_to_is_theirs(cli, write):
+    run = ("run", *PLAIN, "--scenario", write("s.py", ROUND_TRIP))
+    summary = cli(*run).out / "summary.md"
+    summary.write_text(summary.read_text() + "- ask about this\n")
+    assert cli(*run).status == 2
+    assert summary.read_text().endswith("ask about this\n")
+
+
+def test_the_last_releases_report_is_replaced_whole(cli, write, tmp_path):
+    out = shutil.copytree(RELEASE / "report", tmp_path / "out")
+    assert cli("run", *PLAIN, "--scenario", write("s.py", ROUND_TRIP), "--out", out).status == 0
+    assert not (out / "findings").exists()
+    assert "key-collision" not in (out / "index.html").read_text()
