@@ -16,6 +16,7 @@ from compat.files import Record, read_toml, replace
 from compat.ids import id_of
 from compat.locations import MATRIX
 from compat.topology import Topology
+from compat.worker.wire import printable
 
 REQUIREMENT = r"[\w.:-]+( *>= *\d+(\.\d+)*)?"
 Parameters = tuple[tuple[str, bool | int | float | str], ...]
@@ -99,6 +100,8 @@ def scenario_run(
 ) -> ScenarioRun:
     path = MATRIX / file
     read_header(path)
+    if odd := [key for key, value in (*save, *load) if printable(str(value)) != str(value)]:
+        raise UsageError(f"the parameter {odd[0]} is not text in this locale; set PYTHONUTF8=1")
     for step in steps:
         _check_function(path, step, dict(save if step == "save" else load))
     layout = {"save_on": save_on, "load_on": load_on, "save_parameters": save, "load_parameters": load}

@@ -62,6 +62,11 @@ def test_a_failure_gives_status_1_and_a_script_that_shows_it(cli, write, body, v
         assert cli("reproduce", done.out, "--stack", sys.executable).status == 0
 
 
+def test_a_script_tells_a_key_with_a_slash_from_the_path_that_it_spells(cli, write):
+    file = write("s.py", "save, load = (lambda _, n=n: {'a': {'b': n}, 'a/b': 2} for n in (1, 2))")
+    assert cli("reproduce", cli("run", *PLAIN, "--scenario", file).out, "--stack", sys.executable).status == 0
+
+
 def test_a_missing_requirement_is_unsupported_and_nothing_compared_is_status_1(cli, write):
     done = cli("run", *PLAIN, "--scenario", write("s.py", f'REQUIRES = ["absent"]\nimport absent\n{ROUND_TRIP}'))
     assert (done.status, done.verdicts) == (1, ["unsupported"])
@@ -107,6 +112,7 @@ def test_expectations_and_fail_on_decide_the_status_only(cli, write):
         (ROUND_TRIP, ("--load", "0.99"), "unknown stack"),
         (ROUND_TRIP, ("--expect", "s.py"), "not valid TOML"),
         (ROUND_TRIP, ("--timeout", "nan"), "seconds"),
+        (ROUND_TRIP, ("--save-param", "name=\udcff"), "not text"),
         (ROUND_TRIP, ("--shard", "3/2"), "I/N"),
     ],
 )

@@ -131,8 +131,8 @@ def _shows(sighting: Sighting) -> str:
     if symptom.verdict in SILENT:
         # Of two leaves that collide, either can be the one that comes back wrong.
         collides = isinstance(subject, Case) and any(f.endswith("-twin") for f in case_features(subject, symptom.path))
-        # The script has a spelling of its own to tell the keys 0 and "0" apart.
-        path = itertools.takewhile(lambda key: not key.isdigit(), () if collides else symptom.path)
+        # The script has a spelling of its own for keys such as "0" and "a/b", to tell them from their twins.
+        path = itertools.takewhile(lambda key: not key.isdigit() and "/" not in key, () if collides else symptom.path)
         return f"differs at {''.join(f'/{key}' for key in path)}".strip()
     if symptom.verdict == "crash":
         return "did not finish"

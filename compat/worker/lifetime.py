@@ -26,14 +26,23 @@ def finish_as_at_exit(own_folder: Path) -> None:
     """What Python does at exit, any of which can still write a file. To save time, libraries are not torn down."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+    # Held, because the collector could close a file before the wrapper that still has data for it.
+    files = [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if type(module) is ModuleType else None
         if file and file.startswith(f"{own_folder}/") and "-packages/" not in file and not name.startswith(__package__):
             del sys.modules[name]
     del module
     gc.collect()
-    # Files that were left open. The newest come first, since a wrapper is made after the file under it.
-    for each in reversed(gc.get_objects()):
-        if issubclass(type(each), io.IOBase):
-            with contextlib.suppress(OSError, ValueError):
-                each.flush()
+    for each in sorted(files, key=_depth):
+        with contextlib.suppress(Exception):  # as at exit
+            each.close()
+
+
+def _depth(file: io.IOBase) -> int:
+    """Text lies over compression, that over a buffer, and that over the raw file."""
+    if isinstance(file, io.TextIOBase):
+        return 0
+    if isinstance(file, (io.BufferedWriter, io.BufferedRandom)):
+        return 2
+    return 3 if isinstance(file, io.FileIO) else 1

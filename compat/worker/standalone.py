@@ -49,8 +49,14 @@ def facts(node: Any, path: str, compare: str, seen: dict[int, str]) -> Iterator[
     elif children is None and not callable(node):
         yield from ((path, "scalar"), (f"{path}[]", node))
     for key, child in (children or {}).items():
-        has_twin = isinstance(key, str) and key.isdigit() and int(key) in (children or {})
-        yield from facts(child, f"{path}/{key!r}" if has_twin else f"{path}/{key}", compare, seen)
+        yield from facts(child, f"{path}/{key!r}" if has_twin(key, children) else f"{path}/{key}", compare, seen)
+
+
+def has_twin(key: Any, siblings: Any) -> bool:
+    """Whether another path would be spelt the same: "0" beside 0, or "a/b" beside "a"."""
+    if not isinstance(key, str):
+        return False
+    return int(key) in siblings if key.isdecimal() else "/" in key and key.partition("/")[0] in siblings
 
 
 def children_in(node: Any) -> Any:

@@ -57,7 +57,7 @@ JAX = """
     @jax.tree_util.register_pytree_node_class
     class Own(Cursor):
         def tree_flatten(self): return (1.0,), self.at
-        tree_unflatten = None
+        tree_unflatten = classmethod(lambda cls, at, _: cls(at))
     class Layer(nnx.Module):
         def __init__(self, epoch): self.weight, self.epoch = nnx.Param(jnp.ones(2)), epoch
     """

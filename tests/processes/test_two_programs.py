@@ -1,6 +1,5 @@
 """A save and a load share the checkpoint and nothing else, as two real programs would."""
 
-
 import pytest
 
 from compat.cases.generate import generate

@@ -19,7 +19,7 @@ def test_results_open_with_nothing_lost_and_are_drawn_and_compared(cli):
     stored = RELEASE / "report/results.json"
     assert json.loads(read_results(stored).model_dump_json()) == json.loads(stored.read_text())
     assert cli("report", stored, "--previous", stored).status == 0
-    assert cli("reproduce", stored).status == 0
+    assert cli("reproduce", RELEASE / "plan-results.json").status == 0
 
 
 def test_results_from_before_the_release_are_migrated(cli):
