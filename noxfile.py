@@ -34,11 +34,12 @@ for save, load in itertools.product(STACKS, repeat=2):
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff on everything, mypy on the source."""
+    """ruff on everything; mypy and the order of the layers on the source."""
     session.install("-e", ".[lint]")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")
 
 
 @nox.session

@@ -3,10 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from compat.errors import HarnessError, UsageError
+from compat.model.errors import HarnessError, UsageError
 
 if TYPE_CHECKING:
-    from compat.api import assert_loads, assert_survives
+    from compat.workflows.gate import assert_loads, assert_survives
 
 __all__ = ["HarnessError", "UsageError", "assert_loads", "assert_survives"]
 
@@ -14,5 +14,5 @@ __all__ = ["HarnessError", "UsageError", "assert_loads", "assert_survives"]
 def __getattr__(name: str) -> Any:
     """The API is imported on first use, so that the command starts quickly."""
     if name in __all__:
-        return getattr(importlib.import_module("compat.api"), name)
+        return getattr(importlib.import_module("compat.workflows.gate"), name)
     raise AttributeError(f"module 'compat' has no attribute {name!r}")

@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from compat.running.evaluate import Evaluator
-from compat.running.pool import Pool
+from compat.engine.evaluate import Evaluator
+from compat.processes.pool import Pool
 from compat.stacks.catalog import named_stacks
 from compat.stacks.environments import prepare
 
@@ -107,7 +107,8 @@ def alive(processes):
     found = []
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
-            found += [process] * (process.status() != psutil.STATUS_ZOMBIE)
+            if process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
     return found
 
 

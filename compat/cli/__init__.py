@@ -7,8 +7,8 @@ import traceback
 
 import click
 
-from compat.cli import grid, own, reports, stacks, versions
-from compat.errors import CompatError
+from compat.cli import check, grid, kept, reports, stacks, versions
+from compat.model.errors import CompatError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -25,7 +25,7 @@ def cli() -> None:
     """
 
 
-for module in (grid, own, reports, stacks, versions):
+for module in (grid, check, kept, reports, stacks, versions):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from compat.cli import options
-from compat.errors import UsageError
-from compat.verdicts import FAILURES
+from compat.model.errors import UsageError
+from compat.model.verdicts import FAILURES
 
 if TYPE_CHECKING:
-    from compat.config import Config
-    from compat.plan import Selection
+    from compat.planning.config import Config
+    from compat.planning.plan import Selection
+    from compat.planning.preparation import Prepared
 
 
 def _shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int]:
@@ -59,18 +60,18 @@ def run(
 
     A side that is left out means every named stack of the other side's framework.
     """
-    from compat.expected import read_own_expectations
-    from compat.plan import read_plan
-    from compat.progress import Progress
+    from compat.findings.expected import read_own_expectations
+    from compat.model.status import exit_status
+    from compat.planning.plan import read_plan
+    from compat.planning.request import plan_for
+    from compat.planning.shards import shard_cells
     from compat.report.folder import RunFolder
+    from compat.report.progress import Progress
     from compat.report.terminal import print_results
-    from compat.request import plan_for
-    from compat.run import Settings, exit_status, prepare_stacks, run_plan
-    from compat.running.pool import default_jobs
-    from compat.shards import shard_cells
+    from compat.workflows.grid import Settings, run_plan
 
     progress, folder = Progress(), RunFolder(out)
-    config, selection = _request(**asked)
+    config, selection = _request(asked)
     expectations = read_own_expectations(
         (*expect, *map(Path, config.expect)), lambda text: progress.say(f"Warning: {text}")
     )
@@ -79,18 +80,16 @@ def run(
     ):
         raise UsageError("--plan fixes the stacks, topologies, cases and scenarios; leave those options out")
     folder.check()
-    prepared: dict[str, Any] = {}
+    prepared: Prepared = {}
     if resume:
         plan, shard = folder.stopped_run()
     elif plan_file:
         plan = read_plan(plan_file)
     else:
-        plan, prepared = plan_for(config, selection, progress)
+        plan, prepared = plan_for(config, selection, progress.say)
     cells = shard_cells(plan, *shard)
     with folder.running(plan, shard, resume) as journal_file:
-        needed = {label for cell in cells for label in cell} - prepared.keys()
-        prepared |= prepare_stacks((stack for label, stack in plan.stacks.items() if label in needed), progress)
-        settings = Settings(timeout, jobs or default_jobs(), expectations, not no_explain)
+        settings = Settings(timeout, jobs, expectations, not no_explain)
         results = run_plan(plan, cells, prepared, journal_file, settings, progress)
         folder.publish(results)
     print_results(results, out)
@@ -108,26 +107,25 @@ def run(
 )
 def plan(out: Path, stacks_per_shard: int, **asked: Any) -> None:
     """Write a plan for `run --plan`, and print its shards as a JSON list."""
-    from compat.files import write_text
-    from compat.progress import Progress
+    from compat.model.files import write_text
+    from compat.planning.request import plan_for
+    from compat.planning.shards import shard_names
     from compat.report.ownership import check_replaceable, is_plan
-    from compat.request import plan_for
-    from compat.shards import shard_names
+    from compat.report.progress import Progress
 
     check_replaceable(out, is_plan)
-    made, _ = plan_for(*_request(**asked), Progress())
+    made, _ = plan_for(*_request(asked), Progress().say)
     write_text(out, made.model_dump_json())
     click.echo(json.dumps(shard_names(made, stacks_per_shard)))
 
 
-def _request(config_file: Path | None, extras: tuple[str, ...], **asked: Any) -> "tuple[Config, Selection]":
+def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
     """Options given on the command line replace those of the project's config."""
-    from compat.config import ScenarioEntry, read_config
-    from compat.files import replace
-    from compat.plan import EXAMPLES, Selection
+    from compat.model.files import revise
+    from compat.planning.config import ScenarioEntry
+    from compat.planning.plan import EXAMPLES, Selection
 
-    config = read_config(config_file)
-    config = replace(config, extras=(*config.extras, *extras), **{s: asked[s] for s in ("save", "load") if asked[s]})
+    config = options.config_of(asked)
     given = {name: asked[name] for name in ("save_on", "load_on") if asked[name]}
     given |= {f"{name}s": asked[name] for name in ("save_param", "load_param") if asked[name]}
     entries = [ScenarioEntry(file=str(file)) for file in asked["scenario"]] or config.scenario
@@ -142,48 +140,7 @@ def _request(config_file: Path | None, extras: tuple[str, ...], **asked: Any) ->
         save_on=asked["save_on"],
         load_on=asked["load_on"],
         hazards=asked["hazard"],
-        scenarios=[scenario for entry in entries for scenario in replace(entry, **given).runs()],
+        scenarios=[scenario for entry in entries for scenario in revise(entry, **given).runs()],
         built_in_scenarios=not asked["no_scenarios"],
         known=not asked["no_known"],
     )
-
-
-@click.command()
-@click.argument("results_file", metavar="RESULTS", type=options.EXISTING)
-@click.argument("names", metavar="[FINDING]...", nargs=-1)
-@click.option("--stack", "own", multiple=True, metavar="STACK", help="A stack of the run that was given as a path.")
-def reproduce(results_file: Path, names: tuple[str, ...], own: tuple[str, ...]) -> int:
-    """Run the standalone scripts of findings, and say whether each shows its finding.
-
-    The scripts are code, so give only RESULTS that you trust.
-    """
-    from compat.config import read_config
-    from compat.explain.reproduce import reproduce as run_script
-    from compat.progress import Progress
-    from compat.request import built, chosen_stacks
-    from compat.results import read_results
-    from compat.running.pool import cores
-    from compat.stacks.catalog import named_stacks
-    from compat.threads import in_threads
-
-    findings = {finding.id: finding for finding in read_results(results_file).findings if finding.example.files}
-    if unknown := [name for name in names if name not in findings]:
-        raise UsageError(f"{results_file} has no finding {unknown[0]} with a script")
-    chosen = [findings[name] for name in names or findings]
-    config = read_config(None)
-    [given] = chosen_stacks(config, own)
-    labels = {label for f in chosen for label in (f.example.save, f.example.load)} - {stack.label for stack in given}
-    known = {*named_stacks(), *config.own_stacks}
-    if unnamed := sorted(label for label in labels if label.partition("@")[0] not in known):
-        raise UsageError(f"stack {unnamed[0]} has no name here; give the path that the run had with --stack")
-    [named] = chosen_stacks(config, sorted(labels))
-    environments = {environment.label: environment for environment in built([*given, *named], Progress())}
-    missed = 0
-    answers = in_threads(lambda finding: run_script(finding, environments), chosen, cores())
-    for finding, (shown, output) in zip(chosen, answers, strict=True):
-        missed += not shown
-        click.echo(f"{'reproduced' if shown else 'NOT REPRODUCED'}: {finding.id}")
-        if names or not shown:
-            click.echo(output[-3000:])
-    click.echo(f"{len(chosen) - missed} of {len(chosen)} scripts reproduce their finding")
-    return 1 if missed else 0

@@ -4,9 +4,12 @@ import json
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from compat.planning.config import Config
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, dir_okay=False)
@@ -24,7 +27,7 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 def _topologies(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
-    from compat.topology import parse_topology
+    from compat.model.topology import parse_topology
 
     try:
         return tuple(dict.fromkeys(map(parse_topology, texts)))
@@ -52,21 +55,31 @@ def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
     return value
 
 
-def stack_option(step: str) -> Callable[[F], F]:
-    return click.option(f"--{step}", multiple=True, metavar="STACK", help=f"A stack that {step}s. May be repeated.")
+def config_of(asked: dict[str, Any]) -> "Config":
+    """The project's config. Stacks that were asked for replace its own, and --with adds to its packages."""
+    from compat.model.files import revise
+    from compat.planning.config import read_config
+
+    config = read_config(asked["config_file"])
+    sides = {side: asked[side] for side in ("save", "load") if asked.get(side)}
+    return revise(config, extras=(*config.extras, *asked["extras"]), **sides)
 
 
-def side_options(step: str) -> Callable[[F], F]:
+def stack_option(action: str) -> Callable[[F], F]:
+    return click.option(f"--{action}", multiple=True, metavar="STACK", help=f"A stack that {action}s. May be repeated.")
+
+
+def side_options(action: str) -> Callable[[F], F]:
     return together(
         click.option(
-            f"--{step}-on", multiple=True, metavar="PxD", callback=_topologies, help=f"A topology to {step} on."
+            f"--{action}-on", multiple=True, metavar="PxD", callback=_topologies, help=f"A topology to {action} on."
         ),
         click.option(
-            f"--{step}-param",
+            f"--{action}-param",
             multiple=True,
             metavar="NAME=VALUE",
             callback=_parameters,
-            help=f"A keyword argument for the scenario's {step}.",
+            help=f"A keyword argument for the scenario's {action}.",
         ),
     )
 
@@ -79,6 +92,7 @@ project = together(
     click.option("--with", "extras", multiple=True, metavar="PACKAGE", help="Add a requirement or a local project."),
     click.option("--config", "config_file", type=FILE, help="Instead of ./ckpt-compat.toml."),
 )
+loading = together(stack_option("load"), side_options("load"), project, out)
 selection = together(
     stack_option("save"),
     stack_option("load"),

@@ -17,11 +17,11 @@ from compat.cli import options
 @click.option("--drift", type=options.FILE, help="The results of `ckpt-compat drift`, to show too. May be absent.")
 def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Path | None) -> None:
     """Draw the page, grid.svg, summary.md and junit.xml from stored results. Several shards of one plan are merged."""
-    from compat.files import replace
+    from compat.model.files import revise
+    from compat.model.results import read_results
     from compat.report.combine import following, merge
     from compat.report.folder import RunFolder
     from compat.report.terminal import print_results
-    from compat.results import read_results
 
     results = merge({str(file): read_results(file) for file in files})
     if previous and previous.exists():
@@ -29,7 +29,7 @@ def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Pat
     elif previous:
         click.echo(f"There is no {previous}, so the history starts with this run.", err=True)
     if drift and drift.exists():
-        results = replace(results, drift=read_results(drift).drift)
+        results = revise(results, drift=read_results(drift).drift)
     elif drift:
         click.echo(f"There is no {drift}, so the report lacks it.", err=True)
     RunFolder(out).publish(results)
@@ -41,10 +41,10 @@ def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Pat
 @click.argument("new", type=options.EXISTING)
 def diff(old: Path, new: Path) -> int:
     """Say what is new, fixed or flaky between two runs. The status is 1 if anything is new or worse."""
+    from compat.model.results import read_results
     from compat.report.cells import describe_cells
     from compat.report.combine import changes
     from compat.report.terminal import printable
-    from compat.results import read_results
 
     before, after = read_results(old), read_results(new)
     found, order = changes(before, after), ["the file", *(after.stacks | before.stacks)]
@@ -62,8 +62,30 @@ def diff(old: Path, new: Path) -> int:
 
 
 @click.command()
+@click.argument("results_file", metavar="RESULTS", type=options.EXISTING)
+@click.argument("names", metavar="[FINDING]...", nargs=-1)
+@click.option("--stack", "own", multiple=True, metavar="STACK", help="A stack of the run that was given as a path.")
+def reproduce(results_file: Path, names: tuple[str, ...], own: tuple[str, ...]) -> int:
+    """Run the standalone scripts of findings, and say whether each shows its finding.
+
+    The scripts are code, so give only RESULTS that you trust.
+    """
+    from compat.report.progress import Progress
+    from compat.workflows.reproduce import reproduce_findings
+
+    answers = []
+    for name, shown, output in reproduce_findings(results_file, names, own, Progress().say):
+        answers.append(shown)
+        click.echo(f"{'reproduced' if shown else 'NOT REPRODUCED'}: {name}")
+        if names or not shown:
+            click.echo(output[-3000:])
+    click.echo(f"{sum(answers)} of {len(answers)} scripts reproduce their finding")
+    return 0 if all(answers) else 1
+
+
+@click.command()
 def schema() -> None:
     """Print the JSON Schema of results.json."""
-    from compat.results import json_schema
+    from compat.model.results import json_schema
 
     click.echo(json.dumps(json_schema(), indent=1))

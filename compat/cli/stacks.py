@@ -2,7 +2,7 @@
 
 import click
 
-from compat.errors import UsageError
+from compat.model.errors import UsageError
 
 
 @click.command()
@@ -10,16 +10,17 @@ from compat.errors import UsageError
 @click.option("--build", multiple=True, metavar="STACK", help="Build a stack now, not on first use.")
 def stacks(remove: tuple[str, ...], build: tuple[str, ...]) -> None:
     """List the stacks with their versions, and build or remove their environments."""
-    from compat.config import read_config
-    from compat.locations import cache_directory
-    from compat.progress import Progress
+    from compat.model.locations import cache_directory
+    from compat.planning.config import read_config
+    from compat.planning.preparation import built
+    from compat.planning.request import chosen_stacks
+    from compat.report.progress import Progress
     from compat.report.terminal import print_table
-    from compat.request import built, chosen_stacks
     from compat.stacks import inventory
 
     for label in inventory.remove_named(remove):
         click.echo(f"Removed {label}")
-    built(chosen_stacks(read_config(None), build)[0], Progress())
+    built(chosen_stacks(read_config(None), build)[0], Progress().say)
     if not (remove or build):
         print_table(("Stack", "Versions", "Built"), inventory.listing())
         click.echo(f"Environments are in {cache_directory()}. They share files with uv's cache: see `uv cache clean`.")
@@ -29,7 +30,7 @@ def stacks(remove: tuple[str, ...], build: tuple[str, ...]) -> None:
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 def lock(names: tuple[str, ...]) -> None:
     """Resolve stacks of matrix/stacks.toml as of their dates, and rewrite their locks."""
-    from compat.files import write_text
+    from compat.model.files import write_text
     from compat.stacks.catalog import find_stacks
     from compat.stacks.uv import BrokenStackError, lock_text
 

@@ -1,16 +1,19 @@
 """The commands that ask about versions."""
 
-import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from compat.cli import options
-from compat.errors import UsageError
+from compat.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from compat.trials import Subject
+    from compat.subjects.subject import Subject
+    from compat.worker.messages import Action
+
+# By the side that moves, the one that does not.
+STILL: "dict[str, Action]" = {"save": "load", "load": "save"}
 
 
 @click.command()
@@ -22,14 +25,14 @@ def doctor(reference: str, timeout: float, write: Path | None) -> int:
 
     Only those requirements go to standard output. --timeout limits each stage from the import on.
     """
-    from compat.config import read_config
-    from compat.files import write_text
-    from compat.progress import Progress
-    from compat.request import chosen_stacks
-    from compat.results import StackInfo
+    from compat.model.files import write_text
+    from compat.model.results import StackInfo
+    from compat.planning.config import read_config
+    from compat.planning.request import chosen_stacks
+    from compat.report.progress import Progress
     from compat.stacks.catalog import package_name
-    from compat.versions.examine import STAGES, examine
-    from compat.versions.remedy import Search, pins_of
+    from compat.workflows.versions.examine import STAGES, examine
+    from compat.workflows.versions.remedy import Search, pins_of
 
     say = Progress().say
     [[stack, *others]] = chosen_stacks(read_config(None), [reference])
@@ -69,13 +72,13 @@ def doctor(reference: str, timeout: float, write: Path | None) -> int:
 )
 def drift(references: tuple[str, ...], timeout: float, out: Path) -> None:
     """Try each Orbax of these named stacks with each JAX, and each stack with its other dependencies floating."""
-    from compat.progress import Progress
+    from compat.model.results import Results, write_results
     from compat.report.ownership import check_replaceable, is_results
+    from compat.report.progress import Progress
     from compat.report.terminal import print_table
-    from compat.results import Results, write_results
-    from compat.run import describe_run
     from compat.stacks.catalog import find_stacks
-    from compat.versions.drift import drift_stacks, measure_drift
+    from compat.workflows.assembly import describe_run
+    from compat.workflows.versions.drift import drift_stacks, measure_drift
 
     stacks = [stack for found in find_stacks(references or ["jax"]).values() for stack in found]
     if loose := [stack.label for stack in stacks if not stack.lock]:
@@ -116,42 +119,14 @@ def bisect(
     **asked: Any,
 ) -> int:
     """Name the first release of PACKAGE, between GOOD and BAD, at which a failure comes or goes."""
-    from compat.config import read_config
-    from compat.expected import read_expectations
-    from compat.progress import Progress
-    from compat.request import built, chosen_stacks
-    from compat.stacks.catalog import with_extras
-    from compat.stacks.environments import borrowed
-    from compat.stacks.uv import BrokenStackError
-    from compat.verdicts import Outcome
-    from compat.versions import bisect as search
-    from compat.versions.releases import Release, release_of
+    from compat.report.progress import Progress
+    from compat.workflows.versions.bisect import Bisection
 
-    subject, still = _subject(**asked), {"save": "load", "load": "save"}.get(move)
-    if fixed and not still:
+    subject = _subject(**asked)
+    if fixed and move == "both":
         raise UsageError("--fixed needs --move save or --move load")
-    ordered = search.candidates(package, good, bad, click.echo)
-    with contextlib.ExitStack() as held:
-        sides = {}
-        if still and fixed:
-            sides[still] = built(chosen_stacks(read_config(None), [fixed])[0][:1], Progress())[0]
-        elif still:
-            stack = with_extras(search.release_stack(package, release_of(package, good), python), extras)
-            try:
-                sides[still] = held.enter_context(borrowed(stack))
-            except BrokenStackError as error:
-                raise UsageError(f"{package} {good} does not install: {error}") from error
-
-        def outcome_of(release: Release) -> Outcome:
-            stack = with_extras(search.release_stack(package, release, python), extras)
-            outcome = search.outcome_in(stack, subject, sides, timeout)
-            why = search.UNTRIED.get(outcome.verdict)
-            shown = f"skipped, because {why}:" if why else outcome.verdict
-            click.echo(f"{package} {release.version}, as of {release.day}: {shown} {outcome.detail[:140]}".rstrip())
-            return outcome
-
-        known = next((entry for entry in read_expectations() if entry.id == Path(asked["finding"] or "").name), None)
-        change = search.first_change(ordered, release_of(package, bad), outcome_of, known)
+    bisection = Bisection(package, subject, python, extras, timeout, click.echo, Progress().say)
+    change = bisection.search(good, bad, STILL.get(move), fixed, asked["finding"])
     if not change:
         click.echo(f"no change: {package} {good} and {bad} give the same verdict and symptoms")
         return 1
@@ -164,31 +139,16 @@ def bisect(
 
 
 def _subject(scenario: Path | None, finding: str | None, **asked: Any) -> "Subject":
-    from compat.config import ScenarioEntry
-    from compat.expected import CaseFile, read_expectations, stored_cases
-    from compat.files import read_json
-    from compat.scenarios import built_in
-    from compat.trials import features
+    from compat.planning.config import ScenarioEntry
+    from compat.workflows.versions.bisect import finding_subject
 
     if bool(scenario) == bool(finding):
         raise UsageError("give either --scenario FILE or --finding ID")
-    if scenario:
-        given = {name: asked[name] for name in ("save_on", "load_on") if asked[name]}
-        entry = ScenarioEntry(
-            file=str(scenario), save_params=asked["save_param"], load_params=asked["load_param"], **given
-        )
-        first, *others = entry.runs()
-        if others:
-            raise UsageError("bisect takes one topology for each side")
-        return first
-    if (file := Path(str(finding)) / "case.json").is_file():
-        return read_json(file, CaseFile).case
-    if case := stored_cases().get(str(finding)):
-        return case
-    runs = [run for name, entry in built_in().scenarios.items() for run in entry.runs(name)]
-    for known in read_expectations():
-        if known.id == finding and (fitting := [run for run in runs if known.applies_to(features(run))]):
-            return fitting[0]
-    raise UsageError(
-        f"{finding} is neither a known finding nor a folder with a case.json; for a scenario, use --scenario"
-    )
+    if finding:
+        return finding_subject(finding)
+    given = {name: asked[name] for name in ("save_on", "load_on") if asked[name]}
+    entry = ScenarioEntry(file=str(scenario), save_params=asked["save_param"], load_params=asked["load_param"], **given)
+    first, *others = entry.runs()
+    if others:
+        raise UsageError("bisect takes one topology for each side")
+    return first

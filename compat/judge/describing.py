@@ -5,9 +5,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from compat.cases.features import TextPath
-from compat.judge.pieces import values_of
-from compat.verdicts import Symptom, Verdict
+from compat.judge.pieces import is_hashed, shards_of, values_of
+from compat.model.verdicts import Symptom, TextPath, Verdict
 from compat.worker.records import ArrayRecord, Record, Shard, ValueRecord
 
 LONGEST_VALUE = 200
@@ -23,8 +22,7 @@ def nodes(node: Record, path: TextPath = ()) -> Iterator[tuple[TextPath, Record]
 def shards_in(state: Record) -> Iterator[Shard]:
     for _, node in nodes(state):
         if node["kind"] == "array":
-            parts = [node["sparse"]["indices"], node["sparse"]["values"]] if "sparse" in node else [node]
-            yield from (shard for part in parts for shard in part["shards"])
+            yield from shards_of(node)
 
 
 def is_hollow(node: Record) -> bool:
@@ -45,7 +43,7 @@ def show(node: Record) -> str:
         return f"{node['type']} of {len(node['items'])}"
     if node["kind"] == "opaque" or node["kind"] == "unread":
         return f"a {node['type']}"
-    if node["kind"] == "array" and (node["shape"] or not node["shards"]):
+    if node["kind"] == "array" and (node["shape"] or not node["shards"] or is_hashed(node)):
         return f"{node['dtype']}{node['shape']}"
     value = scalar(node)
     if isinstance(value, float) and math.isnan(value):

@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from compat.cases.values import Array
+from compat.judge.pieces import Array
 
 Tolerance = tuple[float, float]
 

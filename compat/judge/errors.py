@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection
 
-from compat.verdicts import Outcome, Symptom, Verdict
+from compat.model.verdicts import Outcome, Symptom, Verdict
+from compat.worker.messages import Phase
 
 SIGNATURE_WORDS = 14
 NAMES_KEPT = 3
@@ -29,14 +30,14 @@ def error_signature(error: str) -> str:
     return f"{kind}: {' '.join(PARTICULARS.sub('…', message).split()[:SIGNATURE_WORDS])}".rstrip(": ")
 
 
-def names_in(error: str, generated_keys: Collection[str] | None = None) -> tuple[str, ...]:
+def names_in(error: str, made_up_keys: Collection[str] | None = None) -> tuple[str, ...]:
     """The words that a person would search for. Those of a generated case are mostly its own, and say nothing."""
     message = _first_line(error)[1].partition(" <- ")[0]
-    if generated_keys is None:
+    if made_up_keys is None:
         names = [match[0] for match in NAME.finditer(re.split(r"[(\[{]", message)[0])]
     else:
         names = [name[0] for found in ONLY_A_NAME.findall(message) for name in NAME.finditer(found)]
-        own = {word for key in generated_keys for word in re.findall(r"\w+", key)}
+        own = {word for key in made_up_keys for word in re.findall(r"\w+", key)}
         names = [name for name in names if own.isdisjoint(re.findall(r"\w+", name))]
     # Ranks, layers and sizes are numbered, and one fault meets many of them.
     numbered = (re.sub(r"[^\W_]*\d[^\W_]*", "#", name) for name in names)
@@ -44,17 +45,23 @@ def names_in(error: str, generated_keys: Collection[str] | None = None) -> tuple
 
 
 def failed(
-    verdict: Verdict, error: str, traceback: str = "", origin: str = "", generated_keys: Collection[str] | None = None
+    verdict: Verdict,
+    error: str,
+    traceback: str = "",
+    origin: str = "",
+    made_up_keys: Collection[str] | None = None,
+    during: Phase | None = None,
+    hung: bool = False,
 ) -> Outcome:
     """The outcome of a save or load that returned nothing to compare."""
     text = " ".join(error.split())
     detail = text if len(text) <= 600 else f"{text[:600]}..."
     if verdict in ("unsupported", "harness-error"):
         return Outcome(verdict, detail, traceback=traceback)
-    signature, names = error_signature(error), names_in(error, generated_keys)
+    signature, names = error_signature(error), names_in(error, made_up_keys)
     kind, _, words = signature.partition(": ")
     says_little = kind in GENERIC or not words.strip("… ")
-    symptom = Symptom(verdict, f"{verdict}: {signature}", text, names=names, origin=origin if says_little else "")
+    symptom = Symptom(verdict, f"{verdict}: {signature}", text, (), names, origin if says_little else "", during, hung)
     return Outcome(verdict, detail, (symptom,), traceback)
 
 

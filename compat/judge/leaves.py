@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from compat.cases.features import TextPath
 from compat.judge.arrays import Difference, array_difference, difference
 from compat.judge.describing import scalar, show, symptom_at
 from compat.judge.elements import Tolerance, same_number
-from compat.judge.pieces import Piece, is_covered, pieces_of, whole
-from compat.verdicts import Symptom
+from compat.judge.pieces import Piece, is_covered, is_hashed, pieces_of, shards_of, whole
+from compat.model.verdicts import Symptom, TextPath
 from compat.worker.records import ArrayRecord, ValueRecord
 
 Leaf = ArrayRecord | ValueRecord
 SPECIAL_FLOAT = "NaN, -0.0 or subnormal changed"
+LOSSY_CAST, TARGET_IGNORED, WRONG_PLACEMENT = "lossy cast", "target ignored", "wrong placement"
 
 
 def wrong_value(saved: Leaf, got: Leaf, tolerance: Tolerance | None, path: TextPath) -> Symptom | None:
@@ -21,6 +21,8 @@ def wrong_value(saved: Leaf, got: Leaf, tolerance: Tolerance | None, path: TextP
         return symptom_at(path, "corrupt", "wrong shape", f"{show(got)}, expected {show(saved)}")
     if got["kind"] == "array" and not is_covered(got):
         return symptom_at(path, "corrupt", "missing shard", "the shards on all ranks do not make up the array")
+    if any(leaf["kind"] == "array" and is_hashed(leaf) for leaf in (saved, got)):
+        return _wrong_hash(saved, got, path)
     if saved["kind"] == "array" and got["kind"] == "array":
         found = array_difference(saved, got, tolerance)
         return _wrong_array(saved, got, found, tolerance, path) if found else None
@@ -53,6 +55,14 @@ def changes(saved: Leaf, got: Leaf, asked: Leaf | None, across_frameworks: bool,
             yield symptom_at(path, "changed", change, f"{change} (requires_grad)")
 
 
+def _wrong_hash(saved: Leaf, got: Leaf, path: TextPath) -> Symptom | None:
+    if saved["kind"] != "array" or got["kind"] != "array" or saved["dtype"] != got["dtype"]:
+        return symptom_at(path, "corrupt", "wrong value", f"{show(got)}, expected {show(saved)}")
+    if shards_of(saved) != shards_of(got):
+        return symptom_at(path, "corrupt", "wrong value", f"{show(got)} holds other bytes")
+    return None
+
+
 def _wrong_array(
     saved: ArrayRecord, got: ArrayRecord, found: Difference, tolerance: Tolerance | None, path: TextPath
 ) -> Symptom:
@@ -61,7 +71,7 @@ def _wrong_array(
         text += f" on rank {found.rank}"
     signature, facts = SPECIAL_FLOAT if found.only_special else "wrong value", [found.extent(saved["shape"])]
     if saved["dtype"] != got["dtype"]:
-        signature = "lossy cast"
+        signature = LOSSY_CAST
         facts.insert(0, f"dtype {got['dtype']}, expected {saved['dtype']}")
         if _is_rounded(saved, got):
             text = f"values were rounded: {text}"
@@ -86,10 +96,10 @@ def _is_rounded(saved: ArrayRecord, got: ArrayRecord) -> bool:
 def _against_the_target(got: ArrayRecord, asked: ArrayRecord, path: TextPath) -> Iterator[Symptom]:
     # A key's target has the shape of the keys, and its record that of their data.
     if (asked["dtype"], asked["shape"]) != (got["dtype"], got["shape"]) and "key<" not in got["type"]:
-        yield symptom_at(path, "changed", "target ignored", f"{show(got)}, but the target is {show(asked)}")
+        yield symptom_at(path, "changed", TARGET_IGNORED, f"{show(got)}, but the target is {show(asked)}")
     elif asked["placement"] != got["placement"]:
         text = f"placed as {_placement(got)}, but the target is placed as {_placement(asked)}"
-        yield symptom_at(path, "changed", "wrong placement", text)
+        yield symptom_at(path, "changed", WRONG_PLACEMENT, text)
 
 
 def _placement(array: ArrayRecord) -> str:

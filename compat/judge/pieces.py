@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from compat.cases.values import Array
 from compat.worker.records import ArrayRecord, Shard
 
+Array = NDArray[Any]
 BLOCK_ELEMENTS = 1 << 20
 # Where a block starts, and where it stops.
 Region = tuple[tuple[int, ...], tuple[int, ...]]
@@ -43,6 +45,16 @@ def pieces_of(array: ArrayRecord) -> list[Piece]:
         for shard in unique.values()
         if math.prod(shard["shape"])
     ]
+
+
+def is_hashed(array: ArrayRecord) -> bool:
+    """Whether only a hash of its bytes is known, as for the larger arrays of someone's checkpoint."""
+    return any("sha256" in shard for shard in shards_of(array))
+
+
+def shards_of(array: ArrayRecord) -> list[Shard]:
+    parts = [array["sparse"]["indices"], array["sparse"]["values"]] if "sparse" in array else [array]
+    return [shard for part in parts for shard in part["shards"]]
 
 
 def values_of(shard: Shard, dtype: str) -> Array:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from compat.errors import UsageError
 from compat.judge.arrays import array_difference
 from compat.judge.describing import is_hollow, nodes, show_path
 from compat.judge.pieces import is_covered
 from compat.judge.trees import Rules, compare
-from compat.verdicts import FAILURES, Outcome, Symptom
+from compat.model.errors import UsageError
+from compat.model.verdicts import FAILURES, Outcome, Symptom
 from compat.worker.records import ArrayRecord, Record, Shard
 
 SHOWN_SYMPTOMS = 4
@@ -70,7 +70,7 @@ def judge(saved: Sequence[Record], loaded: Sequence[Record], asked: Sequence[Rec
         for symptom, ranks in found.values()
     ]
     if not symptoms:
-        return Outcome("pass", _not_compared([*saved, *loaded]))
+        return Outcome("pass", not_compared([*saved, *loaded]))
     symptoms.sort(key=lambda symptom: FAILURES.index(symptom.verdict))
     more = [f"and {len(symptoms) - SHOWN_SYMPTOMS} more"] if len(symptoms) > SHOWN_SYMPTOMS else []
     detail = "; ".join([symptom.text for symptom in symptoms[:SHOWN_SYMPTOMS]] + more)
@@ -79,7 +79,7 @@ def judge(saved: Sequence[Record], loaded: Sequence[Record], asked: Sequence[Rec
     return Outcome(symptoms[0].verdict, detail, tuple(symptoms))
 
 
-def _not_compared(states: Sequence[Record]) -> str:
+def not_compared(states: Sequence[Record]) -> str:
     paths = list({show_path(path): 0 for state in states for path, node in nodes(state) if node["kind"] == "unread"})
     more = f" and {len(paths) - SHOWN_PATHS} more" if len(paths) > SHOWN_PATHS else ""
     return f"static code and library objects not compared: {', '.join(paths[:SHOWN_PATHS])}{more}" if paths else ""

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from compat.cases.values import Array
-from compat.judge.pieces import Piece, pieces_of, values_of, whole
+from compat.judge.pieces import Array, Piece, pieces_of, values_of, whole
 from compat.worker.records import ArrayRecord
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from compat.cases.features import TextPath
 from compat.judge.describing import is_hollow, nodes, show, show_path, symptom_at
 from compat.judge.elements import Tolerance
-from compat.judge.leaves import Leaf, changes, wrong_value
-from compat.verdicts import Symptom
+from compat.judge.leaves import TARGET_IGNORED, Leaf, changes, wrong_value
+from compat.model.verdicts import Symptom, TextPath
 from compat.worker.records import ContainerRecord, Record
 
 
@@ -95,7 +94,7 @@ class _Comparison:
         for (_, key), child in left.items():
             yield from _absent(child, "extra", (*path, key))
         if asked and _texts(asked) != _texts(got) == _texts(saved):
-            yield symptom_at(path, "changed", "target ignored", "has the saved keys, not those of the target")
+            yield symptom_at(path, "changed", TARGET_IGNORED, "has the saved keys, not those of the target")
 
 
 def _as_leaf(node: Record | None) -> Leaf | None:

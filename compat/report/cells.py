@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from compat.results import Cell, Finding, Results
-from compat.verdicts import FAILURES, Verdict
+from compat.model.results import Cell, Finding, Results
+from compat.model.runtimes import RUNTIMES
+from compat.model.verdicts import FAILURES, Verdict
 
 LABELS = {
     "pass": "nothing breaks",
@@ -96,11 +97,16 @@ def runs_of(labels: list[str], order: list[str]) -> list[list[str]]:
     runs: list[list[str]] = []
     for label in labels:
         adjacent = runs and order.index(label) == order.index(runs[-1][-1]) + 1
-        if adjacent and label.startswith("torch") == runs[-1][-1].startswith("torch"):
+        if adjacent and _series(label) == _series(runs[-1][-1]):
             runs[-1].append(label)
         else:
             runs.append([label])
     return runs
+
+
+def _series(label: str) -> str:
+    """The framework that a stack's name begins with, if any."""
+    return next(filter(label.startswith, RUNTIMES), "")
 
 
 def describe_cells(cells: list[Cell], order: list[str]) -> str:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Literal
 
-from compat.errors import UsageError
-from compat.explain.findings import worst_first
-from compat.files import replace
+from compat.findings.explain import worst_first
+from compat.model.errors import UsageError
+from compat.model.files import revise
+from compat.model.results import Cell, Change, Finding, Past, Result, Results, Stale
+from compat.model.verdicts import FAILURES
 from compat.report.cells import summarise
-from compat.results import Cell, Change, Finding, Past, Result, Results, Stale
-from compat.verdicts import FAILURES
 
 HISTORY = 30
 
@@ -38,9 +38,9 @@ def merge(parts: Mapping[str, Results]) -> Results:
             stale[entry.id] |= dict.fromkeys(entry.cells)
     runs = [part.run for part in parts.values()]
     finished = tuple(dict.fromkeys(cell for run in runs for cell in run.finished))
-    return replace(
+    return revise(
         first,
-        run=replace(
+        run=revise(
             first.run, started=min(r.started for r in runs), seconds=sum(r.seconds for r in runs), finished=finished
         ),
         stacks=stacks,
@@ -53,7 +53,7 @@ def merge(parts: Mapping[str, Results]) -> Results:
 
 
 def _joined(one: Finding, other: Finding) -> Finding:
-    return replace(
+    return revise(
         one,
         occurrences=tuple({place.cell: place for place in (*one.occurrences, *other.occurrences)}.values()),
         flaky=one.flaky or other.flaky,
@@ -114,5 +114,5 @@ def following(old: Results, new: Results) -> Results:
         if summary.state != "missing":
             cells[save][load] = summary.state
     past = Past.model_validate({"started": old.run.started, "cells": cells})
-    run = replace(new.run, previous=old.run.started)
-    return replace(new, run=run, changes=changes(old, new), history=(*old.history, past)[-HISTORY:])
+    run = revise(new.run, previous=old.run.started)
+    return revise(new, run=run, changes=changes(old, new), history=(*old.history, past)[-HISTORY:])

@@ -10,9 +10,9 @@ from xml.etree import ElementTree
 
 import jinja2
 
+from compat.model.results import Result, Results
 from compat.report.cells import LABELS, MARKS, axes, describe_cells, legend_text, summarise
 from compat.report.page_data import page_data
-from compat.results import Result, Results
 
 PAGE = Path(__file__).parent / "page"
 SCRIPTS = ("base.js", "answer.js", "grid.js", "cell.js", "findings.js", "tables.js", "start.js")

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from compat.errors import HarnessError, UsageError
-from compat.expected import CaseFile
-from compat.explain.reproduce import files_under
-from compat.files import write_text
-from compat.plan import Plan, read_plan
+from compat.findings.reproduce import files_under
+from compat.model.case import CaseFile
+from compat.model.errors import HarnessError, UsageError
+from compat.model.files import write_text
+from compat.model.results import Results, read_results, write_results
+from compat.planning.plan import Plan, read_plan
 from compat.report.documents import junit, markdown, page, svg
 from compat.report.ownership import check_replaceable, is_document, is_journal, is_plan, is_results, not_ours, stamped
-from compat.results import Results, read_results, write_results
 
 DOCUMENTS = {"index.html": page, "grid.svg": svg, "summary.md": markdown, "junit.xml": junit}
 
@@ -59,6 +59,12 @@ class RunFolder:
         check_replaceable(self.path / "results.json", is_results)
         for name in DOCUMENTS:
             check_replaceable(self.path / name, is_document)
+
+    def check_beside(self, checkpoint: Path) -> None:
+        """As `check`, for a command that promises to write nothing into a checkpoint."""
+        if self.path.resolve().is_relative_to(checkpoint.resolve()):
+            raise UsageError(f"the report would be written into {checkpoint}; give an --out elsewhere")
+        self.check()
 
     def publish(self, results: Results) -> None:
         self.check()

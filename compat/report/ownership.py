@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from compat.errors import UsageError
-from compat.files import read_json
-from compat.ids import id_of
-from compat.plan import Plan
-from compat.results import read_results
+from compat.model.errors import UsageError
+from compat.model.files import read_json
+from compat.model.ids import id_of
+from compat.model.results import read_results
+from compat.planning.plan import Plan
 
 STAMP = re.compile(rb"<!-- written by ckpt-compat (\w+) -->\n")
 # The first release put no stamp on its documents. This is how each of them began.

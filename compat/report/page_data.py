@@ -1,16 +1,17 @@
 """All that the page shows, as compact JSON. Whatever can be worked out beforehand is worked out here."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
-from compat.cases.model import STEPS
-from compat.cases.source import render
 from compat.judge.errors import error_signature
-from compat.report import subjects
+from compat.model.history import ACTIONS
+from compat.model.results import Cell, Finding, Result, Results, StackInfo
+from compat.model.verdicts import COMPARED, FAILURES
+from compat.report import page_subjects as subjects
 from compat.report.cells import LABELS, MARKS, CellSummary, axes, describe_cells, summarise
 from compat.report.tables import feature_table, guard_table
-from compat.results import Cell, Finding, Result, Results, StackInfo
-from compat.verdicts import COMPARED, FAILURES
+from compat.subjects.trees.source import render
 
 ERROR_WORDINGS = 12
 
@@ -77,6 +78,9 @@ def _stack(label: str, info: StackInfo) -> dict[str, Any]:
         "label": label,
         "framework": info.framework,
         "lead": info.lead,
+        "leadTitle": info.runtime and info.runtime.lead_title,
+        "namedByVersion": bool(re.fullmatch(r"[\d.]+", label.removeprefix(info.framework or ""))),
+        "oneDevice": info.runtime and not info.runtime.several_devices,
         "summary": info.summary,
         "error": info.error,
     }
@@ -110,7 +114,8 @@ def _finding(finding: Finding, results: Results, wordings: dict[str, str]) -> di
         "where": describe_cells([place.cell for place in finding.occurrences], order),
         "places": [[p.save, p.load, p.cause, p.workaround, p.by_the_move] for p in finding.occurrences],
         "verified": describe_cells([place.cell for place in finding.occurrences if place.workaround == "pass"], order),
-        "source": case and "\n".join(render(case, *pair).text for pair in zip(STEPS, ("saved", "target"), strict=True)),
+        "source": case
+        and "\n".join(render(case, *pair).text for pair in zip(ACTIONS, ("saved", "target"), strict=True)),
         "route": case and case.route,
         "wordings": list(wordings.values()),
     }

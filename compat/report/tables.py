@@ -3,11 +3,11 @@
 from collections import defaultdict
 from typing import Any
 
-from compat.cases.features import case_features
-from compat.cases.values import KEY_WORDS
-from compat.expected import has_feature
-from compat.results import Results
-from compat.verdicts import FAILURES
+from compat.findings.expected import has_feature
+from compat.model.results import Results
+from compat.model.verdicts import FAILURES
+from compat.subjects.trees.features import case_features
+from compat.subjects.trees.values import KEY_WORDS
 
 FEATURE_KINDS = ("dtype", "leaf", "scalar", "shape", "key", "in", "mode", "save-format", "save-option")
 Table = dict[str, dict[str, dict[str, Any]]]

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from compat.model.results import Finding, Results
+from compat.model.verdicts import COMPARED
 from compat.report.cells import axes, describe_cells, legend_text, summarise
-from compat.results import Finding, Results
-from compat.verdicts import COMPARED
 
 COLOURS = {"pass": "green", "changed": "yellow", "corrupt": "bold white on red", "unsupported": "dim", "missing": "dim"}
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -41,7 +41,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
 
 def finding_lines(finding: Finding, results: Results) -> list[str]:
     causes = ", ".join(dict.fromkeys(place.cause for place in finding.occurrences))
-    notes = [*["flaky"] * finding.flaky, *["guard rail"] * finding.guard, f"cause: {causes}"]
+    notes = [note for note, holds in (("flaky", finding.flaky), ("guard rail", finding.guard)) if holds]
+    notes.append(f"cause: {causes}")
     lines = [f"{finding.verdict}: {finding.title} [{', '.join(notes)}]"]
     if not finding.expected:
         example = finding.example
@@ -50,6 +51,13 @@ def finding_lines(finding: Finding, results: Results) -> list[str]:
         if len(results.cells) > 1:
             lines.append(f"    {describe_cells([place.cell for place in finding.occurrences], list(results.stacks))}")
     return lines
+
+
+def print_loads(results: Results, folder: Path) -> None:
+    """The results of loading one checkpoint in several places."""
+    rows = ((r.load, results.stacks[r.load].summary, r.load_on, r.verdict, r.detail) for r in results.results)
+    print_table(("Stack", "Versions", "On", "Verdict", "Detail"), rows)
+    console().print(f"Report: {folder / 'index.html'}")
 
 
 def print_results(results: Results, folder: Path) -> None:
@@ -66,17 +74,16 @@ def print_results(results: Results, folder: Path) -> None:
             out.print(f"\n{heading} ({len(chosen)})", style="bold")
         for finding in chosen:
             lines = finding_lines(finding, results)
-            lines += [f"    script: {folder / 'findings' / finding.id}"] * (
-                not expected and bool(finding.example.files)
-            )
+            if not expected and finding.example.files:
+                lines.append(f"    script: {folder / 'findings' / finding.id}")
             out.print(printable("\n".join(f"  {line}" for line in lines)))
     for stale in results.stale:
         out.print(
             f"Stale expectation {stale.id}: no match when {describe_cells(list(stale.cells), list(results.stacks))}"
         )
-    for verdict in ("harness-error", *["unsupported"] * all(r.verdict == "unsupported" for r in results.results)):
-        for detail, count in Counter(r.detail for r in results.results if r.verdict == verdict).most_common(10):
-            out.print(printable(f"{verdict} ({count} results): {detail}"), style="red")
+    verdict = "unsupported" if all(r.verdict == "unsupported" for r in results.results) else "harness-error"
+    for detail, count in Counter(r.detail for r in results.results if r.verdict == verdict).most_common(10):
+        out.print(printable(f"{verdict} ({count} results): {detail}"), style="red")
     counts = Counter("refused as it should be" if r.is_refusal else r.verdict for r in results.results)
     totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
     out.print(f"\n{len(results.results)} results in {results.run.seconds:.0f} s: {totals or 'none'}")

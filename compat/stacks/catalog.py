@@ -11,30 +11,28 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, Field, StringConstraints
 
-from compat.errors import UsageError
-from compat.files import Record, read_text, read_toml, replace
-from compat.locations import MATRIX
+from compat.model.errors import UsageError
+from compat.model.files import Frozen, read_text, read_toml, revise
+from compat.model.locations import MATRIX
+from compat.model.runtimes import RUNTIMES
 
-# The package whose version stands for a stack of each framework.
-LEAD_PACKAGE = {"jax": "orbax-checkpoint", "torch": "torch"}
-MAIN_PACKAGES = ("orbax-checkpoint", "jax", "flax", "torch")
 PYTHON_VERSION = r"3\.\d+(\.\d+)?"
 StackName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._]*$", to_lower=True)]
 
 
-class StackEntry(Record):
+class StackEntry(Frozen):
     python: Annotated[str, StringConstraints(pattern=f"^{PYTHON_VERSION}$")]
     date: datetime.date | None = None  # without one, the stack floats
     pins: tuple[Annotated[str, AfterValidator(lambda pin: str(Requirement(pin)))], ...] = Field(min_length=1)
     later: dict[str, datetime.date] = Field(default_factory=dict)
 
 
-class StackFile(Record):
+class StackFile(Frozen):
     format: Literal[1] = 1
     stacks: dict[StackName, StackEntry]
 
 
-class Stack(Record):
+class Stack(Frozen):
     """Exactly one of `pins`, `requirements` and `interpreter` is set."""
 
     label: str
@@ -59,7 +57,7 @@ class Stack(Record):
     def framework(self) -> str | None:
         """Known beforehand for a stack of pins only."""
         pinned = {package_name(pin) for pin in self.pins}
-        return next((name for name, package in LEAD_PACKAGE.items() if package in pinned), None)
+        return next((name for name, runtime in RUNTIMES.items() if runtime.lead_package in pinned), None)
 
 
 def package_name(requirement: str) -> str:
@@ -79,8 +77,7 @@ def from_entry(name: str, entry: StackEntry) -> Stack:
 def named_stacks() -> dict[str, Stack]:
     entries = read_toml(MATRIX / "stacks.toml", StackFile).stacks
     return {
-        name: replace(from_entry(name, entry), lock_name=name if entry.date else None)
-        for name, entry in entries.items()
+        name: revise(from_entry(name, entry), lock_name=name if entry.date else None) for name, entry in entries.items()
     }
 
 
@@ -110,7 +107,7 @@ def under_python(stack: Stack, python: str) -> Stack:
     """The same pins and date. A lock holds for one Python only."""
     if stack.interpreter:
         raise UsageError(f"{stack.interpreter} is an interpreter, so it cannot run under Python {python}")
-    return replace(stack, label=f"{stack.label}@{python}", python=python, lock_name=None)
+    return revise(stack, label=f"{stack.label}@{python}", python=python, lock_name=None)
 
 
 def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
@@ -127,7 +124,7 @@ def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
             added.append(str(Requirement(extra)))
         except ValueError as error:
             raise UsageError(f"--with {extra!r} is neither a requirement nor a path such as ./my_package") from error
-    return stack if stack.interpreter else replace(stack, extras=(*stack.extras, *added))
+    return stack if stack.interpreter else revise(stack, extras=(*stack.extras, *added))
 
 
 def _from_path(reference: str, named: Mapping[str, Stack], by_path: dict[Path, Stack]) -> Stack:
@@ -142,7 +139,7 @@ def _from_path(reference: str, named: Mapping[str, Stack], by_path: dict[Path, S
         stack = _interpreter(path) if _is_interpreter(path) else _requirements_file(path)
         taken = {*named, *(other.label for other in by_path.values())}
         labels = (stack.label if n == 1 else f"{stack.label}-{n}" for n in range(1, len(taken) + 2))
-        by_path[path] = replace(stack, label=next(label for label in labels if label not in taken))
+        by_path[path] = revise(stack, label=next(label for label in labels if label not in taken))
     return by_path[path]
 
 

@@ -14,15 +14,15 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.utils import canonicalize_name
 
-from compat.errors import HarnessError, UsageError
-from compat.ids import id_of
-from compat.locations import cache_directory
+from compat.model.errors import HarnessError, UsageError
+from compat.model.ids import id_of
+from compat.model.locations import cache_directory
+from compat.model.runtimes import frameworks_in
 from compat.stacks import uv
 from compat.stacks.catalog import Stack
 from compat.stacks.pythons import find_python
 
 OLDEST_PYTHON = (3, 9)
-FRAMEWORKS = ("jax", "torch")
 COPIED = "copied-projects.stamp"
 INSPECT = """
 import importlib.metadata as m, json, sys
@@ -44,7 +44,7 @@ class Environment:
 
     @property
     def frameworks(self) -> tuple[str, ...]:
-        return tuple(name for name in FRAMEWORKS if name in self.packages)
+        return frameworks_in(self.packages)
 
 
 def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
@@ -162,7 +162,7 @@ def _stamp(resolution: uv.Resolution) -> str:
 def _disk_needed(resolution: uv.Resolution) -> float:
     """An estimate: wheels unpack to about twice their size. Not every index gives sizes, hence the floors."""
     names = resolution.versions
-    floor = 6.5e9 if any(name.startswith("nvidia-") for name in names) else 1e9 if {*FRAMEWORKS} & {*names} else 1e8
+    floor = 6.5e9 if any(name.startswith("nvidia-") for name in names) else 1e9 if frameworks_in(names) else 1e8
     return max(floor, 2.2 * resolution.download_bytes)
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from compat.errors import UsageError
-from compat.stacks.catalog import MAIN_PACKAGES, named_stacks
+from compat.model.errors import UsageError
+from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES
+from compat.stacks.catalog import named_stacks
 from compat.stacks.environments import built_folders, environment_folder, folder_name, remove
 
 
@@ -26,7 +27,7 @@ def remove_named(names: Sequence[str]) -> Iterator[str]:
     for name in names:
         labels = {folder_name(name), *(label for label, stack in named.items() if stack.framework == name)}
         found = [f for f in folders if name in ("all", f.name) or f.name.rpartition("-")[0] in labels]
-        if not found and name not in ("all", "jax", "torch", *named):
+        if not found and name not in ("all", *RUNTIMES, *named):
             raise UsageError(f"there is no stack {name!r} to remove; `ckpt-compat stacks` lists them")
         chosen |= dict.fromkeys(found)
     for folder in chosen:

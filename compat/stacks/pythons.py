@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from compat.errors import HarnessError
+from compat.model.errors import HarnessError
 from compat.stacks.uv import run_uv
 
 

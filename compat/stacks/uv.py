@@ -17,7 +17,7 @@ from typing import Any
 
 from uv import find_uv_bin
 
-from compat.errors import HarnessError, UsageError
+from compat.model.errors import HarnessError, UsageError
 from compat.stacks.catalog import Stack, end_of
 
 RESOLVE_SECONDS, INSTALL_SECONDS = 600, 7200
@@ -90,7 +90,9 @@ def _working_folder(stack: Stack) -> Path:
 def install(stack: Stack, python: Path, compile_bytecode: bool, rebuild: Iterable[str]) -> None:
     """uv would take a local project from its cache unless its metadata changed, so `rebuild` names those."""
     options = [f"--reinstall-package={name}" for name in rebuild]
-    _run_on(stack, "install", *options, *["--compile-bytecode"] * compile_bytecode, "--python", python)
+    if compile_bytecode:
+        options.append("--compile-bytecode")
+    _run_on(stack, "install", *options, "--python", python)
 
 
 def lock_text(stack: Stack) -> str:
@@ -127,7 +129,9 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
         options.append(f"--torch-backend={backend}")
     if not stack.lock:
         # Building an old release from source takes many minutes, and would not be what its users had.
-        options += [*date_options(stack), *["--only-binary=:all:"] * (bool(stack.pins) and not stack.extras)]
+        options += date_options(stack)
+        if stack.pins and not stack.extras:
+            options.append("--only-binary=:all:")
     for source in ("-", *map(str, filter(None, [stack.requirements]))):
         options += ["--requirements", source] if command == "install" else [source]
     lines = "\n".join([*stack.pins, *map(_requirement_line, stack.extras)])

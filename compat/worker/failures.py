@@ -1,4 +1,4 @@
-"""Turn an exception into a reply, and keep our faults and the machine's apart from a library's."""
+"""Turn an exception into an answer, and keep our faults and the machine's apart from a library's."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import importlib.metadata
 import re
 import time
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from .wire import Message, printable
+from .messages import Answer, Failure, FailureStatus
+from .wire import storable
 
 MACHINE_FAULT = re.compile(
     r"No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory|[Aa]ddress already in use"
@@ -79,38 +81,56 @@ def _release(version: str) -> list[int]:
     return [*map(int, numbers), *[0] * (6 - len(numbers))]
 
 
-def from_call(error: BaseException) -> Message:
-    """The reply for an exception that came out of a save or a load."""
+def attempt(call: Callable[[], Any], answer: Callable[[Any], Answer]) -> Answer:
+    """Only what happens inside `call` can count against a library."""
+    try:
+        value = call()
+    except BaseException as error:
+        return _from_call(error)
+    return answer(value)
+
+
+def _from_call(error: BaseException) -> Failure:
     cause = _unwrap(error)
     frames = traceback.extract_tb(cause.__traceback__)
     in_worker = frames and Path(__file__).parent in Path(frames[-1].filename).parents and frames[-1].name != "native"
-    reply = describe("harness-error" if in_worker and isinstance(cause, MISUSE) else "error", cause)
-    if during := getattr(error, "during", None):
-        reply["error"] += f"\n(during {during})"
-    return reply
+    answer = from_exception("harness-error" if in_worker and isinstance(cause, MISUSE) else "error", cause)
+    if getattr(error, "in_export", False):
+        answer["error"] += "\n(during the export)"
+        answer["during"] = "export"
+    return answer
 
 
-def from_import(error: BrokenImportError) -> Message:
+def from_import(error: BrokenImportError) -> Failure:
     """The stack is broken if a library raised. If our own file asked for what is not there, the fault is ours."""
     cause = error.__cause__ or error
     files = [Path(frame.filename) for frame in traceback.extract_tb(cause.__traceback__)]
     last = next(file for file in reversed(files) if "importlib" not in str(file))
-    reply = describe("harness-error" if error.ours in last.parents else "broken-stack", cause)
-    reply["error"] += printable(f"\n(while importing {error})")
-    return reply
+    answer = from_exception("harness-error" if error.ours in last.parents else "broken-stack", cause)
+    answer["error"] += storable(f"\n(while importing {error})")
+    answer["during"] = "import"
+    return answer
 
 
-def describe(status: str, error: BaseException) -> Message:
+def from_exception(status: FailureStatus, error: BaseException) -> Failure:
     chain = list(_causes(error))
     if any(isinstance(link, MemoryError) or MACHINE_FAULT.search(str(link)) for link in chain):
         status = "harness-error"
-    return {
-        "status": status,
-        "error": printable(" <- ".join(f"{type(link).__name__}: {link}".rstrip(": ") for link in chain)[:4000]),
-        "traceback": printable("".join(traceback.format_exception(type(error), error, error.__traceback__))[-6000:]),
-        "origin": printable(_origin(error)),
-        "time": time.monotonic(),
-    }
+    text = " <- ".join(f"{type(link).__name__}: {link}".rstrip(": ") for link in chain)
+    trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    return failure(status, text[:4000], trace[-6000:], _origin(error))
+
+
+def failure(status: FailureStatus, error: str, trace: str = "", origin: str = "", hung: bool = False) -> Failure:
+    return Failure(
+        status=status,
+        error=storable(error),
+        traceback=storable(trace),
+        origin=storable(origin),
+        during=None,
+        hung=hung,
+        time=time.monotonic(),
+    )
 
 
 def _origin(error: BaseException) -> str:

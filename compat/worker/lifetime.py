@@ -9,6 +9,7 @@ import io
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -22,15 +23,16 @@ def forget_the_parent() -> None:
     tempfile.tempdir = None
 
 
-def finish_as_at_exit(own_folder: Path) -> None:
+def finish_as_at_exit(own_folders: Sequence[Path]) -> None:
     """What Python does at exit, any of which can still write a file. To save time, libraries are not torn down."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+    own = tuple(f"{folder}/" for folder in own_folders)
     # Held, because the collector could close a file before the wrapper that still has data for it.
     files = [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if type(module) is ModuleType else None
-        if file and file.startswith(f"{own_folder}/") and "-packages/" not in file and not name.startswith(__package__):
+        if file and file.startswith(own) and "-packages/" not in file and not name.startswith(__package__):
             del sys.modules[name]
     del module
     gc.collect()

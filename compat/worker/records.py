@@ -17,10 +17,11 @@ class _Region(TypedDict):
 class Shard(_Region, total=False):
     hex: str  # the bytes, if they are few
     file: str  # or else where they are
+    sha256: str  # or else their hash, when someone's whole checkpoint is recorded
     rank: int  # added by the host
 
 
-class Placement(TypedDict):
+class DeviceParts(TypedDict):
     axes: list[str]
     parts: list[list[Any]]  # for each device: its number, and the start and shape of its shard
 
@@ -36,7 +37,7 @@ class _Array(TypedDict):
     dtype: str
     shape: list[int]
     shards: list[Shard]
-    placement: Placement | None
+    placement: DeviceParts | None
     spread: bool  # its other shards are on other ranks
 
 
@@ -84,7 +85,7 @@ def array_record(
     dtype: str,
     shape: Iterable[int],
     shards: list[Shard],
-    placement: Placement | None = None,
+    placement: DeviceParts | None = None,
     spread: bool = False,
 ) -> ArrayRecord:
     return ArrayRecord(

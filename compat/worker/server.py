@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import failures, lifetime, rank, wire
+from .messages import Answer, Done, Forked, ForkRequest, ImportRequest, Request, Stopped
 
 
 def serve(channel: socket.socket) -> None:
@@ -22,16 +23,16 @@ def serve(channel: socket.socket) -> None:
     try:
         while True:
             descriptors: list[int] = []
-            request = wire.receive(channel, descriptors)
+            request: Request | None = wire.receive(channel, descriptors)
             if request is None:
                 return
             if request["do"] == "import":
-                reply = _preload(request["required"], request["optional"])
+                answer = _preload(request)
             elif request["do"] == "fork":
-                reply = _fork(request, descriptors, channel, children)
+                answer = _fork(request, descriptors, channel, children)
             else:
-                reply = {"statuses": [_stop(pid, children) for pid in request["pids"]]}
-            wire.send(channel, reply)
+                answer = Stopped(status="ok", statuses=[_stop(pid, children) for pid in request["pids"]])
+            wire.send(channel, answer)
     finally:
         # The host is gone, perhaps by SIGKILL.
         for pid in list(children):
@@ -39,20 +40,20 @@ def serve(channel: socket.socket) -> None:
         os._exit(0)
 
 
-def _preload(required: list[str], optional: list[str]) -> wire.Message:
+def _preload(request: ImportRequest) -> Answer:
     try:
-        for name in required:
+        for name in request["required"]:
             importlib.import_module(name)
     except BaseException as error:
-        return failures.describe("broken-stack", error)
-    for name in optional:
+        return failures.from_exception("broken-stack", error)
+    for name in request["optional"]:
         with contextlib.suppress(failures.UnsupportedError, failures.BrokenImportError):
             failures.require([name])
     gc.freeze()  # or the collector would touch, and so copy, every page in every rank
-    return {"status": "ok"}
+    return Done(status="ok")
 
 
-def _fork(request: wire.Message, descriptors: list[int], channel: socket.socket, children: set[int]) -> wire.Message:
+def _fork(request: ForkRequest, descriptors: list[int], channel: socket.socket, children: set[int]) -> Answer:
     fresh = request["fresh"] or not _forking_is_safe()
     pids = []
     try:
@@ -64,11 +65,11 @@ def _fork(request: wire.Message, descriptors: list[int], channel: socket.socket,
             children.add(pid)
             pids.append(pid)
     except OSError as error:
-        return failures.describe("harness-error", error)
+        return failures.from_exception("harness-error", error)
     finally:
         for descriptor in descriptors:
             os.close(descriptor)
-    return {"status": "ok", "pids": pids}
+    return Forked(status="ok", pids=pids)
 
 
 def _forking_is_safe() -> bool:

@@ -6,7 +6,7 @@ import json
 import socket
 from typing import Any
 
-Message = dict[str, Any]
+from .messages import Message
 
 
 def send(channel: socket.socket, message: Message, descriptors: list[int] | None = None) -> None:
@@ -17,7 +17,7 @@ def send(channel: socket.socket, message: Message, descriptors: list[int] | None
         channel.sendall(data)
 
 
-def receive(channel: socket.socket, descriptors: list[int] | None = None) -> Message | None:
+def receive(channel: socket.socket, descriptors: list[int] | None = None) -> Any:
     """The next message, or None when the peer is gone. Both sides take turns, so no second one can be waiting."""
     chunks = [b""]
     while not chunks[-1].endswith(b"\n"):
@@ -30,10 +30,9 @@ def receive(channel: socket.socket, descriptors: list[int] | None = None) -> Mes
         chunks.append(chunk)
         if descriptors is not None:
             descriptors += passed
-    message: Message = json.loads(b"".join(chunks))
-    return message
+    return json.loads(b"".join(chunks))
 
 
-def printable(text: str) -> str:
+def storable(text: str) -> str:
     """File names can hold lone surrogates, which no file of ours could store."""
     return text.encode("utf-8", "backslashreplace").decode()

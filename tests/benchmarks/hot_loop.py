@@ -10,15 +10,12 @@ from pathlib import Path
 NOTE = ""
 
 
-def prepared(job):
+def prepared(call, directory):
     import jax
 
-    namespace = dict(vars(importlib.import_module("_ckpt_compat_worker.jax_arrays")))
-    exec(job["source"], namespace)
-    module = importlib.import_module(f"_ckpt_compat_worker.formats.{job['format']}")
-    getattr(module, "probe", lambda *_, **__: None)(job["step"], **job["options"])
-    function, tree = getattr(module, f"{job['step']}_{job['format']}"), namespace["build"]()
-    return jax.config.jax_enable_x64, functools.partial(function, Path(job["directory"]), tree, **job["options"])
+    tree = importlib.import_module("_ckpt_compat_worker.calls.tree")
+    ready = functools.partial(tree.function_of(call), Path(directory), tree.build(call))
+    return jax.config.jax_enable_x64, ready
 
 
 def save(directory, jobs, gate, groups):
@@ -26,11 +23,11 @@ def save(directory, jobs, gate, groups):
     import jax
 
     calls = []
-    for job in jobs:
-        if job["step"] == "save" or any(Path(job["directory"]).glob("*")):
-            Path(job["directory"]).mkdir(exist_ok=True)
+    for call, place in jobs:
+        if call["action"] == "save" or any(Path(place).glob("*")):
+            Path(place).mkdir(exist_ok=True)
             with contextlib.suppress(Exception):  # unsupported
-                calls.append(prepared(job))
+                calls.append(prepared(call, place))
     if os.environ["RANK"] == "0":
         (directory / "ready").touch()
     while len(list(Path(gate).glob("*/ready"))) < groups:

@@ -4,9 +4,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from compat.files import replace
+from compat.model.files import revise
+from compat.model.results import read_results
 from compat.report import documents
-from compat.results import read_results
 from tests.browser import chromium
 
 
@@ -20,14 +20,14 @@ def timed(title, page, action):
 def main():
     published = read_results(Path(__file__).parents[2] / "reports")
     results = [
-        replace(r, case=f"{r.case}{n}", detail=r.detail and f"{r.detail} {n}")
+        revise(r, case=f"{r.case}{n}", detail=r.detail and f"{r.detail} {n}")
         for n in range(10)
         for r in published.results
     ]
     cases = {f"{name}{n}": case for n in range(10) for name, case in published.cases.items()}
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         file = Path(folder, "index.html")
-        file.write_text(documents.page(replace(published, results=tuple(results), cases=published.cases | cases)))
+        file.write_text(documents.page(revise(published, results=tuple(results), cases=published.cases | cases)))
         print(f"{len(results):,} results, {file.stat().st_size / 1e6:.1f} MB")
         page = browser.new_page()
         timed("open", page, lambda: page.goto(file.as_uri()))

@@ -8,8 +8,8 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from compat.locations import MATRIX, cache_directory
-from compat.results import read_results
+from compat.model.locations import MATRIX, cache_directory
+from compat.model.results import read_results
 
 FILE = "distilbert/distilgpt2/resolve/main/model.safetensors"
 

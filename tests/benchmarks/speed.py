@@ -21,17 +21,18 @@ from unittest import mock
 
 import psutil
 
-from compat.cases.families import JAX_TOPOLOGIES, ONE_PROCESS
-from compat.cases.generate import generate
-from compat.cases.model import STEPS
-from compat.running import steps
-from compat.running.evaluate import Evaluator
-from compat.running.pool import Pool, cores, default_jobs
-from compat.running.server import Server
+from compat.engine.evaluate import Evaluator
+from compat.model.history import ACTIONS
+from compat.model.verdicts import COMPARED
+from compat.processes.pool import GroupKey, Pool, Work, cores, default_jobs
+from compat.processes.server import Server
 from compat.stacks.catalog import named_stacks
 from compat.stacks.environments import prepare
-from compat.trials import Trial
-from compat.verdicts import COMPARED
+from compat.subjects.subject import Trial
+from compat.subjects.trees.families import JAX_TOPOLOGIES, ONE_PROCESS
+from compat.subjects.trees.generate import generate
+from compat.subjects.trees.subject import TreeSubject
+from compat.worker.messages import CallJob, ScenarioCall
 
 RATIOS = "{:.1f} a second, {:.1f} times as fast as fresh processes, {:.2f} times as long as the floor"
 CELL = ("0.6", "0.11")
@@ -89,33 +90,38 @@ def fresh(cases, environments):
     return time.monotonic() - started, verdicts
 
 
+def hot_loop(calls, gate, directory, groups):
+    call = ScenarioCall(
+        kind="scenario",
+        action="save",
+        module=str(Path(__file__).with_name("hot_loop.py")),
+        requires=[],
+        import_path=[],
+        parameters={"jobs": calls, "gate": str(gate), "groups": groups},
+        built_in=False,
+    )
+    job = CallJob(do="call", call=call, directory=str(directory), spill=str(gate), record_format=2, hold=False)
+    return Work([job], lambda: directory.mkdir(parents=True, exist_ok=True))
+
+
+def trees(count, topologies):
+    return list(map(TreeSubject, generate(("jax", "jax"), count, 0, topologies, topologies)))
+
+
 def floor(cases, environments):
     """The clock runs only while warm groups, one for each job, are in their loops of library calls."""
     seconds, jobs = 0, default_jobs()
     with Pool(3600, jobs) as pool, ThreadPoolExecutor(jobs) as executor:
-        for step, stack in zip(STEPS, CELL, strict=True):
+        for position, action in enumerate(ACTIONS):
             by_key = defaultdict(list)
             for case in cases:
-                job = steps.job_for(case, step) | {"directory": str(pool.quick_scratch / case.id)}
-                by_key[steps.group_key(case, step, environments[stack])].append(job)
+                key = GroupKey(environments[CELL[position]], ("jax",), case.topology(action), position)
+                by_key[key].append((case.calls[action], str(pool.quick_scratch / case.id)))
             for key, work in by_key.items():
                 parts = [part for n in range(jobs) if (part := work[n::jobs])]
-                gate = pool.scratch / f"gate-{step}-{key.topology}"
-                loops = [
-                    {
-                        "do": "scenario",
-                        "step": "save",
-                        "file": str(Path(__file__).with_name("hot_loop.py")),
-                        "requires": [],
-                        "built_in": False,
-                        "record_format": 2,
-                        "parameters": {"jobs": part, "gate": str(gate), "groups": len(parts)},
-                        "directory": str(gate / f"own-{n}"),
-                        "spill": str(gate),
-                    }
-                    for n, part in enumerate(parts)
-                ]
-                replies = list(executor.map(pool.run, itertools.repeat(key), loops))
+                gate = pool.scratch / f"gate-{action}-{key.topology}"
+                loops = [hot_loop(part, gate, gate / f"own-{n}", len(parts)) for n, part in enumerate(parts)]
+                replies = [reply for [reply] in executor.map(pool.run, itertools.repeat(key), loops)]
                 assert all(reply.status == "ok" for reply in replies), replies
                 # The mean, as if the work had been shared out perfectly.
                 seconds += sum(float(reply.ranks[0]["note"]) for reply in replies) / len(replies)
@@ -156,14 +162,14 @@ def main():
         subprocess.run([sys.executable, "-m", "compat", "--help"], stdout=subprocess.DEVNULL, check=True)
         times.append(time.monotonic() - started)
     print(f"{cores()} cores, {' to '.join(CELL)}. --help: {sorted(times)[2]:.2f} s")
-    single = generate(("jax", "jax"), options.cases, 0, ONE_PROCESS, ONE_PROCESS)
+    single = trees(options.cases, ONE_PROCESS)
     if options.scale:
-        for cases in (single, generate(("jax", "jax"), 10 * options.cases, 0, ONE_PROCESS, ONE_PROCESS)):
+        for cases in (single, trees(10 * options.cases, ONE_PROCESS)):
             seconds, _, peaks = ours(cases, environments, watch=True)
             print(f"{len(cases)} cases: {seconds:.1f} s, memory {peaks.memory >> 20} MiB, disk {peaks.disk >> 20} MiB")
         return
     compare("single-process", single, 16, options.rounds, environments)
-    several = generate(("jax", "jax"), options.cases // 5, 0, MANY_PROCESSES, MANY_PROCESSES)
+    several = trees(options.cases // 5, MANY_PROCESSES)
     compare("multi-process", several, 6, options.rounds, environments)
 
 

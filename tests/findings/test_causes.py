@@ -2,8 +2,8 @@
 
 import pytest
 
+from compat.model.results import read_results
 from compat.report.cells import summarise
-from compat.results import read_results
 
 SCENARIO = """
     import os

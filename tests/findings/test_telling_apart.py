@@ -5,14 +5,14 @@ import sys
 
 import pytest
 
-from compat.expected import read_expectations
-from compat.explain.workarounds import try_workarounds
-from compat.files import replace
+from compat.engine.evaluate import Evaluator
+from compat.engine.journal import Journal
+from compat.findings.expected import read_expectations
+from compat.findings.workarounds import try_workarounds
 from compat.judge.errors import failed
-from compat.running.evaluate import Evaluator
-from compat.running.journal import Journal
+from compat.model.files import revise
+from tests.cli.test_run import EXPECTED, WRONG
 from tests.conftest import PLAIN, ROUND_TRIP
-from tests.test_scenarios import EXPECTED, WRONG
 
 
 def test_errors_that_read_alike_are_told_apart_by_their_word_and_their_origin(cli, write):
@@ -35,7 +35,7 @@ def test_errors_that_read_alike_are_told_apart_by_their_word_and_their_origin(cl
 
 def test_a_rank_number_and_a_generated_key_make_no_new_fault():
     def fault(error, keys=None):
-        return failed("load-error", error, origin="load of planner.py", generated_keys=keys).symptoms[0].fault
+        return failed("load-error", error, origin="load of planner.py", made_up_keys=keys).symptoms[0].fault
 
     assert fault("KeyError: 'dp_rank_2'") == fault("KeyError: 'dp_rank_16'")
     assert fault("KeyError: 'mu.bias'", ["mu", "bias"]) == fault("KeyError: 'k0'", ["k0"])
@@ -84,7 +84,7 @@ def test_no_shipped_expectation_is_wide():
 
 def test_a_workaround_counts_only_where_the_same_state_fails_without_it(evaluator, environments, tmp_path):
     entries = {entry.id: entry for entry in read_expectations()}
-    unrelated = replace(entries["zero-size"], workaround="store-key-data")
+    unrelated = revise(entries["zero-size"], workaround="store-key-data")
     cells = {
         entries["typed-key-save"]: [("0.6", "0.11"), ("0.11", "0.11")],
         entries["typed-key-load"]: [("0.11", "0.6")],

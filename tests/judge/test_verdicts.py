@@ -6,10 +6,10 @@ import enum
 import numpy as np
 import pytest
 
-from compat.errors import UsageError
 from compat.judge.errors import error_signature
 from compat.judge.ranks import join_shards, judge
 from compat.judge.trees import Rules
+from compat.model.errors import UsageError
 from tests.judge.records import record
 
 X = np.arange(1, 7, dtype="float32")

@@ -2,12 +2,13 @@
 
 import pytest
 
-from compat.cases.generate import generate
-from compat.running.evaluate import Evaluator
-from compat.running.folders import copy_whole
-from compat.running.group import Group
-from compat.running.pool import Pool
-from compat.trials import Trial
+from compat.engine.evaluate import Evaluator
+from compat.processes.folders import copy_whole
+from compat.processes.group import Group
+from compat.processes.pool import Pool
+from compat.subjects.subject import Trial
+from compat.subjects.trees.generate import generate
+from compat.subjects.trees.subject import TreeSubject
 from tests.conftest import PLAIN
 
 
@@ -28,13 +29,13 @@ def test_the_ranks_that_saved_a_case_do_not_load_it(environments, monkeypatch):
     groups, real = {}, Group.run
 
     def run(group, job, timeout):
-        groups[job["step"]] = group
+        groups[job["call"]["action"]] = group
         return real(group, job, timeout)
 
     monkeypatch.setattr(Group, "run", run)
     [case] = generate(("jax", "jax"), 1, 0, ["1x2"], ["1x2"])
     with Pool(120, 1) as pool:
-        assert Evaluator(pool, environments).outcome(Trial(case, "0.11", "0.11")).verdict == "pass"
+        assert Evaluator(pool, environments).outcome(Trial(TreeSubject(case), "0.11", "0.11")).verdict == "pass"
     assert groups["save"] is not groups["load"]
 
 

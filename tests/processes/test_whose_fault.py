@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from compat.running.evaluate import Evaluator
-from compat.running.pool import Pool
-from compat.scenarios import scenario_run
+from compat.engine.evaluate import Evaluator
+from compat.processes.pool import Pool
 from compat.stacks.catalog import Stack
 from compat.stacks.environments import prepare
-from compat.trials import Trial
+from compat.subjects.scenarios.subject import scenario_run
+from compat.subjects.subject import Trial
 from tests.conftest import PLAIN, ROUND_TRIP
 
 

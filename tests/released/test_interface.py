@@ -12,9 +12,9 @@ import pytest
 
 import compat
 from compat.cli import cli as commands
-from compat.expected import read_expectations
-from compat.scenarios import built_in
+from compat.findings.expected import read_expectations
 from compat.stacks.catalog import named_stacks
+from compat.subjects.scenarios.built_in import built_in
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*/interface.json")), ids=lambda path: path.parent.name)

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from compat.config import read_config
-from compat.expected import CaseFile, read_expectations
-from compat.files import read_json, read_toml
-from compat.results import read_results
+from compat.findings.expected import read_expectations
+from compat.model.case import CaseFile
+from compat.model.files import read_json, read_toml
+from compat.model.results import read_results
+from compat.planning.config import read_config
 from compat.stacks.catalog import StackFile, find_stacks, named_stacks
 
 RELEASE = Path(__file__).parent / "c9efd33"

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from tests.cli.test_run import WRONG
 from tests.conftest import PLAIN, ROUND_TRIP
 from tests.released.test_stored_files import RELEASE
-from tests.test_scenarios import WRONG
 
 
 def contents(folder):

@@ -8,14 +8,14 @@ function setOptions(id, options) {
 function showQuestion() {
   for (const step of ["save", "load"]) {
     setOptions(step, data.stacks.map((stack) => [stack.label, stackName(stack.label)]));
-    const isTorch = stacks.get(state[step])?.framework === "torch";
+    const oneDevice = stacks.get(state[step])?.oneDevice;
     const seen = sortedTopologies(data.subjects.flatMap((subject) => [subject.saveOn, subject.loadOn]));
     const describe = (topology) => {
       const [processes, devices] = topology.split("x").map(Number);
-      if (isTorch) return `world size ${processes}`;
+      if (oneDevice) return `world size ${processes}`;
       return `${topology}: ${processes} ${processes === 1 ? "process" : "processes"}, ${plural(processes * devices, "device")}`;
     };
-    const options = seen.filter((topology) => !isTorch || topology.endsWith("x1")).map((t) => [t, describe(t)]);
+    const options = seen.filter((topology) => !oneDevice || topology.endsWith("x1")).map((t) => [t, describe(t)]);
     setOptions(`${step}On`, [["", "any topology"], ...options]);
   }
 }

@@ -34,8 +34,8 @@ function fill(node, ...children) {
 function stackName(label) {
   const stack = stacks.get(label);
   if (!stack?.lead) return label;
-  const name = `${stack.framework === "torch" ? "torch" : "Orbax"} ${stack.lead}`;
-  return /^(torch)?[\d.]+$/.test(label) ? name : `${label} (${name})`;
+  const name = `${stack.leadTitle} ${stack.lead}`;
+  return stack.namedByVersion ? name : `${label} (${name})`;
 }
 
 const badge = (verdict) => el("span", { class: `badge ${verdict}` }, `${mark(verdict)} ${data.labels[verdict]}`);

@@ -25,8 +25,8 @@ function drawGrid() {
   const heading = (labels, n, scope) => {
     const stack = stacks.get(labels[n]);
     const library = stack.summary.match(/jax [^,]+/)?.[0] ?? "";
-    const usual = /^(torch)?[\d.]+$/.test(stack.label) && stack.lead;
-    const kind = usual ? (stack.framework === "torch" ? "torch" : "Orbax") : stack.label;
+    const usual = stack.namedByVersion && stack.lead;
+    const kind = usual ? stack.leadTitle : stack.label;
     const attributes = { scope, title: stack.summary, "data-stack": stack.label, class: startsBlock(labels, n) && scope === "col" && "gap" };
     return el("th", attributes, el("small", {}, kind), " ", el("b", {}, stack.lead.split("+")[0]), el("small", { class: "under" }, library));
   };

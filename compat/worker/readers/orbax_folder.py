@@ -28,12 +28,21 @@ def read_metadata(path: Path) -> Iterator[tuple[Any, Any]]:
     yield from leaves_of(getattr(metadata, "tree", metadata))
 
 
+def read_shapes(path: Path) -> Iterator[tuple[Any, Any]]:
+    """Each array's shape in place of its values."""
+    for keys, leaf in read_metadata(path):
+        yield keys, np.array(getattr(leaf, "shape", None) or (), "int64")
+
+
 def read_leaf_by_leaf(path: Path) -> Iterator[tuple[Any, Any]]:
     jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
     leaves = list(read_metadata(path))
     partial = partial_options(has_lists=any(isinstance(key, int) for keys, _ in leaves for key in keys))
     batch, size = [], 0
     for keys, leaf in leaves:
+        if leaf is None or isinstance(leaf, (dict, list, tuple)):  # the metadata is all that is stored of these
+            yield keys, leaf
+            continue
         batch.append((keys, leaf))
         size += math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize if getattr(leaf, "dtype", None) else 0
         if size >= BATCH_BYTES:
@@ -66,6 +75,7 @@ def placement(leaf: Any) -> Any:
         return ocp.RestoreArgs()
     if jax.device_count() == 1:
         return ocp.RestoreArgs(restore_type=np.ndarray)
-    spec = jax.sharding.PartitionSpec(*["x"] * bool(leaf.shape and leaf.shape[0] % jax.device_count() == 0))
+    divides = leaf.shape and leaf.shape[0] % jax.device_count() == 0
+    spec = jax.sharding.PartitionSpec("x") if divides else jax.sharding.PartitionSpec()
     sharding = jax.sharding.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), ("x",)), spec)
     return ocp.ArrayRestoreArgs(restore_type=jax.Array, sharding=sharding)

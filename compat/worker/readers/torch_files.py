@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import torch.distributed.checkpoint as dcp
 
-from ..pickles import guarded_pickle
-from ..torch_arrays import distribute, torch_mesh
+from ..runtimes.torch_arrays import distribute, torch_mesh
+from .pickles import guarded_pickle
 from .trees import leaves_of
 
 

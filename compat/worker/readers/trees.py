@@ -7,8 +7,9 @@ from typing import Any
 
 
 def leaves_of(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    if isinstance(node, (dict, list, tuple)):
+    """None and an empty container are leaves too."""
+    if isinstance(node, (dict, list, tuple)) and node:
         for key, child in node.items() if isinstance(node, dict) else enumerate(node):
             yield from leaves_of(child, (*path, key))
-    elif node is not None:
+    else:
         yield path, node

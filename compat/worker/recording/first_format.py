@@ -7,7 +7,7 @@ import enum
 from typing import Any
 
 from ..records import OpaqueRecord, Record, array_record
-from ..wire import printable
+from ..wire import storable
 from . import branches, texts
 from .observer import Above, Observer
 from .torch_leaves import record_tensor
@@ -38,4 +38,4 @@ class FirstFormatObserver(Observer):
         return super().member_text(node) if isinstance(node, (frozenset, tuple)) else repr(texts.without_numpy(node))
 
     def key(self, key: Any) -> tuple[str, str]:
-        return type(key).__name__, printable(self.member_text(key) if isinstance(key, (frozenset, tuple)) else str(key))
+        return type(key).__name__, storable(self.member_text(key) if isinstance(key, (frozenset, tuple)) else str(key))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from ..records import ArrayRecord, Placement, array_record
+from ..records import ArrayRecord, DeviceParts, array_record
 from .store import Store
 
 
@@ -31,8 +31,8 @@ def record_jax_array(array: Any, store: Store) -> ArrayRecord:
     return array_record(kind, str(data.dtype), data.shape, shards, placement, not array.is_fully_addressable)
 
 
-def _placement(sharding: Any, shape: tuple[int, ...]) -> Placement:
-    return Placement(
+def _placement(sharding: Any, shape: tuple[int, ...]) -> DeviceParts:
+    return DeviceParts(
         axes=list(getattr(getattr(sharding, "mesh", None), "axis_names", [])),
         parts=sorted(
             [device.id, _starts(index), list(sharding.shard_shape(shape))]

@@ -12,10 +12,10 @@ from typing import Any
 
 from ..failures import ContractError
 from ..records import ContainerRecord, OpaqueRecord, Record, UnreadRecord, ValueRecord, array_record
-from ..wire import printable
+from ..wire import storable
 from . import branches, texts
 from .jax_leaves import is_jax_array, record_jax_array
-from .store import Store
+from .store import INLINE_BYTES, Store
 from .torch_leaves import is_tensor, quantized_parts, record_tensor
 
 MAX_DEPTH = 100
@@ -28,6 +28,13 @@ class _UncomparableError(Exception):
     """Its message says what the value is, to follow the word "a"."""
 
 
+def _bytes_of(array: Any) -> bytes | memoryview:
+    """A large array is not copied if its order allows that."""
+    if array.nbytes <= INLINE_BYTES:
+        return bytes(array.tobytes())
+    return memoryview(sys.modules["numpy"].ascontiguousarray(array).reshape(-1).view("uint8"))
+
+
 @dataclasses.dataclass(frozen=True)
 class Observer:
     store: Store
@@ -38,7 +45,7 @@ class Observer:
         try:
             return self._record(node, above, static)
         except _UncomparableError as error:
-            what = printable(str(error))
+            what = storable(str(error))
             return UnreadRecord(kind="unread", type=what) if static else OpaqueRecord(kind="opaque", type=what)
 
     def _record(self, node: Any, above: Above, static: bool) -> Record:
@@ -51,7 +58,7 @@ class Observer:
         if numpy and isinstance(node, (numpy.ndarray, numpy.generic)) and not node.dtype.hasobject:
             return self.numpy_array(node, inside)
         if (text := self.value_text(node)) is not None:
-            return ValueRecord(kind="value", type=kind, text=printable(text))
+            return ValueRecord(kind="value", type=kind, text=storable(text))
         if static and isinstance(node, type):  # such as a dtype
             return ValueRecord(kind="value", type="class", text=node.__name__)
         if static and (callable(node) or id(node) in above):
@@ -101,7 +108,7 @@ class Observer:
         if array.dtype.names:
             return self.structured_array(array, kind, above)
         plain = array.dtype.isnative and array.dtype.kind not in "SUmM" and not array.dtype.name.startswith("void")
-        shard = self.store.shard([0] * array.ndim, array.shape, array.tobytes())
+        shard = self.store.shard([0] * array.ndim, array.shape, _bytes_of(array))
         return array_record(kind, str(array.dtype.name if plain else array.dtype.str), array.shape, [shard])
 
     def structured_array(self, array: Any, kind: str, above: Above) -> Record:
@@ -148,4 +155,4 @@ class Observer:
             text = str(key.value if isinstance(key, (int, str)) else key)  # Python 3.11 changed str() of the former
         else:
             text = self.member_text(key) if texts.plain_text(key) is None else str(key)
-        return (kind, text) if printable(text) == text else (f"{kind} (escaped)", printable(text))
+        return (kind, text) if storable(text) == text else (f"{kind} (escaped)", storable(text))

@@ -12,6 +12,7 @@ from typing import Any
 from ..records import Shard
 
 INLINE_BYTES = 1 << 16
+UNHASHED_BYTES = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,12 +23,14 @@ class Store:
     values: bool = True  # off for a load target, where only types and placement matter
     _memories: dict[Hashable, tuple[int, Any]] = dataclasses.field(default_factory=dict)
 
-    def shard(self, starts: Iterable[int], shape: Iterable[int], data: bytes) -> Shard:
+    def shard(self, starts: Iterable[int], shape: Iterable[int], data: bytes | memoryview) -> Shard:
         shard = Shard(start=list(starts), shape=list(shape))
-        if len(data) <= INLINE_BYTES or not self.values:
-            shard["hex"] = data.hex() if self.values else ""
+        if not self.values:
+            shard["hex"] = ""
+        elif len(data) <= (INLINE_BYTES if self.spill else UNHASHED_BYTES):
+            shard["hex"] = data.hex()
         elif self.spill is None:
-            shard["hex"] = hashlib.sha256(data).hexdigest()
+            shard["sha256"] = hashlib.sha256(data).hexdigest()
         else:
             self.spill.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self.spill, delete=False) as file:

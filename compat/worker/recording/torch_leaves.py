@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from ..failures import ContractError
-from ..records import ArrayRecord, OpaqueRecord, Placement, Sparse, array_record
+from ..records import ArrayRecord, DeviceParts, OpaqueRecord, Sparse, array_record
 from .store import Store
 
 
@@ -33,7 +33,7 @@ def record_tensor(tensor: Any, store: Store) -> ArrayRecord | OpaqueRecord:
         return OpaqueRecord(kind="opaque", type=type(tensor).__name__)
     starts = _dtensor_starts(tensor) if distributed else [0] * tensor.ndim
     axes = [str(placement) for placement in getattr(tensor, "placements", [])]
-    placement = Placement(axes=axes, parts=[[0, starts, list(local.shape)]])
+    placement = DeviceParts(axes=axes, parts=[[0, starts, list(local.shape)]])
     record = array_record(_type_of(tensor), _dtype_of(tensor), tensor.shape, [], placement, distributed)
     if tensor.is_leaf:  # anything else has the flag only because of what it was computed from
         record["trainable"] = tensor.requires_grad
@@ -77,9 +77,11 @@ def _whole(tensor: Any, store: Store) -> ArrayRecord:
     return array_record("torch.Tensor", _dtype_of(tensor), tensor.shape, [shard])
 
 
-def _bytes_of(tensor: Any) -> bytes:
+def _bytes_of(tensor: Any) -> memoryview:
     dense = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg().contiguous()
-    return bytes((ctypes.c_char * (dense.numel() * dense.element_size())).from_address(dense.data_ptr()))
+    data: Any = (ctypes.c_char * (dense.numel() * dense.element_size())).from_address(dense.data_ptr())
+    data.owner = dense  # which must outlive the view
+    return memoryview(data)
 
 
 def _dtensor_starts(tensor: Any) -> list[int] | None:

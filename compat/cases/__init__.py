@@ -1,1 +1,0 @@
-"""Cases: their data, how they are generated, and what they exercise."""

@@ -1,1 +1,0 @@
-"""Someone else's checkpoint: what it is, and which stacks load it."""

@@ -1,0 +1,1 @@
+"""Runs histories, whatever subject they came from, and remembers their outcomes."""

@@ -1,0 +1,149 @@
+"""One step of a history: give its ranks their folders, run its calls, and judge what it loaded."""
+
+import itertools
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from compat.engine.failures import broken_contract, outcome_of, told_of_the_move
+from compat.judge.errors import failed
+from compat.judge.ranks import check_saved, join_shards, judge
+from compat.judge.trees import Rules
+from compat.model.errors import UsageError
+from compat.model.history import Checkpoint, Conduct, Step
+from compat.model.verdicts import Outcome
+from compat.processes import folders
+from compat.processes.group import Reply
+from compat.processes.pool import GroupKey, Pool, Work
+from compat.processes.scrub import scrub
+from compat.worker.messages import Call, CallJob, ExitJob, Job, Returned
+from compat.worker.records import RECORD_FORMAT, Record
+
+_serial = itertools.count()
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What a step came to. The ending of a history is that of its last step."""
+
+    outcome: Outcome
+    loaded: Sequence[Returned] = ()  # by rank. Their larger arrays are gone by now
+    saved: Checkpoint | None = None  # it lasts until it is discarded, or the pool closes
+
+
+@dataclass(frozen=True)
+class StepRun:
+    pool: Pool
+    key: GroupKey
+    step: Step
+    conduct: Conduct
+    given: Checkpoint | None = None
+    shared: bool = False  # whether other steps of this run load the same checkpoint
+
+    def perform(self) -> Ending:
+        """A checkpoint is moved after its save, so that a load cannot reach it by a path that was stored."""
+        reading, writing, lasting = (self._scratch / str(next(_serial)) for _ in range(3))
+        ending = None
+        try:
+            ending = self._perform(reading, writing, lasting)
+        except OSError as error:
+            ending = Ending(failed("harness-error", scrub(str(error), self._scratch)))
+        finally:
+            for folder in (reading, writing) if ending and ending.saved else (reading, writing, lasting):
+                shutil.rmtree(folder, ignore_errors=True)
+        if self.step.control and ending.outcome.verdict == "load-error":
+            control = replace(self, step=self.step.control).perform()
+            is_refusal = control.outcome.verdict in ("pass", "changed")
+            return Ending(Outcome("load-error", ending.outcome.detail)) if is_refusal else control
+        return ending
+
+    @property
+    def _scratch(self) -> Path:
+        return self.pool.quick_scratch if self.conduct.small else self.pool.scratch
+
+    @property
+    def _frameworks(self) -> tuple[str, ...]:
+        return self.step.frameworks_among(self.key.environment.frameworks)
+
+    def _perform(self, reading: Path, writing: Path, lasting: Path) -> Ending:
+        replies = self.pool.run(self.key, self._work(reading, writing, lasting))
+        ending = Ending(Outcome("pass"))
+        if self.given:
+            ending = self._loaded(self.given, replies.pop(0))
+        if not self.step.save or ending.outcome.verdict != "pass":
+            return ending
+        saved, last = replies[0], replies[-1]
+        if failure := last.failure:
+            if last is not saved:
+                failure = {**failure, "error": f"{failure['error']} (at exit, after save had returned)"}
+            return Ending(outcome_of(failure, "save", self.conduct, self._scratch))
+        lasting.mkdir(exist_ok=True)
+        (writing / "checkpoint").rename(lasting / "checkpoint")
+        states = _states(saved)
+        if not self.conduct.well_formed:
+            try:
+                check_saved(states)
+            except UsageError as error:
+                return Ending(broken_contract(self.conduct, str(error)))
+        note = _joined(ending.outcome.detail, saved.ranks[0]["note"])
+        made = Checkpoint(lasting / "checkpoint", states, self._frameworks, note, written_at=writing / "checkpoint")
+        return replace(ending, saved=made)
+
+    def _work(self, reading: Path, writing: Path, lasting: Path) -> Work:
+        step, given, conduct = self.step, self.given, self.conduct
+        in_place = conduct.read_only and not self.shared
+        jobs: list[Job] = []
+        if step.load and given:
+            directory = given.path if in_place else reading / "checkpoint"
+            jobs.append(_job(step.load, directory, reading, given.record_format, hold=step.save is not None))
+        if step.save:
+            jobs.append(_job(step.save, writing / "checkpoint", lasting, RECORD_FORMAT, hold=False))
+        if step.save and not conduct.tidy:  # a thread or an exit handler may still be writing
+            jobs.append(ExitJob(do="exit", folders=list(map(str, conduct.folders))))
+
+        def prepare() -> None:
+            if given and not in_place:
+                copy = folders.copy_exactly if given.written_at else folders.copy_whole
+                (folders.link_files if conduct.read_only else copy)(given.path, reading / "checkpoint")
+            if step.save:
+                folders.make_empty(writing / "checkpoint")
+
+        return Work(jobs, prepare, step.preload, shares_ranks=conduct.tidy)
+
+    def _loaded(self, given: Checkpoint, reply: Reply) -> Ending:
+        if reply.failure:
+            return Ending(outcome_of(told_of_the_move(reply.failure, given), "load", self.conduct, self._scratch))
+        states, first = _states(reply), reply.ranks[0]
+        if not given.states:
+            outcome = Outcome("pass", "load raised no error; nothing was saved to compare its values with")
+            return Ending(outcome, reply.ranks)
+        across = bool(self._frameworks and given.frameworks) and set(self._frameworks).isdisjoint(given.frameworks)
+        rules = Rules(first["tolerance"], across_frameworks=across)
+        try:
+            outcome = judge(given.states, states, [rank["requested"] for rank in reply.ranks], rules)
+        except UsageError as error:
+            return Ending(broken_contract(self.conduct, str(error)))
+        if outcome.verdict == "pass":
+            outcome = Outcome("pass", _joined(given.note, first["note"], outcome.detail))
+        return Ending(outcome, reply.ranks)
+
+
+def discard(checkpoint: Checkpoint) -> None:
+    """One that a step saved, with the arrays of its record."""
+    shutil.rmtree(checkpoint.path.parent, ignore_errors=True)
+
+
+def _job(call: Call, directory: Path, folder: Path, record_format: int, hold: bool) -> CallJob:
+    spill = str(folder / "spill")
+    return CallJob(do="call", call=call, directory=str(directory), spill=spill, record_format=record_format, hold=hold)
+
+
+def _states(reply: Reply) -> list[Record]:
+    states = [rank["state"] for rank in reply.ranks]
+    join_shards(states)
+    return states
+
+
+def _joined(*notes: str) -> str:
+    return "; ".join(filter(None, notes))

@@ -1,0 +1,1 @@
+"""From symptoms to findings: clusters, controls, expectations, workarounds and scripts."""

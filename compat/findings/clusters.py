@@ -1,0 +1,123 @@
+"""Sort symptoms into clusters with one cause: the known ones by their entry, the others by shrinking."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from compat.engine.journal import Journal
+from compat.findings.causes import Sighting
+from compat.findings.expected import Expectation
+from compat.model.ids import id_of
+from compat.model.results import Cell, StackInfo
+from compat.model.verdicts import Outcome
+from compat.processes.threads import in_threads
+from compat.subjects.subject import Features, Subject, Trial
+
+SHRINKS_PER_FAULT = 8
+SHRINK_TRIES = 90
+SHRINK_TRIES_OF_A_HANG = 4  # each costs a whole timeout
+
+
+@dataclass(frozen=True)
+class Known:
+    """Our list applies to our own cases and scenarios only. The user's applies to everything."""
+
+    stacks: Mapping[str, StackInfo]
+    ours: Sequence[Expectation] = ()
+    theirs: Sequence[Expectation] = ()
+    stored: Mapping[str, Subject] = field(default_factory=dict)
+    _covering: dict[tuple[Cell, bool], list[Expectation]] = field(default_factory=dict)
+
+    def entries(self, trial: Trial) -> list[Expectation]:
+        key = (trial.cell, trial.subject.conduct.ours)
+        if key not in self._covering:
+            entries = (*self.theirs, *(self.ours if key[1] else ()))
+            self._covering[key] = [e for e in entries if e.covers(self.stacks[trial.save], self.stacks[trial.load])]
+        return self._covering[key]
+
+    def entry_for(self, sighting: Sighting) -> Expectation | None:
+        found = sighting.trial.subject.features(sighting.symptom.path)
+        return next((e for e in self.entries(sighting.trial) if e.describes(sighting.symptom, found)), None)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    id: str
+    example: Sighting
+    sightings: Sequence[Sighting]
+    needs: Features = frozenset()
+    entry: Expectation | None = None
+
+
+def sightings_in(outcomes: Iterable[tuple[Trial, Outcome]]) -> list[Sighting]:
+    return [Sighting(trial, symptom) for trial, outcome in outcomes for symptom in outcome.symptoms]
+
+
+def cluster_sightings(
+    sightings: Sequence[Sighting], known: Known, journal: Journal | None, say: Callable[[str], None]
+) -> list[Cluster]:
+    """Without a journal nothing is run, so nothing is shrunk."""
+    by_entry: dict[Expectation, list[Sighting]] = defaultdict(list)
+    by_fault: dict[str, list[Sighting]] = defaultdict(list)
+    order = {label: position for position, label in enumerate(known.stacks)}
+
+    def simplest_first(sighting: Sighting) -> tuple[object, ...]:
+        trial = sighting.trial
+        return trial.subject.size, trial.save != trial.load, -order[trial.load], -order[trial.save], trial.subject.id
+
+    for sighting in sorted(sightings, key=simplest_first):
+        entry = known.entry_for(sighting)
+        (by_entry[entry] if entry else by_fault[sighting.symptom.fault]).append(sighting)
+    clusters = []
+    for entry, found in by_entry.items():
+        example = next((each for each in found if each.trial.subject == known.stored.get(entry.id)), found[0])
+        clusters.append(Cluster(entry.id, example, found, frozenset(entry.needs), entry))
+    threads = journal.evaluator.pool.jobs if journal else 1
+    for split in in_threads(lambda found: _split(found, known, journal, say), by_fault.values(), threads):
+        clusters += split
+    return clusters
+
+
+def _split(left: list[Sighting], known: Known, journal: Journal | None, say: Callable[[str], None]) -> list[Cluster]:
+    """Shrink one, take along all that have what the shrunk case needs, and go on with the rest."""
+    clusters: dict[str, Cluster] = {}
+    while left:
+        example = first = left[0]
+        subject, verdict = first.trial.subject, first.symptom.verdict
+        needs: Features = frozenset()
+        if verdict == "broken-stack":
+            pass
+        elif not subject.generated:
+            needs = subject.triggers()
+        elif journal and len(clusters) < SHRINKS_PER_FAULT:
+            say(f"Shrinking a new finding: {first.symptom.fault}")
+            example = _shrunk(first, known, journal)
+            needs = example.trial.subject.triggers(example.symptom.path)
+        taken = [each is first or needs <= each.trial.subject.features(each.symptom.path) for each in left]
+        name = _name(first.symptom.fault, needs)
+        earlier = clusters[name].sightings if name in clusters else ()
+        members = [*earlier, *(each for each, take in zip(left, taken, strict=True) if take)]
+        clusters[name] = Cluster(name, example, members, needs)
+        left = [each for each, take in zip(left, taken, strict=True) if not take]
+    return list(clusters.values())
+
+
+def _shrunk(first: Sighting, known: Known, journal: Journal) -> Sighting:
+    seen = {first.trial.subject: first}
+
+    def still_fails(candidate: Subject) -> bool:
+        trial = Trial(candidate, *first.trial.cell)
+        for sighting in sightings_in(journal.evaluate([trial])):
+            # A new fault must not shrink into a known one that looks like it.
+            if sighting.symptom.fault == first.symptom.fault and not known.entry_for(sighting):
+                seen[candidate] = sighting
+                return True
+        return False
+
+    return seen[first.trial.subject.shrunk(still_fails, SHRINK_TRIES_OF_A_HANG if first.symptom.hung else SHRINK_TRIES)]
+
+
+def _name(fault: str, needs: Features) -> str:
+    words = "-".join(re.findall(r"[a-z]+", fault.lower())[:5])
+    return f"{words}-{id_of(repr((fault, sorted(needs))))[:6]}"

@@ -1,0 +1,118 @@
+"""Turn clusters of symptoms into findings: rerun, find the cause in each cell, and try the workaround there."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from compat.engine.journal import Journal
+from compat.findings.causes import Sighting, occurrences
+from compat.findings.clusters import Cluster, Known, sightings_in
+from compat.findings.expected import Expectation
+from compat.findings.script import example_of
+from compat.findings.workarounds import try_workarounds, with_workaround
+from compat.model.files import revise
+from compat.model.results import Cell, Finding, Occurrence, Stale
+from compat.model.verdicts import COMPARED, FAILURES, Outcome
+from compat.stacks.catalog import Stack
+from compat.subjects.subject import Trial
+
+RERUNS = 2
+
+
+@dataclass(frozen=True)
+class Explained:
+    findings: list[Finding]
+    workarounds: dict[Trial, Outcome] = field(default_factory=dict)
+
+
+def unexplained(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known: Known) -> Explained:
+    """What can be said without running anything more."""
+    findings = []
+    for cluster in clusters:
+        symptom, entry = cluster.example.symptom, cluster.entry
+        needs = sorted(cluster.needs)
+        plain = symptom.fault.removeprefix(f"{symptom.verdict}: ")
+        described = {name: getattr(entry, name) for name in ("title", "reason", "upstream", "first_changed") if entry}
+        cells = dict.fromkeys(sighting.trial.cell for sighting in cluster.sightings)
+        fields = {
+            "id": cluster.id,
+            "title": f"{plain[:1].upper()}{plain[1:]}" + (f" ({', '.join(needs)})" if needs else ""),
+            "verdict": symptom.verdict,
+            "signature": symptom.fault,
+            "needs": needs,
+            "guard": cluster.example.trial.subject.kind == "guard" and any(need.startswith("guard:") for need in needs),
+            "expected": entry is not None,
+            "example": example_of(cluster.example, stacks, known.stacks),
+            "occurrences": [Occurrence(save=save, load=load) for save, load in cells],
+        }
+        findings.append(Finding.model_validate(fields | described))
+    return Explained(findings)
+
+
+def explain(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known: Known, journal: Journal) -> Explained:
+    runnable = [cluster for cluster in clusters if cluster.example.symptom.verdict != "broken-stack"]
+    examples = list(dict.fromkeys(cluster.example.trial for cluster in runnable))
+    reruns = [dict(journal.evaluator.evaluate(examples)) for _ in range(RERUNS)]
+    chosen = {cluster.id: _representatives(cluster, journal) for cluster in runnable}
+    causes = iter(occurrences([each for sightings in chosen.values() for each in sightings], journal))
+    places = {name: [next(causes) for _ in sightings] for name, sightings in chosen.items()}
+    tries = try_workarounds({c.entry: [each.cell for each in places[c.id]] for c in runnable if c.entry}, journal)
+    findings = []
+    for cluster, finding in zip(clusters, unexplained(clusters, stacks, known).findings, strict=True):
+        if cluster.id in places:
+            again = [rerun[cluster.example.trial] for rerun in reruns]
+            finding = _with_reruns(revise(finding, occurrences=tuple(places[cluster.id])), cluster, again)
+            finding = with_workaround(finding, tries.get(cluster.id, {}))
+        findings.append(finding)
+    return Explained(findings, {trial: outcome for tried in tries.values() for trial, outcome in tried.items()})
+
+
+def worst_first(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    def rank(finding: Finding) -> tuple[object, ...]:
+        return finding.expected, finding.guard, FAILURES.index(finding.verdict), -len(finding.occurrences), finding.id
+
+    return tuple(sorted(findings, key=rank))
+
+
+def stale_entries(outcomes: Mapping[Trial, Outcome], clusters: Sequence[Cluster], known: Known) -> tuple[Stale, ...]:
+    """An entry should match wherever its stored case or its scenario got as far as the comparison."""
+    matched = {(cluster.id, sighting.trial.cell) for cluster in clusters for sighting in cluster.sightings}
+    stale: dict[str, dict[Cell, None]] = defaultdict(dict)
+    stored = set(known.stored.values())
+    for trial, outcome in outcomes.items():
+        can_tell = known.theirs or not trial.subject.generated or trial.subject in stored
+        if outcome.verdict in COMPARED and can_tell:
+            for entry in known.entries(trial):
+                if not entry.flaky and (entry.id, trial.cell) not in matched and _should_match(entry, trial, known):
+                    stale[entry.id][trial.cell] = None
+    return tuple(Stale(id=name, cells=tuple(cells)) for name, cells in stale.items())
+
+
+def _should_match(entry: Expectation, trial: Trial, known: Known) -> bool:
+    if entry.id in known.stored:
+        return known.stored[entry.id] == trial.subject
+    return (entry in known.theirs or not trial.subject.generated) and entry.applies_to(trial.subject.features())
+
+
+def _representatives(cluster: Cluster, journal: Journal) -> list[Sighting]:
+    """For each cell, the example if it fails there too, or else the simplest sighting."""
+    chosen: dict[Cell, Sighting] = {}
+    subject = cluster.example.trial.subject
+    for sighting in cluster.sightings:
+        if sighting.trial.cell not in chosen or sighting.trial.subject == subject:
+            chosen[sighting.trial.cell] = sighting
+    if not cluster.entry and subject.generated:
+        for sighting in sightings_in(journal.evaluate(Trial(subject, *cell) for cell in chosen)):
+            if sighting.symptom.fault == cluster.example.symptom.fault:
+                chosen[sighting.trial.cell] = sighting
+    return list(chosen.values())
+
+
+def _with_reruns(finding: Finding, cluster: Cluster, again: Sequence[Outcome]) -> Finding:
+    verdicts = [{s.verdict for s in outcome.symptoms} for outcome in again if outcome.verdict != "harness-error"]
+    flaky = any(finding.verdict not in seen for seen in verdicts)
+    allowed = cluster.entry is not None and cluster.entry.flaky
+    example = revise(finding.example, traceback=next((o.traceback for o in again if o.shows(finding.signature)), ""))
+    return revise(
+        finding, flaky=flaky or allowed, expected=finding.expected and (allowed or not flaky), example=example
+    )

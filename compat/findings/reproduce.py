@@ -1,0 +1,88 @@
+"""Run a finding's standalone script in its two stacks, and see whether it shows the finding."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from compat.judge.errors import error_signature, names_in
+from compat.model.errors import UsageError
+from compat.model.files import write_text
+from compat.model.history import ACTIONS
+from compat.model.results import Finding
+from compat.model.verdicts import SILENT
+from compat.processes.group import describe_ending
+from compat.stacks.environments import Environment, process_environment
+from compat.subjects.subject import SCRIPT
+
+ATTEMPTS_IF_FLAKY = 5
+# What we add to an error: its causes, which a traceback prints first, and remarks in brackets.
+OUR_REMARKS = r" <- | \((?:during the export|while importing|the link|<saved> is)|\.\.\.$"
+
+
+def files_under(folder: Path, files: Mapping[str, str]) -> dict[Path, str]:
+    for name in files:
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise UsageError(f"a finding holds the file {name!r}, which would lie outside its folder")
+    return {folder / name: text for name, text in files.items()}
+
+
+def run_script(files: Mapping[str, str], save: Environment, load: Environment) -> tuple[str | None, str]:
+    """The step that failed, if any, and the output of the last step."""
+    with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
+        for path, text in files_under(Path(folder), files).items():
+            write_text(path, text)
+        for action, environment in zip(ACTIONS, (save, load), strict=True):
+            done = subprocess.run(
+                [environment.interpreter, SCRIPT, action, "checkpoint"],
+                cwd=folder,
+                env=process_environment(environment.stack),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+            )
+            if done.returncode:
+                return action, done.stdout
+    return None, done.stdout
+
+
+def reproduce(finding: Finding, environments: Mapping[str, Environment]) -> tuple[bool, str]:
+    example = finding.example
+    for _ in range(ATTEMPTS_IF_FLAKY if finding.flaky else 1):
+        failed, output = run_script(example.files, environments[example.save], environments[example.load])
+        if failed and shows_finding(finding, failed, output):
+            return True, output
+    return False, output
+
+
+def shows_finding(finding: Finding, action: str, output: str) -> bool:
+    """Whether a step that failed did so in the finding's own way."""
+    detail, text = finding.example.detail, " ".join(output.split())
+    if finding.verdict in SILENT:
+        return action == "load" and any(each in text for each in finding.example.shows)
+    if finding.verdict == "crash":
+        return detail.endswith(f"during {action}") and _ended_alike(detail, output)
+    if finding.verdict not in ("broken-stack", f"{action}-error"):
+        return False
+    error = re.split(OUR_REMARKS, detail)[0]
+    kind, _, message = error_signature(error).partition(": ")
+    words = r".{0,400}?".join(re.escape(piece.strip()) for piece in message.split("…"))
+    names = [name for name in names_in(error) if name in finding.signature]
+    return any(
+        all(re.search(re.escape(name).replace(r"\#", r"\w+"), text[match.start() :][:2000]) for name in names)
+        for match in re.finditer(rf"\b{re.escape(kind)}\b" + (f": {words}" if message else "(?!:)"), text)
+    )
+
+
+def _ended_alike(detail: str, output: str) -> bool:
+    if not (ended := re.search(r"the ranks ended with \[(.*)\]", output)):
+        return False
+    statuses = [None if each == "None" else int(each) for each in ended[1].split(", ")]
+    if detail.startswith("Hang"):
+        return None in statuses and not any(statuses)
+    # Python ends with 1 after an exception, which is no crash.
+    deaths = [status for status in statuses if status and not (status == 1 and "Traceback (most" in output)]
+    return any(f" {describe_ending(status)} " in detail for status in deaths)

@@ -1,0 +1,105 @@
+"""Write the standalone script of a finding, which needs the libraries alone, and the commands to run it."""
+
+import itertools
+import shlex
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from compat.findings.causes import Sighting
+from compat.judge.leaves import LOSSY_CAST, TARGET_IGNORED, WRONG_PLACEMENT
+from compat.model.history import ACTIONS
+from compat.model.results import Example, StackInfo
+from compat.model.runtimes import frameworks_in
+from compat.model.topology import local_devices, processes
+from compat.model.verdicts import SILENT, Symptom
+from compat.stacks.catalog import Stack
+from compat.stacks.uv import date_options
+from compat.subjects.excerpt import Excerpt
+from compat.subjects.subject import SCRIPT, Trial
+
+USAGE = f'''"""Run `python {SCRIPT} save DIR` in the saving stack, then `python {SCRIPT} load DIR` in the loading stack.
+
+It starts its own ranks. The exit status is 1 when a step fails or the state comes back different.
+"""'''
+SEPARATOR = "# All that follows only builds arrays, starts the ranks and compares."
+
+
+def example_of(sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[str, StackInfo]) -> Example:
+    trial, symptom = sighting.trial, sighting.symptom
+    example = {"save": trial.save, "load": trial.load, "case": trial.subject.id, "detail": symptom.text[:2000]}
+    example |= {f"{action}_on": trial.subject.topology(action) for action in ACTIONS}
+    if any(held[label].error for label in trial.cell):
+        return Example.model_validate(example)
+    actions = ACTIONS[: 1 if symptom.verdict == "save-error" else 2]
+    commands = [shlex.join([*_python(stacks[trial.stack(action)]), SCRIPT, action, "checkpoint"]) for action in actions]
+    files = script_files(trial, held, _comparison(symptom), tolerant=symptom.signature != LOSSY_CAST)
+    return Example.model_validate({**example, "files": files, "commands": commands, "shows": [_shows(sighting)]})
+
+
+def script_files(
+    trial: Trial, held: Mapping[str, StackInfo], comparison: str = "values", tolerant: bool = True
+) -> dict[str, str]:
+    excerpt = Excerpt()
+    parts, steps = trial.subject.script(excerpt), trial.history.steps
+    frameworks = [
+        frameworks_in(held[step.stack].packages) if step.frameworks is None else step.frameworks for step in steps
+    ]
+    sides = []
+    for action, step, started in zip(ACTIONS, steps, frameworks, strict=True):
+        for framework in started:
+            excerpt.add(f"runtimes/{framework}_group", f"start_{framework}")
+        on, starters = step.topology, ", ".join(f"start_{framework}" for framework in started)
+        sides.append(f'        "{action}": ({action}, {processes(on)}, {local_devices(on)}, [{starters}]),\n')
+    target = ", target" if comparison == "target" else ""
+    excerpt.add("standalone", "main")
+    ending = 'if __name__ == "__main__":\n    steps = {  # function, processes, devices each, setup\n'
+    ending += f"{''.join(sides)}    }}\n"
+    rules = ", rules=tolerance" if tolerant and parts.has_tolerance else ""
+    ending += f"    main(steps, {comparison!r}{target}{rules})"
+    heading = f"{USAGE}\n\nfrom __future__ import annotations\n\n{_imports(excerpt, frameworks)}"
+    script = "\n\n\n".join([heading, *parts.definitions, SEPARATOR, *excerpt.definitions.values(), ending])
+    return {SCRIPT: f"{script}\n", **parts.beside}
+
+
+def _imports(excerpt: Excerpt, frameworks: Collection[tuple[str, ...]]) -> str:
+    lines = sorted(excerpt.imports, key=lambda line: (line.startswith("from"), line))
+    standard = [line for line in lines if line.split()[1].partition(".")[0] in sys.stdlib_module_names]
+    others = [line for line in lines if line not in standard]
+    if len(set(frameworks)) > 1:
+        standard = list(dict.fromkeys(["import contextlib", *standard]))
+        others = [
+            "# Each stack has one of the frameworks.",
+            *(f"with contextlib.suppress(ImportError):\n    {o}" for o in others),
+        ]
+    return "\n".join([*standard, "", *others])
+
+
+def _comparison(symptom: Symptom) -> str:
+    if symptom.signature in (WRONG_PLACEMENT, TARGET_IGNORED):
+        return "target"
+    return "types" if symptom.verdict == "changed" else "values"
+
+
+def _shows(sighting: Sighting) -> str:
+    subject, symptom = sighting.trial.subject, sighting.symptom
+    if symptom.verdict in SILENT:
+        # Of two leaves that collide, either can be the one that comes back wrong.
+        collides = subject.generated and any(each.endswith("-twin") for each in subject.features(symptom.path))
+        # The script has a spelling of its own for keys such as "0" and "a/b", to tell them from their twins.
+        path = itertools.takewhile(lambda key: not key.isdigit() and "/" not in key, () if collides else symptom.path)
+        return f"differs at {''.join(f'/{key}' for key in path)}".strip()
+    if symptom.verdict == "crash":
+        return "did not finish"
+    kind, _, message = symptom.signature.removeprefix(f"{symptom.verdict}: ").partition(": ")
+    return max((piece.strip() for piece in message.split("…")), key=len) or kind
+
+
+def _python(stack: Stack) -> list[str]:
+    """No path of this machine may appear, so files and interpreters go by their names."""
+    if stack.interpreter:
+        return [f"{stack.label}/bin/python"]
+    command = ["uv", "run", "--isolated", "--no-project", *([f"--python={stack.python}"] if stack.python else [])]
+    wanted = [*stack.pins, *(f"./{Path(extra).name}" if Path(extra).is_absolute() else extra for extra in stack.extras)]
+    listed = [f"--with-requirements={stack.requirements.name}"] if stack.requirements else []
+    return [*command, *date_options(stack), *listed, *(f"--with={requirement}" for requirement in wanted), "python"]

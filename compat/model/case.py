@@ -1,0 +1,148 @@
+"""A case is plain data: a tree, and for each side a format, a topology and a mesh."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StrictInt, StrictStr, StringConstraints, model_serializer, model_validator
+
+from compat.model.files import Frozen, revise
+from compat.model.ids import id_of
+from compat.model.integrations import Integration, integration_of
+from compat.model.runtimes import RUNTIMES, Mode, Runtime
+from compat.model.topology import Topology, devices
+from compat.worker.messages import Action
+
+ContainerKind = Literal["dict", "list", "tuple", "namedtuple", "dataclass"]
+LeafKind = Literal["array", "raw-key", "typed-key", "numpy", "numpy-scalar", "scalar", "none"]
+Guard = Literal["larger", "smaller", "dtype", "extra-key", "missing-key"]
+Key = StrictStr | StrictInt
+TreePath = tuple[Key, ...]
+Word = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
+# For each dimension, the mesh axes that split it. None: on one device, or a plain tensor.
+Placement = tuple[tuple[int, ...], ...] | None
+
+CONTAINERS = ("dict", "list", "tuple", "namedtuple", "dataclass")
+ON_DEVICES = ("array", "raw-key", "typed-key")
+MAX_ELEMENTS = 1 << 20
+MAX_NODES = 1000
+MAX_DEPTH = 32
+
+
+class Compact(Frozen):
+    """Written without the fields that have their default, so a new field changes no stored case's id."""
+
+    @model_serializer(mode="wrap")
+    def _without_defaults(self, serialize: Callable[[Self], dict[str, Any]]) -> Any:
+        fields = type(self).model_fields
+        return {name: value for name, value in serialize(self).items() if getattr(self, name) != fields[name].default}
+
+
+class Node(Compact):
+    kind: ContainerKind | LeafKind = "array"
+    key: Key = ""  # in its parent; lists and tuples ignore it
+    children: tuple["Node", ...] = ()
+    dtype: Word = "float32"  # for a scalar, its Python type; for a typed key, its implementation
+    shape: tuple[Annotated[int, Field(ge=0)], ...] = ()
+    seed: int = 0
+    fill: Literal["count", "bits"] = "count"
+    order: Literal["C", "F", "strided"] = "C"
+    text: str = ""  # a scalar's value
+    tied: bool = False  # tied leaves that are otherwise equal are one object
+    save: Placement = None
+    load: Placement = None
+
+
+class Side(Compact):
+    format: Word
+    topology: Topology = "1x1"
+    mesh: tuple[Annotated[int, Field(ge=1)], ...] = (1,)
+    axes: tuple[Word, ...] = ("x", "y", "z")  # the mesh takes as many as it needs
+    order: tuple[int, ...] = ()  # a permutation of the devices
+    options: tuple[tuple[Word, bool | str], ...] = ()
+    x64: bool = True  # whether JAX gets 64-bit types switched on when the tree has them
+
+    @property
+    def integration(self) -> Integration:
+        return integration_of(self.format)
+
+    @property
+    def framework(self) -> str:
+        return self.integration.framework
+
+    @property
+    def runtime(self) -> Runtime:
+        return RUNTIMES[self.framework]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        integration_of(self.format)
+        count = devices(self.topology)
+        if math.prod(self.mesh) != count or len(self.axes) < len(self.mesh):
+            raise ValueError(f"mesh {self.mesh} with axes {self.axes} does not fit topology {self.topology}")
+        if self.order and sorted(self.order) != list(range(count)):
+            raise ValueError(f"order {self.order} is not a permutation of {count} devices")
+        return self
+
+
+class Case(Compact):
+    tree: Node
+    save: Side
+    load: Side
+    mode: Mode = "abstract"
+    guard: Guard | None = None  # how the target is wrong on purpose
+
+    def side(self, action: Action) -> Side:
+        return self.save if action == "save" else self.load
+
+    @property
+    def route(self) -> str:
+        sides = (
+            side.format + "".join(f" {name}={value}" for name, value in side.options) for side in (self.save, self.load)
+        )
+        return " to ".join(sides)
+
+    @property
+    def id(self) -> str:
+        return _digest(self)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        nodes = list(walk(self.tree))
+        if len(nodes) > MAX_NODES or max(len(path) for path, _ in nodes) > MAX_DEPTH:
+            raise ValueError(f"a case is limited to {MAX_NODES} nodes, {MAX_DEPTH} deep")
+        if sum(math.prod(node.shape) for _, node in nodes) > MAX_ELEMENTS:
+            raise ValueError(f"a case is limited to {MAX_ELEMENTS} elements; use a scenario for more")
+        return self
+
+
+class CaseFile(Frozen):
+    format: Literal[1] = 1
+    case: Case
+
+
+@functools.lru_cache(maxsize=4096)
+def _digest(case: Case) -> str:
+    return id_of(case.model_dump_json())
+
+
+def child_items(node: Node) -> list[tuple[Key, Node]]:
+    by_position = node.kind in ("list", "tuple")
+    return [(index if by_position else child.key, child) for index, child in enumerate(node.children)]
+
+
+def walk(node: Node, path: TreePath = ()) -> Iterator[tuple[TreePath, Node]]:
+    yield path, node
+    for key, child in child_items(node):
+        yield from walk(child, (*path, key))
+
+
+def leaves(node: Node) -> list[Node]:
+    return [leaf for _, leaf in walk(node) if leaf.kind not in CONTAINERS]
+
+
+def map_leaves(node: Node, change: Callable[[Node], Node]) -> Node:
+    if node.kind not in CONTAINERS:
+        return change(node)
+    return revise(node, children=tuple(map_leaves(child, change) for child in node.children))

@@ -1,0 +1,77 @@
+"""Read the files that users give us, and write ours so that a reader never sees half of one."""
+
+import io
+import json
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from compat.model.errors import UsageError
+
+
+class Frozen(BaseModel):
+    """Immutable, validated data. A misspelt field is an error, not a silent default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True)
+
+
+R = TypeVar("R", bound=Frozen)
+T = TypeVar("T")
+OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+def revise(record: R, **changes: Any) -> R:
+    """A copy with these changes, validated as a new one is. The records inside it are not validated again."""
+    return record.model_validate(vars(record) | changes)
+
+
+def read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()  # once, because it may be a pipe
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 or UTF-16 text (byte {error.start}); save it as UTF-8") from error
+
+
+def read_toml(path: Path, model: type[R]) -> R:
+    try:
+        return _validate(path, model, tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from error
+
+
+def read_json(path: Path, model: type[R]) -> R:
+    try:
+        return _validate(path, model, json.loads(read_text(path)))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON, or is cut short: {error}") from error
+
+
+def _validate(path: Path, model: type[R], data: object) -> R:
+    """Check `data` against a format whose first field is its version."""
+    name, field = next(iter(model.model_fields.items()))
+    key = field.alias or name
+    version = data.get(key) if isinstance(data, dict) else None
+    if isinstance(version, int) and version > field.default:
+        raise UsageError(f"{path} has {key} {version}, but this ckpt-compat reads up to {field.default}; upgrade it")
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"]) or "top level"
+        raise UsageError(f"{path}: {where}: {first['msg'].removeprefix('Value error, ')}") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

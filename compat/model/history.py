@@ -1,0 +1,80 @@
+"""A history is all that the engine is told: steps that each load, save or both, in some stack on some topology."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from compat.model.topology import Topology
+from compat.worker.messages import Action, Call
+from compat.worker.records import RECORD_FORMAT, Record
+
+ACTIONS: tuple[Action, Action] = ("save", "load")
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one program does. It loads the checkpoint of the step before, saves one for the next, or both."""
+
+    stack: str
+    topology: Topology
+    frameworks: tuple[str, ...] | None  # to set up; None for those that the stack holds
+    load: Call | None = None
+    save: Call | None = None
+    preload: tuple[str, ...] = ()  # modules that are safe to import before the ranks are forked
+    # For a load that ought to be refused: the same load done right. Unless that works, the refusal shows nothing.
+    control: "Step | None" = None
+
+    def frameworks_among(self, held: tuple[str, ...]) -> tuple[str, ...]:
+        """Those whose arrays it works with, in a stack that holds these."""
+        return self.frameworks or held
+
+
+@dataclass(frozen=True)
+class Conduct:
+    """What may be assumed of the code that a history calls. The defaults assume nothing."""
+
+    name: str  # for messages
+    ours: bool = False  # a broken contract is then our bug, and not the user's slip
+    read_only: bool = False  # its loads change no file, so they need no copy
+    tidy: bool = False  # it is done when it returns and leaves nothing behind, so its ranks can serve again
+    well_formed: bool = False  # what it saves is known to be fit for comparing
+    small: bool = False  # its files may be kept in memory
+    folders: tuple[Path, ...] = ()  # where its own modules or files lie
+    made_up_keys: tuple[str, ...] | None = None  # of a state whose keys mean nothing, and so tell no errors apart
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Files, and by rank the state that must come back from them. Of someone's own checkpoint, that is unknown."""
+
+    path: Path
+    states: Sequence[Record] = ()
+    frameworks: tuple[str, ...] = ()
+    note: str = ""  # for the detail of a pass
+    record_format: int = RECORD_FORMAT
+    written_at: Path | None = None  # where a step of this run wrote it, which no longer exists
+
+
+@dataclass(frozen=True)
+class History:
+    """It ends at the first step that does not pass."""
+
+    id: str  # of its calls and their code, whatever the stacks
+    steps: tuple[Step, ...]
+    conduct: Conduct
+    start: Checkpoint | None = None  # for the first step to load
+
+    def __post_init__(self) -> None:
+        first, *later = self.steps
+        if bool(first.load) != bool(self.start) or not (first.load or first.save):
+            raise ValueError("a history begins with a save, or with a load of its `start`")
+        if not all(before.save and step.load for before, step in zip(self.steps, later, strict=False)):
+            raise ValueError("each later step of a history loads what the step before it saved")
+
+
+class HasHistory(Protocol):
+    @property
+    def history(self) -> History: ...
+
+    def __hash__(self) -> int: ...

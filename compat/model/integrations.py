@@ -1,0 +1,44 @@
+"""What the host knows of each format: one library's way to save and load a tree, in worker/integrations/NAME.py."""
+
+from dataclasses import KW_ONLY, dataclass
+
+from compat.model.runtimes import Mode
+
+
+@dataclass(frozen=True)
+class Integration:
+    framework: str
+    libraries: tuple[str, ...] = ()  # the modules that it imports; a stack that lacks one is `unsupported`
+    _: KW_ONLY
+    modes: tuple[Mode, ...] = ()  # the targets that it takes, if not all of its framework's
+    one_process: bool = False  # whether it cannot save or load from several processes
+    replicated: bool = False  # whether it holds every array whole on every device
+    chip: str | None = None  # its chip in the report's cells between frameworks, if not that of safetensors
+
+
+INTEGRATIONS = {
+    "pytree": Integration("jax", ("orbax",)),
+    "standard": Integration("jax", ("orbax",)),
+    "asynchronous": Integration("jax", ("orbax",)),
+    "manager": Integration("jax", ("orbax",)),
+    "v1": Integration("jax", ("orbax",)),
+    "pmap": Integration("jax", ("orbax", "flax"), replicated=True),
+    "replicas": Integration("jax", ("orbax",), replicated=True),
+    "msgpack": Integration("jax", ("flax",), modes=("numpy",), one_process=True),
+    "flax_checkpoints": Integration("jax", ("flax", "orbax"), modes=("numpy",), one_process=True),
+    "jax_safetensors": Integration("jax", ("safetensors", "orbax")),
+    "orbax_safetensors": Integration("jax", ("orbax",), chip="own-reader"),
+    "jax_npz": Integration("jax", ("orbax",), chip="npz"),
+    "dcp": Integration("torch"),
+    "consolidated": Integration("torch"),
+    "torch_file": Integration("torch"),
+    "torch_safetensors": Integration("torch", ("safetensors",)),
+    "dcp_safetensors": Integration("torch", chip="own-reader"),
+    "torch_npz": Integration("torch", chip="npz"),
+}
+
+
+def integration_of(name: str) -> Integration:
+    if name not in INTEGRATIONS:
+        raise ValueError(f"unknown format {name!r}; there are {', '.join(INTEGRATIONS)}")
+    return INTEGRATIONS[name]

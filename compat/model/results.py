@@ -1,0 +1,210 @@
+"""The format of results.json. docs/formats.md describes it, and its JSON Schema is made from these classes."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from compat.model.case import Case
+from compat.model.files import Frozen, read_json, write_text
+from compat.model.migrations import migrate_results
+from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES, Runtime, frameworks_in
+from compat.model.topology import Topology
+from compat.model.verdicts import Verdict
+
+Kind = Literal["case", "scenario", "guard", "check"]
+Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "undetermined"]
+Cell = tuple[str, str]
+
+
+class StackInfo(Frozen):
+    python: str | None = None
+    packages: dict[str, str] = Field(default_factory=dict)
+    framework: str | None = None
+    error: str | None = Field(default=None, description="Why the stack could not be built")
+
+    @property
+    def runtime(self) -> Runtime | None:
+        return RUNTIMES.get(self.framework or next(iter(frameworks_in(self.packages)), ""))
+
+    @property
+    def lead(self) -> str:
+        """The version that stands for the stack."""
+        return self.packages.get(self.runtime.lead_package, "") if self.runtime else ""
+
+    @property
+    def summary(self) -> str:
+        versions = [f"{name} {self.packages[name]}" for name in MAIN_PACKAGES if name in self.packages]
+        return ", ".join([*versions, f"Python {self.python or '?'}"])
+
+
+class Result(Frozen):
+    save: str | None
+    load: str
+    save_on: Topology | None
+    load_on: Topology
+    kind: Kind
+    case: str
+    verdict: Verdict
+    detail: str = ""
+    route: str = Field(default="", description="The formats of a case that crosses frameworks")
+    findings: tuple[str, ...] = ()
+    workaround: bool = Field(default=False, description="A try of a finding's workaround. If it fails, it is not shown")
+
+    @property
+    def key(self) -> tuple[str | None, ...]:
+        return self.save, self.load, self.save_on, self.load_on, self.case
+
+    @property
+    def is_counted(self) -> bool:
+        """Guard rails and workarounds are shown apart from a cell's score."""
+        return self.kind != "guard" and not self.workaround
+
+    @property
+    def is_refusal(self) -> bool:
+        """A guard's good outcome. With a finding, the load failed for another reason than the wrong target."""
+        return self.kind == "guard" and self.verdict == "load-error" and not self.findings
+
+
+class Occurrence(Frozen):
+    """A finding in one cell."""
+
+    save: str
+    load: str
+    cause: Cause = "undetermined"
+    fails_within: tuple[str, ...] = Field(default=(), description="The stacks in which it does not work even unmoved")
+    workaround: Verdict | None = None
+
+    @property
+    def cell(self) -> Cell:
+        return self.save, self.load
+
+    @property
+    def by_the_move(self) -> bool:
+        """Whether it works until the stack or the topology changes."""
+        return self.save not in self.fails_within
+
+
+class Example(Frozen):
+    """The smallest case or the scenario that shows a finding, and how to see it without this project."""
+
+    save: str
+    load: str
+    save_on: Topology
+    load_on: Topology
+    case: str
+    detail: str
+    traceback: str = ""
+    files: dict[str, str] = Field(default_factory=dict)
+    commands: tuple[str, ...] = ()
+    shows: tuple[str, ...] = Field(default=(), description="A script that reproduces the finding prints one of these")
+
+
+class Finding(Frozen):
+    id: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")
+    title: str
+    verdict: Verdict
+    signature: str
+    needs: tuple[str, ...] = ()
+    guard: bool = False
+    expected: bool = False
+    flaky: bool = False
+    reason: str = ""
+    upstream: str | None = Field(default=None, pattern=r"^https://\S+$")
+    first_changed: str | None = None
+    example: Example
+    occurrences: tuple[Occurrence, ...]
+    workaround: dict[str, str] = Field(default_factory=dict, description="The files that ran, the main one first")
+
+
+class Stale(Frozen):
+    """An expectation that matched nothing where it should have."""
+
+    id: str
+    cells: tuple[Cell, ...]
+
+
+class Change(Frozen):
+    change: Literal["new", "fixed", "flaky"]
+    title: str
+    finding: str | None = None
+    cells: tuple[Cell, ...]
+
+
+class Past(Frozen):
+    """What an earlier run's moves broke: the worst verdict by save stack and load stack."""
+
+    started: str
+    cells: dict[str, dict[str, Verdict]]
+
+
+class Drift(Frozen):
+    """Whether a set of versions works at all. `stage` is the one that failed."""
+
+    group: Literal["pair", "floating"]
+    row: str
+    column: str
+    stage: str | None = None
+    detail: str = ""
+
+
+class Run(Frozen):
+    plan: str = ""
+    seed: int | None = None
+    started: str = ""
+    seconds: float = 0
+    platform: str = ""
+    version: str = ""
+    cells: tuple[Cell, ...] = Field(default=(), description="All that the plan holds. One without results is missing")
+    finished: tuple[Cell, ...] = Field(default=(), description="The cells that ran to their end")
+    previous: str | None = Field(default=None, description="When the run that `changes` refers to started")
+
+
+class Results(Frozen):
+    version: Literal[1] = Field(default=1, alias="schema")
+    run: Run = Run()
+    stacks: dict[str, StackInfo]
+    results: tuple[Result, ...]
+    findings: tuple[Finding, ...] = ()
+    stale: tuple[Stale, ...] = ()
+    cases: dict[str, Case] = Field(default_factory=dict)
+    changes: tuple[Change, ...] = ()
+    history: tuple[Past, ...] = ()
+    drift: tuple[Drift, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_kind(cls, data: Any) -> Any:
+        if isinstance(data, dict) and not {"stacks", "results"} <= data.keys():
+            raise ValueError("this is not a results.json of ckpt-compat")
+        return migrate_results(data) if isinstance(data, dict) else data
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        used = {label for result in self.results for label in (result.save, result.load) if label is not None}
+        used |= {label for finding in self.findings for place in finding.occurrences for label in place.cell}
+        if unknown := sorted(used.union(*self.run.cells) - self.stacks.keys()):
+            raise ValueError(f"stack {unknown[0]} is used but not listed under stacks")
+        if unknown := sorted({name for r in self.results for name in r.findings} - {f.id for f in self.findings}):
+            raise ValueError(f"finding {unknown[0]} is used but not listed under findings")
+        return self
+
+    @property
+    def cells(self) -> list[Cell]:
+        return list(dict.fromkeys([*self.run.cells, *((r.save, r.load) for r in self.results if r.save is not None)]))
+
+    @property
+    def unfinished(self) -> list[Cell]:
+        return [cell for cell in self.run.cells if cell not in self.run.finished]
+
+
+def read_results(path: Path) -> Results:
+    return read_json(path / "results.json" if path.is_dir() else path, Results)
+
+
+def write_results(path: Path, results: Results) -> None:
+    write_text(path, results.model_dump_json() + "\n")
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Results.model_json_schema()}

@@ -1,0 +1,52 @@
+"""What a save and a load came to."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from compat.worker.messages import Phase
+
+Verdict = Literal[
+    "pass", "changed", "corrupt", "save-error", "load-error", "crash", "unsupported", "broken-stack", "harness-error"
+]
+# The verdicts that make a finding, worst first.
+FAILURES: tuple[Verdict, ...] = ("corrupt", "crash", "load-error", "save-error", "broken-stack", "changed")
+SILENT: tuple[Verdict, ...] = ("corrupt", "changed")
+COMPARED: tuple[Verdict, ...] = ("pass", *SILENT)
+TextPath = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """One thing that went wrong. Its signature names no key, size or value."""
+
+    verdict: Verdict
+    signature: str
+    text: str
+    path: TextPath = ()
+    # What tells errors with one signature apart: the names in the message, and where it was raised.
+    names: tuple[str, ...] = ()
+    origin: str = ""
+    # Of a failure that left nothing to compare.
+    during: Phase | None = None
+    hung: bool = False
+
+    @property
+    def fault(self) -> str:
+        """The same for all symptoms of one fault, and for no other."""
+        text = self.signature
+        if self.names and text.endswith(": …"):
+            text = text.removesuffix("…") + " ".join(self.names)
+        elif self.names:
+            text += f" ({', '.join(self.names)})"
+        return f"{text} in {self.origin}" if self.origin else text
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: Verdict
+    detail: str = ""
+    symptoms: tuple[Symptom, ...] = ()
+    traceback: str = ""
+
+    def shows(self, fault: str) -> Symptom | None:
+        return next((symptom for symptom in self.symptoms if symptom.fault == fault), None)

@@ -1,0 +1,70 @@
+"""A project's own ckpt-compat.toml: its stacks, its scenarios and its expectations."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from compat.model.errors import UsageError
+from compat.model.files import Frozen, OneOrMore, read_toml, revise
+from compat.model.history import ACTIONS
+from compat.model.topology import Topology
+from compat.stacks.catalog import Stack, StackEntry, StackName, from_entry
+from compat.subjects.scenarios.subject import ScenarioRun, scenario_run
+from compat.worker.messages import Action
+
+FILE_NAME = "ckpt-compat.toml"
+Values = dict[str, bool | int | float | str]
+
+
+class ScenarioEntry(Frozen):
+    file: str
+    name: str | None = None
+    save_on: OneOrMore[Topology] = ("1x1",)
+    load_on: OneOrMore[Topology] = ("1x1",)
+    save_params: Values = Field(default_factory=dict)
+    load_params: Values = Field(default_factory=dict)
+
+    def runs(self, actions: Sequence[Action] = ACTIONS) -> list[ScenarioRun]:
+        if not (self.save_on and self.load_on) or "\0" in self.file:
+            raise UsageError(f"scenario {self.file!r} needs a file name and at least one topology for each side")
+        path = Path(os.path.expanduser(self.file)).resolve()  # noqa: PTH111  (pathlib's raises for an unknown user)
+        parameters = tuple(self.save_params.items()), tuple(self.load_params.items())
+        moves = ((save_on, load_on) for save_on in self.save_on for load_on in self.load_on)
+        name = self.name or Path(self.file).stem
+        return [scenario_run(name, str(path), *move, *parameters, actions) for move in moves]
+
+
+class Config(Frozen):
+    format: Literal[1] = 1
+    save: OneOrMore[str] = ()
+    load: OneOrMore[str] = ()
+    extras: OneOrMore[str] = Field(default=(), alias="with")
+    expect: OneOrMore[str] = ()
+    stacks: dict[StackName, StackEntry] = Field(default_factory=dict)
+    scenario: tuple[ScenarioEntry, ...] = ()
+
+    @property
+    def own_stacks(self) -> dict[str, Stack]:
+        return {name: from_entry(name, entry) for name, entry in self.stacks.items()}
+
+
+def read_config(path: Path | None) -> Config:
+    """The given file, or else the one in the current folder, if any. Its paths are relative to itself."""
+    if path is None and not Path(FILE_NAME).is_file():
+        return Config()
+    path = path or Path(FILE_NAME)
+    config, folder = read_toml(path, Config), path.resolve().parent
+
+    def located(references: tuple[str, ...]) -> tuple[str, ...]:
+        is_path = {each: each.startswith(".") or "/" in each or (folder / each).is_file() for each in references}
+        return tuple(str(folder / each) if is_path[each] and "://" not in each else each for each in references)
+
+    return revise(
+        config,
+        **{name: located(getattr(config, name)) for name in ("save", "load", "extras")},
+        expect=tuple(str(folder / each) for each in config.expect),
+        scenario=tuple(revise(entry, file=str(folder / entry.file)) for entry in config.scenario),
+    )

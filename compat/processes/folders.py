@@ -1,0 +1,63 @@
+"""The ways in which a step gets its directory."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def make_empty(directory: Path) -> None:
+    shutil.rmtree(directory, ignore_errors=True)
+    directory.mkdir(parents=True)
+
+
+def copy_exactly(source: Path, directory: Path) -> None:
+    """As when a checkpoint is moved to another machine: a link stays the link that it was."""
+    shutil.rmtree(directory, ignore_errors=True)
+    shutil.copytree(source, directory, symlinks=True)
+
+
+def copy_whole(source: Path, directory: Path) -> None:
+    """A copy that stands alone, so that no change to it reaches the original.
+
+    Links within the folder stay links. A single file is put inside the directory.
+    """
+    if source.is_file():
+        make_empty(directory)
+        shutil.copy(source, directory)
+        return
+    source = source.resolve()
+    copy_exactly(source, directory)
+    for link in list(links_in(directory)):
+        original = source / link.relative_to(directory)
+        if not original.exists():
+            continue
+        target = original.resolve()
+        if not target.is_relative_to(source) and not source.is_relative_to(target):
+            link.unlink()
+            (copy_whole if target.is_dir() else shutil.copy2)(target, link)
+        elif target.is_relative_to(source) and link.resolve() != directory.resolve() / target.relative_to(source):
+            link.unlink()
+            link.symlink_to(os.path.relpath(target, original.parent))
+
+
+def link_files(source: Path, directory: Path) -> None:
+    """For loads that change no file. Several times as fast as copytree with os.link, which copies attributes too."""
+
+    def link_tree(folder: str, target: str) -> None:
+        os.mkdir(target)  # noqa: PTH102
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                (link_tree if entry.is_dir() else os.link)(entry.path, f"{target}/{entry.name}")
+
+    shutil.rmtree(directory, ignore_errors=True)
+    directory.parent.mkdir(exist_ok=True)
+    try:
+        link_tree(str(source), str(directory))
+    except OSError:  # not every file system has hard links
+        copy_exactly(source, directory)
+
+
+def links_in(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        yield from (path for name in (*folders, *files) if (path := Path(parent, name)).is_symlink())

@@ -1,1 +1,0 @@
-"""Running trials: worker processes, the jobs that they get, and the order of the work."""

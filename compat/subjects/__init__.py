@@ -1,0 +1,1 @@
+"""What can be tested. Each subject gives the engine a history of steps."""

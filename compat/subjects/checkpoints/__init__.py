@@ -1,0 +1,1 @@
+"""Someone's checkpoint on disk: what its files say, and the recipes that read it."""

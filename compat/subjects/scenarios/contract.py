@@ -1,0 +1,99 @@
+"""What a scenario file declares and defines, read without running it."""
+
+import ast
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Any
+
+from compat.model.errors import UsageError
+from compat.model.runtimes import RUNTIMES
+from compat.subjects.scenarios.files import parse_scenario
+from compat.worker.messages import Value
+
+REQUIREMENT = r"[\w.:-]+( *>= *\d+(\.\d+)*)?"
+
+
+@dataclass(frozen=True)
+class Header:
+    requires: dict[str, tuple[str, ...]]  # by step
+    setup: tuple[str, ...] | None  # the frameworks to set up; None for those that the stack holds
+
+
+def read_header(path: Path) -> Header:
+    return _header(path, path.stat().st_mtime_ns if path.exists() else 0)
+
+
+@functools.cache
+def _header(path: Path, _modified: int) -> Header:
+    """REQUIRES and SETUP decide whether and how the file is imported, so they must be literals."""
+    tree = parse_scenario(path)
+    declared = _literal(tree, "REQUIRES", path, [])
+    requires: dict[str, Any] = {"save": [], "load": []}
+    requires |= declared if isinstance(declared, dict) else {"save": declared, "load": declared}
+    is_list = (
+        isinstance(names, (list, tuple)) and all(isinstance(n, str) for n in names) for names in requires.values()
+    )
+    if len(requires) != 2 or not all(is_list):
+        raise UsageError(f'scenario {path.name}: REQUIRES must be a list of module names, such as ["flax.nnx"]')
+    if odd := [name for names in requires.values() for name in names if not re.fullmatch(REQUIREMENT, name)]:
+        raise UsageError(f"scenario {path.name}: REQUIRES takes a module's name or package>=version, not {odd[0]!r}")
+    setup = _literal(tree, "SETUP", path, ...)
+    if setup not in (*RUNTIMES, None, ...):
+        choices = ", ".join(f'"{name}"' for name in RUNTIMES)
+        raise UsageError(f"scenario {path.name}: SETUP must be {choices} or None, not {setup!r}")
+    return Header(
+        {action: tuple(names) for action, names in requires.items()},
+        None if setup is ... else (setup,) if setup else (),
+    )
+
+
+def _literal(tree: ast.Module, name: str, path: Path, default: Any) -> Any:
+    for node in reversed(tree.body):
+        if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            if name in map(ast.unparse, targets):
+                try:
+                    return ast.literal_eval(node.value)
+                except (ValueError, TypeError) as error:
+                    raise UsageError(f"scenario {path.name}: {name} must be written out as a literal") from error
+    return default
+
+
+def check_function(path: Path, action: str, given: Mapping[str, Value]) -> None:
+    """A call that does not fit is the user's slip, and must not show as an error of the library."""
+    tree = parse_scenario(path)
+    nodes = list(ast.walk(tree))
+    bound = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    bound |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+    bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    if bound.isdisjoint({action, "*"}):
+        is_async = any(isinstance(node, ast.AsyncFunctionDef) and node.name == action for node in nodes)
+        remark = " that is not async" if is_async else ""
+        raise UsageError(f"scenario {path.name} has no function {action}(directory){remark}")
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name == action and not node.decorator_list:
+            try:
+                _signature(node.args).bind("directory", **given)
+            except (TypeError, ValueError) as error:
+                raise UsageError(
+                    f"scenario {path.name}: {action} cannot be called: {error}. It gets the directory first, "
+                    f"and then each --{action}-param NAME=VALUE by name"
+                ) from error
+
+
+def _signature(spec: ast.arguments) -> Signature:
+    """Only whether a parameter has a default matters, so the default's syntax stands for its value."""
+    named = [(each, Parameter.POSITIONAL_OR_KEYWORD) for each in spec.args]
+    positional = [*((each, Parameter.POSITIONAL_ONLY) for each in spec.posonlyargs), *named]
+    defaults = [*[None] * (len(positional) - len(spec.defaults)), *spec.defaults]
+    rows = [
+        *((each, kind, default) for (each, kind), default in zip(positional, defaults, strict=True)),
+        (spec.vararg, Parameter.VAR_POSITIONAL, None),
+        *((a, Parameter.KEYWORD_ONLY, default) for a, default in zip(spec.kwonlyargs, spec.kw_defaults, strict=True)),
+        (spec.kwarg, Parameter.VAR_KEYWORD, None),
+    ]
+    return Signature([Parameter(a.arg, kind, default=default or Parameter.empty) for a, kind, default in rows if a])

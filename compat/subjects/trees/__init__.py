@@ -1,0 +1,1 @@
+"""Generated trees: how they are drawn, named, written as source and shrunk."""

@@ -1,0 +1,132 @@
+"""Shrink a failing case over its data. This takes tens of saves where Hypothesis's shrinker takes hundreds."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from compat.model.case import CONTAINERS, Case, Node, Side, leaves, map_leaves
+from compat.model.files import revise
+from compat.model.history import ACTIONS
+from compat.model.runtimes import usual_formats
+from compat.model.topology import devices, local_devices, processes
+from compat.subjects.trees.layout import even_unit, fit, on_topology
+
+SMALL_TOPOLOGIES = ("1x1", "1x2", "1x4", "2x1", "3x1", "4x1")
+
+
+def shrink(case: Case, still_fails: Callable[[Case], bool], budget: int) -> Case:
+    tried = {case}
+    while True:
+        before = case
+        for simplify in (_topologies, _branches, _settings, _leaves, _names):
+            position = 0
+            while candidate := next(itertools.islice(simplify(case), position, None), None):
+                if (candidate := fit(candidate)) not in tried:
+                    if len(tried) > budget:
+                        return case
+                    tried.add(candidate)
+                    if still_fails(candidate):
+                        case = candidate
+                        continue  # the next candidate has moved up to this position
+                position += 1
+        if case == before:
+            return case
+
+
+def _topologies(case: Case) -> Iterator[Case]:
+    yield on_topology(on_topology(case, "save", "1x1"), "load", "1x1")
+    for action in ACTIONS:
+        side = case.side(action)
+        now = (processes(side.topology), devices(side.topology))
+        for topology in SMALL_TOPOLOGIES:
+            possible = side.runtime.several_devices or local_devices(topology) == 1
+            if possible and (processes(topology), devices(topology)) < now:
+                yield on_topology(case, action, topology)
+        yield on_topology(case, action, side.topology)
+
+
+def _branches(case: Case) -> Iterator[Case]:
+    def smaller(node: Node) -> Iterator[Node]:
+        children = node.children
+        if len(children) > 2:
+            yield from (revise(node, children=(child,)) for child in children)
+        for position, child in enumerate(children):
+            before, after = children[:position], children[position + 1 :]
+            if len(children) > 1:
+                yield revise(node, children=(*before, *after))
+            lifted = (revise(inner, key=child.key) for inner in child.children)
+            for other in itertools.chain(lifted, smaller(child)):
+                yield revise(node, children=(*before, other, *after))
+
+    for tree in smaller(case.tree):
+        # A guard spoils the first leaf, and a target that lacks it must still hold something.
+        kept = tree.children[0] == case.tree.children[0] and (case.guard != "missing-key" or len(tree.children) > 1)
+        if not case.guard or kept:
+            yield revise(case, tree=tree)
+
+
+def _settings(case: Case) -> Iterator[Case]:
+    def sides(save: dict[str, Any], load: dict[str, Any]) -> Case:
+        return revise(case, save=revise(case.save, **save), load=revise(case.load, **load))
+
+    yield revise(case, guard=None)
+    yield revise(case, mode=(*case.load.integration.modes, case.load.runtime.usual_mode)[0])
+    yield sides({}, {"x64": True})
+    plain = {"axes": Side.model_fields["axes"].default}
+    yield sides(plain, plain)
+    save, load = ({"format": name, "options": ()} for name in usual_formats(case.save.framework, case.load.framework))
+    yield from (sides(save, load), sides(save, {}), sides({}, load))
+    for name, _ in (*case.save.options, *case.load.options):
+        yield sides(*({"options": tuple(o for o in side.options if o[0] != name)} for side in (case.save, case.load)))
+
+
+def _leaves(case: Case) -> Iterator[Case]:
+    """All leaves at once first, since those that get mixed up must stay alike."""
+    for target in (None, *range(len(leaves(case.tree)))):
+        for change in LEAF_CHANGES:
+            numbers = itertools.count()
+
+            def apply(leaf: Node, change: Any = change, target: Any = target, numbers: Any = numbers) -> Node:
+                number = next(numbers)
+                return revise(leaf, **change(leaf, number)) if target in (None, number) else leaf
+
+            candidate = revise(case, tree=map_leaves(case.tree, apply))
+            if not case.guard or _can_be_spoiled(fit(candidate)):
+                yield candidate
+
+
+def _can_be_spoiled(case: Case) -> bool:
+    first = case.tree.children[0]
+    return bool(first.shape) and (case.guard != "smaller" or first.shape[0] > even_unit(first, case, 0))
+
+
+def _has_values(leaf: Node) -> bool:
+    return leaf.kind not in ("scalar", "none")
+
+
+LEAF_CHANGES: tuple[Callable[[Node, int], dict[str, Any]], ...] = (
+    lambda leaf, n: dict(Node(key=leaf.key, shape=(2,), seed=n)),
+    lambda leaf, n: {"save": None, "load": None},
+    lambda leaf, n: {"save": None},
+    lambda leaf, n: {"load": None},
+    lambda leaf, n: {"fill": "count", "seed": n} if _has_values(leaf) else {},
+    lambda leaf, n: {"shape": (2,)} if _has_values(leaf) and leaf.kind != "numpy-scalar" else {},
+    lambda leaf, n: {"shape": tuple(min(size, 3) for size in leaf.shape)},
+    lambda leaf, n: {"shape": (0,)} if 0 in leaf.shape else {},
+    lambda leaf, n: {"kind": "array"} if leaf.kind in ("numpy", "numpy-scalar", "raw-key") else {},
+    lambda leaf, n: {"dtype": "float32"} if leaf.kind in ("array", "numpy", "numpy-scalar") else {},
+    lambda leaf, n: {"order": "C", "tied": False},
+    lambda leaf, n: {"dtype": "int", "text": "1"} if leaf.kind == "scalar" else {},
+)
+
+
+def _names(case: Case) -> Iterator[Case]:
+    def plainer(node: Node) -> Iterator[Node]:
+        if node.kind in CONTAINERS:
+            named = tuple(revise(child, key=f"k{n}") for n, child in enumerate(node.children))
+            yield revise(node, kind="dict", children=named)
+        for position, child in enumerate(node.children):
+            before, after = node.children[:position], node.children[position + 1 :]
+            yield from (revise(node, children=(*before, other, *after)) for other in plainer(child))
+
+    yield from (revise(case, tree=tree) for tree in plainer(case.tree))

@@ -1,0 +1,120 @@
+"""A case as a subject: its steps, its controls and its script."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from compat.model.case import Case, CaseFile, walk
+from compat.model.files import read_json, revise
+from compat.model.history import ACTIONS, Conduct, History, Step
+from compat.model.locations import MATRIX
+from compat.model.results import Kind
+from compat.model.topology import Topology, processes
+from compat.model.verdicts import TextPath
+from compat.subjects.excerpt import Excerpt
+from compat.subjects.subject import Features, ScriptParts
+from compat.subjects.trees import layout
+from compat.subjects.trees.features import case_features, triggers
+from compat.subjects.trees.shrink import shrink
+from compat.subjects.trees.source import render
+from compat.worker.messages import Action, TreeCall
+
+
+@dataclass(frozen=True)
+class TreeSubject:
+    case: Case
+    generated = True
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @functools.cached_property
+    def id(self) -> str:
+        return self.case.id
+
+    @property
+    def kind(self) -> Kind:
+        return "guard" if self.case.guard else "case"
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return 0, len(list(walk(self.case.tree))), sum(processes(self.topology(action)) for action in ACTIONS)
+
+    @functools.cached_property
+    def conduct(self) -> Conduct:
+        keys = tuple(str(node.key) for _, node in walk(self.case.tree))
+        return Conduct(self.id, ours=True, read_only=True, tidy=True, well_formed=True, small=True, made_up_keys=keys)
+
+    @functools.cached_property
+    def calls(self) -> dict[Action, TreeCall]:
+        return {action: _call(self.case, action) for action in ACTIONS}
+
+    def topology(self, action: Action) -> Topology:
+        return self.case.side(action).topology
+
+    def history(self, save: str, load: str) -> History:
+        saving = Step(save, self.topology("save"), (self.case.save.framework,), save=self.calls["save"])
+        return History(self.id, (saving, self._loading(load)), self.conduct)
+
+    def _loading(self, stack: str) -> Step:
+        control = TreeSubject(revise(self.case, guard=None))._loading(stack) if self.case.guard else None
+        return Step(stack, self.topology("load"), (self.case.load.framework,), load=self.calls["load"], control=control)
+
+    def features(self, path: TextPath = ()) -> Features:
+        return case_features(self.case, path)
+
+    def triggers(self, path: TextPath = ()) -> Features:
+        return triggers(self.case, path)
+
+    def held_still(self, action: Action) -> Self:
+        return type(self)(layout.held_still(self.case, action))
+
+    def read_back(self) -> Self:
+        return type(self)(layout.mirrored(self.case))
+
+    def shrunk(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
+        return type(self)(shrink(self.case, lambda case: still_fails(type(self)(case)), budget))
+
+    def files(self) -> dict[str, str]:
+        return {}
+
+    def script(self, excerpt: Excerpt) -> ScriptParts:
+        """The library's calls come first, since they are what a reader looks for."""
+        case, parts = self.case, []
+        for action, name in zip(ACTIONS, ("state", "target"), strict=True):
+            side, source = case.side(action), render(case, action, name).text.rstrip()
+            options = "".join(f", {key}={value!r}" for key, value in side.options)
+            call = f"{action}_{side.format}(directory, {name}(){options})"
+            body = f"    {call}\n    return state()" if action == "save" else f"    return {call}"
+            parts += [source, f"def {action}(directory):\n{body}"]
+            excerpt.add(f"integrations/{side.format}", f"{action}_{side.format}")
+        library_calls = list(excerpt.definitions)
+        for action in ACTIONS:
+            excerpt.add_used_by(f"runtimes/{case.side(action).framework}_arrays", render(case, action).text)
+        return ScriptParts([*parts, *map(excerpt.definitions.pop, library_calls)])
+
+
+def stored_cases() -> dict[str, TreeSubject]:
+    """The smallest case of each known finding, by the finding's id."""
+    return {path.stem: read_case(path) for path in sorted((MATRIX / "cases").glob("*.json"))}
+
+
+def read_case(path: Path) -> TreeSubject:
+    return TreeSubject(read_json(path, CaseFile).case)
+
+
+def _call(case: Case, action: Action) -> TreeCall:
+    side, source = case.side(action), render(case, action)
+    return TreeCall(
+        kind="tree",
+        action=action,
+        module=side.format,
+        requires=source.requires,
+        framework=side.framework,
+        libraries=side.integration.libraries,
+        options=dict(side.options),
+        source=source.text,
+        lacks=source.lacks,
+    )

@@ -1,1 +1,0 @@
-"""Questions about versions: whether a set works at all, and which release changed a verdict."""

@@ -1,0 +1,59 @@
+"""Import a scenario file, check it against the contract, and call its save or load."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import sys
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..failures import BrokenImportError, ContractError, attempt, require
+from ..messages import Answer, Returned, ScenarioCall
+from .context import Context, returned
+
+
+def perform(call: ScenarioCall, context: Context) -> Answer:
+    require(call["requires"])
+    sys.path[:0] = call["import_path"]
+    module = _import_file(Path(call["module"]), call["action"], call["built_in"])
+    _tolerance(module)
+
+    def record(state: Any) -> Returned:
+        # Read after the call, which may set them.
+        tolerance, note = _tolerance(module), str(getattr(module, "NOTE", ""))
+        return returned(context.record(state), tolerance=tolerance, note=note)
+
+    return attempt(functools.partial(getattr(module, call["action"]), context.directory, **call["parameters"]), record)
+
+
+def _import_file(path: Path, action: str, built_in: bool) -> ModuleType:
+    # Under its own name, as pickle needs, unless that would hide a library or is no module name.
+    name = path.stem if path.stem not in sys.modules and "." not in path.stem else "_scenario"
+    loader = SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        loader.exec_module(module)
+    except BaseException as error:
+        if built_in:
+            raise BrokenImportError(path.name, ours=path.parents[1]) from error
+        raise ContractError(
+            f"it does not import ({type(error).__name__}: {error}); list what a stack may lack in REQUIRES"
+        ) from error
+    if not callable(getattr(module, action, None)):
+        raise ContractError(f"it has no function {action}(directory)")
+    return module
+
+
+def _tolerance(module: ModuleType) -> dict[str, tuple[float, float]]:
+    try:
+        rules = {str(path): (float(r), float(a)) for path, (r, a) in getattr(module, "TOLERANCE", {}).items()}
+        if not all(0 <= bound < float("inf") for rule in rules.values() for bound in rule):
+            raise ValueError("not finite")
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ContractError('TOLERANCE must look like {"path/*": (rtol, atol)}, with finite numbers from 0') from error
+    return rules

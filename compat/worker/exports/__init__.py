@@ -1,0 +1,1 @@
+"""The hop between two frameworks, which their integrations share."""

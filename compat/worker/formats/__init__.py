@@ -1,1 +1,0 @@
-"""One module for each checkpoint format. docs/architecture.md says what a module must hold."""

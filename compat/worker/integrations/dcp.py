@@ -1,0 +1,28 @@
+"""torch.distributed.checkpoint, which loads in place."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch.distributed.checkpoint as dcp
+
+from ..failures import require
+
+
+def probe(action: str, async_save: bool = False) -> None:
+    if async_save:
+        require(["torch.distributed.checkpoint.async_save"])
+
+
+def save_dcp(directory: Path, tree: Any, async_save: bool = False) -> None:
+    writer = dcp.FileSystemWriter(directory / "dcp")
+    if async_save:
+        dcp.async_save(tree, storage_writer=writer).result()
+    else:
+        dcp.save(tree, storage_writer=writer)
+
+
+def load_dcp(directory: Path, target: Any) -> Any:
+    dcp.load(target, storage_reader=dcp.FileSystemReader(directory / "dcp"))
+    return target

@@ -1,0 +1,141 @@
+"""All that the host and a worker say to each other. Each message is one of these types, sent as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict, Union
+
+from .records import Record
+
+Action = Literal["save", "load"]
+Value = Union[bool, int, float, str]
+
+
+# Calls: one save or one load. `kind` names the module in calls/ that performs it.
+
+
+class _Call(TypedDict):
+    action: Action
+    module: str  # that holds the code
+    requires: Sequence[str]  # without these, the call is unsupported
+
+
+class TreeCall(_Call):
+    """An integration saves or loads a tree. After a load in the same step, it saves what that returned."""
+
+    kind: Literal["tree"]
+    framework: str
+    libraries: Sequence[str]  # that the integration imports
+    options: Mapping[str, Value]
+    source: str  # of a function `build`, which returns the state to save or the target to load into
+    lacks: str  # a dtype that the framework does not have at all
+
+
+class ScenarioCall(_Call):
+    kind: Literal["scenario"]
+    import_path: Sequence[str]
+    parameters: Mapping[str, Value]
+    built_in: bool
+
+
+class RecipeCall(_Call):
+    """A reader goes through someone's checkpoint leaf by leaf."""
+
+    kind: Literal["recipe"]
+    recipe: str
+
+
+Call = Union[TreeCall, ScenarioCall, RecipeCall]
+
+
+# Jobs: what the host asks of a rank.
+
+
+class StartJob(TypedDict):
+    do: Literal["start"]
+    frameworks: Sequence[str]
+    devices: int
+    variables: Mapping[str, str]
+
+
+class CallJob(TypedDict):
+    do: Literal["call"]
+    call: Call
+    directory: str
+    spill: str  # the folder for the larger arrays of the record
+    record_format: int
+    hold: bool  # keep what was loaded for the next call
+
+
+class ExitJob(TypedDict):
+    do: Literal["exit"]
+    folders: Sequence[str]  # the modules in these are torn down
+
+
+Job = Union[StartJob, CallJob, ExitJob]
+
+
+# Requests: what the host asks of the parent of the ranks.
+
+
+class ImportRequest(TypedDict):
+    do: Literal["import"]
+    required: Sequence[str]
+    optional: Sequence[str]
+
+
+class ForkRequest(TypedDict):
+    do: Literal["fork"]
+    logs: Sequence[str]
+    fresh: bool
+
+
+class StopRequest(TypedDict):
+    do: Literal["stop"]
+    pids: Sequence[int]
+
+
+Request = Union[ImportRequest, ForkRequest, StopRequest]
+
+
+# Answers.
+
+# With `error`, the code under test raised. With `usage`, a scenario broke its contract.
+FailureStatus = Literal["error", "usage", "crash", "unsupported", "broken-stack", "harness-error"]
+Phase = Literal["import", "start", "save", "export", "load"]
+
+
+class Failure(TypedDict):
+    status: FailureStatus
+    error: str
+    traceback: str
+    origin: str  # where it was raised
+    during: Phase | None  # where the job alone does not say it
+    hung: bool
+    time: float
+
+
+class Done(TypedDict):
+    status: Literal["ok"]
+
+
+class Returned(Done):
+    """One rank's answer to a call."""
+
+    state: Record
+    requested: Record | None  # the target of a load
+    tolerance: Mapping[str, tuple[float, float]]
+    note: str
+    memory: int  # the peak above the rank's idle size, if it was measured
+
+
+class Forked(Done):
+    pids: list[int]
+
+
+class Stopped(Done):
+    statuses: list[int]
+
+
+Answer = Union[Done, Failure]
+Message = Union[Job, Request, Answer]

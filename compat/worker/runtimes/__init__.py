@@ -1,0 +1,1 @@
+"""For each runtime, NAME_group starts its ranks and NAME_arrays builds its arrays."""

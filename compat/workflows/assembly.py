@@ -1,0 +1,64 @@
+"""Put outcomes and findings into the form of results.json."""
+
+import datetime
+import importlib.metadata
+import platform
+from collections.abc import Iterable, Mapping, Sequence
+
+from compat.findings.clusters import Cluster, Known
+from compat.findings.explain import Explained, stale_entries, worst_first
+from compat.model.files import revise
+from compat.model.results import Result, Results, Run
+from compat.model.verdicts import Outcome
+from compat.planning.plan import Plan
+from compat.subjects.subject import Trial
+
+REFUSAL_LENGTH = 160  # of a guard's error, the start is enough
+
+
+def describe_run(plan: Plan | None = None) -> Run:
+    return Run(
+        plan=plan.id if plan else "",
+        seed=plan.seed if plan else None,
+        cells=plan.cells if plan else (),
+        started=datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        platform=f"{platform.system()} {platform.machine()}",
+        version=importlib.metadata.version("ckpt-compat"),
+    )
+
+
+def result_of(trial: Trial, outcome: Outcome, findings: Iterable[str] = ()) -> Result:
+    subject, case = trial.subject, trial.subject.case
+    is_refusal = subject.kind == "guard" and not outcome.symptoms
+    return Result(
+        save=trial.save,
+        load=trial.load,
+        save_on=subject.topology("save"),
+        load_on=subject.topology("load"),
+        kind=subject.kind,
+        case=subject.id,
+        verdict=outcome.verdict,
+        detail=outcome.detail[:REFUSAL_LENGTH] if is_refusal else outcome.detail,
+        route=case.route if case and case.save.framework != case.load.framework else "",
+        findings=tuple(dict.fromkeys(findings)),
+    )
+
+
+def assemble(
+    run: Run, outcomes: Mapping[Trial, Outcome], clusters: Sequence[Cluster], explained: Explained, known: Known
+) -> Results:
+    names: dict[Trial, list[str]] = {}
+    for cluster in clusters:
+        for sighting in cluster.sightings:
+            names.setdefault(sighting.trial, []).append(cluster.id)
+    subjects = [trial.subject for trial in (*outcomes, *(cluster.example.trial for cluster in clusters))]
+    results = [result_of(trial, outcome, names.get(trial, ())) for trial, outcome in outcomes.items()]
+    results += [revise(result_of(*tried), workaround=True) for tried in explained.workarounds.items()]
+    return Results(
+        run=run,
+        stacks=dict(known.stacks),
+        results=tuple(results),
+        findings=worst_first(explained.findings),
+        stale=stale_entries(outcomes, clusters, known) if run.finished else (),
+        cases={subject.id: subject.case for subject in subjects if subject.case},
+    )

@@ -1,0 +1,104 @@
+"""The Python API: assertions for a project's own tests. docs/gate.md describes it."""
+
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from compat.findings.expected import read_own_expectations
+from compat.model.errors import HarnessError, UsageError
+from compat.model.files import revise
+from compat.model.results import Results
+from compat.model.status import exit_status
+from compat.model.verdicts import FAILURES
+from compat.planning.config import Config, ScenarioEntry, read_config
+from compat.planning.plan import Selection
+from compat.planning.request import plan_for
+from compat.report.progress import Progress
+from compat.report.terminal import finding_lines
+from compat.workflows.grid import TIMEOUT, Settings, run_plan
+from compat.workflows.kept import verify
+
+PathLike = str | os.PathLike[str]
+Values = Mapping[str, bool | int | float | str]
+
+
+def assert_survives(
+    scenario: PathLike,
+    *,
+    save: PathLike = sys.executable,
+    load: PathLike = sys.executable,
+    save_on: str = "1x1",
+    load_on: str = "1x1",
+    save_params: Values | None = None,
+    load_params: Values | None = None,
+    with_packages: Sequence[PathLike] = (),
+    expect: PathLike | None = None,
+    fail_on: Sequence[str] = FAILURES,
+    timeout: float = TIMEOUT,
+) -> None:
+    """Run a scenario's `save` in one stack and its `load` in another, and raise AssertionError unless all came back."""
+    __tracebackhide__ = True
+    if unknown := sorted(set(fail_on) - set(FAILURES)):
+        raise UsageError(f"fail_on takes a list of {', '.join(FAILURES)}, not {unknown[0]!r}")
+    entry = _entry(
+        scenario, save_on=save_on, load_on=load_on, save_params=save_params or {}, load_params=load_params or {}
+    )
+    config, quiet = revise(_config(with_packages), save=(str(save),), load=(str(load),)), Progress(quiet=True)
+    plan, prepared = plan_for(config, Selection(scenarios=entry.runs()), quiet.say)
+    expectations = read_own_expectations(map(Path, filter(None, (*config.expect, expect))), warnings.warn)
+    with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
+        results = run_plan(
+            plan, plan.cells, prepared, Path(folder, "journal"), Settings(timeout, expectations=expectations), quiet
+        )
+    if not results.run.finished:
+        raise KeyboardInterrupt
+    if exit_status(results, fail_on):
+        _fail(results, [line for f in results.findings if not f.expected for line in finding_lines(f, results)])
+
+
+def assert_loads(
+    kept: PathLike,
+    scenario: PathLike,
+    *,
+    load: PathLike = sys.executable,
+    load_on: str | None = None,
+    load_params: Values | None = None,
+    with_packages: Sequence[PathLike] = (),
+    timeout: float = TIMEOUT,
+) -> None:
+    """Run today's `load` on a folder that `ckpt-compat keep` wrote, and raise AssertionError unless all came back."""
+    __tracebackhide__ = True
+    entry = _entry(scenario, load_on=load_on or (), load_params=load_params or {})
+    config = revise(_config(with_packages), load=(str(load),))
+    results = verify(Path(kept), entry, config, timeout, Progress(quiet=True).say)
+    if any(result.verdict != "pass" for result in results.results):
+        _fail(results, [])
+
+
+def _entry(scenario: PathLike, **fields: object) -> ScenarioEntry:
+    try:
+        return ScenarioEntry.model_validate({"file": str(scenario), **fields})
+    except ValidationError as error:
+        raise UsageError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from error
+
+
+def _config(extras: Sequence[PathLike]) -> Config:
+    config = read_config(None)
+    added = (extra if isinstance(extra, str) else str(Path(extra).resolve()) for extra in extras)
+    return revise(config, extras=(*config.extras, *added))
+
+
+def _fail(results: Results, explanation: Sequence[str]) -> None:
+    __tracebackhide__ = True
+    lines = [
+        f"{r.case}: {r.verdict} from {r.save} on {r.save_on} to {r.load} on {r.load_on}: {r.detail}"
+        for r in results.results
+        if r.verdict != "pass"
+    ]
+    lines += [*explanation, *(f"{label}: {info.summary}" for label, info in results.stacks.items())]
+    raise (HarnessError if exit_status(results) == 3 else AssertionError)("\n".join(lines))

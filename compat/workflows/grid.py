@@ -1,0 +1,65 @@
+"""The flow of a run, from a plan to its results."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from compat.engine.evaluate import Evaluator
+from compat.engine.journal import Journal
+from compat.findings.clusters import Known, cluster_sightings, sightings_in
+from compat.findings.expected import Expectation, read_expectations
+from compat.findings.explain import explain, unexplained
+from compat.model.files import revise
+from compat.model.results import Cell, Results
+from compat.model.verdicts import Outcome
+from compat.planning.plan import Plan
+from compat.planning.preparation import Prepared, environments_in, prepare_stacks, stack_info
+from compat.processes.pool import Pool, default_jobs
+from compat.report.progress import Progress
+from compat.subjects.trees.subject import stored_cases
+from compat.workflows.assembly import assemble, describe_run
+
+TIMEOUT = 120.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    timeout: float = TIMEOUT
+    jobs: int | None = None
+    expectations: Sequence[Expectation] = ()
+    explain: bool = True
+
+
+def run_plan(
+    plan: Plan, cells: Sequence[Cell], prepared: Prepared, journal_file: Path, settings: Settings, progress: Progress
+) -> Results:
+    """It builds the stacks that `prepared` lacks. On Ctrl-C it returns what there is, with no cell as finished."""
+    needed = {label for cell in cells for label in cell} - prepared.keys()
+    prepared = {**prepared, **prepare_stacks((s for s in plan.stacks.values() if s.label in needed), progress.say)}
+    run, started = describe_run(plan), time.monotonic()
+    stacks = {label: stack_info(stack, prepared.get(label)) for label, stack in plan.stacks.items()}
+    ours, stored = (read_expectations(), stored_cases()) if plan.known else ((), {})
+    known = Known(stacks, ours, settings.expectations, stored)
+    trials = list(dict.fromkeys(plan.trials(cells)))
+    outcomes = {t: o for t in trials for label in t.cell[::-1] if isinstance(o := prepared[label], Outcome)}
+    finished, journal = tuple(cells), None
+    try:
+        with Pool(settings.timeout, settings.jobs or default_jobs()) as pool:
+            journal = Journal(Evaluator(pool, environments_in(prepared)), journal_file)
+            runnable = [trial for trial in trials if trial not in outcomes]
+            outcomes.update(progress.track("Saving and loading", journal.evaluate(runnable), len(runnable)))
+            clusters = cluster_sightings(
+                sightings_in(outcomes.items()), known, journal if settings.explain else None, progress.say
+            )
+            if settings.explain and clusters:
+                progress.say(f"Running the controls and workarounds of {len(clusters)} findings")
+                explained = explain(clusters, plan.stacks, known, journal)
+            else:
+                explained = unexplained(clusters, plan.stacks, known)
+    except KeyboardInterrupt:
+        outcomes |= journal.recorded(trial for trial in trials if trial not in outcomes) if journal else {}
+        clusters = cluster_sightings(sightings_in(outcomes.items()), known, None, progress.say)
+        explained, finished = unexplained(clusters, plan.stacks, known), ()
+    run = revise(run, seconds=round(time.monotonic() - started, 1), finished=finished)
+    return assemble(run, {trial: outcomes[trial] for trial in trials if trial in outcomes}, clusters, explained, known)

@@ -1,0 +1,71 @@
+"""The flows of `keep` and `verify`."""
+
+import itertools
+import sys
+from pathlib import Path
+
+from compat.engine.evaluate import Evaluator
+from compat.judge.describing import nodes, show_path
+from compat.model.errors import HarnessError, UsageError
+from compat.model.files import revise
+from compat.model.history import Checkpoint
+from compat.model.results import Results
+from compat.model.verdicts import Outcome
+from compat.planning.config import Config, ScenarioEntry
+from compat.planning.preparation import Say, built, stack_info
+from compat.planning.request import chosen_stacks
+from compat.processes.pool import Pool, default_jobs
+from compat.subjects.kept import read_kept, write_kept
+from compat.subjects.scenarios.subject import ScenarioRun
+from compat.subjects.subject import Trial
+from compat.workflows.assembly import describe_run, result_of
+
+
+def keep(folder: Path, entry: ScenarioEntry, config: Config, reference: str, timeout: float, say: Say) -> Outcome:
+    """The folder is written only if the outcome is a pass."""
+    if folder.exists() and any(folder.iterdir()):
+        raise UsageError(f"{folder} is not empty; keep each checkpoint in a folder of its own")
+    runs, [stacks] = entry.runs(actions=("save",)), chosen_stacks(config, [reference])
+    if len(runs) > 1 or len(stacks) > 1:
+        raise UsageError("keep takes one stack and one topology")
+    [run], [environment] = runs, built(stacks, say)
+    with Pool(timeout, 1) as pool:
+        ending = Evaluator(pool, {environment.label: environment}).ending(run.saving(environment.label))
+        if ending.outcome.verdict == "harness-error":
+            raise HarnessError(ending.outcome.detail)
+        if ending.saved:
+            write_kept(ending.saved, folder, environment.label, stack_info(stacks[0], environment), run.save_on)
+    return ending.outcome
+
+
+def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, say: Say) -> Results:
+    """With no topology given, the load runs on the one that saved."""
+    kept, checkpoint = read_kept(folder)
+    runs = revise(entry, save_on=(kept.save_on,), load_on=entry.load_on or (kept.save_on,)).runs(actions=("load",))
+    environments = {each.label: each for each in built(chosen_stacks(config, config.load or [sys.executable])[0], say)}
+    label, results = f"{kept.stack} (kept)", []
+    with Pool(timeout, default_jobs()) as pool:
+        evaluator = Evaluator(pool, environments)
+        for stack, run in itertools.product(environments, runs):
+            outcome = evaluator.ending(run.loading(checkpoint, stack)).outcome
+            if outcome.verdict == "load-error" and (hint := _renamed(evaluator, run, stack, checkpoint)):
+                outcome = Outcome("load-error", f"{outcome.detail} ({hint})")
+            results.append(result_of(Trial(run, label, stack), outcome))
+    stacks = {label: kept.versions} | {name: stack_info(each.stack, each) for name, each in environments.items()}
+    return Results(run=describe_run(), stacks=stacks, results=tuple(results))
+
+
+def _renamed(evaluator: Evaluator, run: ScenarioRun, stack: str, kept: Checkpoint) -> str:
+    """A library's error does not always name the key, so see what today's `save` calls its leaves."""
+    try:
+        today = evaluator.ending(revise(run, save_on=run.load_on).saving(stack)).saved
+    except UsageError:  # the file has no save that we can call
+        return ""
+    if not today:
+        return ""
+    old, new = (
+        {show_path(p) for p, node in nodes(each.states[0]) if node["kind"] in ("array", "value")}
+        for each in (kept, today)
+    )
+    sides = {"only in the kept state": old - new, "only in what save returns today": new - old}
+    return "; ".join(f"{side}: {', '.join(sorted(paths)[:8])}" for side, paths in sides.items() if paths)

@@ -1,0 +1,33 @@
+"""The flow of `reproduce`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from compat.findings.reproduce import reproduce
+from compat.model.errors import UsageError
+from compat.model.results import read_results
+from compat.planning.config import read_config
+from compat.planning.preparation import Say, built
+from compat.planning.request import chosen_stacks
+from compat.processes.pool import cores
+from compat.processes.threads import in_threads
+from compat.stacks.catalog import named_stacks
+
+
+def reproduce_findings(
+    results_file: Path, names: Sequence[str], own_stacks: Sequence[str], say: Say
+) -> Iterator[tuple[str, bool, str]]:
+    """For each of these findings, or of all: its id, whether its script shows it, and what that printed."""
+    findings = {finding.id: finding for finding in read_results(results_file).findings if finding.example.files}
+    if unknown := [name for name in names if name not in findings]:
+        raise UsageError(f"{results_file} has no finding {unknown[0]} with a script")
+    chosen = [findings[name] for name in names or findings]
+    config = read_config(None)
+    [given] = chosen_stacks(config, own_stacks)
+    labels = {label for f in chosen for label in (f.example.save, f.example.load)} - {stack.label for stack in given}
+    known = {*named_stacks(), *config.own_stacks}
+    if unnamed := sorted(label for label in labels if label.partition("@")[0] not in known):
+        raise UsageError(f"stack {unnamed[0]} has no name here; give the path that the run had with --stack")
+    [named] = chosen_stacks(config, sorted(labels))
+    environments = {environment.label: environment for environment in built([*given, *named], say)}
+    return in_threads(lambda finding: (finding.id, *reproduce(finding, environments)), chosen, cores())

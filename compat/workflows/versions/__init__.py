@@ -1,0 +1,1 @@
+"""Which versions work, and which release changed something: `doctor`, `drift` and `bisect`."""

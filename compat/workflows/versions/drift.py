@@ -1,0 +1,43 @@
+"""Which Orbax works with which JAX, and what becomes of each stack when its other dependencies float."""
+
+from collections.abc import Iterator, Sequence
+
+from packaging.version import Version
+
+from compat.model.files import revise
+from compat.model.results import Drift
+from compat.model.runtimes import RUNTIMES
+from compat.processes.pool import cores
+from compat.processes.threads import in_threads
+from compat.stacks.catalog import Stack, package_name
+from compat.workflows.versions.examine import examine
+
+
+def drift_stacks(stacks: Sequence[Stack]) -> dict[Drift, Stack]:
+    found = {}
+    orbax, jax = (
+        {pin.partition("==")[2]: stack for stack in stacks for pin in stack.pins if pin.startswith(f"{name}==")}
+        for name in ("orbax-checkpoint", "jax")
+    )
+    for row, one in orbax.items():
+        for column, other in jax.items():
+            found[Drift(group="pair", row=row, column=column)] = Stack(
+                label="drift",
+                pins=(f"orbax-checkpoint=={row}", f"jax[cpu]=={column}"),
+                python=max(str(one.python), str(other.python), key=Version),
+                cutoff=max(str(one.cutoff), str(other.cutoff)),
+            )
+    for stack in stacks:
+        lead = RUNTIMES[str(stack.framework)].lead_package
+        kept = {f"{lead} pinned alone": [lead], "with jax pinned too": [lead, "jax"]}
+        for column, names in list(kept.items())[: 2 if stack.framework == "jax" else 1]:
+            pins = [pin.replace("jax==", "jax[cpu]==") for pin in stack.pins if package_name(pin) in names]
+            floating = Stack(label="drift", pins=(*pins, "numpy"), python=stack.python)
+            found[Drift(group="floating", row=stack.label, column=column)] = floating
+    return found
+
+
+def measure_drift(stacks: dict[Drift, Stack], timeout: float) -> Iterator[Drift]:
+    examined = in_threads(lambda stack: examine(stack, timeout), stacks.values(), cores())
+    for row, found in zip(stacks, examined, strict=True):
+        yield revise(row, stage=found.failed, detail=found.error[:300])

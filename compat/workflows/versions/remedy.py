@@ -1,0 +1,130 @@
+"""Search by date for the newest set of versions that keeps a stack's pins and really works."""
+
+import datetime
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from compat.model.errors import UsageError
+from compat.model.files import read_text
+from compat.model.runtimes import MAIN_PACKAGES
+from compat.stacks import uv
+from compat.stacks.catalog import Stack, end_of, package_name
+from compat.stacks.pythons import find_python
+from compat.stacks.releases import releases
+from compat.workflows.versions.examine import Examination, examine
+
+HALVINGS = 4
+COMPANIONS = {"jax": "jaxlib", "jaxlib": "jax"}
+
+
+@dataclass(frozen=True)
+class Remedy:
+    day: datetime.date
+    examination: Examination
+    moved: tuple[str, ...] = ()  # the pins that had to go
+
+    @property
+    def requirements(self) -> str:
+        pins = [f"{name}=={version.partition('+')[0]}" for name, version in self.examination.versions.items()]
+        return "\n".join([f"# python: {self.examination.python}", f"# date: {self.day}", *pins, ""])
+
+
+@dataclass
+class Search:
+    python: str | None
+    timeout: float
+    say: Callable[[str], None]
+    _seen: dict[str, Examination] = field(default_factory=dict)
+
+    def remedy(self, pins: list[str]) -> Remedy | None:
+        """All pins if they can work together, or else all but the fewest."""
+        for moved in _sets_to_move(pins):
+            kept = [package_name(pin) if pin in moved else pin for pin in pins]
+            if moved:
+                self.say(f"Trying without the pin {' and '.join(moved)}")
+            if found := self._newest_working(kept, halvings=0 if moved else HALVINGS):
+                return Remedy(found.day, found.examination, moved)
+        return None
+
+    def _newest_working(self, pins: list[str], halvings: int) -> Remedy | None:
+        """The day on which the last of the pins appeared is the likeliest to work, and today the nearest."""
+        today = datetime.datetime.now(datetime.UTC).date()
+        pinned = [day for pin in pins if (day := _day_of(pin))]
+        first = max(pinned, default=today - datetime.timedelta(30))
+        days = dict.fromkeys(
+            min(first + datetime.timedelta(offset), today) for offset in ((0, 45) if pinned else (0, -150, -700))
+        )
+        good = next((day for day in days if not self._at(pins, day).failed), None)
+        if good is None:
+            return None
+        bad = today + datetime.timedelta(1)
+        for _ in range(halvings):
+            middle = good + (bad - good) / 2
+            good, bad = (good, middle) if self._at(pins, middle).failed else (middle, bad)
+        return Remedy(good, self._at(pins, good))
+
+    def _at(self, pins: list[str], day: datetime.date) -> Examination:
+        stack = Stack(label="doctor", pins=tuple(pins), python=self.python, cutoff=end_of(day))
+        try:
+            resolution = uv.resolve(stack, find_python(self.python))
+        except uv.BrokenStackError as error:
+            self.say(f"  as of {day}: does not resolve")
+            return Examination("resolve", str(error))
+        if (versions := repr(resolution.versions)) not in self._seen:
+            self._seen[versions] = found = examine(stack, self.timeout, resolution)
+            self.say(
+                f"  as of {day}: " + (f"fails at {found.failed}: {found.error[:110]}" if found.failed else "works")
+            )
+        return self._seen[versions]
+
+
+def pins_of(stack: Stack, held: dict[str, str]) -> list[str]:
+    """Of an interpreter, the main libraries count as pinned."""
+    if stack.interpreter:
+        return [f"{name}=={held[name].partition('+')[0]}" for name in MAIN_PACKAGES if name in held]
+    return [*stack.pins, *(_lines_of(stack.requirements, set()) if stack.requirements else ())]
+
+
+def _lines_of(path: Path, seen: set[Path]) -> Iterator[str]:
+    if path.resolve() in seen:
+        return
+    seen.add(path.resolve())
+    for raw in re.sub(r"\\\n", " ", read_text(path)).splitlines():
+        line = re.sub(r"(^|\s)(#|--hash).*", "", raw).strip()
+        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line):
+            yield from _lines_of(path.parent / included[1], seen)
+        elif line:
+            try:
+                yield str(Requirement(line))
+            except InvalidRequirement as error:
+                raise UsageError(f"{path}: the search by date cannot keep the line {line!r}; take it out") from error
+
+
+def _day_of(pin: str) -> datetime.date | None:
+    """When the newest release that a pin allows appeared, unless it allows today's."""
+    requirement = Requirement(pin)
+    known = (
+        [release for release in releases(requirement.name) if not release.version.is_prerelease]
+        if requirement.specifier
+        else []
+    )
+    allowed = [release for release in known if release.version in requirement.specifier]
+    return allowed[-1].day if allowed and ("==" in pin or allowed[-1] != known[-1]) else None
+
+
+def _sets_to_move(pins: list[str]) -> Iterator[tuple[str, ...]]:
+    """None; each library alone, the oldest first, so that the advice is an upgrade; then all but one library."""
+    yield ()
+    bound = [pin for pin in pins if Requirement(pin).specifier]
+    suspects = [pin for pin in bound if package_name(pin) in (*MAIN_PACKAGES, "jaxlib", "numpy", "optax")] or bound
+    groups = []
+    for pin in sorted(suspects, key=lambda pin: _day_of(pin) or datetime.date.min):
+        names = (package_name(pin), COMPANIONS.get(package_name(pin)))
+        groups.append(tuple(other for other in bound if package_name(other) in names))
+    others = (tuple(pin for pin in bound if pin not in group) for group in reversed(groups))
+    yield from (group for group in dict.fromkeys(itertools.chain(groups, others)) if group)
