@@ -53,9 +53,7 @@ def explain(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known: Kno
     runnable = [cluster for cluster in clusters if cluster.example.symptom.verdict != "broken-stack"]
     examples = list(dict.fromkeys(cluster.example.trial for cluster in runnable))
     reruns = [dict(journal.evaluator.evaluate(examples)) for _ in range(RERUNS)]
-    chosen = {cluster.id: _representatives(cluster, journal) for cluster in runnable}
-    causes = iter(occurrences([each for sightings in chosen.values() for each in sightings], journal))
-    places = {name: [next(causes) for _ in sightings] for name, sightings in chosen.items()}
+    places = _places(runnable, journal)
     tries = try_workarounds({c.entry: [each.cell for each in places[c.id]] for c in runnable if c.entry}, journal)
     findings = []
     for cluster, finding in zip(clusters, unexplained(clusters, stacks, known).findings, strict=True):
@@ -92,6 +90,24 @@ def _should_match(entry: Expectation, trial: Trial, known: Known) -> bool:
     if entry.id in known.stored:
         return known.stored[entry.id] == trial.subject
     return (entry in known.theirs or not trial.subject.generated) and entry.applies_to(trial.subject.features())
+
+
+def _places(clusters: Sequence[Cluster], journal: Journal) -> dict[str, list[Occurrence]]:
+    """Where the controls of a subject fail for a reason of their own, another that shows the finding gets a turn."""
+    chosen = {
+        (cluster.id, each.trial.cell): each for cluster in clusters for each in _representatives(cluster, journal)
+    }
+    found = dict(zip(chosen, occurrences(list(chosen.values()), journal), strict=True))
+    others: dict[tuple[str, Cell], Sighting] = {}
+    for cluster in clusters:
+        for sighting in cluster.sightings:
+            key = cluster.id, sighting.trial.cell
+            if found[key].cause == "undetermined" and sighting.trial.subject.id != chosen[key].trial.subject.id:
+                others.setdefault(key, sighting)
+    for key, place in zip(others, occurrences(list(others.values()), journal), strict=True):
+        if place.cause != "undetermined":
+            found[key] = place
+    return {cluster.id: [place for key, place in found.items() if key[0] == cluster.id] for cluster in clusters}
 
 
 def _representatives(cluster: Cluster, journal: Journal) -> list[Sighting]:

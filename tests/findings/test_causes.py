@@ -90,3 +90,12 @@ def test_across_frameworks(cli, write):
     }
     for cause, source in sources.items():
         assert list(causes("--scenario", write("s.py", source)).values()) == [cause]
+
+
+def test_another_subject_names_the_cause_where_the_first_ones_controls_fail(cli, write, python_with):
+    spoilt, clean = (SCENARIO.format(fails="upgraded", otherwise=each, then=ANOTHER_ERROR) for each in (True, False))
+    files = ("--scenario", write("s.py", spoilt), "--scenario", write("t.py", clean))
+    expected = write("e.toml", EXPECTED.replace("scenario:s", "scenario:s|scenario:t"))
+    done = cli("run", "--save", python_with("old"), "--load", python_with("new"), *files, "--expect", expected)
+    [finding] = done.data["findings"]
+    assert (finding["example"]["case"], finding["occurrences"][0]["cause"]) == ("s", "version")
