@@ -13,8 +13,8 @@ from compat.model.verdicts import FAILURES
 
 if TYPE_CHECKING:
     from compat.planning.config import Config
-    from compat.planning.plan import Selection
     from compat.planning.preparation import Prepared
+    from compat.planning.selection import Selection
 
 
 def _shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int]:
@@ -123,7 +123,7 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
     """Options given on the command line replace those of the project's config."""
     from compat.model.files import revise
     from compat.planning.config import ScenarioEntry
-    from compat.planning.plan import EXAMPLES, Selection
+    from compat.planning.selection import EXAMPLES, Selection
 
     config = options.config_of(asked)
     given = {name: asked[name] for name in ("save_on", "load_on") if asked[name]}
@@ -133,6 +133,8 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
         raise UsageError("--save-param and --load-param need a --scenario")
     if entries and asked["hazard"]:
         raise UsageError("--hazard chooses among generated cases, and a run of your own scenarios has none")
+    if entries and (asked["workload"] or asked["setups"]):
+        raise UsageError("--workload and --setups choose among the built-in trainers; a run of your scenarios has none")
     return config, Selection(
         seed=asked["seed"] or 0,
         examples=EXAMPLES if asked["examples"] is None else asked["examples"],
@@ -140,6 +142,8 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
         save_on=asked["save_on"],
         load_on=asked["load_on"],
         hazards=asked["hazard"],
+        workloads=asked["workload"],
+        setups=asked["setups"],
         scenarios=[scenario for entry in entries for scenario in revise(entry, **given).runs()],
         built_in_scenarios=not asked["no_scenarios"],
         known=not asked["no_known"],

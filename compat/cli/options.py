@@ -101,9 +101,11 @@ selection = together(
     click.option("--scenario", multiple=True, type=FILE, help="Run only this file's save and load. May be repeated."),
     click.option("--examples", type=click.IntRange(0, 100_000), help="Generated cases for each cell.  [default: 200]"),
     click.option("--examples-across", type=click.IntRange(0, 100_000), help="The same, between JAX and torch."),
+    click.option("--setups", type=click.IntRange(0, 10_000), help="Generated training setups for each cell."),
+    click.option("--workload", multiple=True, metavar="NAME", help="Only this workload. May be repeated."),
     click.option("--seed", type=int, help="For generating cases.  [default: 0]"),
-    click.option("--hazard", multiple=True, metavar="NAME", help="Only generated cases with this hazard."),
-    click.option("--no-scenarios", is_flag=True, help="Leave out the built-in scenarios."),
+    click.option("--hazard", multiple=True, metavar="NAME", help="Only generated cases or setups with this hazard."),
+    click.option("--no-scenarios", is_flag=True, help="Leave out the built-in scenarios, workloads and setups."),
     click.option("--no-known", is_flag=True, help="Search afresh: no stored cases, and no finding is expected."),
     project,
 )

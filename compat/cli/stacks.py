@@ -32,14 +32,15 @@ def lock(names: tuple[str, ...]) -> None:
     """Resolve stacks of matrix/stacks.toml as of their dates, and rewrite their locks."""
     from compat.model.files import write_text
     from compat.stacks.catalog import find_stacks
-    from compat.stacks.uv import BrokenStackError, lock_text
+    from compat.stacks.uv import BrokenStackError, companions_text, lock_text
 
     for reference, found in find_stacks(names or ["all"]).items():
         for stack in found:
-            if not stack.lock:
+            if not (stack.lock and stack.companions_lock):
                 raise UsageError(f"{reference} is not a dated stack of matrix/stacks.toml, so it has no lock")
             try:
                 write_text(stack.lock, lock_text(stack))
+                write_text(stack.companions_lock, companions_text(stack, stack.lock.read_text()))
             except BrokenStackError as error:
                 raise UsageError(f"stack {stack.label} does not resolve: {error}") from error
             click.echo(f"Locked {stack.label}")

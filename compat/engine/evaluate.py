@@ -77,6 +77,16 @@ class _Queues(Generic[Name]):
         return task
 
 
+def _next_window(waiting: deque[_Branch[Name]], is_idle: bool) -> Iterator[_Branch[Name]]:
+    """A huge history begins only when nothing else runs, and the next only when that has ended."""
+    for position in range(min(WINDOW, len(waiting))):
+        if waiting[0].history.conduct.bulk == "huge":
+            if is_idle and position == 0:
+                yield waiting.popleft()
+            return
+        yield waiting.popleft()
+
+
 @dataclass(frozen=True)
 class Evaluator:
     pool: Pool
@@ -101,7 +111,7 @@ class Evaluator:
             waiting = deque(self._first_steps(histories, executor))
             while waiting or running or queues:
                 if not queues:
-                    for branch in [waiting.popleft() for _ in range(min(WINDOW, len(waiting)))]:
+                    for branch in _next_window(waiting, is_idle=not running):
                         queues.add(branch, _Loan(start, 1, lasts=True) if (start := branch.history.start) else None)
                 while len(running) < self.pool.jobs and queues:
                     branch, loan = queues.take(warm, [each.key for each in running.values()])
@@ -141,7 +151,8 @@ class Evaluator:
     def _key(self, step: Step, position: int) -> GroupKey:
         environment = self.environments[step.stack]
         frameworks = environment.frameworks if step.frameworks is None else step.frameworks
-        return GroupKey(environment, frameworks, step.topology, position)
+        call = step.load or step.save
+        return GroupKey(environment, frameworks, step.topology, position, call["kind"] if call else "")
 
     def _perform(self, branch: _Branch[Name], loan: _Loan | None) -> Ending:
         """Checkpoints are deleted here, because the thread that hands out work must never wait for the disk."""

@@ -56,11 +56,14 @@ class StepRun:
             control = replace(self, step=self.step.control).perform()
             is_refusal = control.outcome.verdict in ("pass", "changed")
             return Ending(Outcome("load-error", ending.outcome.detail)) if is_refusal else control
+        if self.step.premise and (symptoms := ending.outcome.symptoms):
+            is_own_save = self.step.load and symptoms[0].during == "save"
+            return ending if is_own_save else Ending(Outcome("unsupported", f"{self.step.premise}: {symptoms[0].text}"))
         return ending
 
     @property
     def _scratch(self) -> Path:
-        return self.pool.quick_scratch if self.conduct.small else self.pool.scratch
+        return self.pool.quick_scratch if self.conduct.bulk == "small" else self.pool.scratch
 
     @property
     def _frameworks(self) -> tuple[str, ...]:

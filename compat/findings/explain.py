@@ -14,7 +14,7 @@ from compat.model.files import revise
 from compat.model.results import Cell, Finding, Occurrence, Stale
 from compat.model.verdicts import COMPARED, FAILURES, Outcome
 from compat.stacks.catalog import Stack
-from compat.subjects.subject import Trial
+from compat.subjects.subject import PITFALL, Trial
 
 RERUNS = 2
 
@@ -41,6 +41,7 @@ def unexplained(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known:
             "signature": symptom.fault,
             "needs": needs,
             "guard": cluster.example.trial.subject.kind == "guard" and any(need.startswith("guard:") for need in needs),
+            "pitfall": all(PITFALL in sighting.trial.subject.features() for sighting in cluster.sightings),
             "expected": entry is not None,
             "example": example_of(cluster.example, stacks, known.stacks),
             "occurrences": [Occurrence(save=save, load=load) for save, load in cells],
@@ -89,7 +90,9 @@ def stale_entries(outcomes: Mapping[Trial, Outcome], clusters: Sequence[Cluster]
 def _should_match(entry: Expectation, trial: Trial, known: Known) -> bool:
     if entry.id in known.stored:
         return known.stored[entry.id] == trial.subject
-    return (entry in known.theirs or not trial.subject.generated) and entry.applies_to(trial.subject.features())
+    # A workload is one of many subjects that an entry may name, and need not be the one that shows it.
+    is_sure = not trial.subject.generated and (not trial.subject.setup or "workload:" in " ".join(entry.needs))
+    return (entry in known.theirs or is_sure) and entry.applies_to(trial.subject.features())
 
 
 def _places(clusters: Sequence[Cluster], journal: Journal) -> dict[str, list[Occurrence]]:

@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from compat.findings.script import FIRST
 from compat.judge.errors import error_signature, names_in
 from compat.model.errors import UsageError
 from compat.model.files import write_text
-from compat.model.history import ACTIONS
 from compat.model.results import Finding
 from compat.model.verdicts import SILENT
 from compat.processes.group import describe_ending
@@ -28,12 +28,12 @@ def files_under(folder: Path, files: Mapping[str, str]) -> dict[Path, str]:
     return {folder / name: text for name, text in files.items()}
 
 
-def run_script(files: Mapping[str, str], save: Environment, load: Environment) -> tuple[str | None, str]:
+def run_script(files: Mapping[str, str], stages: Mapping[str, Environment]) -> tuple[str | None, str]:
     """The step that failed, if any, and the output of the last step."""
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
         for path, text in files_under(Path(folder), files).items():
             write_text(path, text)
-        for action, environment in zip(ACTIONS, (save, load), strict=True):
+        for action, environment in stages.items():
             done = subprocess.run(
                 [environment.interpreter, SCRIPT, action, "checkpoint"],
                 cwd=folder,
@@ -51,8 +51,11 @@ def run_script(files: Mapping[str, str], save: Environment, load: Environment) -
 
 def reproduce(finding: Finding, environments: Mapping[str, Environment]) -> tuple[bool, str]:
     example = finding.example
+    stages = {"save": environments[example.save], "load": environments[example.load]}
+    if example.rollback:
+        stages = {FIRST: stages["load"], **stages}
     for _ in range(ATTEMPTS_IF_FLAKY if finding.flaky else 1):
-        failed, output = run_script(example.files, environments[example.save], environments[example.load])
+        failed, output = run_script(example.files, stages)
         if failed and shows_finding(finding, failed, output):
             return True, output
     return False, output

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compat.findings.causes import Sighting
 from compat.judge.leaves import LOSSY_CAST, TARGET_IGNORED, WRONG_PLACEMENT
-from compat.model.history import ACTIONS
+from compat.model.history import ACTIONS, Step
 from compat.model.results import Example, StackInfo
 from compat.model.runtimes import frameworks_in
 from compat.model.topology import local_devices, processes
@@ -22,6 +22,7 @@ USAGE = f'''"""Run `python {SCRIPT} save DIR` in the saving stack, then `python 
 
 It starts its own ranks. The exit status is 1 when a step fails or the state comes back different.
 """'''
+FIRST = "first"  # in a rollback, the save that the loading stack begins with
 SEPARATOR = "# All that follows only builds arrays, starts the ranks and compares."
 
 
@@ -31,22 +32,40 @@ def example_of(sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[st
     example |= {f"{action}_on": trial.subject.topology(action) for action in ACTIONS}
     if any(held[label].error for label in trial.cell):
         return Example.model_validate(example)
-    actions = ACTIONS[: 1 if symptom.verdict == "save-error" else 2]
-    commands = [shlex.join([*_python(stacks[trial.stack(action)]), SCRIPT, action, "checkpoint"]) for action in actions]
+    stages = _stages(trial)
+    commands = [shlex.join([*_python(stacks[step.stack]), SCRIPT, name, "checkpoint"]) for name, step in stages.items()]
+    if symptom.verdict == "save-error":
+        commands.pop()
     files = script_files(trial, held, _comparison(symptom), tolerant=symptom.signature != LOSSY_CAST)
-    return Example.model_validate({**example, "files": files, "commands": commands, "shows": [_shows(sighting)]})
+    return Example.model_validate(
+        {
+            **example,
+            "files": files,
+            "commands": commands,
+            "shows": [_shows(sighting)],
+            "rollback": FIRST in stages,
+            "setup": trial.subject.setup,
+        }
+    )
+
+
+def _stages(trial: Trial) -> dict[str, Step]:
+    """The steps by the names that the script takes on its command line."""
+    steps = trial.history.steps
+    return dict(zip((FIRST, *ACTIONS)[-len(steps) :], steps, strict=True))
 
 
 def script_files(
     trial: Trial, held: Mapping[str, StackInfo], comparison: str = "values", tolerant: bool = True
 ) -> dict[str, str]:
     excerpt = Excerpt()
-    parts, steps = trial.subject.script(excerpt), trial.history.steps
+    parts, stages = trial.subject.script(excerpt), _stages(trial)
     frameworks = [
-        frameworks_in(held[step.stack].packages) if step.frameworks is None else step.frameworks for step in steps
+        frameworks_in(held[step.stack].packages) if step.frameworks is None else step.frameworks
+        for step in stages.values()
     ]
     sides = []
-    for action, step, started in zip(ACTIONS, steps, frameworks, strict=True):
+    for (action, step), started in zip(stages.items(), frameworks, strict=True):
         for framework in started:
             excerpt.add(f"runtimes/{framework}_group", f"start_{framework}")
         on, starters = step.topology, ", ".join(f"start_{framework}" for framework in started)
@@ -57,7 +76,12 @@ def script_files(
     ending += f"{''.join(sides)}    }}\n"
     rules = ", rules=tolerance" if tolerant and parts.has_tolerance else ""
     ending += f"    main(steps, {comparison!r}{target}{rules})"
-    heading = f"{USAGE}\n\nfrom __future__ import annotations\n\n{_imports(excerpt, frameworks)}"
+    usage = (
+        USAGE.replace("Run ", f"Run `python {SCRIPT} {FIRST} DIR` in the loading stack,\nthen ")
+        if FIRST in stages
+        else USAGE
+    )
+    heading = f"{usage}\n\nfrom __future__ import annotations\n\n{_imports(excerpt, frameworks)}"
     script = "\n\n\n".join([heading, *parts.definitions, SEPARATOR, *excerpt.definitions.values(), ending])
     return {SCRIPT: f"{script}\n", **parts.beside}
 

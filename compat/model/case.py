@@ -25,8 +25,10 @@ Placement = tuple[tuple[int, ...], ...] | None
 
 CONTAINERS = ("dict", "list", "tuple", "namedtuple", "dataclass")
 ON_DEVICES = ("array", "raw-key", "typed-key")
-MAX_ELEMENTS = 1 << 20
-MAX_NODES = 1000
+# A leaf of random integers above this is not written out in its source, but made there from its seed.
+SPELT_OUT_ELEMENTS = 1 << 14
+MAX_ELEMENTS, MAX_SEEDED_ELEMENTS = 1 << 20, 1 << 30
+MAX_NODES = 5000
 MAX_DEPTH = 32
 
 
@@ -52,6 +54,11 @@ class Node(Compact):
     tied: bool = False  # tied leaves that are otherwise equal are one object
     save: Placement = None
     load: Placement = None
+
+    @property
+    def is_seeded(self) -> bool:
+        plain = self.kind in ("array", "numpy") and (self.dtype, self.fill) == ("int32", "bits")
+        return plain and math.prod(self.shape) > SPELT_OUT_ELEMENTS
 
 
 class Side(Compact):
@@ -112,8 +119,9 @@ class Case(Compact):
         nodes = list(walk(self.tree))
         if len(nodes) > MAX_NODES or max(len(path) for path, _ in nodes) > MAX_DEPTH:
             raise ValueError(f"a case is limited to {MAX_NODES} nodes, {MAX_DEPTH} deep")
-        if sum(math.prod(node.shape) for _, node in nodes) > MAX_ELEMENTS:
-            raise ValueError(f"a case is limited to {MAX_ELEMENTS} elements; use a scenario for more")
+        for seeded, limit in ((False, MAX_ELEMENTS), (True, MAX_SEEDED_ELEMENTS)):
+            if sum(math.prod(node.shape) for _, node in nodes if node.is_seeded == seeded) > limit:
+                raise ValueError(f"a case is limited to {limit} elements of this kind; use a scenario for more")
         return self
 
 

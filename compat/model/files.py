@@ -23,6 +23,11 @@ T = TypeVar("T")
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
+def is_blank(value: object) -> bool:
+    """For a field that came with a later version of its format, and is left out unless it says something."""
+    return not value
+
+
 def revise(record: R, **changes: Any) -> R:
     """A copy with these changes, validated as a new one is. The records inside it are not validated again."""
     return record.model_validate(vars(record) | changes)

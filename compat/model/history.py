@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from compat.model.topology import Topology
 from compat.worker.messages import Action, Call
 from compat.worker.records import RECORD_FORMAT, Record
 
 ACTIONS: tuple[Action, Action] = ("save", "load")
+Bulk = Literal["small", "unknown", "huge"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Step:
     preload: tuple[str, ...] = ()  # modules that are safe to import before the ranks are forked
     # For a load that ought to be refused: the same load done right. Unless that works, the refusal shows nothing.
     control: "Step | None" = None
+    # For a step that only leads up to the question. If what it starts from fails, this is why that is `unsupported`.
+    premise: str = ""
 
     def frameworks_among(self, held: tuple[str, ...]) -> tuple[str, ...]:
         """Those whose arrays it works with, in a stack that holds these."""
@@ -39,7 +42,7 @@ class Conduct:
     read_only: bool = False  # its loads change no file, so they need no copy
     tidy: bool = False  # it is done when it returns and leaves nothing behind, so its ranks can serve again
     well_formed: bool = False  # what it saves is known to be fit for comparing
-    small: bool = False  # its files may be kept in memory
+    bulk: Bulk = "unknown"  # small files may be kept in memory; of huge ones, only one history's exist at a time
     folders: tuple[Path, ...] = ()  # where its own modules or files lie
     made_up_keys: tuple[str, ...] | None = None  # of a state whose keys mean nothing, and so tell no errors apart
 

@@ -6,13 +6,14 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from compat.model.case import Case
-from compat.model.files import Frozen, read_json, write_text
+from compat.model.files import Frozen, is_blank, read_json, write_text
 from compat.model.migrations import migrate_results
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES, Runtime, frameworks_in
+from compat.model.setup import Move, Part, Setup
 from compat.model.topology import Topology
 from compat.model.verdicts import Verdict
 
-Kind = Literal["case", "scenario", "guard", "check"]
+Kind = Literal["case", "scenario", "guard", "check", "setup"]
 Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "undetermined"]
 Cell = tuple[str, str]
 
@@ -50,6 +51,9 @@ class Result(Frozen):
     route: str = Field(default="", description="The formats of a case that crosses frameworks")
     findings: tuple[str, ...] = ()
     workaround: bool = Field(default=False, description="A try of a finding's workaround. If it fails, it is not shown")
+    workload: str | None = Field(default=None, exclude_if=is_blank)
+    move: Move | None = Field(default=None, exclude_if=is_blank, description="Of a workload")
+    parts: dict[Part, Verdict] = Field(default_factory=dict, exclude_if=is_blank, description="Of a workload")
 
     @property
     def key(self) -> tuple[str | None, ...]:
@@ -98,6 +102,8 @@ class Example(Frozen):
     files: dict[str, str] = Field(default_factory=dict)
     commands: tuple[str, ...] = ()
     shows: tuple[str, ...] = Field(default=(), description="A script that reproduces the finding prints one of these")
+    rollback: bool = Field(default=False, exclude_if=is_blank, description="Its commands begin in the loading stack")
+    setup: Setup | None = Field(default=None, exclude_if=is_blank, description="If it is a training setup")
 
 
 class Finding(Frozen):
@@ -109,6 +115,7 @@ class Finding(Frozen):
     guard: bool = False
     expected: bool = False
     flaky: bool = False
+    pitfall: bool = Field(default=False, exclude_if=is_blank, description="Only an undocumented use shows it")
     reason: str = ""
     upstream: str | None = Field(default=None, pattern=r"^https://\S+$")
     first_changed: str | None = None
@@ -161,7 +168,7 @@ class Run(Frozen):
 
 
 class Results(Frozen):
-    version: Literal[1] = Field(default=1, alias="schema")
+    version: Literal[1, 2] = Field(default=2, alias="schema")
     run: Run = Run()
     stacks: dict[str, StackInfo]
     results: tuple[Result, ...]

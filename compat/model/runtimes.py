@@ -13,7 +13,8 @@ class Runtime:
     lead_package: str  # its version stands for a stack
     lead_title: str  # and this is what people call it
     main_packages: tuple[str, ...]  # those that a stack's summary gives
-    companions: tuple[str, ...]  # installed beside a single release of one of the `family`
+    companions: tuple[str, ...]  # what the workloads need, which a named stack gets as of its date
+    beside: tuple[str, ...]  # installed beside a single release of one of the `family`
     family: tuple[str, ...]
     required_imports: Mapping[str, str]  # by package; a stack that holds it and cannot import it is broken
     other_imports: tuple[str, ...]  # that `doctor` tries too
@@ -33,7 +34,8 @@ RUNTIMES = {
         lead_package="orbax-checkpoint",
         lead_title="Orbax",
         main_packages=("orbax-checkpoint", "jax", "flax"),
-        companions=("orbax-checkpoint", "jax[cpu]", "flax", "optax"),
+        companions=("equinox", "keras>=3", "packaging", "grain"),  # Keras 3.0 does not declare packaging
+        beside=("orbax-checkpoint", "jax[cpu]", "flax", "optax"),
         family=("orbax-checkpoint", "jax", "jaxlib", "flax", "optax", "tensorstore"),
         required_imports={"jax": "jax", "orbax-checkpoint": "orbax.checkpoint"},
         other_imports=("flax", "optax"),
@@ -50,7 +52,8 @@ RUNTIMES = {
         lead_package="torch",
         lead_title="torch",
         main_packages=("torch",),
-        companions=("torch", "numpy"),
+        companions=("transformers", "accelerate", "lightning", "keras>=3"),
+        beside=("torch", "numpy"),
         family=("torch", "torchdata"),
         required_imports={"torch": "torch"},
         other_imports=(),

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from compat.model.errors import UsageError
 from compat.model.runtimes import RUNTIMES
 from compat.planning.config import Config
-from compat.planning.plan import Plan, Selection, make_plan
+from compat.planning.plan import Plan, make_plan
 from compat.planning.preparation import Prepared, Say, environments_in, prepare_stacks
+from compat.planning.selection import Selection
 from compat.stacks.catalog import Stack, find_stacks, pinned_stacks, with_extras
 from compat.worker.wire import storable
 

@@ -40,6 +40,9 @@ class GroupKey:
     topology: Topology
     # In its history. Two steps share no rank, and no parent either, whose hash seed decides the order of every set.
     position: int
+    calls: str = (
+        ""  # their kind. Trainers and trees keep to their own ranks, since each changes settings of its process
+    )
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ def _joined(one: Finding, other: Finding) -> Finding:
     return revise(
         one,
         occurrences=tuple({place.cell: place for place in (*one.occurrences, *other.occurrences)}.values()),
+        pitfall=one.pitfall and other.pitfall,
         flaky=one.flaky or other.flaky,
         expected=one.expected and other.expected,
         workaround=one.workaround or other.workaround,

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from compat.model.results import Finding, Results
+from compat.model.setup import PARTS
 from compat.model.verdicts import COMPARED
 from compat.report.cells import axes, describe_cells, legend_text, summarise
 
@@ -41,7 +42,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
 
 def finding_lines(finding: Finding, results: Results) -> list[str]:
     causes = ", ".join(dict.fromkeys(place.cause for place in finding.occurrences))
-    notes = [note for note, holds in (("flaky", finding.flaky), ("guard rail", finding.guard)) if holds]
+    tags = {"flaky": finding.flaky, "guard rail": finding.guard, "pitfall": finding.pitfall}
+    notes = [tag for tag, holds in tags.items() if holds]
     notes.append(f"cause: {causes}")
     lines = [f"{finding.verdict}: {finding.title} [{', '.join(notes)}]"]
     if not finding.expected:
@@ -60,6 +62,18 @@ def print_loads(results: Results, folder: Path) -> None:
     console().print(f"Report: {folder / 'index.html'}")
 
 
+def _print_workloads(results: Results) -> None:
+    """Moves with the same verdicts share a row."""
+    moves: dict[tuple[str, ...], list[str]] = {}
+    for result in results.results:
+        if result.workload and result.parts:
+            verdicts = (result.parts.get(part, "-") for part in PARTS)
+            moves.setdefault((result.workload, *verdicts), []).append(str(result.move))
+    if moves:
+        rows = ((name, ", ".join(moves[name, *verdicts]), *verdicts) for name, *verdicts in moves)
+        print_table(("Workload", "Moves", *(part.capitalize() for part in PARTS)), rows)
+
+
 def print_results(results: Results, folder: Path) -> None:
     out, cells = console(), summarise(results)
     saves, loads = axes(results)
@@ -69,6 +83,8 @@ def print_results(results: Results, folder: Path) -> None:
     shown = {cell: Text(f"{c.mark} {c.score}", COLOURS.get(c.state, "red")) for cell, c in cells.items()}
     print_table(("save \\ load", *loads), ([save, *(shown.get((save, load), "") for load in loads)] for save in saves))
     out.print(f"The worst that each change of stack does ({legend_text(cells)}), and how many of its results pass.")
+    if len(cells) == 1:
+        _print_workloads(results)
     for expected, heading in ((True, "Expected findings"), (False, "UNEXPECTED FINDINGS")):
         if chosen := [finding for finding in results.findings if finding.expected == expected]:
             out.print(f"\n{heading} ({len(chosen)})", style="bold")

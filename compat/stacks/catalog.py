@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, Field, StringConstraints
 
 from compat.model.errors import UsageError
-from compat.model.files import Frozen, read_text, read_toml, revise
+from compat.model.files import Frozen, is_blank, read_text, read_toml, revise
 from compat.model.locations import MATRIX
 from compat.model.runtimes import RUNTIMES
 
@@ -44,10 +44,16 @@ class Stack(Frozen):
     later: dict[str, datetime.date] = Field(default_factory=dict)
     lock_name: str | None = None
     extras: tuple[str, ...] = ()  # the user's own requirements, or absolute paths of local projects
+    # The libraries of the workloads. They make way for extras, which may well be other versions of them.
+    companions: tuple[str, ...] = Field(default=(), exclude_if=is_blank)
 
     @property
     def lock(self) -> Path | None:
         return MATRIX / "locks" / f"{self.lock_name}.txt" if self.lock_name else None
+
+    @property
+    def companions_lock(self) -> Path | None:
+        return self.lock.with_suffix(".companions.txt") if self.lock else None
 
     @property
     def floats(self) -> bool:
@@ -76,9 +82,14 @@ def from_entry(name: str, entry: StackEntry) -> Stack:
 
 def named_stacks() -> dict[str, Stack]:
     entries = read_toml(MATRIX / "stacks.toml", StackFile).stacks
-    return {
-        name: revise(from_entry(name, entry), lock_name=name if entry.date else None) for name, entry in entries.items()
-    }
+    stacks = (revise(from_entry(name, e), lock_name=name if e.date else None) for name, e in entries.items())
+    return {stack.label: revise(stack, companions=_companions(stack)) for stack in stacks}
+
+
+def _companions(stack: Stack) -> tuple[str, ...]:
+    if lock := stack.companions_lock:
+        return tuple(lock.read_text().split()) if lock.exists() else ()
+    return RUNTIMES[stack.framework].companions if stack.framework else ()
 
 
 def pinned_stacks() -> list[Stack]:
@@ -107,7 +118,7 @@ def under_python(stack: Stack, python: str) -> Stack:
     """The same pins and date. A lock holds for one Python only."""
     if stack.interpreter:
         raise UsageError(f"{stack.interpreter} is an interpreter, so it cannot run under Python {python}")
-    return revise(stack, label=f"{stack.label}@{python}", python=python, lock_name=None)
+    return revise(stack, label=f"{stack.label}@{python}", python=python, lock_name=None, companions=())
 
 
 def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
@@ -124,7 +135,7 @@ def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
             added.append(str(Requirement(extra)))
         except ValueError as error:
             raise UsageError(f"--with {extra!r} is neither a requirement nor a path such as ./my_package") from error
-    return stack if stack.interpreter else revise(stack, extras=(*stack.extras, *added))
+    return stack if stack.interpreter or not added else revise(stack, extras=(*stack.extras, *added), companions=())
 
 
 def _from_path(reference: str, named: Mapping[str, Stack], by_path: dict[Path, Stack]) -> Stack:

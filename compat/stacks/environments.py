@@ -82,7 +82,7 @@ def environment_folder(stack: Stack, resolution: uv.Resolution | None = None) ->
     lock = stack.lock.read_text().split() if stack.lock and stack.lock.exists() else None
     backend = os.environ.get("CKPT_COMPAT_TORCH_BACKEND") if stack.framework == "torch" else None
     resolved = resolution and [resolution.versions, stack.extras, *resolution.sources.values()]
-    identity = json.dumps([stack.python, stack.pins, lock, backend, resolved])
+    identity = json.dumps([stack.python, [*stack.pins, *stack.companions], lock, backend, resolved])
     return cache_directory() / "envs" / f"{folder_name(stack.label)}-{id_of(identity)}"
 
 

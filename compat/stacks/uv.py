@@ -18,6 +18,7 @@ from typing import Any
 from uv import find_uv_bin
 
 from compat.model.errors import HarnessError, UsageError
+from compat.model.runtimes import RUNTIMES
 from compat.stacks.catalog import Stack, end_of
 
 RESOLVE_SECONDS, INSTALL_SECONDS = 600, 7200
@@ -97,9 +98,24 @@ def install(stack: Stack, python: Path, compile_bytecode: bool, rebuild: Iterabl
 
 def lock_text(stack: Stack) -> str:
     """Names and versions as of the stack's date. The result is the same on every machine."""
+    return _compiled(stack, stack.pins)
+
+
+def companions_text(stack: Stack, lock: str) -> str:
+    """What the companions add to a lock, which they cannot move. One that has no fitting release is left out."""
+    kept: list[str] = []
+    lines = lock.split()
+    for companion in RUNTIMES[stack.framework].companions if stack.framework else ():
+        with contextlib.suppress(BrokenStackError):
+            lines = _compiled(stack, [*lock.split(), *kept, companion]).split()
+            kept.append(companion)
+    return "".join(f"{line}\n" for line in lines if line not in lock.split())
+
+
+def _compiled(stack: Stack, requirements: Iterable[str]) -> str:
     options = ["--no-config", "--no-header", "--no-annotate", "--python-platform", "x86_64-manylinux_2_28"]
     options += ["--python-version", str(stack.python), *date_options(stack)]
-    return run_uv("pip", "compile", *options, "-", stdin="\n".join(stack.pins))
+    return run_uv("pip", "compile", *options, "-", stdin="\n".join(requirements))
 
 
 def date_options(stack: Stack) -> list[str]:
@@ -134,7 +150,7 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
             options.append("--only-binary=:all:")
     for source in ("-", *map(str, filter(None, [stack.requirements]))):
         options += ["--requirements", source] if command == "install" else [source]
-    lines = "\n".join([*stack.pins, *map(_requirement_line, stack.extras)])
+    lines = "\n".join([*stack.pins, *stack.companions, *map(_requirement_line, stack.extras)])
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
         Path(folder, "constraints.txt").write_text(constraints)
         options += ["--constraints", Path(folder, "constraints.txt").as_uri()]  # uv splits this option at spaces

@@ -8,6 +8,7 @@ from typing import Protocol, Self
 from compat.model.case import Case
 from compat.model.history import ACTIONS, Conduct, History
 from compat.model.results import Cell, Kind
+from compat.model.setup import Part, Setup
 from compat.model.topology import Topology, devices, processes
 from compat.model.verdicts import TextPath
 from compat.subjects.excerpt import Excerpt
@@ -15,13 +16,15 @@ from compat.worker.messages import Action
 
 Features = frozenset[str]
 SCRIPT = "reproduce.py"
+# The feature of a use that many people write, but that the library does not document.
+PITFALL = "use:undocumented"
 
 
 @dataclass(frozen=True)
 class ScriptParts:
     """A subject's share of a standalone script."""
 
-    definitions: list[str]  # of `save(directory)` and `load(directory)`, and what they use
+    definitions: list[str]  # of a function for each step of its history, and what they use
     beside: dict[str, str] = field(default_factory=dict)  # files by name
     has_tolerance: bool = False  # whether it defines `tolerance()`
 
@@ -39,6 +42,10 @@ class Subject(Protocol):
         """The data to store beside its results, if it is data."""
 
     @property
+    def setup(self) -> Setup | None:
+        """The same, if it is a training setup."""
+
+    @property
     def generated(self) -> bool:
         """Whether it was drawn at random. It can then be shrunk, and no finding is sure to show in it."""
 
@@ -53,6 +60,9 @@ class Subject(Protocol):
 
     def history(self, save: str, load: str) -> History:
         """From the stack that saves it to the stack that loads it."""
+
+    def parts(self) -> dict[Part, Self]:
+        """Of a workload, its parts, each with a subject whose load goes no further."""
 
     def features(self, path: TextPath = ()) -> Features:
         """What it exercises at that path of its state, in the words of expectations."""

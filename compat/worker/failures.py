@@ -81,10 +81,14 @@ def _release(version: str) -> list[int]:
     return [*map(int, numbers), *[0] * (6 - len(numbers))]
 
 
-def attempt(call: Callable[[], Any], answer: Callable[[Any], Answer]) -> Answer:
+def attempt(
+    call: Callable[[], Any], answer: Callable[[Any], Answer], unsupported: tuple[type[Exception], ...] = ()
+) -> Answer:
     """Only what happens inside `call` can count against a library."""
     try:
         value = call()
+    except unsupported as error:
+        return from_exception("unsupported", error.__cause__ or error, f"{error}: ")
     except BaseException as error:
         return _from_call(error)
     return answer(value)
@@ -112,13 +116,13 @@ def from_import(error: BrokenImportError) -> Failure:
     return answer
 
 
-def from_exception(status: FailureStatus, error: BaseException) -> Failure:
+def from_exception(status: FailureStatus, error: BaseException, preface: str = "") -> Failure:
     chain = list(_causes(error))
     if any(isinstance(link, MemoryError) or MACHINE_FAULT.search(str(link)) for link in chain):
         status = "harness-error"
     text = " <- ".join(f"{type(link).__name__}: {link}".rstrip(": ") for link in chain)
     trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    return failure(status, text[:4000], trace[-6000:], _origin(error))
+    return failure(status, preface + text[:4000], trace[-6000:], _origin(error))
 
 
 def failure(status: FailureStatus, error: str, trace: str = "", origin: str = "", hung: bool = False) -> Failure:

@@ -141,14 +141,15 @@ def main(steps: dict[str, Any], compare: str, target: Any = None, rules: Any = d
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
         os._exit(0)  # gloo can abort while Python tears down its modules
-    if step == "save":
-        (directory / "save").mkdir(parents=True)
+    if step != "load":
+        (directory / step).mkdir(parents=True)
     elif not (directory / "load").exists():  # it is loaded from another place, as on another machine
         (directory / "save").rename(directory / "load")
     run_ranks(processes, directory)
     if step == "load":
         saved, loaded = (
-            [pickle.loads((directory / f"{s}-{r}.pickle").read_bytes()) for r in range(steps[s][1])] for s in steps
+            [pickle.loads((directory / f"{s}-{r}.pickle").read_bytes()) for r in range(steps[s][1])]
+            for s in ("save", "load")
         )
         wanted = [rank[1] for rank in loaded] if target else [rank[0] for rank in saved]
         lines = [f"differs at {line}" for line in differences(wanted, [rank[0] for rank in loaded], loaded[0][2])]

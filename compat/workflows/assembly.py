@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from compat.findings.clusters import Cluster, Known
 from compat.findings.explain import Explained, stale_entries, worst_first
+from compat.findings.parts import PartVerdicts
 from compat.model.files import revise
 from compat.model.results import Result, Results, Run
 from compat.model.verdicts import Outcome
@@ -27,8 +28,10 @@ def describe_run(plan: Plan | None = None) -> Run:
     )
 
 
-def result_of(trial: Trial, outcome: Outcome, findings: Iterable[str] = ()) -> Result:
-    subject, case = trial.subject, trial.subject.case
+def result_of(
+    trial: Trial, outcome: Outcome, findings: Iterable[str] = (), parts: PartVerdicts | None = None
+) -> Result:
+    subject, case, setup = trial.subject, trial.subject.case, trial.subject.setup
     is_refusal = subject.kind == "guard" and not outcome.symptoms
     return Result(
         save=trial.save,
@@ -41,18 +44,26 @@ def result_of(trial: Trial, outcome: Outcome, findings: Iterable[str] = ()) -> R
         detail=outcome.detail[:REFUSAL_LENGTH] if is_refusal else outcome.detail,
         route=case.route if case and case.save.framework != case.load.framework else "",
         findings=tuple(dict.fromkeys(findings)),
+        workload=setup.workload if setup else None,
+        move=setup.move if setup else None,
+        parts=(parts or {}).get(trial, {}),
     )
 
 
 def assemble(
-    run: Run, outcomes: Mapping[Trial, Outcome], clusters: Sequence[Cluster], explained: Explained, known: Known
+    run: Run,
+    outcomes: Mapping[Trial, Outcome],
+    clusters: Sequence[Cluster],
+    explained: Explained,
+    known: Known,
+    parts: PartVerdicts,
 ) -> Results:
     names: dict[Trial, list[str]] = {}
     for cluster in clusters:
         for sighting in cluster.sightings:
             names.setdefault(sighting.trial, []).append(cluster.id)
     subjects = [trial.subject for trial in (*outcomes, *(cluster.example.trial for cluster in clusters))]
-    results = [result_of(trial, outcome, names.get(trial, ())) for trial, outcome in outcomes.items()]
+    results = [result_of(trial, outcome, names.get(trial, ()), parts) for trial, outcome in outcomes.items()]
     results += [revise(result_of(*tried), workaround=True) for tried in explained.workarounds.items()]
     return Results(
         run=run,

@@ -16,8 +16,8 @@ from compat.model.results import Results
 from compat.model.status import exit_status
 from compat.model.verdicts import FAILURES
 from compat.planning.config import Config, ScenarioEntry, read_config
-from compat.planning.plan import Selection
 from compat.planning.request import plan_for
+from compat.planning.selection import Selection
 from compat.report.progress import Progress
 from compat.report.terminal import finding_lines
 from compat.workflows.grid import TIMEOUT, Settings, run_plan

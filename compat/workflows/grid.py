@@ -10,6 +10,7 @@ from compat.engine.journal import Journal
 from compat.findings.clusters import Known, cluster_sightings, sightings_in
 from compat.findings.expected import Expectation, read_expectations
 from compat.findings.explain import explain, unexplained
+from compat.findings.parts import PartVerdicts, part_verdicts
 from compat.model.files import revise
 from compat.model.results import Cell, Results
 from compat.model.verdicts import Outcome
@@ -17,7 +18,7 @@ from compat.planning.plan import Plan
 from compat.planning.preparation import Prepared, environments_in, prepare_stacks, stack_info
 from compat.processes.pool import Pool, default_jobs
 from compat.report.progress import Progress
-from compat.subjects.trees.subject import stored_cases
+from compat.subjects.stored import stored_subjects
 from compat.workflows.assembly import assemble, describe_run
 
 TIMEOUT = 120.0
@@ -39,16 +40,18 @@ def run_plan(
     prepared = {**prepared, **prepare_stacks((s for s in plan.stacks.values() if s.label in needed), progress.say)}
     run, started = describe_run(plan), time.monotonic()
     stacks = {label: stack_info(stack, prepared.get(label)) for label, stack in plan.stacks.items()}
-    ours, stored = (read_expectations(), stored_cases()) if plan.known else ((), {})
+    ours, stored = (read_expectations(), stored_subjects()) if plan.known else ((), {})
     known = Known(stacks, ours, settings.expectations, stored)
     trials = list(dict.fromkeys(plan.trials(cells)))
     outcomes = {t: o for t in trials for label in t.cell[::-1] if isinstance(o := prepared[label], Outcome)}
     finished, journal = tuple(cells), None
+    parts: PartVerdicts = {}
     try:
         with Pool(settings.timeout, settings.jobs or default_jobs()) as pool:
             journal = Journal(Evaluator(pool, environments_in(prepared)), journal_file)
             runnable = [trial for trial in trials if trial not in outcomes]
             outcomes.update(progress.track("Saving and loading", journal.evaluate(runnable), len(runnable)))
+            parts = part_verdicts(outcomes, journal)
             clusters = cluster_sightings(
                 sightings_in(outcomes.items()), known, journal if settings.explain else None, progress.say
             )
@@ -62,4 +65,6 @@ def run_plan(
         clusters = cluster_sightings(sightings_in(outcomes.items()), known, None, progress.say)
         explained, finished = unexplained(clusters, plan.stacks, known), ()
     run = revise(run, seconds=round(time.monotonic() - started, 1), finished=finished)
-    return assemble(run, {trial: outcomes[trial] for trial in trials if trial in outcomes}, clusters, explained, known)
+    return assemble(
+        run, {trial: outcomes[trial] for trial in trials if trial in outcomes}, clusters, explained, known, parts
+    )

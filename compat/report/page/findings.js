@@ -56,6 +56,7 @@ function findingBody(finding) {
   const move = `${stackName(example.save)} on ${example.save_on} → ${stackName(example.load)} on ${example.load_on}`;
   return [
     finding.reason && el("p", {}, finding.reason),
+    finding.pitfall && el("p", { class: "hint" }, "A pitfall: many people write this, but the library does not document it or warns against it. It is no fault of the library."),
     el("dl", {}, Object.entries(facts).map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)])),
     el("h4", {}, "What happens"),
     el("p", {}, link({ save: example.save, load: example.load, saveOn: "", loadOn: "", at: "question" }, move)),
@@ -75,7 +76,7 @@ function findingBody(finding) {
 }
 
 function findingCard(finding) {
-  const tags = [!finding.expected && "unexpected", finding.flaky && "flaky", finding.verified && "workaround"];
+  const tags = [!finding.expected && "unexpected", finding.flaky && "flaky", finding.pitfall && "pitfall", finding.verified && "workaround"];
   const title = el("span", {}, el("b", {}, finding.title), tags.map((tag) => tag && el("span", { class: "tag" }, tag)), el("small", {}, finding.where));
   const attributes = { class: "finding", id: `finding-${finding.id}`, open: state.finding === finding.id && "" };
   const card = disclosure([badge(finding.verdict), title], () => findingBody(finding), attributes);

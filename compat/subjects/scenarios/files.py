@@ -12,7 +12,7 @@ from compat.model.locations import MATRIX
 
 def import_path(path: Path) -> tuple[Path, ...]:
     """Ours may also import each other, and the modules that they have in common."""
-    ours = (MATRIX / "scenarios", MATRIX / "common") if path.parent.parent == MATRIX else ()
+    ours = (MATRIX / "scenarios", MATRIX / "workloads", MATRIX / "common") if path.parent.parent == MATRIX else ()
     return tuple(dict.fromkeys((path.parent, *ours)))
 
 

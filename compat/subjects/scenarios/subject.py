@@ -10,6 +10,7 @@ from compat.model.history import ACTIONS, Checkpoint, Conduct, History, Step
 from compat.model.ids import id_of
 from compat.model.locations import MATRIX
 from compat.model.results import Kind
+from compat.model.setup import Part
 from compat.model.topology import Topology, processes
 from compat.model.verdicts import TextPath
 from compat.subjects.excerpt import Excerpt
@@ -35,6 +36,7 @@ class ScenarioRun(Frozen):
 
     kind: ClassVar[Kind] = "scenario"
     case: ClassVar[None] = None
+    setup: ClassVar[None] = None
     generated: ClassVar[bool] = False
 
     def __hash__(self) -> int:
@@ -93,6 +95,9 @@ class ScenarioRun(Frozen):
         preload = header.requires[action] if self.built_in else ()
         return Step(stack, self.topology(action), header.setup, load, save, preload)
 
+    def parts(self) -> dict[Part, Self]:
+        return {}
+
     def features(self, path: TextPath = ()) -> Features:
         return self.triggers() | set(topology_features(self.save_on, self.load_on))
 
@@ -116,15 +121,22 @@ class ScenarioRun(Frozen):
     def files(self) -> dict[str, str]:
         return source_texts(self.path)
 
-    def script(self, excerpt: Excerpt) -> ScriptParts:
+    def script(self, excerpt: Excerpt, before: Self | None = None) -> ScriptParts:
+        """In a rollback, the run `before` comes first, and this one's save follows its load."""
         files = self.files()
         name = self.path.name if self.path.name != SCRIPT else f"_{SCRIPT}"
         files[name] = files.pop(self.path.name)
         excerpt.add("standalone", "sibling")
-        parts = [
-            f"def {action}(directory):\n    return sibling({name!r}).{action}(directory, **{self.parameters(action)})"
-            for action in ACTIONS
-        ]
+
+        def call(run: ScenarioRun, action: Action, directory: str = "directory") -> str:
+            return f"sibling({name!r}).{action}({directory}, **{run.parameters(action)})"
+
+        parts, resume = [], ""
+        if before:
+            parts.append(f"def first(directory):\n    return {call(before, 'save')}")
+            resume = "    " + call(before, "load", 'directory.with_name("first")') + "\n"
+        parts.append(f"def save(directory):\n{resume}    return {call(self, 'save')}")
+        parts.append(f"def load(directory):\n    return {call(self, 'load')}")
         parts.append(f'def tolerance():\n    return getattr(sibling({name!r}), "TOLERANCE", {{}})')
         return ScriptParts(parts, files, has_tolerance=True)
 

@@ -200,4 +200,5 @@ def _with_the_other_formats(family: Family, frameworks: tuple[str, str]) -> Fami
 FAMILIES = {frameworks: _with_the_other_formats(family, frameworks) for frameworks, family in LISTED.items()}
 # Hazards that are another hazard on a particular route.
 IMPLIED = {"numpy-in-file": "numpy-scalar", "npz-bfloat16": "bfloat16", "x64-off": "64-bit"}
+IMPLIED |= {"chunks": "large", "data-files": "large", **{f"msgpack-{guard}": guard for guard in GUARDS}}
 MODES: dict[str, Mode] = {"no-target": "none", "as-numpy": "numpy"}

@@ -14,6 +14,7 @@ from compat.model.verdicts import TextPath
 from compat.subjects.subject import Features, topology_features
 from compat.subjects.trees.layout import parts
 
+HUGE_ELEMENTS = 1 << 29  # 2 GiB of four bytes each
 JOINERS = {".": "dot", "/": "slash", "_": "underscore"}
 
 
@@ -104,6 +105,7 @@ def _node_features(node: Node, case: Case) -> Iterator[str]:
         yield f"dtype:{node.dtype}"
         tests = {"shape:0-d": not node.shape, "shape:zero-size": 0 in node.shape, "leaf:tied": node.tied}
         tests |= {"leaf:non-contiguous": node.order != "C", "values:edge": node.fill == "bits"}
+        tests |= {"shape:large": node.is_seeded, "shape:huge": math.prod(node.shape) >= HUGE_ELEMENTS}
         yield from (feature for feature, holds in tests.items() if holds)
     if node.kind in ON_DEVICES:
         for action in ACTIONS:

@@ -1,23 +1,19 @@
 """Generate cases with Hypothesis. Each switches on at most two hazards, so that one cannot hide the rest."""
 
-import hashlib
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
-import hypothesis
 from hypothesis import strategies as st
 
 from compat.model.case import Case, Node, Placement, map_leaves
 from compat.model.files import revise
 from compat.model.topology import Topology
+from compat.subjects.drawing import draws
 from compat.subjects.trees.families import FAMILIES, GUARDS, IMPLIED, MODES, Family
 from compat.subjects.trees.layout import even_unit, fit
 from compat.subjects.trees.meshes import placements, sides
-from compat.subjects.trees.shapes import ALIKE, trees
+from compat.subjects.trees.shapes import ALIKE, MANY, trees
 from compat.subjects.trees.source import EXTENDED_DTYPE
-
-# Hypothesis starts to mutate earlier examples after its first ten, which would give near-duplicates.
-DRAWS_PER_BATCH = 8
 
 
 def generate(
@@ -36,7 +32,7 @@ def generate(
     chosen = {turn: hazard for turn, hazard in enumerate(turns) if not only or hazard in only}
     share = -(-count // max(1, len(chosen)))
     streams = [
-        _draws(cases(family, hazard, save_on, load_on), f"{seed} {frameworks} {turn} {hazard}", share)
+        draws(cases(family, hazard, save_on, load_on), f"{seed} {frameworks} {turn} {hazard}", share)
         for turn, hazard in chosen.items()
     ]
     found: dict[str, Case] = {}
@@ -50,28 +46,6 @@ def generate(
 
 def hazards_of(frameworks: tuple[str, str]) -> set[str]:
     return {"plain", *FAMILIES[frameworks].mixable, *FAMILIES[frameworks].alone}
-
-
-def _draws(strategy: st.SearchStrategy[Case], seed: str, wanted: int) -> Iterator[Case]:
-    drawn: list[Case] = []
-    for batch in itertools.count():
-
-        @hypothesis.seed(int.from_bytes(hashlib.sha256(f"{seed} {batch}".encode()).digest()))
-        @hypothesis.settings(
-            max_examples=1 + min(wanted, DRAWS_PER_BATCH),
-            phases=[hypothesis.Phase.generate],
-            database=None,
-            deadline=None,
-            derandomize=False,
-            suppress_health_check=list(hypothesis.HealthCheck),
-        )
-        @hypothesis.given(strategy)
-        def collect(case: Case) -> None:
-            drawn.append(case)
-
-        collect()
-        yield from drawn[1:]  # the first example is always the simplest, whatever the seed
-        drawn.clear()
 
 
 @st.composite
@@ -95,6 +69,8 @@ def cases(
     alike: dict[Node, dict[str, Placement]] = {}
 
     def place(leaf: Node) -> Node:
+        if leaf.text == MANY:
+            return revise(leaf, text="", seed=next(seeds))
         drawn: dict[str, Placement] = {
             "save": draw(placements(len(leaf.shape), save)),
             "load": draw(placements(len(leaf.shape), load)),
@@ -119,7 +95,8 @@ def cases(
         load=revise(load, options=route.load_options, x64="x64-off" not in hazards),
         mode=draw(st.sampled_from(modes)),
     )
-    return _guarded(fit(case), hazard) if hazard in GUARDS else fit(case)
+    guard = next((name for name in GUARDS if name in hazards), None)
+    return _guarded(fit(case), guard) if guard else fit(case)
 
 
 def _common(asked: Sequence[Topology], allowed: Sequence[Topology], usual: Sequence[Topology]) -> Sequence[Topology]:

@@ -37,6 +37,9 @@ LEAVES = ("0-d", "zero-size", "numpy", "non-contiguous", "numpy-scalar", "scalar
 SPECIAL = (*LEAVES, "huge-int", "raw-key", "typed-key")
 TREE_HAZARDS = (*KEYS, "joined-keys", "respelt-keys", *DTYPES, *CONTAINERS, *LEAVES)
 ALIKE = "alike"  # marks the leaves that must get the same placements
+MANY = "many"  # and those that are too many to draw placements for
+LARGE = Node(dtype="int32", shape=(480, 480), fill="bits")  # random, so that no library can compress it
+MANY_LEAVES = 2000
 
 
 @st.composite
@@ -67,6 +70,13 @@ def trees(draw: st.DrawFn, hazards: Set[str]) -> Node:
     if "tied" in hazards:
         tied = revise(draw(_plain_arrays()), tied=True)
         root += [revise(tied, key=key) for key in ("wte", "lm_head")]
+    if "large" in hazards:
+        root += [revise(LARGE, key=key) for key in ("table", "projection")]
+    if "many-leaves" in hazards:
+        experts = tuple(
+            Node(key=f"e{n}", dtype="int32", shape=(2,), fill="bits", text=MANY) for n in range(MANY_LEAVES)
+        )
+        root.append(Node(kind="dict", key="experts", children=experts))
     return Node(kind="dict", children=tuple(root))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from compat.model.case import CONTAINERS, ON_DEVICES, Case, Node, Side, leaves
 from compat.model.files import revise
 from compat.subjects.trees.layout import even_unit
-from compat.subjects.trees.values import Array, leaf_values
+from compat.subjects.trees.values import leaf_values
 from compat.worker.messages import Action
 
 CONSTRUCTORS = {"namedtuple": "named_tuple", "dataclass": "registered_dataclass"}
@@ -72,7 +72,10 @@ class _Writer:
     def setup(self, uses_mesh: bool) -> list[str]:
         raise NotImplementedError
 
-    def array(self, leaf: Node, values: Array) -> str:
+    def array(
+        self,
+        leaf: Node,
+    ) -> str:
         raise NotImplementedError
 
     def node(self, node: Node, indent: str) -> str:
@@ -101,23 +104,25 @@ class _Writer:
             return "None"
         if leaf.kind == "scalar":
             return _scalar(leaf, loading)
-        values = leaf_values(leaf, wrong=loading)
         on_device = leaf.kind in ON_DEVICES and not (loading and self.case.mode == "numpy" and leaf.kind != "typed-key")
         # Every route into torch ends in tensors.
         if on_device or (loading and (self.case.save.framework, self.side.framework) == ("jax", "torch")):
-            return self.array(leaf, values)
+            return self.array(leaf)
         forms = {"C": "{}", "F": "np.asfortranarray({})", "strided": "strided({})"}
         form = "{}[()]" if leaf.kind == "numpy-scalar" else forms["C" if loading else leaf.order]
-        return form.format(self.numpy(values, leaf.fill))
+        return form.format(self.numpy(leaf))
 
-    def numpy(self, values: Array, fill: str) -> str:
+    def numpy(self, leaf: Node) -> str:
+        if leaf.is_seeded:
+            return f"random_integers({leaf.shape}, seed={leaf.seed}, inverted={self.action == 'load'})"
+        values = leaf_values(leaf, wrong=self.action == "load")
         dtype = repr(values.dtype.name)
         if EXTENDED_DTYPE.fullmatch(values.dtype.name):
             self.requires.add(f"jax.numpy.{values.dtype.name}")
             dtype = f"jnp.{values.dtype.name}"
         if not any(values.tobytes()):
             return f"np.zeros({values.shape}, {dtype})"
-        if fill == "count":
+        if leaf.fill == "count":
             return f"np.array({values.tolist()}, {dtype})"
         return f"from_hex({dtype}, {values.shape}, {values.tobytes().hex()!r})"
 
@@ -130,13 +135,16 @@ class _JaxWriter(_Writer):
         setting = f'jax.config.update("jax_enable_x64", {wide})'
         return [setting, mesh] if uses_mesh else [setting]
 
-    def array(self, leaf: Node, values: Array) -> str:
+    def array(
+        self,
+        leaf: Node,
+    ) -> str:
         placement = getattr(leaf, self.action)
         sharding = "one_device()"
         if placement is not None:
             names = [tuple(self.side.axes[axis] for axis in axes) for axes in placement]
             sharding = f"over({', '.join(['mesh', *(repr(n[0] if len(n) == 1 else n or None) for n in names)])})"
-        array = f"put({self.numpy(values, leaf.fill)}, {sharding})"
+        array = f"put({self.numpy(leaf)}, {sharding})"
         is_abstract = self.action == "load" and self.case.mode != "concrete"
         if leaf.kind == "typed-key":
             self.requires.add("jax.random.wrap_key_data")
@@ -152,16 +160,21 @@ class _TorchWriter(_Writer):
     def setup(self, uses_mesh: bool) -> list[str]:
         return [f"mesh = torch_mesh({', '.join(map(str, self.side.mesh))})"] if uses_mesh else []
 
-    def array(self, leaf: Node, values: Array) -> str:
+    def whole(self, leaf: Node) -> str:
+        if leaf.is_seeded:
+            return f"torch.from_numpy({self.numpy(leaf)})"
+        values = leaf_values(leaf, wrong=self.action == "load")
         dtype = f"torch.{values.dtype.name}"
         self.requires.add(dtype)
         self.lacks = leaf.dtype if leaf.dtype in ("int4", "uint4") else self.lacks
         if not any(values.tobytes()):
-            tensor = f"torch.zeros({values.shape}, dtype={dtype})"
-        elif leaf.fill == "count" and values.dtype.kind in "fi" and values.itemsize > 1:
-            tensor = f"torch.tensor({values.tolist()}, dtype={dtype})"
-        else:
-            tensor = f"tensor_from_hex({dtype}, {values.shape}, {values.tobytes().hex()!r})"
+            return f"torch.zeros({values.shape}, dtype={dtype})"
+        if leaf.fill == "count" and values.dtype.kind in "fi" and values.itemsize > 1:
+            return f"torch.tensor({values.tolist()}, dtype={dtype})"
+        return f"tensor_from_hex({dtype}, {values.shape}, {values.tobytes().hex()!r})"
+
+    def array(self, leaf: Node) -> str:
+        tensor = self.whole(leaf)
         if (placement := getattr(leaf, self.action)) is None:
             order = leaf.order if self.action == "save" else "C"
             return {"C": "{}", "F": "column_major({})", "strided": "every_second({})"}[order].format(tensor)

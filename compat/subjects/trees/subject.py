@@ -1,22 +1,24 @@
 """A case as a subject: its steps, its controls and its script."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from compat.model.case import Case, CaseFile, walk
+from compat.model.case import Case, CaseFile, leaves, walk
 from compat.model.files import read_json, revise
-from compat.model.history import ACTIONS, Conduct, History, Step
+from compat.model.history import ACTIONS, Bulk, Conduct, History, Step
 from compat.model.locations import MATRIX
 from compat.model.results import Kind
+from compat.model.setup import Part
 from compat.model.topology import Topology, processes
 from compat.model.verdicts import TextPath
 from compat.subjects.excerpt import Excerpt
 from compat.subjects.subject import Features, ScriptParts
 from compat.subjects.trees import layout
-from compat.subjects.trees.features import case_features, triggers
+from compat.subjects.trees.features import HUGE_ELEMENTS, case_features, triggers
 from compat.subjects.trees.shrink import shrink
 from compat.subjects.trees.source import render
 from compat.worker.messages import Action, TreeCall
@@ -26,6 +28,7 @@ from compat.worker.messages import Action, TreeCall
 class TreeSubject:
     case: Case
     generated = True
+    setup = None
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -45,7 +48,9 @@ class TreeSubject:
     @functools.cached_property
     def conduct(self) -> Conduct:
         keys = tuple(str(node.key) for _, node in walk(self.case.tree))
-        return Conduct(self.id, ours=True, read_only=True, tidy=True, well_formed=True, small=True, made_up_keys=keys)
+        is_huge = any(math.prod(leaf.shape) >= HUGE_ELEMENTS for leaf in leaves(self.case.tree))
+        bulk: Bulk = "huge" if is_huge else "small"
+        return Conduct(self.id, ours=True, read_only=True, tidy=True, well_formed=True, bulk=bulk, made_up_keys=keys)
 
     @functools.cached_property
     def calls(self) -> dict[Action, TreeCall]:
@@ -61,6 +66,9 @@ class TreeSubject:
     def _loading(self, stack: str) -> Step:
         control = TreeSubject(revise(self.case, guard=None))._loading(stack) if self.case.guard else None
         return Step(stack, self.topology("load"), (self.case.load.framework,), load=self.calls["load"], control=control)
+
+    def parts(self) -> dict[Part, Self]:
+        return {}
 
     def features(self, path: TextPath = ()) -> Features:
         return case_features(self.case, path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import sys
+import unittest
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -17,8 +18,10 @@ from .context import Context, returned
 
 def perform(call: ScenarioCall, context: Context) -> Answer:
     require(call["requires"])
-    sys.path[:0] = call["import_path"]
-    module = _import_file(Path(call["module"]), call["action"], call["built_in"])
+    sys.path[:] = dict.fromkeys([*call["import_path"], *sys.path])
+    module = _import_file(Path(call["module"]), call["built_in"])
+    if not callable(getattr(module, call["action"], None)):
+        raise ContractError(f"it has no function {call['action']}(directory)")
     _tolerance(module)
 
     def record(state: Any) -> Returned:
@@ -26,10 +29,14 @@ def perform(call: ScenarioCall, context: Context) -> Answer:
         tolerance, note = _tolerance(module), str(getattr(module, "NOTE", ""))
         return returned(context.record(state), tolerance=tolerance, note=note)
 
-    return attempt(functools.partial(getattr(module, call["action"]), context.directory, **call["parameters"]), record)
+    run = functools.partial(getattr(module, call["action"]), context.directory, **call["parameters"])
+    # A trainer of ours raises this when the stack cannot train it, with no checkpoint involved.
+    return attempt(run, record, unsupported=(unittest.SkipTest,) if call["built_in"] else ())
 
 
-def _import_file(path: Path, action: str, built_in: bool) -> ModuleType:
+@functools.cache
+def _import_file(path: Path, built_in: bool) -> ModuleType:
+    """Once, so that a trainer whose ranks serve again keeps what it has compiled."""
     # Under its own name, as pickle needs, unless that would hide a library or is no module name.
     name = path.stem if path.stem not in sys.modules and "." not in path.stem else "_scenario"
     loader = SourceFileLoader(name, str(path))
@@ -44,8 +51,6 @@ def _import_file(path: Path, action: str, built_in: bool) -> ModuleType:
         raise ContractError(
             f"it does not import ({type(error).__name__}: {error}); list what a stack may lack in REQUIRES"
         ) from error
-    if not callable(getattr(module, action, None)):
-        raise ContractError(f"it has no function {action}(directory)")
     return module
 
 

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .plain_values import from_hex, named_tuple, strided
+from .plain_values import from_hex, named_tuple, random_integers, strided
 
-__all__ = ["from_hex", "jnp", "named_tuple", "strided"]
+__all__ = ["from_hex", "jnp", "named_tuple", "random_integers", "strided"]
 
 
 def jax_mesh(axes: dict[str, int], order: list[int] | None = None) -> Any:

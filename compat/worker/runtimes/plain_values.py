@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import hashlib
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,12 @@ import numpy as np
 
 def from_hex(dtype: Any, shape: tuple[int, ...], digits: str) -> Any:
     return np.frombuffer(bytes.fromhex(digits), dtype).reshape(shape).copy()
+
+
+def random_integers(shape: tuple[int, ...], seed: int, inverted: bool) -> Any:
+    """The same in every version of NumPy."""
+    values = np.frombuffer(hashlib.shake_128(str(seed).encode()).digest(4 * math.prod(shape)), "int32").reshape(shape)
+    return ~values if inverted else values.copy()
 
 
 def strided(values: Any) -> Any:

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch.distributed.device_mesh import init_device_mesh
 
-from .plain_values import from_hex, strided
+from .plain_values import from_hex, random_integers, strided
 
-__all__ = ["from_hex", "np", "strided"]
+__all__ = ["from_hex", "np", "random_integers", "strided"]
 
 
 def dtensors() -> Any:

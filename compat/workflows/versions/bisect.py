@@ -22,12 +22,15 @@ from compat.stacks.environments import Environment, borrowed
 from compat.stacks.releases import Release, release_of, releases
 from compat.stacks.uv import BrokenStackError
 from compat.subjects.scenarios.built_in import built_in
+from compat.subjects.stored import stored_subjects
 from compat.subjects.subject import Subject, Trial
-from compat.subjects.trees.subject import read_case, stored_cases
+from compat.subjects.training.catalog import catalog
+from compat.subjects.training.subject import TrainingSubject
+from compat.subjects.trees.subject import read_case
 from compat.worker.messages import Action
 
 # What is installed beside a package, in the versions of that release's day.
-BESIDE = {package: runtime.companions for runtime in RUNTIMES.values() for package in runtime.family}
+BESIDE = {package: runtime.beside for runtime in RUNTIMES.values() for package in runtime.family}
 UNTRIED = {
     "broken-stack": "it does not install or import; another --python may do",
     "unsupported": "it lacks something that the test needs",
@@ -106,9 +109,10 @@ def finding_subject(finding: str) -> Subject:
     """What shows a known finding, or the one whose folder this is."""
     if (file := Path(finding) / "case.json").is_file():
         return read_case(file)
-    if stored := stored_cases().get(finding):
+    if stored := stored_subjects().get(finding):
         return stored
-    runs = [run for name, entry in built_in().scenarios.items() for run in entry.runs(name)]
+    runs: list[Subject] = [run for name, entry in built_in().scenarios.items() for run in entry.runs(name)]
+    runs += (TrainingSubject(setup) for family in catalog().moves for setup in catalog().workload_setups(family))
     for known in read_expectations():
         if known.id == finding and (fitting := [run for run in runs if known.applies_to(run.features())]):
             return fitting[0]

@@ -1,0 +1,33 @@
+"""A training setup is plain data: a trainer, the hazards that are switched on in it, and two topologies."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from compat.model.files import Frozen
+from compat.model.topology import Topology
+
+# What a workload is asked. Each needs the ones before it.
+Part = Literal["weights", "training", "continuation"]
+PARTS: tuple[Part, ...] = ("weights", "training", "continuation")
+# A class of move between topologies, or a return to the stack that the run came from.
+Move = Literal["same", "fewer", "more", "resplit", "rollback"]
+USUAL_STEPS = 3
+
+
+class Setup(Frozen):
+    trainer: str
+    hazards: tuple[str, ...] = ()
+    save_on: Topology = "1x1"
+    load_on: Topology = "1x1"
+    steps: Annotated[int, Field(ge=1, le=6)] = USUAL_STEPS  # before the save
+    # Of a setup that is not generated, but stands for a workload.
+    workload: str | None = None
+    move: Move | None = None
+
+    @property
+    def id(self) -> str:
+        if self.workload:
+            return f"{self.workload}-{self.move}"
+        name = f"{self.trainer}:{'+'.join(self.hazards) or 'plain'}"
+        return name if self.steps == USUAL_STEPS else f"{name}@{self.steps}"

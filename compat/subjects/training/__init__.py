@@ -1,0 +1,1 @@
+"""Training that is stopped and resumed: generated setups, and the workloads."""

@@ -1,0 +1,91 @@
+"""The trainers, their hazards and the workloads, as matrix/trainers.toml lists them."""
+
+import functools
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import Field
+
+from compat.model.errors import UsageError
+from compat.model.files import Frozen, read_toml
+from compat.model.locations import MATRIX
+from compat.model.setup import PARTS, Move, Part, Setup
+from compat.model.topology import Topology
+
+Arguments = dict[str, bool | int | str]
+
+
+class Hazard(Frozen):
+    both: Arguments = Field(alias="set")  # for the trainer's `save` and `load`
+    load: Arguments = Field(default_factory=dict)  # where `load` gets others
+    requires: tuple[str, ...] = ()
+    unless: tuple[str, ...] = ()  # hazards that it makes no sense with, although they set other arguments
+    pitfall: bool = False  # many people write it, but the library does not document it, or warns against it
+
+
+class Trainer(Frozen):
+    file: str
+    families: tuple[str, ...]
+    topologies: tuple[Topology, ...] = ()  # for generated setups; a repeated one comes up more often
+    defaults: Arguments = Field(default_factory=dict)  # spelt out, so that an expectation can name them
+    hazards: dict[str, Hazard] = Field(default_factory=dict)
+    shares_ranks: bool = False  # it sets all that it depends on, so its ranks and their compiled steps serve again
+    draws: bool = False  # it takes `draw`, to report the next random numbers too
+    is_loader: bool = False  # it takes no steps, and resumes on the topology that it stopped on
+    every_pair: bool = False  # its setups are so cheap that each pair of hazards gets a turn
+
+    def go_together(self, one: str, other: str) -> bool:
+        first, second = self.hazards[one], self.hazards[other]
+        agree = all(second.both.get(name, value) == value for name, value in first.both.items())
+        return one != other and agree and one not in second.unless and other not in first.unless
+
+
+class Workload(Frozen):
+    trainer: str
+    hazards: tuple[str, ...] = ()
+    parts: tuple[Part, ...] = PARTS
+    resplit: str | None = None  # the hazard that splits it otherwise on the same topology
+    rollback: bool = False
+
+
+class Catalog(Frozen):
+    format: Literal[1] = 1
+    moves: dict[str, dict[Move, tuple[Topology, Topology]]]
+    workloads: dict[str, Workload]
+    trainers: dict[str, Trainer]
+
+    def trainer_of(self, setup: Setup) -> Trainer:
+        trainer = self.trainers.get(setup.trainer)
+        known = trainer and set(setup.hazards) <= set(trainer.hazards) and setup.workload in (None, *self.workloads)
+        if not (trainer and known):
+            raise UsageError(f"this ckpt-compat has no training setup {setup.id}")
+        return trainer
+
+    def workload_setups(self, family: str) -> Iterator[Setup]:
+        for name, workload in self.workloads.items():
+            if family not in self.trainers[workload.trainer].families:
+                continue
+            moves = {move: (workload.hazards, on) for move, on in self.moves[family].items()}
+            if workload.resplit:
+                moves["resplit"] = (*workload.hazards, workload.resplit), self.moves[family]["same"]
+            if workload.rollback:
+                moves["rollback"] = moves["same"]
+            for move, (hazards, on) in moves.items():
+                yield Setup(
+                    trainer=workload.trainer, hazards=hazards, save_on=on[0], load_on=on[1], workload=name, move=move
+                )
+
+
+class SetupFile(Frozen):
+    format: Literal[1] = 1
+    setups: dict[str, Setup]
+
+
+@functools.cache
+def catalog() -> Catalog:
+    return read_toml(MATRIX / "trainers.toml", Catalog)
+
+
+def stored_setups() -> dict[str, Setup]:
+    """The smallest setup of each known finding that has one, by the finding's id."""
+    return read_toml(MATRIX / "setups.toml", SetupFile).setups

@@ -1,0 +1,90 @@
+"""Optimisers, and arrays that are split over all devices, for the JAX trainers."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import tree_map
+from resuming import start_values
+
+
+def make_optimizer(kind: str, wrap: str = "", schedule: str = "") -> Any:
+    rate = optax.warmup_cosine_decay_schedule(0.002, 0.01, 2, 12) if schedule else 0.01
+    factory = {
+        "adamw": optax.adamw,
+        "adamw-bfloat16": lambda learning_rate: optax.adamw(learning_rate, mu_dtype="bfloat16"),
+        "sgd": lambda learning_rate: optax.sgd(learning_rate),
+        "momentum": lambda learning_rate: optax.sgd(learning_rate, momentum=0.9),
+        "adafactor": lambda learning_rate: optax.adafactor(learning_rate, min_dim_size_to_factor=4),
+        "rmsprop": lambda learning_rate: optax.rmsprop(learning_rate),
+    }[kind]
+    if wrap == "inject":
+        return optax.inject_hyperparams(lambda learning_rate: factory(learning_rate))(learning_rate=rate)
+    inner = factory(rate)
+    if wrap == "chain":
+        decay = optax.add_decayed_weights(0.1, mask=lambda params: tree_map(lambda leaf: leaf.ndim > 1, params))
+        return optax.chain(optax.clip_by_global_norm(1.0), decay, inner)
+    if wrap == "frozen":
+        parts = {"trained": inner, "frozen": optax.set_to_zero()}
+        return optax.multi_transform(parts, lambda ps: {name: "frozen" if name == "body" else "trained" for name in ps})
+    if wrap == "accumulate":
+        return optax.MultiSteps(inner, every_k_schedule=4).gradient_transformation()
+    if wrap == "ema":
+        return optax.chain(inner, optax.ema(0.9))
+    return optax.apply_if_finite(inner, 3) if wrap == "if-finite" else inner
+
+
+def loss_of(logits: Any, labels: Any) -> Any:
+    return optax.softmax_cross_entropy_with_integer_labels(logits.astype("float32"), labels).mean()
+
+
+def filled(shapes: Any, seed: int) -> Any:
+    return tree_map(lambda leaf: start_values(leaf.shape, seed).astype(leaf.dtype), shapes)
+
+
+def sharding_for(shape: Any, split: str = "last") -> Any:
+    """An array that does not divide is replicated, and so are the two words of a key."""
+    spec = [None] * len(shape)
+    axis = {"first": 0, "last": -1}[split]
+    if shape not in ((), (2,)) and shape[axis] % jax.device_count() == 0:
+        spec[axis] = "devices"  # type: ignore[call-overload]
+    return NamedSharding(Mesh(np.array(jax.devices()), ("devices",)), PartitionSpec(*spec))
+
+
+def placed(tree: Any, split: str = "last") -> Any:
+    def place(leaf: Any) -> Any:
+        array = np.asarray(leaf)
+        return jax.make_array_from_callback(array.shape, sharding_for(array.shape, split), lambda at: array[(*at, ...)])
+
+    return tree_map(place, tree)
+
+
+def kept_in_place(tree: Any, split: str = "last") -> Any:
+    """For the end of a compiled step."""
+    return tree_map(lambda leaf: jax.lax.with_sharding_constraint(leaf, sharding_for(leaf.shape, split)), tree)
+
+
+def on_host(tree: Any) -> Any:
+    """As NumPy, whole in every process."""
+    leaves, structure = jax.tree_util.tree_flatten(tree)
+    if not all(getattr(leaf, "is_fully_addressable", True) for leaf in leaves):
+        leaves = [leaf.addressable_data(0) for leaf in _replicate()(leaves)]
+    return structure.unflatten([np.array(leaf) for leaf in leaves])
+
+
+@functools.cache
+def _replicate() -> Any:
+    return jax.jit(lambda leaves: leaves, out_shardings=sharding_for(()))
+
+
+def by_path(tree: Any) -> dict[str, Any]:
+    """Without the classes of the containers, which are the libraries' own affair."""
+    pairs = jax.tree_util.tree_leaves_with_path(on_host(tree))
+    return {".".join(jax.tree_util.keystr((key,)).strip(".[]'") for key in path): leaf for path, leaf in pairs}
+
+
+def draw_from(key_data: Any) -> Any:
+    return np.asarray(jax.random.uniform(on_host(key_data), (4,)))

@@ -1,0 +1,105 @@
+"""What the trainers share: train, save and go on; or build anew, load and go on. Both report the same things."""
+
+import contextlib
+import unittest
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Optional
+
+import numpy as np
+
+BATCH, VOCABULARY, WIDTH = 48, 16, 8
+# Another version, or another number of devices, sums in another order. Restored state gets no tolerance.
+NEXT_STEP = {"next_step/*": (1e-4, 1e-6)}
+NEXT_STEP_IN_16_BITS = {"next_step/*": (2e-2, 2e-2)}
+
+
+class Job:
+    """A training run. `seed` differs between the run that saves and the one that loads."""
+
+    tolerance = NEXT_STEP
+
+    def train(self, steps: int) -> None:
+        raise NotImplementedError
+
+    def write(self, directory: Path) -> None:
+        raise NotImplementedError
+
+    def read(self, directory: Path, weights_only: bool) -> None:
+        raise NotImplementedError
+
+    def weights(self) -> Any:
+        """Parameters and buffers, as copies that are whole on every rank."""
+        raise NotImplementedError
+
+    def training(self) -> Any:
+        """The optimiser, the schedule and the counters."""
+        raise NotImplementedError
+
+    def upcoming(self) -> dict[str, Any]:
+        """The next samples and the next random draw."""
+        return {}
+
+    def observed(self, upto: str) -> dict[str, Any]:
+        found = {"weights": self.weights()}
+        if upto != "weights":
+            found["training"] = self.training()
+        if upto == "continuation":
+            found.update(self.upcoming())
+            self.train(1)
+            found["next_step"] = self.weights()
+        return found
+
+
+class Program:
+    """The `save` and `load` of a kind of job. `upto` is the last part to look at: weights, training or continuation."""
+
+    def __init__(self, job: Any) -> None:
+        self.job = job
+        self.tolerance: dict[str, tuple[float, float]] = {}
+        self.resumed: Optional[Job] = None
+
+    def save(self, directory: Path, steps: int = 3, upto: str = "continuation", again: bool = False, **how: Any) -> Any:
+        """With `again`, the job that was just loaded trains on and saves, as before a rollback."""
+        how.pop("resume", None)  # it only says how to load
+        if again and self.resumed:
+            job = self.resumed
+            job.train(steps)
+        else:
+            with no_checkpoint_involved():
+                job = self.job(seed=1, **how)
+                job.train(steps)
+        job.write(directory)
+        return job.observed(upto)
+
+    def load(self, directory: Path, steps: int = 3, upto: str = "continuation", **how: Any) -> Any:
+        with no_checkpoint_involved():
+            self.resumed = job = self.job(seed=2, **how)
+        self.tolerance.update(job.tolerance)
+        job.read(directory, weights_only=upto == "weights")
+        try:
+            return job.observed(upto)
+        except Exception:
+            with no_checkpoint_involved():
+                self.job(seed=2, **how).train(1)
+            raise
+
+
+@contextlib.contextmanager
+def no_checkpoint_involved() -> Iterator[None]:
+    """What a stack cannot even train says nothing about its checkpoints."""
+    try:
+        yield
+    except Exception as error:
+        raise unittest.SkipTest("this stack cannot train it") from error
+
+
+def tokens_at(step: int) -> Any:
+    """The global batch of a step, as rows of an input and its label."""
+    rows = np.arange(step * BATCH, (step + 1) * BATCH)
+    return np.stack([rows * rows // 7 % VOCABULARY, rows * 5 // 3 % VOCABULARY], axis=1)
+
+
+def start_values(shape: Any, seed: int) -> Any:
+    """Not from a framework's generator, whose numbers differ between versions."""
+    return (0.2 + np.sin(seed + np.arange(int(np.prod(shape))) ** 2) / 6).reshape(shape).astype("float32")

@@ -1,0 +1,133 @@
+"""The models, optimisers, schedules and kinds of parallelism that the torch trainer chooses from."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from resuming import VOCABULARY, WIDTH, start_values
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.optim import lr_scheduler
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    tied: bool = False
+    frozen: str = ""  # from the "start", or "mid-run"
+    unused: bool = False
+    buffers: bool = False
+    weight_norm: bool = False
+    precision: str = "float32"
+    wrapper: str = ""
+    optimizer: str = "adamw"
+    groups: str = "one"
+    ema: bool = False
+    schedule: str = ""
+    resume: str = ""  # how the job that loads departs from the usual order
+    parallel: str = "ddp"
+    saving: str = "dcp"
+    variant: str = ""  # of the way of saving
+    trusted: bool = False  # whether torch.load may run code
+    draw: bool = False
+
+
+class Model(nn.Module):
+    def __init__(self, how: Settings, seed: int) -> None:
+        super().__init__()
+        self.embed, self.body = nn.Embedding(VOCABULARY, WIDTH), nn.Linear(WIDTH, WIDTH, bias=not how.buffers)
+        self.norm = nn.BatchNorm1d(WIDTH) if how.buffers else nn.Identity()
+        self.head = nn.Linear(WIDTH, VOCABULARY, bias=False)
+        if how.unused:
+            self.spare = nn.Linear(WIDTH, WIDTH, bias=False)
+        if how.tied:
+            self.head.weight = self.embed.weight
+        for name, parameter in self.named_parameters():
+            # What is left out of the checkpoint on purpose comes from the same pretrained model on both sides.
+            pretrained = how.variant == "ignore-frozen" and name.startswith("body")
+            parameter.data.copy_(torch.from_numpy(start_values(parameter.shape, 0 if pretrained else seed)))
+        if how.weight_norm:
+            nn.utils.parametrizations.weight_norm(self.body)
+        if how.precision == "bfloat16":
+            self.bfloat16()
+
+    def forward(self, tokens: Any) -> Any:
+        return self.head(self.norm(self.body(self.embed(tokens))).tanh())
+
+
+@functools.cache
+def mesh_of(*names: str) -> Any:
+    """The second dimension has two ranks, where the world size allows."""
+    world = dist.get_world_size()
+    inner = 2 - world % 2
+    return init_device_mesh("cpu", (world,) if len(names) == 1 else (world // inner, inner), mesh_dim_names=names)
+
+
+def in_parallel(model: Any, how: Settings) -> Any:
+    parallel = how.parallel
+    if parallel == "sharded":  # before torch 2.7, FSDP2 needs CUDA
+        parallel = "fsdp" if torch.__version__ >= (2, 7) else "tensor" if dist.get_world_size() > 1 else "ddp"
+    if parallel == "ddp":
+        return nn.parallel.DistributedDataParallel(model, find_unused_parameters=how.unused or bool(how.frozen))
+    if "tensor" in parallel:
+        from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+        mesh = mesh_of("tensor") if parallel == "tensor" else mesh_of("data", "tensor")["tensor"]
+        parallelize_module(model, mesh, {"body": ColwiseParallel(), "head": RowwiseParallel()})
+    if parallel != "tensor":
+        from torch.distributed.fsdp import fully_shard
+
+        names = {"fsdp": ("data",), "hybrid": ("replicas", "data"), "fsdp-tensor": ("data", "tensor")}[parallel]
+        fully_shard(model, mesh=mesh_of(*names)["data"] if "tensor" in names else mesh_of(*names))
+    return model
+
+
+def make_optimizer(model: Any, how: Settings) -> Any:
+    parameters = [each for each in model.parameters() if each.requires_grad]
+    if how.resume == "reordered":  # as after moving a layer's definition; these two have one shape
+        swapped = {model.embed.weight: model.head.weight, model.head.weight: model.embed.weight}
+        parameters = [swapped.get(each, each) for each in parameters]
+    groups: list[Any] = [{"params": parameters}]
+    if how.groups == "two":
+        matrices = [each for each in parameters if each.ndim > 1]
+        groups = [
+            {"params": matrices},
+            {"params": [p for p in parameters if p.ndim < 2], "weight_decay": 0.0, "lr": 0.02},
+        ]
+    if how.groups == "empty":  # as when a model has none of the parameters that a filter looks for
+        groups.append({"params": [], "weight_decay": 0.0})
+    name, options = {
+        "adamw": ("AdamW", {}),
+        "amsgrad": ("Adam", {"amsgrad": True}),
+        "tensor-lr": ("AdamW", {"lr": torch.tensor(0.01), "foreach": False}),
+        "nadam": ("NAdam", {}),
+        "sgd": ("SGD", {}),
+        "momentum": ("SGD", {"momentum": 0.9}),
+        "adagrad": ("Adagrad", {}),
+        "rmsprop": ("RMSprop", {"momentum": 0.5}),
+        "adafactor": ("Adafactor", {}),
+    }[how.optimizer]
+    return getattr(torch.optim, name)(groups, **{"lr": 0.01, **options})
+
+
+def make_schedule(optimizer: Any, kind: str, last_epoch: int = -1) -> Any:
+    if kind == "sequential":
+        parts = [lr_scheduler.LinearLR(optimizer, total_iters=2), lr_scheduler.CosineAnnealingLR(optimizer, 10)]
+        return lr_scheduler.SequentialLR(optimizer, parts, [2], last_epoch)
+    makers: dict[str, Callable[[], Any]] = {
+        "": lambda: None,
+        "cosine": lambda: lr_scheduler.CosineAnnealingLR(optimizer, 12, last_epoch=last_epoch),
+        "milestone": lambda: lr_scheduler.MultiStepLR(optimizer, [1]),
+        "warm-up": lambda: lr_scheduler.LambdaLR(optimizer, lambda step: (step + 1) / 12),
+        "one-cycle": lambda: lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=16, cycle_momentum=False),
+        "plateau": lambda: lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=1),
+    }
+    return makers[kind]()
+
+
+def whole(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    return (value.full_tensor() if hasattr(value, "full_tensor") else value).detach().clone()

@@ -1,0 +1,96 @@
+"""A compiled Keras model in one .keras file, under the JAX or the torch back end, with data parallelism."""
+
+import functools
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import resuming
+from resuming import VOCABULARY, WIDTH, start_values, tokens_at
+
+REQUIRES = ["keras>=3"]
+BACKEND = os.environ["KERAS_BACKEND"] = "jax" if importlib.util.find_spec("jax") else "torch"
+RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+
+import keras  # noqa: E402  (it reads its back end on import)
+
+
+def build(seed: int) -> Any:
+    inputs = keras.Input((VOCABULARY,))
+    hidden = keras.layers.Dense(WIDTH, "tanh", kernel_initializer="zeros", name="body")(inputs)
+    # The dropout draws at each step, but another mask must not also show as another step.
+    muted = keras.layers.Rescaling(0.0)(keras.layers.Dropout(0.5, seed=seed, name="dropout")(hidden))
+    outputs = keras.layers.Dense(VOCABULARY, kernel_initializer="zeros", name="head")(keras.layers.add([hidden, muted]))
+    model = keras.Model(inputs, outputs)
+    model.set_weights([start_values(weight.shape, seed) for weight in model.weights])
+    model.compile(keras.optimizers.AdamW(keras.optimizers.schedules.CosineDecay(0.01, 12)), "mse")
+    return model
+
+
+def as_numpy(variable: Any) -> Any:
+    value = getattr(variable, "value", variable)
+    return np.array(value.addressable_data(0) if BACKEND == "jax" else keras.ops.convert_to_numpy(value))
+
+
+class Job(resuming.Job):
+    def __init__(self, seed: int, draw: bool = False) -> None:
+        if BACKEND == "jax":
+            keras.distribution.set_distribution(keras.distribution.DataParallel())
+        self.seed, self.draw = seed, draw
+
+    @functools.cached_property
+    def model(self) -> Any:
+        """A job that loads never builds one, because the file holds the architecture too."""
+        return build(self.seed)
+
+    def next_batch(self) -> Any:
+        return tokens_at(int(as_numpy(self.model.optimizer.iterations)))
+
+    def train(self, steps: int) -> None:
+        for _ in range(steps):
+            batch = np.eye(VOCABULARY, dtype="float32")[self.next_batch()[RANK::WORLD]]
+            if BACKEND == "torch" and WORLD > 1:
+                self.step_on_torch_ranks(batch[:, 0], batch[:, 1])
+            else:
+                self.model.train_on_batch(batch[:, 0], batch[:, 1], sample_weight=np.ones(len(batch), "float32"))
+
+    def step_on_torch_ranks(self, inputs: Any, targets: Any) -> None:
+        """`fit` does not train in parallel under torch, so the loop is written out and averages the gradients."""
+        import torch
+
+        self.model.zero_grad()
+        ((self.model(inputs, training=True) - torch.from_numpy(targets)) ** 2).mean().backward()
+        weights = self.model.trainable_weights
+        with torch.no_grad():
+            for weight in weights:
+                torch.distributed.all_reduce(weight.value.grad)
+            self.model.optimizer.apply([weight.value.grad / WORLD for weight in weights], weights)
+
+    def write(self, directory: Path) -> None:
+        if RANK == 0:
+            self.model.save(directory / "model.keras")
+
+    def read(self, directory: Path, weights_only: bool) -> None:
+        self.model = keras.saving.load_model(directory / "model.keras", compile=not weights_only)
+        if BACKEND == "torch":  # a file from JAX asks for compilation, which under torch needs a C++ compiler
+            self.model.jit_compile = False
+
+    def weights(self) -> Any:
+        return {f"{layer.name}.{each.name}": as_numpy(each) for layer in self.model.layers for each in layer.weights}
+
+    def training(self) -> Any:
+        # Versions and back ends count their steps in integers of other widths.
+        steps, *moments = map(as_numpy, self.model.optimizer.variables)
+        return {"iterations": int(steps), "moments": moments}
+
+    def upcoming(self) -> dict[str, Any]:
+        found = {"next_samples": self.next_batch()}
+        if self.draw:
+            found["next_draw"] = as_numpy(self.model.get_layer("dropout")(keras.ops.ones(32), training=True)) > 0
+        return found
+
+
+PROGRAM = resuming.Program(Job)
+save, load, TOLERANCE = PROGRAM.save, PROGRAM.load, PROGRAM.tolerance

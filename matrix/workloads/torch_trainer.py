@@ -1,0 +1,130 @@
+"""A plain torch training loop. `Settings` in torch_parts.py lists all that can be chosen."""
+
+from pathlib import Path
+from typing import Any
+
+import resuming
+import torch
+import torch.distributed as dist
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch_parts import Model, Settings, in_parallel, make_optimizer, make_schedule, whole
+from torch_saving import WAYS
+
+REQUIRES = ["torch.distributed.checkpoint.state_dict", "torch.distributed.tensor.parallel"]
+# Versions add other settings, with defaults that change nothing.
+HYPERPARAMETERS = ("lr", "betas", "momentum", "weight_decay")
+LATE_SCHEDULE = ("schedule-after-load", "last-epoch")
+
+
+class Job(resuming.Job):
+    def __init__(self, seed: int, **settings: Any) -> None:
+        torch.manual_seed(seed)
+        self.how = how = Settings(**settings)
+        self.model, self.steps = Model(how, seed), 0
+        self.ema = torch.optim.swa_utils.AveragedModel(self.model) if how.ema else None
+        self.model.body.requires_grad_(how.frozen != "start")
+        if how.wrapper == "recompute":
+            self.model.body = checkpoint_wrapper(self.model.body)
+        self.running = self.wrapped = in_parallel(self.model, how)
+        if how.wrapper == "compile":  # the wrapper is what is saved; the steps run eagerly, to save time
+            self.wrapped = torch.compile(self.running)
+        self.optimizer = make_optimizer(self.model, how)
+        self.schedule = make_schedule(self.optimizer, "" if how.resume in LATE_SCHEDULE else how.schedule)
+        self.scaler = torch.amp.GradScaler("cpu", growth_interval=2, enabled=how.precision == "autocast")
+        if how.precision != "float32":
+            self.tolerance = resuming.NEXT_STEP_IN_16_BITS
+
+    def train(self, steps: int) -> None:
+        for _ in range(steps):
+            tokens = torch.from_numpy(resuming.tokens_at(self.steps))
+            # Batch statistics and tensor parallelism need all ranks to see one batch.
+            if self.how.parallel in ("ddp", "fsdp", "hybrid") and not self.how.buffers:
+                tokens = tokens[dist.get_rank() :: dist.get_world_size()]
+            with torch.autocast("cpu", enabled=self.how.precision == "autocast"):
+                logits = self.running(tokens[:, 0])
+            self.scaler.scale(torch.nn.functional.cross_entropy(logits.float(), tokens[:, 1])).backward()
+            self.update()
+
+    def update(self) -> None:
+        self.scaler.unscale_(self.optimizer)
+        # Clipping each gradient also evens out that gloo in torch 2.8 gives FSDP2 gradients of another scale.
+        for gradient in (each.grad for each in self.model.parameters() if each.grad is not None):
+            gradient.mul_(min(1.0, 1e-3 / float(whole(gradient).norm())))
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self.steps += 1
+        if self.how.schedule == "plateau":
+            self.schedule.step(1.0)
+        elif self.schedule:
+            self.schedule.step()
+        if self.ema:
+            self.ema.update_parameters(self.model)
+        self.freeze_if_due()
+
+    def freeze_if_due(self) -> None:
+        if self.how.frozen == "mid-run":
+            self.model.body.requires_grad_(False)
+
+    def others(self) -> dict[str, Any]:
+        others = {"schedule": self.schedule, "ema": self.ema, "scaler": self.scaler.is_enabled() and self.scaler}
+        return {name: each for name, each in others.items() if each}
+
+    def other_state(self) -> dict[str, Any]:
+        state = {name: each.state_dict() for name, each in self.others().items()}
+        return {**state, "steps": self.steps, "generator": torch.get_rng_state()}
+
+    def load_other_state(self, state: dict[str, Any]) -> None:
+        if self.how.resume == "schedule-after-load":
+            self.schedule = make_schedule(self.optimizer, self.how.schedule)
+        for name, each in self.others().items():
+            each.load_state_dict(state[name])
+        self.steps = state["steps"]
+        if self.how.resume == "last-epoch":  # in place of the schedule's state
+            self.schedule = make_schedule(self.optimizer, self.how.schedule, self.steps - 1)
+        torch.set_rng_state(state["generator"])
+
+    def write(self, directory: Path) -> None:
+        WAYS[self.how.saving](self).write(directory)
+
+    def read(self, directory: Path, weights_only: bool) -> None:
+        self.freeze_if_due()
+        WAYS[self.how.saving](self, weights_only).read(directory)
+
+    def named(self) -> dict[str, Any]:
+        tensors = [*self.model.named_parameters(remove_duplicate=False), *self.model.named_buffers()]
+        return {name.replace("_checkpoint_wrapped_module.", ""): tensor for name, tensor in tensors}
+
+    def weights(self) -> Any:
+        copies = {name: whole(tensor) for name, tensor in self.named().items()}
+        return {**copies, "is_tied": self.model.head.weight is self.model.embed.weight}
+
+    def training(self) -> Any:
+        states = {name: self.optimizer.state.get(tensor, {}) for name, tensor in self.named().items()}
+        moments = {f"{name}.{key}": each for name in states for key, each in sorted(states[name].items())}
+        return {
+            "optimizer": {name: whole(each) for name, each in moments.items() if each is not None},
+            "groups": [
+                {key: whole(g[key]) for key in HYPERPARAMETERS if key in g} for g in self.optimizer.param_groups
+            ],
+            "steps": self.steps,
+            "schedule": self.schedule and self.schedule.last_epoch,
+            "scale": self.scaler.get_scale(),
+            "ema": self.ema and {name: whole(tensor) for name, tensor in self.ema.state_dict().items()},
+        }
+
+    def upcoming(self) -> dict[str, Any]:
+        return {
+            "next_samples": resuming.tokens_at(self.steps),
+            **({"next_draw": torch.rand(4)} if self.how.draw else {}),
+        }
+
+    def observed(self, upto: str) -> dict[str, Any]:
+        found = super().observed(upto)
+        if upto == "continuation":
+            found["next_step"]["rates"] = [float(group["lr"]) for group in self.optimizer.param_groups]
+        return found
+
+
+PROGRAM = resuming.Program(Job)
+save, load, TOLERANCE = PROGRAM.save, PROGRAM.load, PROGRAM.tolerance
