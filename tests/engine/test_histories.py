@@ -55,3 +55,19 @@ def test_a_copy_of_a_record_is_validated():
         revise(OLD, topology="1x2")
     with pytest.raises(ValidationError, match="mseh"):
         revise(OLD, mseh=(4,))
+
+
+def test_a_failure_on_the_way_to_the_question_is_no_answer_to_it(evaluator):
+    first, _, last = (history := rollback(WEIGHTS)).steps
+    failing = replace(rollback(revise(WEIGHTS, key="renamed")).steps[1], premise="nothing to undo")
+    outcome = evaluator.ending(replace(history, steps=(first, failing, last))).outcome
+    assert (outcome.verdict, outcome.detail[:15]) == ("unsupported", "nothing to undo")
+
+
+def test_huge_histories_run_one_at_a_time(evaluator, monkeypatch):
+    positions, real = [], evaluator.pool.run
+    monkeypatch.setattr(evaluator.pool, "run", lambda key, work: positions.append(key.position) or real(key, work))
+    histories = [rollback(revise(WEIGHTS, seed=seed)) for seed in range(2)]
+    huge = [replace(history, conduct=replace(history.conduct, bulk="huge")) for history in histories]
+    assert [ending.outcome.verdict for _, ending in evaluator.run(enumerate(huge))] == ["pass", "pass"]
+    assert positions == [0, 1, 2, 0, 1, 2]

@@ -12,9 +12,9 @@ from compat.model.errors import UsageError
 from compat.model.results import json_schema, read_results
 from compat.planning.config import read_config
 from compat.stacks import uv
-from compat.stacks.catalog import find_stacks, named_stacks, pinned_stacks
+from compat.stacks.catalog import find_stacks, named_stacks, pinned_stacks, with_extras
 from compat.subjects.scenarios.built_in import built_in
-from compat.subjects.trees.subject import stored_cases
+from compat.subjects.stored import stored_subjects
 from tests.cli.test_run import EXPECTED
 
 ROOT = Path(__file__).parents[2]
@@ -63,13 +63,22 @@ def test_each_lock_holds_its_pins_and_no_url():
     for stack in pinned_stacks():
         lines = stack.lock.read_text().split()
         assert {pin for pin in stack.pins if "==" in pin} <= set(lines)
-        assert all(line.count("==") == 1 and "/" not in line for line in lines)
+        assert all(line.count("==") == 1 and "/" not in line for line in (*lines, *stack.companions))
+        names = [line.partition("==")[0] for line in (*lines, *stack.companions)]
+        assert ("keras" in names, len(names)) == (True, len(set(names)))
+
+
+def test_a_users_own_package_replaces_the_companions():
+    stack = named_stacks()["torch2.6"]
+    assert "transformers==4.49.0" in with_extras(stack, []).companions
+    assert with_extras(stack, ["transformers==4.46.3"]).companions == ()
 
 
 def test_expectations_have_their_cases_and_workarounds():
     entries = read_expectations()
     by_scenario = {entry.id for entry in entries if any(need.startswith("scenario:") for need in entry.needs)}
-    assert stored_cases().keys() == {entry.id for entry in entries} - by_scenario
+    by_workload = {entry.id for entry in entries if any(need.startswith("workload:") for need in entry.needs)}
+    assert stored_subjects().keys() == {entry.id for entry in entries} - by_scenario - by_workload
     assert {entry.workaround for entry in entries} - {None} == built_in().workarounds.keys()
 
 

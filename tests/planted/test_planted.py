@@ -9,8 +9,9 @@ import pytest
 from compat.engine.evaluate import Evaluator
 from compat.findings.clusters import Known, sightings_in
 from compat.findings.expected import read_expectations
-from compat.planning.plan import Selection, make_plan
+from compat.planning.plan import make_plan
 from compat.planning.preparation import stack_info
+from compat.planning.selection import Selection
 from compat.stacks.catalog import Stack, named_stacks
 from compat.stacks.environments import prepare
 from compat.subjects.subject import Trial

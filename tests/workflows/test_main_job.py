@@ -70,7 +70,7 @@ def test_the_search_alone_finds_the_key_collision_and_its_script_shows_it(cli, e
     assert finding.verdict == "corrupt"
     assert len(leaves(results.cases[finding.example.case].tree)) == 2
     assert "import compat" not in finding.example.files["reproduce.py"]
-    step, output = run_script(finding.example.files, environments["0.6"], environments["0.11"])
+    step, output = run_script(finding.example.files, {"save": environments["0.6"], "load": environments["0.11"]})
     assert step == "load"
     assert "1.0 on rank 0, expected 11.0" in output or "11.0 on rank 0, expected 1.0" in output
 

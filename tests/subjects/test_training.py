@@ -1,0 +1,121 @@
+"""Training setups and workloads, in the real libraries."""
+
+from dataclasses import replace
+
+import pytest
+
+from compat.engine.evaluate import Evaluator
+from compat.engine.journal import Journal
+from compat.findings.parts import part_verdicts
+from compat.findings.reproduce import run_script
+from compat.findings.script import script_files
+from compat.model.setup import Setup
+from compat.planning.plan import read_plan
+from compat.planning.preparation import stack_info
+from compat.subjects.subject import Trial
+from compat.subjects.training.catalog import catalog
+from compat.subjects.training.generate import generate_setups, turns_of
+from compat.subjects.training.subject import TrainingSubject
+
+TORCH = "torch2.13"
+
+
+def workload(name, family="torch-torch"):
+    return TrainingSubject(next(setup for setup in catalog().workload_setups(family) if setup.id == name))
+
+
+@pytest.mark.parametrize("family", ["jax-jax", "torch-torch"])
+def test_each_hazard_gets_a_turn_alone_and_then_meets_others(family):
+    turns = turns_of(family)
+    setups = generate_setups(family, len(turns) + 30, seed=1)
+    assert setups == generate_setups(family, len(turns) + 30, seed=1)
+    trainers = {name: trainer for name, trainer in catalog().trainers.items() if family in trainer.families}
+    alone = {(setup.trainer, *setup.hazards) for setup in setups if len(setup.hazards) == 1}
+    assert alone == {(name, hazard) for name, trainer in trainers.items() for hazard in trainer.hazards}
+    pairs = [setup for setup in setups[len(turns) :] if trainers[setup.trainer].go_together(*setup.hazards)]
+    assert len(pairs) == len(setups) - len(turns) > 20
+
+
+def test_all_eleven_workloads_run_in_each_class_of_move():
+    moves = {}
+    for family in catalog().moves:
+        for setup in catalog().workload_setups(family):
+            moves.setdefault(setup.workload, set()).add(setup.move)
+    assert len(moves) == 11
+    assert all({"same", "fewer", "more"} <= each for each in moves.values())
+    assert {name for name in moves if "resplit" not in moves[name]} == {"torch-save", "hf-trainer", "lightning"}
+    assert {name for name in moves if "rollback" in moves[name]} == {"linen", "nnx", "dcp"}
+
+
+def test_a_run_can_be_narrowed_to_a_workload_or_a_hazard(cli, tmp_path):
+    def planned(*options):
+        assert cli("plan", "--save", TORCH, "--load", TORCH, *options).status == 0
+        plan = read_plan(tmp_path / "plan.json")
+        return [trial.subject for trial in plan.trials(plan.cells)]
+
+    assert {subject.setup.workload for subject in planned("--workload", "dcp")} == {"dcp"}
+    assert {"tied" in subject.setup.hazards for subject in planned("--hazard", "torch:tied")} == {True}
+    refused = cli("plan", "--save", TORCH, "--load", TORCH, "--workload", "linen")
+    assert (refused.status, "hf-trainer" in refused.output) == (2, True)
+
+
+def test_a_setup_shrinks_to_the_hazard_that_matters(evaluator):
+    def loses_moments(subject):
+        return "body.weight.exp_avg: missing" in evaluator.outcome(Trial(subject, TORCH, TORCH)).detail
+
+    start = Setup(trainer="torch", hazards=("frozen-mid-run", "cosine"), save_on="2x1", load_on="1x1", steps=2)
+    assert loses_moments(TrainingSubject(start))
+    small = TrainingSubject(start).shrunk(loses_moments, 20).setup
+    assert small == Setup(trainer="torch", hazards=("frozen-mid-run",))
+
+
+@pytest.mark.parametrize("name", ["torch-save-fewer", "dcp-resplit", "dcp-rollback", "hf-trainer-same"])
+def test_torch_workloads_resume(evaluator, name):
+    assert evaluator.outcome(Trial(workload(name), TORCH, TORCH)).verdict == "pass"
+
+
+def test_keras_carries_its_training_state_from_torch_to_jax(evaluator):
+    outcome = evaluator.outcome(Trial(workload("keras-same", "torch-jax"), TORCH, "0.11"))
+    assert {symptom.path for symptom in outcome.symptoms} == {("next_draw",)}
+
+
+def test_ranks_that_serve_again_keep_nothing_of_an_earlier_load(evaluator):
+    """The second load reads nothing, right after one that read the same checkpoint in the same ranks."""
+    history = workload("torch-save-fewer").history(TORCH, TORCH)
+    assert evaluator.ending(history).outcome.verdict == "pass"
+    saving, loading = history.steps
+    lenient = {"parameters": {**loading.load["parameters"], "variant": "prefix-lenient"}}
+    prefixed = {"parameters": {**saving.save["parameters"], "variant": "prefix"}}
+    steps = replace(saving, save=saving.save | prefixed), replace(loading, load=loading.load | lenient)
+    assert evaluator.ending(replace(history, steps=steps)).outcome.symptoms[0].path[0] == "weights"
+
+
+def test_an_optimiser_that_does_not_load_is_not_reported_as_lost_weights(evaluator, environments, tmp_path):
+    subjects = {
+        "unused": {"weights": "pass", "training": "load-error", "continuation": "load-error"},
+        "frozen-mid-run": {"weights": "pass", "training": "corrupt", "continuation": "pass"},
+        "ddp-prefix": {"weights": "load-error", "training": "load-error", "continuation": "load-error"},
+    }
+    trials = [
+        Trial(TrainingSubject(Setup(trainer="torch", hazards=(name,), workload="dcp", move="same")), TORCH, TORCH)
+        for name in subjects
+    ]
+    journal = Journal(Evaluator(evaluator.pool, {TORCH: environments[TORCH]}), tmp_path / "journal")
+    found = part_verdicts(dict(journal.evaluate(trials)), journal)
+    assert [found[trial] for trial in trials] == list(subjects.values())
+
+
+def test_what_a_stack_cannot_train_is_not_blamed_on_its_checkpoints(evaluator):
+    history = workload("torch-save-fewer").history(TORCH, TORCH)
+    saving, loading = history.steps
+    odd = saving.save | {"parameters": {**saving.save["parameters"], "optimizer": "none such"}}
+    outcome = evaluator.ending(replace(history, steps=(replace(saving, save=odd), loading))).outcome
+    assert (outcome.verdict, "cannot train it" in outcome.detail) == ("unsupported", True)
+
+
+def test_the_script_of_a_rollback_runs_all_three_programs(environments):
+    stack = environments[TORCH]
+    setup = Setup(trainer="torch", workload="dcp", move="rollback")
+    files = script_files(Trial(TrainingSubject(setup), TORCH, TORCH), {TORCH: stack_info(stack.stack, stack)})
+    failed, output = run_script(files, dict.fromkeys(("first", "save", "load"), stack))
+    assert (failed, output.splitlines()[-1]) == (None, "The state came back as it was saved.")
