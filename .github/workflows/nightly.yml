@@ -69,6 +69,15 @@ jobs:
           name: drift
           path: drift.json
 
+  # One leaf above 2 GiB through each format. They run one at a time, and each needs up to 9 GB of disk.
+  huge:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/setup
+      - run: ckpt-compat run --hazard huge --timeout 900 --save 0.12 --save torch2.16 --load 0.12 --load torch2.16
+
   real-model:
     runs-on: ubuntu-latest
     timeout-minutes: 30
