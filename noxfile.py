@@ -46,7 +46,9 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The project's own tests, with the stacks 0.6, 0.11 and torch2.13."""
     session.install("-e", ".[test]")
-    session.run("pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs)
+    # The tests start the command hundreds of times. Without bytecode, each start would compile every import again.
+    caching = {"PYTHONDONTWRITEBYTECODE": None}
+    session.run("pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs, env=caching)
 
 
 @nox.session

@@ -92,8 +92,8 @@ def evaluator(environments):
 
 @pytest.fixture(scope="session")
 def main_job(tmp_path_factory):
-    """What the README's command runs."""
-    return run_command(tmp_path_factory.mktemp("main"), "run", "--save", "0.6", "--load", "0.11")
+    """What the README's command runs, with fewer of the generated setups, which take long to compile."""
+    return run_command(tmp_path_factory.mktemp("main"), "run", "--save", "0.6", "--load", "0.11", "--setups", 6)
 
 
 def wait_until(condition, seconds=60):

@@ -4,10 +4,10 @@ import math
 import warnings
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from compat.judge.pieces import Array
+from compat.model.dtypes import ml_dtypes
 
 Tolerance = tuple[float, float]
 
@@ -57,7 +57,7 @@ def largest_errors(expected: Array, got: Array) -> tuple[float, float]:
 
 def both_special(one: Array, other: Array) -> Array:
     """Where both are NaNs, or both are zeros or subnormals. Arithmetic does not keep those apart."""
-    tiny = ml_dtypes.finfo(one.dtype).tiny  # type: ignore[no-untyped-call, unused-ignore]
+    tiny = (np if one.dtype.type.__module__ == "numpy" else ml_dtypes()).finfo(one.dtype).tiny
     with warnings.catch_warnings(action="ignore"):
         return np.asarray((np.isnan(one) & np.isnan(other)) | ((abs(one) < tiny) & (abs(other) < tiny)))
 

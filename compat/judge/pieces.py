@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from compat.model.dtypes import dtype_named
 from compat.worker.records import ArrayRecord, Shard
 
 Array = NDArray[Any]
@@ -62,7 +63,7 @@ def values_of(shard: Shard, dtype: str) -> Array:
         np.memmap(shard["file"], mode="r") if "file" in shard else np.frombuffer(bytes.fromhex(shard["hex"]), np.uint8)
     )
     try:
-        typed = raw.view(dtype)
+        typed = raw.view(dtype_named(dtype))
     except (TypeError, ValueError):  # a dtype that only its own framework knows
         typed = raw.view(f"V{raw.size // max(1, math.prod(shard['shape']))}")
     return typed.reshape(shard["shape"])

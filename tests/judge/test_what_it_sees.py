@@ -1,6 +1,13 @@
 """What a person would call a difference, on real tensors and pytrees."""
 
+import subprocess
+import sys
+
 import pytest
+
+from compat.model.errors import UsageError
+from compat.planning.config import ScenarioEntry
+from compat.subjects.subject import Trial
 
 TORCH = """
     import torch
@@ -96,10 +103,15 @@ def test_each_pair_gets_its_verdict_and_says_why(cli, write, stack, preamble, pa
         ("{'state': {Parameter(W): 1, Parameter(W): 2}}", "2 Parameter keys that are equal in value"),
     ],
 )
-def test_what_cannot_be_compared_is_refused_by_name(cli, write, state, named):
-    file = write("s.py", f"{TORCH}save = load = lambda _: {state}")
-    done = cli("run", "--save", "torch2.13", "--load", "torch2.13", "--scenario", file)
-    assert (done.status, named in done.output) == (2, True), done.output
+def test_what_cannot_be_compared_is_refused_by_name(evaluator, write, state, named):
+    [run] = ScenarioEntry(file=str(write("s.py", f"{TORCH}save = load = lambda _: {state}"))).runs()
+    with pytest.raises(UsageError, match=named):
+        evaluator.outcome(Trial(run, "torch2.13", "torch2.13"))
+
+
+def test_the_judge_knows_bfloat16_although_nothing_else_has_imported_it():
+    source = "from compat.judge.pieces import values_of; print(values_of({'hex': 'c03f', 'shape': []}, 'bfloat16'))"
+    assert subprocess.check_output([sys.executable, "-c", source], text=True) == "1.5\n"
 
 
 def test_shards_under_the_keys_0_and_text_0_are_kept_apart(cli, write):

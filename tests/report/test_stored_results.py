@@ -36,7 +36,7 @@ def test_merged_shards_equal_one_run_and_a_lost_shard_is_missing(cli, write, tmp
     assert cli("run", "--plan", "plan.json", "--out", "whole").status == 1
     assert cli("report", 1, 2, 3, "--out", "merged").status == 0
     whole, merged = (read_results(tmp_path / name) for name in ("whole", "merged"))
-    assert set(merged.results) == set(whole.results)
+    assert {r.key: r for r in merged.results} == {r.key: r for r in whole.results}
     assert sorted(result.verdict for result in merged.results) == ["corrupt", "corrupt", "pass", "pass"]
     assert {place.cause for place in merged.findings[0].occurrences} == {"version"}
     cli("report", 1, 3, "--out", "part")

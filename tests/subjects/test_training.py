@@ -74,8 +74,8 @@ def test_torch_workloads_resume(evaluator, name):
     assert evaluator.outcome(Trial(workload(name), TORCH, TORCH)).verdict == "pass"
 
 
-def test_keras_carries_its_training_state_from_torch_to_jax(evaluator):
-    outcome = evaluator.outcome(Trial(workload("keras-same", "torch-jax"), TORCH, "0.11"))
+def test_keras_carries_its_training_state_from_jax_to_torch(evaluator):
+    outcome = evaluator.outcome(Trial(workload("keras-same", "jax-torch"), "0.11", TORCH))
     assert {symptom.path for symptom in outcome.symptoms} == {("next_draw",)}
 
 

@@ -53,6 +53,19 @@ def test_causes_come_from_controls_and_workarounds_were_run(main_job):
     assert draw["detail"].startswith("the state came back, but the run goes on differently")
 
 
+def test_each_workload_gets_a_verdict_for_each_part_in_each_move(main_job):
+    parts = {}
+    for result in main_job.results:
+        if "workload" in result and result["move"] != "rollback":
+            parts.setdefault(result["workload"], []).append(tuple(result["parts"].values()))
+    other_numbers = [("pass", "pass", "corrupt")] * 4
+    assert parts == {
+        **dict.fromkeys(("linen", "pmap", "msgpack", "equinox", "keras"), other_numbers),
+        "nnx": [("load-error",) * 3] * 4,
+        "safetensors": [("pass",)] * 4,
+    }
+
+
 def test_pmap_resumes_on_eight_and_four_devices_and_from_two_hosts(main_job):
     results = read_results(main_job.out)
     passed = [r for r in results.results if r.verdict == "pass" and r.case in results.cases]
@@ -78,9 +91,8 @@ def test_the_search_alone_finds_the_key_collision_and_its_script_shows_it(cli, e
 def test_the_script_of_a_passing_case_passes(environments):
     [case] = generate(("jax", "jax"), 1, 0, ["2x2"], ["1x3"])
     held = {name: stack_info(environments[name].stack, environments[name]) for name in ("0.6", "0.11")}
-    step, output = run_script(
-        script_files(Trial(TreeSubject(case), "0.6", "0.11"), held), environments["0.6"], environments["0.11"]
-    )
+    files = script_files(Trial(TreeSubject(case), "0.6", "0.11"), held)
+    step, output = run_script(files, {"save": environments["0.6"], "load": environments["0.11"]})
     assert (step, output.splitlines()[-1]) == (None, "The state came back as it was saved.")
 
 

@@ -5,11 +5,11 @@ import hashlib
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from compat.model.case import Node
+from compat.model.dtypes import dtype_named, ml_dtypes
 
 Array = NDArray[Any]
 KEY_WORDS = {"threefry2x32": 2, "rbg": 4}
@@ -17,7 +17,7 @@ KEY_WORDS = {"threefry2x32": 2, "rbg": 4}
 
 def leaf_values(leaf: Node, wrong: bool = False) -> Array:
     """With `wrong`, every element differs from the right one, so a load that does nothing cannot pass."""
-    dtype, shape = np.dtype("uint32" if leaf.kind == "typed-key" else leaf.dtype), leaf.shape
+    dtype, shape = dtype_named("uint32" if leaf.kind == "typed-key" else leaf.dtype), leaf.shape
     if leaf.kind == "typed-key":
         shape = (*shape, KEY_WORDS[leaf.dtype])
     size = math.prod(shape)
@@ -40,7 +40,7 @@ def _edge_values(dtype: np.dtype[Any]) -> Array:
     if dtype.name == "bool":
         return np.zeros((0, 1), np.uint8)
     if "int" in dtype.name:
-        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call, unused-ignore]
+        limits = ml_dtypes().iinfo(dtype)
         return np.array([limits.min, limits.max], dtype).view(np.uint8).reshape(2, -1)
     real = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
     bits = np.array([-0.0, np.inf, -np.inf, np.nan, 0.0, np.inf]).astype(real).view(f"u{real.itemsize}")
