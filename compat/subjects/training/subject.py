@@ -74,6 +74,10 @@ class TrainingSubject:
         return {**{part: replace(self, upto=part) for part in earlier}, last: self}
 
     def features(self, path: TextPath = ()) -> Features:
+        return self._features
+
+    @functools.cached_property
+    def _features(self) -> Features:
         setup = self.setup
         found = {f"trainer:{setup.trainer}", *topology_features(setup.save_on, setup.load_on)}
         found |= {f"hazard:{name}" for name in setup.hazards}

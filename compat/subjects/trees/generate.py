@@ -9,7 +9,7 @@ from compat.model.case import Case, Node, Placement, map_leaves
 from compat.model.files import revise
 from compat.model.topology import Topology
 from compat.subjects.drawing import draws
-from compat.subjects.trees.families import FAMILIES, GUARDS, IMPLIED, MODES, Family
+from compat.subjects.trees.families import FAMILIES, GUARDS, IMPLIED, MODES, Family, Route
 from compat.subjects.trees.layout import even_unit, fit
 from compat.subjects.trees.meshes import placements, sides
 from compat.subjects.trees.shapes import ALIKE, MANY, trees
@@ -57,9 +57,7 @@ def cases(
         hazards.add(draw(st.sampled_from(family.mixable)))
     routes = next((routes for name, routes in family.routes.items() if name in hazards), family.usual)
     # A route that is bound to other topologies than the user's makes way for the usual ones.
-    fitting = [
-        r for r in routes if _common(save_on, r.save_on, family.save_on) and _common(load_on, r.load_on, family.load_on)
-    ]
+    fitting = [route for route in routes if fits(route, save_on, load_on)]
     route = draw(st.sampled_from(fitting or family.usual))
     save = draw(sides(route.save, _common(save_on, route.save_on, family.save_on)))
     load = draw(sides(route.load, _common(load_on, route.load_on, family.load_on)))
@@ -97,6 +95,13 @@ def cases(
     )
     guard = next((name for name in GUARDS if name in hazards), None)
     return _guarded(fit(case), guard) if guard else fit(case)
+
+
+def fits(route: Route, save_on: Sequence[Topology], load_on: Sequence[Topology]) -> bool:
+    """Whether it can run on any of the topologies that were asked for."""
+    return all(
+        not asked or _common(asked, own, ()) for asked, own in ((save_on, route.save_on), (load_on, route.load_on))
+    )
 
 
 def _common(asked: Sequence[Topology], allowed: Sequence[Topology], usual: Sequence[Topology]) -> Sequence[Topology]:

@@ -8,7 +8,7 @@ from compat.model.runtimes import RUNTIMES
 from compat.model.topology import Topology, devices
 from compat.subjects.drawing import draws
 from compat.subjects.trees.families import FAMILIES, GUARDS, INDEX, ONE_PROCESS, Family, Route
-from compat.subjects.trees.generate import cases
+from compat.subjects.trees.generate import cases, fits
 from compat.subjects.trees.layout import fit
 
 HUGE = "huge"
@@ -54,15 +54,10 @@ def sized_cases(
     found = list(_huge_cases(frameworks)) if HUGE in only else []
     usual = [SMALL_JAX if RUNTIMES[name].several_devices else SMALL_TORCH for name in frameworks]
     for hazard, routes in ROUTES[frameworks].items():
-        fits = all(not asked or not own or set(asked) & set(own) for asked, own in _sides(routes[0], save_on, load_on))
-        if fits and hazard in (only or [hazard]):
+        if fits(routes[0], save_on, load_on) and hazard in (only or [hazard]):
             family = Family((), (hazard,), routes, usual[0], usual[1], FAMILIES[frameworks].modes)
             found.append(next(draws(cases(family, hazard, save_on, load_on), f"{seed} {frameworks} {hazard}", 1)))
     return found
-
-
-def _sides(route: Route, *asked: Sequence[Topology]) -> Iterator[tuple[Sequence[Topology], Sequence[Topology]]]:
-    return zip(asked, (route.save_on, route.load_on), strict=True)
 
 
 def _huge_cases(frameworks: tuple[str, str]) -> Iterator[Case]:
