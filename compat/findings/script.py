@@ -33,7 +33,10 @@ def example_of(sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[st
     if any(held[label].error for label in trial.cell):
         return Example.model_validate(example)
     stages = _stages(trial)
-    commands = [shlex.join([*_python(stacks[step.stack]), SCRIPT, name, "checkpoint"]) for name, step in stages.items()]
+    trains = trial.subject.setup is not None
+    commands = [
+        shlex.join([*_python(stacks[step.stack], trains), SCRIPT, name, "checkpoint"]) for name, step in stages.items()
+    ]
     if symptom.verdict == "save-error":
         commands.pop()
     files = script_files(trial, held, _comparison(symptom), tolerant=symptom.signature != LOSSY_CAST)
@@ -119,11 +122,13 @@ def _shows(sighting: Sighting) -> str:
     return max((piece.strip() for piece in message.split("…")), key=len) or kind
 
 
-def _python(stack: Stack) -> list[str]:
+def _python(stack: Stack, with_companions: bool) -> list[str]:
     """No path of this machine may appear, so files and interpreters go by their names."""
     if stack.interpreter:
         return [f"{stack.label}/bin/python"]
     command = ["uv", "run", "--isolated", "--no-project", *([f"--python={stack.python}"] if stack.python else [])]
     wanted = [*stack.pins, *(f"./{Path(extra).name}" if Path(extra).is_absolute() else extra for extra in stack.extras)]
+    if with_companions:
+        wanted += stack.companions
     listed = [f"--with-requirements={stack.requirements.name}"] if stack.requirements else []
     return [*command, *date_options(stack), *listed, *(f"--with={requirement}" for requirement in wanted), "python"]

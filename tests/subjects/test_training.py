@@ -6,12 +6,16 @@ import pytest
 
 from compat.engine.evaluate import Evaluator
 from compat.engine.journal import Journal
+from compat.findings.causes import Sighting
 from compat.findings.parts import part_verdicts
 from compat.findings.reproduce import run_script
-from compat.findings.script import script_files
+from compat.findings.script import example_of, script_files
+from compat.model.results import StackInfo
 from compat.model.setup import Setup
+from compat.model.verdicts import Symptom
 from compat.planning.plan import read_plan
 from compat.planning.preparation import stack_info
+from compat.stacks.catalog import named_stacks
 from compat.subjects.subject import Trial
 from compat.subjects.training.catalog import catalog
 from compat.subjects.training.generate import generate_setups, turns_of
@@ -119,3 +123,9 @@ def test_the_script_of_a_rollback_runs_all_three_programs(environments):
     files = script_files(Trial(TrainingSubject(setup), TORCH, TORCH), {TORCH: stack_info(stack.stack, stack)})
     failed, output = run_script(files, dict.fromkeys(("first", "save", "load"), stack))
     assert (failed, output.splitlines()[-1]) == (None, "The state came back as it was saved.")
+
+
+def test_the_commands_of_a_trainers_script_install_its_libraries():
+    sighting = Sighting(Trial(workload("hf-trainer-same"), TORCH, TORCH), Symptom("corrupt", "wrong value", "w"))
+    commands = example_of(sighting, named_stacks(), {TORCH: StackInfo(packages={"torch": "2.13.0"})}).commands
+    assert ["--with=transformers==5.14.1" in command for command in commands] == [True, True]
