@@ -140,6 +140,14 @@ def test_the_shrinker_keeps_what_the_failure_needs_and_no_more():
     assert (small.save.topology, devices(small.load.topology)) == ("1x1", 2)
 
 
+def test_the_shrinker_does_not_carry_one_formats_only_mode_into_another_library():
+    def fails(case):
+        return case.guard == "larger" and case.mode == "numpy"  # as both Flax and Orbax do
+
+    start = next(case for case in cases(("jax", "jax")) if fails(case) and case.load.format == "msgpack")
+    assert shrink(start, fails, SHRINK_TRIES).load.format == "msgpack"
+
+
 def test_a_case_beyond_the_limits_is_refused():
     side, deep = Side(format="pytree"), Node()
     for _ in range(40):

@@ -75,7 +75,9 @@ def _settings(case: Case) -> Iterator[Case]:
     plain = {"axes": Side.model_fields["axes"].default}
     yield sides(plain, plain)
     save, load = ({"format": name, "options": ()} for name in usual_formats(case.save.framework, case.load.framework))
-    yield from (sides(save, load), sides(save, {}), sides({}, load))
+    # A mode that the format left no choice of goes with it, or the case could slip to another library's fault.
+    mode = case.load.runtime.usual_mode if len(case.load.integration.modes) == 1 else case.mode
+    yield from (revise(sides(save, load), mode=mode), sides(save, {}), revise(sides({}, load), mode=mode))
     for name, _ in (*case.save.options, *case.load.options):
         yield sides(*({"options": tuple(o for o in side.options if o[0] != name)} for side in (case.save, case.load)))
 
