@@ -60,7 +60,7 @@ def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
             _build(stack, folder, resolution, say)
         elif resolution and resolution.copied and (folder / COPIED).read_text() != _stamp(resolution):
             say(f"Installing today's code of {', '.join(resolution.copied)} in {stack.label}")
-            _install(stack, folder, resolution, compile_bytecode=True)
+            _install(stack, folder, resolution)
     return _inspect(stack, folder / "bin/python")
 
 
@@ -73,7 +73,7 @@ def borrowed(stack: Stack, resolution: uv.Resolution | None = None) -> Iterator[
     cache_directory().mkdir(parents=True, exist_ok=True)
     # Beside the others, so that uv can link files from its cache in place of copying them.
     with tempfile.TemporaryDirectory(prefix="borrowed-", dir=cache_directory()) as parent:
-        _build(stack, Path(parent, "env"), resolution, lambda _: None, compile_bytecode=False)
+        _build(stack, Path(parent, "env"), resolution, lambda _: None)
         yield _inspect(stack, Path(parent, "env/bin/python"))
 
 
@@ -107,6 +107,7 @@ def process_environment(stack: Stack) -> dict[str, str]:
     variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
     if not stack.interpreter:
         variables = {name: value for name, value in variables.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
+        variables["CKPT_COMPAT_CACHE_BYTECODE"] = "1"
     return variables
 
 
@@ -114,13 +115,7 @@ def _lock(folder: Path) -> FileLock:
     return FileLock(folder.with_name(f"{folder.name}.lock"))
 
 
-def _build(
-    stack: Stack,
-    folder: Path,
-    resolution: uv.Resolution | None,
-    say: Callable[[str], None],
-    compile_bytecode: bool = True,
-) -> None:
+def _build(stack: Stack, folder: Path, resolution: uv.Resolution | None, say: Callable[[str], None]) -> None:
     """Build aside and rename, so that a folder with the final name is always complete."""
     for leftover in (folder, *folder.parent.glob(f".{folder.name}.*")):
         shutil.rmtree(leftover, ignore_errors=True)
@@ -138,14 +133,14 @@ def _build(
     partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
     try:
         uv.run_uv("venv", "--no-project", "--relocatable", "--python", python, partial)
-        _install(stack, partial, resolution, compile_bytecode)
+        _install(stack, partial, resolution)
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _install(stack: Stack, folder: Path, resolution: uv.Resolution, compile_bytecode: bool) -> None:
-    uv.install(stack, folder / "bin/python", compile_bytecode, resolution.copied)
+def _install(stack: Stack, folder: Path, resolution: uv.Resolution) -> None:
+    uv.install(stack, folder / "bin/python", resolution.copied)
     (folder / COPIED).write_text(_stamp(resolution))  # afterwards, since a build can leave files in its project
 
 

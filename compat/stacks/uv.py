@@ -88,11 +88,9 @@ def _working_folder(stack: Stack) -> Path:
     return stack.requirements.parent if stack.requirements else Path("/")
 
 
-def install(stack: Stack, python: Path, compile_bytecode: bool, rebuild: Iterable[str]) -> None:
+def install(stack: Stack, python: Path, rebuild: Iterable[str]) -> None:
     """uv would take a local project from its cache unless its metadata changed, so `rebuild` names those."""
     options = [f"--reinstall-package={name}" for name in rebuild]
-    if compile_bytecode:
-        options.append("--compile-bytecode")
     _run_on(stack, "install", *options, "--python", python)
 
 

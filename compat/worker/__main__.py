@@ -4,6 +4,7 @@ The package is loaded under a private name, so that a scenario can have its own 
 """
 
 import importlib.util
+import os
 import socket
 import sys
 from pathlib import Path
@@ -16,4 +17,6 @@ if __name__ == "__main__":
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     role, descriptor = sys.argv[1:]
     del sys.argv[1:]
+    if os.environ.pop("CKPT_COMPAT_CACHE_BYTECODE", None):
+        importlib.import_module(f"{spec.name}.bytecode").cache_within(sys.prefix)
     importlib.import_module(f"{spec.name}.{role}").serve(socket.socket(fileno=int(descriptor)))
