@@ -23,14 +23,14 @@ SHORTEST_SYMPTOM = 10
 # Nearly every case has these, so they single out nothing.
 UNIVERSAL = ("leaf:array", "dtype:float32", "dtype:int32", "mode:abstract", "mode:concrete", "values:edge", "in:nested")
 USUAL_FORMATS = ("standard", *(name for r in RUNTIMES.values() for name in (r.usual_format, r.export_format)))
-# Nor do the usual formats, placements and moves, or a pattern that fits a scenario of any name.
+# Nor do the usual formats, placements and moves, or a pattern that fits a scenario or a trainer of any name.
 COMMON = (
     *UNIVERSAL,
     *(f"{action}-format:{name}" for action in ACTIONS for name in USUAL_FORMATS),
     *(f"{action}:{name}" for action in ACTIONS for name in ("on-mesh", "sharded", "replicated", "one-device")),
     *(f"{action}:many-{name}" for action in ACTIONS for name in ("devices", "processes")),
     *(f"{name}:{move}" for name in ("topology", "devices", "processes") for move in ("changed", "fewer", "more")),
-    "scenario:\0\0\0",
+    *(f"{name}:\0\0\0" for name in ("scenario", "trainer", "workload", "hazard")),
 )
 
 

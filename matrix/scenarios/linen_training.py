@@ -13,6 +13,7 @@ from flax.training import train_state
 from orbax_files import read, write
 
 REQUIRES = ["flax.linen", "flax.training.train_state", "optax"]
+SHARES_RANKS = True
 # XLA versions and device counts sum in different orders.
 TOLERANCE = {"next_*": (1e-4, 1e-6)}
 BATCH = np.sin(np.arange(32, dtype="float32") ** 2).reshape(8, 4)

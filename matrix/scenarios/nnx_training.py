@@ -9,6 +9,7 @@ from nnx_model import BATCH, Model, adamw, linear, train_step, weights, with_key
 from orbax_files import read, write
 
 REQUIRES = ["flax.nnx", "optax"]
+SHARES_RANKS = True
 TOLERANCE = {"next_output": (1e-4, 1e-6), "next_step/*": (1e-4, 1e-6)}
 
 

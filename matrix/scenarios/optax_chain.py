@@ -9,6 +9,7 @@ import optax
 from orbax_files import read, write
 
 REQUIRES = ["optax"]
+SHARES_RANKS = True
 TOLERANCE = {"next_*": (1e-4, 1e-6)}
 OPTIMIZER = optax.chain(
     optax.clip_by_global_norm(1.0),

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from orbax_files import read, write
 
+SHARES_RANKS = True
+
 
 def observed(state: Any) -> Any:
     return {"state": state, "next_draw": jax.random.bits(state["key"], (4,))}

@@ -11,6 +11,7 @@ from jax_training import by_path, draw_from, filled, kept_in_place, loss_of, mak
 from resuming import VOCABULARY, WIDTH, tokens_at
 
 REQUIRES = ["equinox", "optax"]
+SHARES_RANKS = True
 OPTIMIZER = make_optimizer("adamw", schedule="warm-up")
 
 

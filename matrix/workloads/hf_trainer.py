@@ -15,6 +15,7 @@ TOLERANCE = NEXT_STEP
 WORLD, BATCH, SAMPLES = int(os.environ["WORLD_SIZE"]), 12, 96
 # A sample's first two tokens spell its number.
 TEXTS = [torch.tensor([n // VOCABULARY, n, n * n // 7, n * 5 // 3]) % VOCABULARY for n in range(SAMPLES)]
+DATA = [{"input_ids": text, "labels": text} for text in TEXTS]
 
 
 class Watching(TrainerCallback):
@@ -56,8 +57,7 @@ def run(seed: int, output: Path, steps: int, upto: str, device: str, checkpoint:
         report_to=[],
         disable_tqdm=True,
     )
-    data = [{"input_ids": text, "labels": text} for text in TEXTS]
-    trainer = Trainer(model=model, args=arguments, train_dataset=data)
+    trainer = Trainer(model=model, args=arguments, train_dataset=DATA)
     trainer.add_callback(Watching(watcher, trainer))
     with watcher.watching():
         trainer.train(resume_from_checkpoint=checkpoint)

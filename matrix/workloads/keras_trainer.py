@@ -11,6 +11,7 @@ import resuming
 from resuming import VOCABULARY, WIDTH, start_values, tokens_at
 
 REQUIRES = ["keras>=3"]
+SHARES_RANKS = True
 BACKEND = os.environ["KERAS_BACKEND"] = "jax" if importlib.util.find_spec("jax") else "torch"
 RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,20 @@ class Watching(lightning.Callback):
         self.watcher.stepped(model)
 
 
-def run(seed: int, output: Path, steps: int, upto: str, mid_epoch: bool, checkpoint: Any = None) -> Any:
+def shuffling(samples: range, batch: int) -> Any:
+    return torch.utils.data.DataLoader(samples, batch, shuffle=True)
+
+
+def run(
+    seed: int,
+    output: Path,
+    steps: int,
+    upto: str,
+    mid_epoch: bool,
+    checkpoint: Any = None,
+    callbacks: Sequence[Any] = (),
+    make_loader: Any = shuffling,
+) -> Any:
     lightning.seed_everything(7)
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
@@ -61,15 +75,14 @@ def run(seed: int, output: Path, steps: int, upto: str, mid_epoch: bool, checkpo
         max_epochs=2,
         callbacks=[
             ModelCheckpoint(output, "model", every_n_train_steps=steps if mid_epoch else None),
+            *callbacks,
             Watching(watcher, steps),
         ],
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    loader = torch.utils.data.DataLoader(
-        range((2 * steps if mid_epoch else steps) * BATCH), BATCH // WORLD, shuffle=True
-    )
+    loader = make_loader(range((2 * steps if mid_epoch else steps) * BATCH), BATCH // WORLD)
     with watcher.watching():
         trainer.fit(model, loader, ckpt_path=checkpoint)
     return watcher.found

@@ -18,6 +18,7 @@ from orbax_manager import read_items, write_items
 from resuming import VOCABULARY, WIDTH, tokens_at
 
 REQUIRES = ["flax.linen", "flax.jax_utils", "optax"]
+SHARES_RANKS = True
 
 
 @dataclasses.dataclass(frozen=True)

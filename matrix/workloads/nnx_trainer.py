@@ -13,6 +13,7 @@ from orbax_manager import read_items, write_items
 from resuming import VOCABULARY, WIDTH, start_values, tokens_at
 
 REQUIRES = ["flax.nnx", "optax"]
+SHARES_RANKS = True
 OPTIMIZER = make_optimizer("adamw", schedule="warm-up")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from resuming import VOCABULARY, WIDTH, start_values
 
 REQUIRES = ["safetensors"]
+SHARES_RANKS = True
 WEIGHTS = {
     "0.weight": ((VOCABULARY, WIDTH), "bfloat16"),
     "1.weight": ((WIDTH, WIDTH), "float32"),

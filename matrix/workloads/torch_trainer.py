@@ -11,6 +11,7 @@ from torch_parts import Model, Settings, in_parallel, make_optimizer, make_sched
 from torch_saving import WAYS
 
 REQUIRES = ["torch.distributed.checkpoint.state_dict", "torch.distributed.tensor.parallel"]
+SHARES_RANKS = True
 # Versions add other settings, with defaults that change nothing.
 HYPERPARAMETERS = ("lr", "betas", "momentum", "weight_decay")
 LATE_SCHEDULE = ("schedule-after-load", "last-epoch")

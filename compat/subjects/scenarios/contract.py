@@ -21,6 +21,7 @@ REQUIREMENT = r"[\w.:-]+( *>= *\d+(\.\d+)*)?"
 class Header:
     requires: dict[str, tuple[str, ...]]  # by step
     setup: tuple[str, ...] | None  # the frameworks to set up; None for those that the stack holds
+    shares_ranks: bool  # it counts for a built-in one only, which then sets up all that it depends on
 
 
 def read_header(path: Path) -> Header:
@@ -48,6 +49,7 @@ def _header(path: Path, _modified: int) -> Header:
     return Header(
         {action: tuple(names) for action, names in requires.items()},
         None if setup is ... else (setup,) if setup else (),
+        any(ast.unparse(node) == "SHARES_RANKS = True" for node in tree.body),
     )
 
 

@@ -57,7 +57,8 @@ class ScenarioRun(Frozen):
     @property
     def conduct(self) -> Conduct:
         name = self.id if self.built_in else f"scenario {self.path.name}"
-        return Conduct(name, ours=self.built_in, folders=import_path(self.path))
+        tidy = self.built_in and read_header(self.path).shares_ranks
+        return Conduct(name, ours=self.built_in, tidy=tidy, folders=import_path(self.path))
 
     def topology(self, action: Action) -> Topology:
         return self.save_on if action == "save" else self.load_on

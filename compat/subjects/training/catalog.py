@@ -29,7 +29,6 @@ class Trainer(Frozen):
     topologies: tuple[Topology, ...] = ()  # for generated setups; a repeated one comes up more often
     defaults: Arguments = Field(default_factory=dict)  # spelt out, so that an expectation can name them
     hazards: dict[str, Hazard] = Field(default_factory=dict)
-    shares_ranks: bool = False  # it sets all that it depends on, so its ranks and their compiled steps serve again
     draws: bool = False  # it takes `draw`, to report the next random numbers too
     is_loader: bool = False  # it takes no steps, and resumes on the topology that it stopped on
     every_pair: bool = False  # its setups are so cheap that each pair of hazards gets a turn

@@ -48,7 +48,7 @@ class TrainingSubject:
 
     @functools.cached_property
     def conduct(self) -> Conduct:
-        return replace(self._run.conduct, name=self.id, tidy=self._trainer.shares_ranks)
+        return replace(self._run.conduct, name=self.id)
 
     def topology(self, action: Action) -> Topology:
         return self.setup.save_on if action == "save" else self.setup.load_on
