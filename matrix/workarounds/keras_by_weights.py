@@ -1,7 +1,6 @@
 """Build and compile the model in code, and take only the values from the .keras file: the optimizer's come too."""
 
 from pathlib import Path
-from typing import Any
 
 import keras_trainer
 import resuming

@@ -20,7 +20,7 @@ from compat.subjects.trees.features import case_features
 from compat.subjects.trees.generate import generate
 from compat.subjects.trees.shrink import shrink
 from compat.subjects.trees.source import render
-from compat.subjects.trees.subject import TreeSubject
+from compat.subjects.trees.subject import TreeSubject, stored_cases
 from compat.subjects.trees.values import leaf_values
 
 COMMON = (
@@ -144,7 +144,7 @@ def test_the_shrinker_does_not_carry_one_formats_only_mode_into_another_library(
     def fails(case):
         return case.guard == "larger" and case.mode == "numpy"  # as both Flax and Orbax do
 
-    start = next(case for case in cases(("jax", "jax")) if fails(case) and case.load.format == "msgpack")
+    start = stored_cases()["msgpack-shape-guard"].case
     assert shrink(start, fails, SHRINK_TRIES).load.format == "msgpack"
 
 
