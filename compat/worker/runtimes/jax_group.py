@@ -42,8 +42,17 @@ def join_jax_processes() -> None:
         address, int(os.environ["WORLD_SIZE"]), int(os.environ["RANK"]), coordinator_bind_address=address
     )
     native = getattr(xla_bridge, "_jax", None) or xla_client._xla
-    gloo = native.make_gloo_tcp_collectives(distributed.global_state.client, hostname="127.0.0.1")
-    xla_bridge.register_backend_factory("cpu", lambda: xla_bridge.make_cpu_client(gloo), fail_quietly=False)
+    state = distributed.global_state
+    gloo = native.make_gloo_tcp_collectives(state.client, hostname="127.0.0.1")
+
+    def make_client() -> object:
+        if jax.__version_info__ >= (0, 4, 31):
+            return xla_bridge.make_cpu_client(gloo)
+        return xla_client.make_cpu_client(
+            distributed_client=state.client, node_id=state.process_id, num_nodes=state.num_processes, collectives=gloo
+        )
+
+    xla_bridge.register_backend_factory("cpu", make_client, fail_quietly=False)
 
 
 def connect_one_by_one() -> None:
