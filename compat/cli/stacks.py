@@ -31,8 +31,9 @@ def stacks(remove: tuple[str, ...], build: tuple[str, ...]) -> None:
 def lock(names: tuple[str, ...]) -> None:
     """Resolve stacks of matrix/stacks.toml as of their dates, and rewrite their locks."""
     from compat.model.files import write_text
-    from compat.stacks.catalog import find_stacks
-    from compat.stacks.uv import BrokenStackError, companions_text, lock_text
+    from compat.stacks.locking import companions_text, lock_text
+    from compat.stacks.references import find_stacks
+    from compat.stacks.uv import BrokenStackError
 
     for reference, found in find_stacks(names or ["all"]).items():
         for stack in found:

@@ -76,7 +76,7 @@ def drift(references: tuple[str, ...], timeout: float, out: Path) -> None:
     from compat.report.ownership import check_replaceable, is_results
     from compat.report.progress import Progress
     from compat.report.terminal import print_table
-    from compat.stacks.catalog import find_stacks
+    from compat.stacks.references import find_stacks
     from compat.workflows.assembly import describe_run
     from compat.workflows.versions.drift import drift_stacks, measure_drift
 
@@ -118,22 +118,28 @@ def bisect(
     timeout: float,
     **asked: Any,
 ) -> int:
-    """Name the first release of PACKAGE, between GOOD and BAD, at which a failure comes or goes."""
+    """Name the first release of PACKAGE, between GOOD and BAD, at which a failure comes or goes.
+
+    Its companions move with it, so the line above the last says which package is responsible.
+    """
     from compat.report.progress import Progress
+    from compat.report.releases import describe_packages
     from compat.workflows.versions.bisect import Bisection
 
     subject = _subject(**asked)
     if fixed and move == "both":
         raise UsageError("--fixed needs --move save or --move load")
     bisection = Bisection(package, subject, python, extras, timeout, click.echo, Progress().say)
-    change = bisection.search(good, bad, STILL.get(move), fixed, asked["finding"])
-    if not change:
+    found = bisection.search(good, bad, STILL.get(move), fixed, asked["finding"])
+    if not found:
         click.echo(f"no change: {package} {good} and {bad} give the same verdict and symptoms")
         return 1
+    change, packages = found
     if change.skipped:
         click.echo(
             f"It may have changed earlier, in the skipped {', '.join(str(each.version) for each in change.skipped)}"
         )
+    click.echo(f"responsible: {describe_packages(packages)}")
     click.echo(f"first changed: {package} {change.after.version}")
     return 0
 

@@ -14,6 +14,7 @@ from compat.model.runtimes import frameworks_in
 from compat.model.topology import local_devices, processes
 from compat.model.verdicts import SILENT, Symptom
 from compat.stacks.catalog import Stack
+from compat.stacks.projects.builds import requirement_in
 from compat.stacks.uv import date_options
 from compat.subjects.excerpt import Excerpt
 from compat.subjects.subject import SCRIPT, Trial
@@ -130,5 +131,6 @@ def _python(stack: Stack, with_companions: bool) -> list[str]:
     wanted = [*stack.pins, *(f"./{Path(extra).name}" if Path(extra).is_absolute() else extra for extra in stack.extras)]
     if with_companions:
         wanted += stack.companions
-    listed = [f"--with-requirements={stack.requirements.name}"] if stack.requirements else []
+    wanted += [str(each) for each in map(requirement_in, stack.lines) if each and not each.url]
+    listed = [f"--with-requirements={stack.requirements.name}"] if stack.requirements and not stack.lines else []
     return [*command, *date_options(stack), *listed, *(f"--with={requirement}" for requirement in wanted), "python"]

@@ -23,6 +23,8 @@ class StackInfo(Frozen):
     packages: dict[str, str] = Field(default_factory=dict)
     framework: str | None = None
     error: str | None = Field(default=None, description="Why the stack could not be built")
+    used: tuple[str, ...] = Field(default=(), exclude_if=is_blank, description="The packages that the run's code names")
+    notes: tuple[str, ...] = Field(default=(), exclude_if=is_blank, description="What was chosen or changed for it")
 
     @property
     def runtime(self) -> Runtime | None:
@@ -35,7 +37,8 @@ class StackInfo(Frozen):
 
     @property
     def summary(self) -> str:
-        versions = [f"{name} {self.packages[name]}" for name in MAIN_PACKAGES if name in self.packages]
+        names = dict.fromkeys([*MAIN_PACKAGES, *self.used])
+        versions = [f"{name} {self.packages[name]}" for name in names if name in self.packages]
         return ", ".join([*versions, f"Python {self.python or '?'}"])
 
 

@@ -12,10 +12,13 @@ Mode = Literal["abstract", "concrete", "none", "numpy"]
 class Runtime:
     lead_package: str  # its version stands for a stack
     lead_title: str  # and this is what people call it
+    first_release: str  # of the lead package, for the sweep
+    swept_workloads: tuple[str, ...]
     main_packages: tuple[str, ...]  # those that a stack's summary gives
     companions: tuple[str, ...]  # what the workloads need, which a named stack gets as of its date
     beside: tuple[str, ...]  # installed beside a single release of one of the `family`
     family: tuple[str, ...]
+    suspects: tuple[str, ...]  # that can change what a checkpoint does, the likeliest first
     required_imports: Mapping[str, str]  # by package; a stack that holds it and cannot import it is broken
     other_imports: tuple[str, ...]  # that `doctor` tries too
     early_imports: tuple[str, ...]  # made once in the parent, only to save time in its ranks
@@ -33,10 +36,16 @@ RUNTIMES = {
     "jax": Runtime(
         lead_package="orbax-checkpoint",
         lead_title="Orbax",
+        first_release="0.4.0",
+        swept_workloads=("linen", "nnx"),
         main_packages=("orbax-checkpoint", "jax", "flax"),
         companions=("equinox", "keras>=3", "packaging", "grain"),  # Keras 3.0 does not declare packaging
-        beside=("orbax-checkpoint", "jax[cpu]", "flax", "optax"),
+        beside=("orbax-checkpoint", "jax[cpu]", "flax", "optax", "safetensors"),
         family=("orbax-checkpoint", "jax", "jaxlib", "flax", "optax", "tensorstore"),
+        suspects=(
+            *("orbax-checkpoint", "jax", "jaxlib", "flax", "optax"),
+            *("tensorstore", "numpy", "ml-dtypes", "safetensors"),
+        ),
         required_imports={"jax": "jax", "orbax-checkpoint": "orbax.checkpoint"},
         other_imports=("flax", "optax"),
         early_imports=("jax.experimental.multihost_utils", "flax.jax_utils"),
@@ -51,10 +60,13 @@ RUNTIMES = {
     "torch": Runtime(
         lead_package="torch",
         lead_title="torch",
+        first_release="2.3.0",
+        swept_workloads=("dcp", "torch-save"),
         main_packages=("torch",),
         companions=("transformers", "accelerate", "lightning", "keras>=3"),
-        beside=("torch", "numpy"),
+        beside=("torch", "numpy", "safetensors", "torchdata"),
         family=("torch", "torchdata"),
+        suspects=("torch", "torchdata", "numpy", "safetensors"),
         required_imports={"torch": "torch"},
         other_imports=(),
         early_imports=("torch._dynamo", "torch.distributed._tensor", "torch.distributed.checkpoint.format_utils"),
@@ -72,6 +84,10 @@ MAIN_PACKAGES = tuple(package for runtime in RUNTIMES.values() for package in ru
 
 def frameworks_in(packages: Collection[str]) -> tuple[str, ...]:
     return tuple(name for name in RUNTIMES if name in packages)
+
+
+def runtime_of(package: str) -> Runtime | None:
+    return next((runtime for runtime in RUNTIMES.values() if package in runtime.family), None)
 
 
 def usual_formats(save: str, load: str) -> tuple[str, str]:

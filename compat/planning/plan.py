@@ -18,7 +18,7 @@ from compat.model.setup import Setup
 from compat.planning.selection import Selection, check_names, select_cases, select_scenarios, select_setups
 from compat.stacks.catalog import Stack
 from compat.subjects.scenarios.built_in import built_in
-from compat.subjects.scenarios.files import file_digest
+from compat.subjects.scenarios.files import file_digest, imported_names
 from compat.subjects.scenarios.subject import ScenarioRun
 from compat.subjects.subject import Trial
 from compat.subjects.training.catalog import catalog
@@ -43,6 +43,13 @@ class Plan(Frozen):
     @property
     def id(self) -> str:
         return id_of(self.model_dump_json())
+
+    @property
+    def imports(self) -> set[str]:
+        """The top-level modules that its scenarios and trainers name."""
+        files = {run.path for runs in self.scenarios.values() for run in runs}
+        files |= {MATRIX / catalog().trainer_of(setup).file for setups in self.setups.values() for setup in setups}
+        return {name for file in files for name in imported_names(file)}
 
     def families(self, cell: Cell) -> list[str]:
         pairs = list(itertools.product(*(self.frameworks[label] for label in cell)))

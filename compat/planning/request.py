@@ -8,13 +8,16 @@ from compat.planning.config import Config
 from compat.planning.plan import Plan, make_plan
 from compat.planning.preparation import Prepared, Say, environments_in, prepare_stacks
 from compat.planning.selection import Selection
-from compat.stacks.catalog import Stack, find_stacks, pinned_stacks, with_extras
+from compat.stacks.catalog import Stack, pinned_stacks
+from compat.stacks.locking import with_settled_companions
+from compat.stacks.references import find_stacks, with_extras
 from compat.worker.wire import storable
 
 
 def chosen_stacks(config: Config, *sides: Sequence[str]) -> list[list[Stack]]:
     found = find_stacks((reference for side in sides for reference in side), config.own_stacks)
-    return [[with_extras(stack, config.extras) for reference in side for stack in found[reference]] for side in sides]
+    found = {name: [with_settled_companions(with_extras(s, config.extras)) for s in found[name]] for name in found}
+    return [[stack for reference in side for stack in found[reference]] for side in sides]
 
 
 def plan_for(config: Config, selection: Selection, say: Say) -> tuple[Plan, Prepared]:

@@ -13,6 +13,7 @@ import jinja2
 from compat.model.results import Result, Results
 from compat.report.cells import LABELS, MARKS, axes, describe_cells, legend_text, summarise
 from compat.report.page_data import page_data
+from compat.report.versions import version_lines
 
 PAGE = Path(__file__).parent / "page"
 SCRIPTS = ("base.js", "answer.js", "grid.js", "cell.js", "findings.js", "tables.js", "start.js")
@@ -45,11 +46,9 @@ def svg(results: Results) -> str:
 
 def markdown(results: Results) -> str:
     cells, (saves, loads), order = summarise(results), axes(results), list(results.stacks)
-    rows = [["save ↓ load →", *map(_plain, loads)], ["---"] * (1 + len(loads))]
+    rows = [["save ↓ load →", *map(plain, loads)], ["---"] * (1 + len(loads))]
     for save in saves:
-        rows.append(
-            [_plain(save), *(f"{c.mark} {c.score}" if (c := cells.get((save, load))) else "" for load in loads)]
-        )
+        rows.append([plain(save), *(f"{c.mark} {c.score}" if (c := cells.get((save, load))) else "" for load in loads)])
     lines = ["# ckpt-compat", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
     lines.append(f"The worst that each change of stack does ({legend_text(cells)}), and how many results pass.")
     sections = {
@@ -63,10 +62,10 @@ def markdown(results: Results) -> str:
         "Expected findings": [
             f"{finding.verdict}: {finding.title}" for finding in results.findings if finding.expected
         ],
-        "Stacks": [f"{label}: {info.summary}" for label, info in results.stacks.items() if info.packages],
+        "Stacks": list(version_lines(results)),
     }
     for heading, items in sections.items():
-        lines += ["", f"## {heading}", "", *(f"- {_plain(item)}" for item in items)] if items else []
+        lines += ["", f"## {heading}", "", *(f"- {plain(item)}" for item in items)] if items else []
     return "\n".join(lines) + "\n"
 
 
@@ -97,7 +96,7 @@ def junit(results: Results) -> str:
     return _for_xml(ElementTree.tostring(root, encoding="unicode")) + "\n"
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&#~!$@:])", r"\\\1", " ".join(_for_xml(text).split()))
 
 

@@ -81,7 +81,7 @@ def _stack(label: str, info: StackInfo) -> dict[str, Any]:
         "leadTitle": info.runtime and info.runtime.lead_title,
         "namedByVersion": bool(re.fullmatch(r"[\d.]+", label.removeprefix(info.framework or ""))),
         "oneDevice": info.runtime and not info.runtime.several_devices,
-        "summary": info.summary,
+        "summary": "; ".join([info.summary, *info.notes]),
         "error": info.error,
     }
 

@@ -14,6 +14,7 @@ from compat.model.results import Finding, Results
 from compat.model.setup import PARTS
 from compat.model.verdicts import COMPARED
 from compat.report.cells import axes, describe_cells, legend_text, summarise
+from compat.report.versions import version_lines
 
 COLOURS = {"pass": "green", "changed": "yellow", "corrupt": "bold white on red", "unsupported": "dim", "missing": "dim"}
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -59,6 +60,8 @@ def print_loads(results: Results, folder: Path) -> None:
     """The results of loading one checkpoint in several places."""
     rows = ((r.load, results.stacks[r.load].summary, r.load_on, r.verdict, r.detail) for r in results.results)
     print_table(("Stack", "Versions", "On", "Verdict", "Detail"), rows)
+    for line in version_lines(results):
+        console().print(printable(line))
     console().print(f"Report: {folder / 'index.html'}")
 
 
@@ -77,9 +80,8 @@ def _print_workloads(results: Results) -> None:
 def print_results(results: Results, folder: Path) -> None:
     out, cells = console(), summarise(results)
     saves, loads = axes(results)
-    for label in dict.fromkeys((*saves, *loads)):
-        if results.stacks[label].packages:
-            out.print(printable(f"{label}: {results.stacks[label].summary}"))
+    for line in version_lines(results):
+        out.print(printable(line))
     shown = {cell: Text(f"{c.mark} {c.score}", COLOURS.get(c.state, "red")) for cell, c in cells.items()}
     print_table(("save \\ load", *loads), ([save, *(shown.get((save, load), "") for load in loads)] for save in saves))
     out.print(f"The worst that each change of stack does ({legend_text(cells)}), and how many of its results pass.")

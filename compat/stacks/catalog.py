@@ -1,9 +1,7 @@
-"""Turn what the user calls a stack (a name, a requirements file, an interpreter) into its description."""
+"""The description of a stack, and the named ones of matrix/stacks.toml."""
 
 import datetime
-import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,8 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, Field, StringConstraints
 
-from compat.model.errors import UsageError
-from compat.model.files import Frozen, is_blank, read_text, read_toml, revise
+from compat.model.files import Frozen, is_blank, read_toml, revise
 from compat.model.locations import MATRIX
 from compat.model.runtimes import RUNTIMES
 
@@ -46,10 +43,20 @@ class Stack(Frozen):
     extras: tuple[str, ...] = ()  # the user's own requirements, or absolute paths of local projects
     # The libraries of the workloads. They make way for extras, which may well be other versions of them.
     companions: tuple[str, ...] = Field(default=(), exclude_if=is_blank)
+    # What is installed in place of the text of `requirements`, where uv cannot take that as it is.
+    lines: tuple[str, ...] = Field(default=(), exclude_if=is_blank)
+    overrides: tuple[str, ...] = Field(default=(), exclude_if=is_blank)  # they replace what any package asks for
+    is_locked: bool = Field(default=False, exclude_if=is_blank)  # a project's lock, which its settings must not alter
+    notes: tuple[str, ...] = Field(default=(), exclude_if=is_blank)  # for the user: what we chose or changed
 
     @property
     def lock(self) -> Path | None:
         return MATRIX / "locks" / f"{self.lock_name}.txt" if self.lock_name else None
+
+    @property
+    def locked_versions(self) -> dict[str, str]:
+        lines = self.lock.read_text().split() if self.lock and self.lock.exists() else ()
+        return {name: version for name, _, version in (line.partition("==") for line in lines)}
 
     @property
     def companions_lock(self) -> Path | None:
@@ -68,6 +75,10 @@ class Stack(Frozen):
 
 def package_name(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
+
+
+def as_pins(versions: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(f"{name}=={version}" for name, version in versions.items())
 
 
 def end_of(day: datetime.date) -> str:
@@ -94,87 +105,3 @@ def _companions(stack: Stack) -> tuple[str, ...]:
 
 def pinned_stacks() -> list[Stack]:
     return [stack for stack in named_stacks().values() if not stack.floats]
-
-
-def find_stacks(references: Iterable[str], own: Mapping[str, Stack] | None = None) -> dict[str, list[Stack]]:
-    """Map each reference to its stacks. `jax`, `torch` and `all` stand for several, and no two share a label."""
-    named = {**named_stacks(), **(own or {})}
-    pinned = pinned_stacks()
-    by_path: dict[Path, Stack] = {}
-    found = {}
-    for reference in references:
-        other_python = re.fullmatch(rf"(.+)@({PYTHON_VERSION})", reference.strip())
-        base = other_python[1] if other_python and not os.path.isfile(reference) else reference  # noqa: PTH113
-        name = base.strip().lower()
-        group = [stack for stack in pinned if name in ("all", stack.framework)]
-        chosen = [named[name]] if name in named else group or [_from_path(base, named, by_path)]
-        found[reference] = [
-            under_python(s, other_python[2]) if other_python and base != reference else s for s in chosen
-        ]
-    return found
-
-
-def under_python(stack: Stack, python: str) -> Stack:
-    """The same pins and date. A lock holds for one Python only."""
-    if stack.interpreter:
-        raise UsageError(f"{stack.interpreter} is an interpreter, so it cannot run under Python {python}")
-    return revise(stack, label=f"{stack.label}@{python}", python=python, lock_name=None, companions=())
-
-
-def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
-    """An interpreter is never changed, so it must hold the extras already."""
-    added = []
-    for extra in extras:
-        if extra.startswith((".", "/", "~")) or ("/" in extra and "://" not in extra):
-            path = Path(extra).expanduser().resolve()
-            if not path.exists():
-                raise UsageError(f"--with {extra}: there is no such folder or file")
-            added.append(str(path))
-            continue
-        try:
-            added.append(str(Requirement(extra)))
-        except ValueError as error:
-            raise UsageError(f"--with {extra!r} is neither a requirement nor a path such as ./my_package") from error
-    return stack if stack.interpreter or not added else revise(stack, extras=(*stack.extras, *added), companions=())
-
-
-def _from_path(reference: str, named: Mapping[str, Stack], by_path: dict[Path, Stack]) -> Stack:
-    # Not resolve(): a virtual environment's python is a link, and its target is another environment.
-    path = Path(os.path.abspath(os.path.expanduser(reference)))  # noqa: PTH100, PTH111
-    if not os.path.isfile(path):  # noqa: PTH113
-        raise UsageError(
-            f"unknown stack {reference!r}: give one of {', '.join(named)}, "
-            "or the path of a requirements file or of a Python interpreter"
-        )
-    if path not in by_path:
-        stack = _interpreter(path) if _is_interpreter(path) else _requirements_file(path)
-        taken = {*named, *(other.label for other in by_path.values())}
-        labels = (stack.label if n == 1 else f"{stack.label}-{n}" for n in range(1, len(taken) + 2))
-        by_path[path] = revise(stack, label=next(label for label in labels if label not in taken))
-    return by_path[path]
-
-
-def _is_interpreter(path: Path) -> bool:
-    if not os.access(path, os.X_OK):
-        return False
-    with path.open("rb") as file:
-        return file.read(2) in (b"\x7fE", b"#!", b"\xcf\xfa", b"\xca\xfe")  # ELF, a wrapper script, Mach-O
-
-
-def _interpreter(path: Path) -> Stack:
-    folder = path.parent.parent if path.parent.name == "bin" else path
-    return Stack(label=folder.name.lstrip(".") or path.name, interpreter=path)
-
-
-def _requirements_file(path: Path) -> Stack:
-    """Read the optional `# python: 3.11` and `# date: 2024-09-25` comments."""
-    comments = re.findall(r"^[ \t]*#[ \t]*(python|date)[ \t]*[:=]([^#\n]*)", read_text(path), re.I | re.M)
-    settings = {name.lower(): value.strip().strip("\"'") for name, value in comments}
-    python, date = settings.get("python"), settings.get("date")
-    if python is not None and not re.fullmatch(PYTHON_VERSION, python):
-        raise UsageError(f"{path}: '# python: {python}' is not a Python version such as 3.11")
-    try:
-        cutoff = None if date is None else end_of(datetime.date.fromisoformat(date))
-    except ValueError as error:
-        raise UsageError(f"{path}: '# date: {date}' is not a date such as 2024-09-25") from error
-    return Stack(label=path.stem, requirements=path, python=python, cutoff=cutoff)

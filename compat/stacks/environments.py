@@ -15,6 +15,7 @@ from filelock import FileLock
 from packaging.utils import canonicalize_name
 
 from compat.model.errors import HarnessError, UsageError
+from compat.model.files import revise
 from compat.model.ids import id_of
 from compat.model.locations import cache_directory
 from compat.model.runtimes import frameworks_in
@@ -49,9 +50,12 @@ class Environment:
 
 def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
     if stack.interpreter:
-        return _inspect(stack, stack.interpreter)
+        return inspect_interpreter(stack, stack.interpreter)
     # Where versions are left open, only the resolution identifies the stack.
     resolution = uv.resolve(stack, find_python(stack.python)) if not stack.lock or stack.extras else None
+    if resolution and resolution.undated:
+        note = f"its date does not apply to {', '.join(resolution.undated)}, whose index gives no dates"
+        stack = revise(stack, notes=(*stack.notes, note))
     folder = environment_folder(stack, resolution)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with _lock(folder):
@@ -61,7 +65,7 @@ def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
         elif resolution and resolution.copied and (folder / COPIED).read_text() != _stamp(resolution):
             say(f"Installing today's code of {', '.join(resolution.copied)} in {stack.label}")
             _install(stack, folder, resolution)
-    return _inspect(stack, folder / "bin/python")
+    return inspect_interpreter(stack, folder / "bin/python")
 
 
 @contextlib.contextmanager
@@ -74,7 +78,7 @@ def borrowed(stack: Stack, resolution: uv.Resolution | None = None) -> Iterator[
     # Beside the others, so that uv can link files from its cache in place of copying them.
     with tempfile.TemporaryDirectory(prefix="borrowed-", dir=cache_directory()) as parent:
         _build(stack, Path(parent, "env"), resolution, lambda _: None)
-        yield _inspect(stack, Path(parent, "env/bin/python"))
+        yield inspect_interpreter(stack, Path(parent, "env/bin/python"))
 
 
 def environment_folder(stack: Stack, resolution: uv.Resolution | None = None) -> Path:
@@ -121,15 +125,9 @@ def _build(stack: Stack, folder: Path, resolution: uv.Resolution | None, say: Ca
         shutil.rmtree(leftover, ignore_errors=True)
     python = find_python(stack.python)
     resolution = resolution or uv.resolve(stack, python)
-    needed = _disk_needed(resolution)
-    free = shutil.disk_usage(folder.parent).free
-    if needed > free:
-        raise HarnessError(
-            f"stack {stack.label} needs about {needed / 1e9:.1f} GB and its cache has {free / 1e9:.1f} GB free. "
-            "Free some with `ckpt-compat stacks --remove`, or move the cache with CKPT_COMPAT_CACHE"
-        )
+    check_free_disk(stack, resolution, folder.parent)
     size = f"up to {resolution.download_bytes / 1e6:,.0f} MB" if resolution.download_bytes else "an unknown size"
-    say(f"Building {stack.label}: {size} to download, {needed / 1e9:.1f} GB on disk")
+    say(f"Building {stack.label}: {size} to download, {disk_needed(resolution) / 1e9:.1f} GB on disk")
     partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
     try:
         uv.run_uv("venv", "--no-project", "--relocatable", "--python", python, partial)
@@ -154,14 +152,23 @@ def _stamp(resolution: uv.Resolution) -> str:
     return id_of(repr(sorted(files)))
 
 
-def _disk_needed(resolution: uv.Resolution) -> float:
+def check_free_disk(stack: Stack, resolution: uv.Resolution, place: Path) -> None:
+    needed, free = disk_needed(resolution), shutil.disk_usage(place).free
+    if needed > free:
+        raise HarnessError(
+            f"stack {stack.label} needs about {needed / 1e9:.1f} GB and its cache has {free / 1e9:.1f} GB free. "
+            "Free some with `ckpt-compat stacks --remove`, or move the cache with CKPT_COMPAT_CACHE"
+        )
+
+
+def disk_needed(resolution: uv.Resolution) -> float:
     """An estimate: wheels unpack to about twice their size. Not every index gives sizes, hence the floors."""
     names = resolution.versions
     floor = 6.5e9 if any(name.startswith("nvidia-") for name in names) else 1e9 if frameworks_in(names) else 1e8
     return max(floor, 2.2 * resolution.download_bytes)
 
 
-def _inspect(stack: Stack, interpreter: Path) -> Environment:
+def inspect_interpreter(stack: Stack, interpreter: Path) -> Environment:
     try:
         answer = subprocess.run(
             [interpreter, "-c", INSPECT],

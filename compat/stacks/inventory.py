@@ -5,7 +5,7 @@ from pathlib import Path
 
 from compat.model.errors import UsageError
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES
-from compat.stacks.catalog import named_stacks
+from compat.stacks.catalog import as_pins, named_stacks
 from compat.stacks.environments import built_folders, environment_folder, folder_name, remove
 
 
@@ -13,7 +13,7 @@ def listing() -> Iterator[tuple[str, str, str]]:
     """The named stacks, then whatever else was built."""
     others = built_folders()
     for label, stack in named_stacks().items():
-        pins = stack.lock.read_text().split() if stack.lock and stack.lock.exists() else stack.pins
+        pins = as_pins(stack.locked_versions) or stack.pins
         versions = [pin.replace("==", " ") for name in MAIN_PACKAGES for pin in pins if pin.partition("==")[0] == name]
         folder = environment_folder(stack)
         yield label, ", ".join([*versions, f"Python {stack.python}"]), _size(folder) if folder in others else "no"

@@ -1,15 +1,18 @@
-"""A package's releases and their dates, from the index that uv is set to use."""
+"""A package's releases and their dates, from the index that uv is set to use, and the stack of one release."""
 
 import datetime
 import functools
-import os
 from collections import defaultdict
 from dataclasses import dataclass
 
 import pypi_simple
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from compat.model.errors import HarnessError, UsageError
+from compat.model.runtimes import runtime_of
+from compat.stacks.catalog import Stack, end_of, pinned_stacks
+from compat.stacks.indexes import indexes
 
 
 @dataclass(frozen=True)
@@ -22,14 +25,7 @@ class Release:
 @functools.cache
 def releases(package: str) -> list[Release]:
     """Oldest first."""
-    index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL") or pypi_simple.PYPI_SIMPLE_ENDPOINT
-    try:
-        with pypi_simple.PyPISimple(index) as client:
-            files = client.get_project_page(package, timeout=60).packages
-    except pypi_simple.NoSuchProjectError as error:
-        raise UsageError(f"the package index has no {package}") from error
-    except (OSError, ValueError) as error:
-        raise HarnessError(f"cannot list the releases of {package}: {error}") from error
+    files = _files(package)
     by_version = defaultdict(list)
     for file in files:
         try:
@@ -56,3 +52,26 @@ def release_of(package: str, version: str) -> Release:
         if release.version == wanted:
             return release
     raise UsageError(f"{package} has no release {version}; its newest is {releases(package)[-1].version}")
+
+
+def release_stack(package: str, release: Release, python: str | None = None) -> Stack:
+    """With its companions as of that day, and by default the Python of the next named stack."""
+    runtime, cutoff = runtime_of(canonicalize_name(package)), end_of(release.day)
+    if runtime and not python:
+        named = [stack for stack in pinned_stacks() if runtime.lead_package in stack.locked_versions]
+        python = next((stack for stack in named if str(stack.cutoff) >= cutoff), named[-1]).python
+    pin = f"{package}=={release.version}"
+    return Stack(label=pin, pins=(pin, *(runtime.beside if runtime else ())), python=python, cutoff=cutoff)
+
+
+def _files(package: str) -> list[pypi_simple.DistributionPackage]:
+    """An index that is a folder has no dates."""
+    for index in (url for url in indexes() if url.startswith("http")):
+        try:
+            with pypi_simple.PyPISimple(index) as client:
+                return client.get_project_page(package, timeout=60).packages
+        except pypi_simple.NoSuchProjectError:
+            continue
+        except (OSError, ValueError) as error:
+            raise HarnessError(f"cannot list the releases of {package}: {error}") from error
+    raise UsageError(f"the package index has no {package}")

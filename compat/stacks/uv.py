@@ -10,25 +10,40 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from compat.model.errors import HarnessError, UsageError
-from compat.model.runtimes import RUNTIMES
-from compat.stacks.catalog import Stack, end_of
+from compat.stacks.catalog import Stack, as_pins, end_of
+from compat.stacks.indexes import indexes, settings_folder
 
 RESOLVE_SECONDS, INSTALL_SECONDS = 600, 7200
 STACK_FAULT = re.compile(r"No solution found|Failed to build|doesn't have a source distribution or wheel")
-INPUT_FAULT = re.compile(r"Couldn't parse requirement|Unexpected '.+', expected|Error parsing included file")
+INPUT_FAULT = re.compile(
+    r"Couldn't parse requirement|Unexpected '.+', expected|Error parsing included file|Distribution not found at"
+    r"|File not found|does not appear to be a Python project|Failed to parse: `|Unsupported editable"
+)
+UNDATED = re.compile(r"`(.+?)-\d[^`]*` is missing an upload date")
 MACHINE_FAULT = re.compile(r"Failed to fetch|error sending request|network was disabled|No space left|\b40[13] [A-Z]")
 
 
 class BrokenStackError(Exception):
     """The stack does not resolve or import. That is a result, so it ends no command."""
+
+    def __init__(self, message: str, undated: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.undated = frozenset(undated)  # the packages whose files uv passed over for lack of a date
+
+
+@dataclass(frozen=True)
+class _Answer:
+    output: str
+    undated: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -39,10 +54,11 @@ class Resolution:
     sources: dict[str, str] = field(default_factory=dict)
     # The local projects that are installed as copies, which go stale when their code changes.
     copied: dict[str, Path] = field(default_factory=dict)
+    undated: tuple[str, ...] = ()  # the packages to which the stack's date could not be applied
 
 
 def run_uv(*arguments: str | Path, cwd: Path | None = None, stdin: str = "") -> str:
-    command = [find_uv_bin(), "--color", "never", "--quiet", *arguments]
+    command = [find_uv_bin(), "--color", "never", "--no-progress", *arguments]
     limit = RESOLVE_SECONDS if "compile" in arguments else INSTALL_SECONDS
     try:
         done = subprocess.run(
@@ -52,25 +68,29 @@ def run_uv(*arguments: str | Path, cwd: Path | None = None, stdin: str = "") -> 
         raise HarnessError(f"uv {arguments[0]} {arguments[1]} did not finish in {limit // 60} minutes") from error
     if done.returncode == 0:
         return done.stdout
-    message = " ".join(re.sub(r"[─-╿▶\u00d7]", " ", done.stderr).split())
+    message = " ".join(re.sub(r"[─-╿▶\u00d7]", " ", done.stderr[max(0, done.stderr.find("error:")) :]).split())
     if not MACHINE_FAULT.search(message):
         if INPUT_FAULT.search(message):
-            raise UsageError(message.removeprefix("error: "))
+            raise UsageError(
+                f"{message.removeprefix('error: ')}. Mend that, or give the bin/python of your environment"
+            )
         if STACK_FAULT.search(message):
-            raise BrokenStackError(message)
+            undated = [canonicalize_name(name) for name in UNDATED.findall(done.stderr)]
+            raise BrokenStackError(message.removeprefix("error: "), undated)
     raise HarnessError(f"uv failed: {message or f'status {done.returncode}'}")
 
 
 def resolve(stack: Stack, python: Path) -> Resolution:
     """What an install would bring, without installing it."""
-    lock = tomllib.loads(_run_on(stack, "compile", "--format", "pylock.toml", "--python", python))
-    packages, base = lock.get("packages", []), _working_folder(stack)
+    answer = _run_on(stack, "compile", "--format", "pylock.toml", "--python", python)
+    packages, base = tomllib.loads(answer.output).get("packages", []), _working_folder(stack)
     folders = {each["name"]: each["directory"] for each in packages if "directory" in each}
     return Resolution(
         {package["name"]: package.get("version", "local") for package in packages},
         sum(max((wheel.get("size", 0) for wheel in package.get("wheels", [])), default=0) for package in packages),
         {package["name"]: source for package in packages if (source := _source(package, base))},
         {name: (base / each["path"]).resolve() for name, each in folders.items() if not each.get("editable")},
+        answer.undated,
     )
 
 
@@ -85,7 +105,7 @@ def _source(package: dict[str, Any], base: Path) -> str:
 
 def _working_folder(stack: Stack) -> Path:
     """uv reads a relative path, and writes one, as from where it runs."""
-    return stack.requirements.parent if stack.requirements else Path("/")
+    return stack.requirements.parent if stack.requirements and not stack.is_locked else settings_folder()
 
 
 def install(stack: Stack, python: Path, rebuild: Iterable[str]) -> None:
@@ -94,26 +114,20 @@ def install(stack: Stack, python: Path, rebuild: Iterable[str]) -> None:
     _run_on(stack, "install", *options, "--python", python)
 
 
-def lock_text(stack: Stack) -> str:
-    """Names and versions as of the stack's date. The result is the same on every machine."""
-    return _compiled(stack, stack.pins)
+def sync(versions: Mapping[str, str], python: Path, cache: Path) -> None:
+    """Make an environment hold exactly these."""
+    options = [*_links(), *_backend(), "--only-binary=:all:", "--cache-dir", str(cache), "--python", str(python)]
+    run_uv("pip", "sync", *options, "-", stdin="\n".join(as_pins(versions)), cwd=settings_folder())
 
 
-def companions_text(stack: Stack, lock: str) -> str:
-    """What the companions add to a lock, which they cannot move. One that has no fitting release is left out."""
-    kept: list[str] = []
-    lines = lock.split()
-    for companion in RUNTIMES[stack.framework].companions if stack.framework else ():
-        with contextlib.suppress(BrokenStackError):
-            lines = _compiled(stack, [*lock.split(), *kept, companion]).split()
-            kept.append(companion)
-    return "".join(f"{line}\n" for line in lines if line not in lock.split())
-
-
-def _compiled(stack: Stack, requirements: Iterable[str]) -> str:
-    options = ["--no-config", "--no-header", "--no-annotate", "--python-platform", "x86_64-manylinux_2_28"]
-    options += ["--python-version", str(stack.python), *date_options(stack)]
-    return run_uv("pip", "compile", *options, "-", stdin="\n".join(requirements))
+def versions_of(stack: Stack, preferring: Mapping[str, str] | None = None) -> dict[str, str]:
+    """What the index alone gives. A version that is preferred moves only if it must."""
+    with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
+        Path(folder, "near.txt").write_text("\n".join(as_pins(preferring or {})))
+        options: list[str | Path] = ["--no-header", "--no-annotate", "--output-file", Path(folder, "near.txt")]
+        options += ["--python", sys.executable, *(["--python-version", stack.python] if stack.python else [])]
+        lines = _pip(stack, "compile", options, "").output.splitlines()
+    return {name: version.partition("+")[0] for name, equals, version in (s.partition("==") for s in lines) if equals}
 
 
 def date_options(stack: Stack) -> list[str]:
@@ -121,38 +135,63 @@ def date_options(stack: Stack) -> list[str]:
     return options + [f"--exclude-newer-package={name}={end_of(day)}" for name, day in stack.later.items()]
 
 
-def _run_on(stack: Stack, command: str, *arguments: str | Path) -> str:
-    links = [f"--find-links={folder}" for folder in pip_wheel_folders()]
+def sources() -> list[str]:
+    """All that decides where packages come from."""
+    return [*indexes(), *_links(), *_backend()]
+
+
+def _links() -> list[str]:
+    return [f"--find-links={folder}" for folder in pip_wheel_folders()]
+
+
+def _backend() -> list[str]:
+    return [f"--torch-backend={backend}"] if (backend := os.environ.get("CKPT_COMPAT_TORCH_BACKEND")) else []
+
+
+def _run_on(stack: Stack, command: str, *arguments: str | Path) -> _Answer:
     if stack.lock:
         if not stack.lock.exists():
             raise UsageError(f"stack {stack.label} has no lock; run `ckpt-compat lock {stack.label}`")
-        return _pip(stack, command, [*links, *arguments], stack.lock.read_text())
+        return _pip(stack, command, [*_links(), *arguments], stack.lock.read_text())
     dated = ""
-    if links and stack.cutoff:
+    if _links() and stack.cutoff:
         # A local wheel has no date, so it would win however new it is. The index decides the versions, if it can.
         with contextlib.suppress(BrokenStackError):
             python = arguments[arguments.index("--python") + 1]
-            pinned = _pip(stack, "compile", ["--no-header", "--no-annotate", "--python", python], "").splitlines()
-            dated = "\n".join(line for line in pinned if "==" in line)
-    return _pip(stack, command, [*links, *arguments], dated)
+            pinned = _pip(stack, "compile", ["--no-header", "--no-annotate", "--python", python], "").output
+            dated = "\n".join(line for line in pinned.splitlines() if "==" in line)
+    return _pip(stack, command, [*_links(), *arguments], dated)
 
 
-def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str) -> str:
+def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str) -> _Answer:
     """As constraints, a lock also serves a CPU build of torch, which needs none of the CUDA packages in it."""
-    if backend := os.environ.get("CKPT_COMPAT_TORCH_BACKEND"):
-        options.append(f"--torch-backend={backend}")
+    options += _backend()
     if not stack.lock:
         # Building an old release from source takes many minutes, and would not be what its users had.
         options += date_options(stack)
         if stack.pins and not stack.extras:
             options.append("--only-binary=:all:")
-    for source in ("-", *map(str, filter(None, [stack.requirements]))):
+    if stack.is_locked:
+        options.append("--no-sources")
+    for source in ("-", *([str(stack.requirements)] if stack.requirements and not stack.lines else [])):
         options += ["--requirements", source] if command == "install" else [source]
-    lines = "\n".join([*stack.pins, *stack.companions, *map(_requirement_line, stack.extras)])
+    lines = "\n".join([*stack.pins, *stack.companions, *stack.lines, *map(_requirement_line, stack.extras)])
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
-        Path(folder, "constraints.txt").write_text(constraints)
-        options += ["--constraints", Path(folder, "constraints.txt").as_uri()]  # uv splits this option at spaces
-        return run_uv("pip", command, *options, stdin=lines, cwd=_working_folder(stack))
+        for name, text in (("constraints", constraints), ("overrides", "\n".join(stack.overrides))):
+            Path(folder, f"{name}.txt").write_text(text, encoding="utf-8")
+            options += [f"--{name}", Path(folder, f"{name}.txt").as_uri()]  # uv splits these options at spaces
+        undated: list[str] = []
+        while True:
+            spared = [f"--exclude-newer-package={name}=false" for name in undated]
+            try:
+                output = run_uv("pip", command, *options, *spared, stdin=lines, cwd=_working_folder(stack))
+            except BrokenStackError as error:
+                # A user's own index often gives no dates. A stack of ours is nothing without them.
+                if not (stack.requirements and error.undated.difference(undated)):
+                    raise
+                undated += sorted(error.undated.difference(undated))
+            else:
+                return _Answer(output, tuple(undated))
 
 
 def _requirement_line(extra: str) -> str:

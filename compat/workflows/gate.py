@@ -20,6 +20,7 @@ from compat.planning.request import plan_for
 from compat.planning.selection import Selection
 from compat.report.progress import Progress
 from compat.report.terminal import finding_lines
+from compat.report.versions import version_lines
 from compat.workflows.grid import TIMEOUT, Settings, run_plan
 from compat.workflows.kept import verify
 
@@ -100,5 +101,5 @@ def _fail(results: Results, explanation: Sequence[str]) -> None:
         for r in results.results
         if r.verdict != "pass"
     ]
-    lines += [*explanation, *(f"{label}: {info.summary}" for label, info in results.stacks.items())]
+    lines += [*explanation, *version_lines(results)]
     raise (HarnessError if exit_status(results) == 3 else AssertionError)("\n".join(lines))

@@ -39,7 +39,8 @@ def run_plan(
     needed = {label for cell in cells for label in cell} - prepared.keys()
     prepared = {**prepared, **prepare_stacks((s for s in plan.stacks.values() if s.label in needed), progress.say)}
     run, started = describe_run(plan), time.monotonic()
-    stacks = {label: stack_info(stack, prepared.get(label)) for label, stack in plan.stacks.items()}
+    imports = plan.imports
+    stacks = {label: stack_info(stack, prepared.get(label), imports) for label, stack in plan.stacks.items()}
     ours, stored = (read_expectations(), stored_subjects()) if plan.known else ((), {})
     known = Known(stacks, ours, settings.expectations, stored)
     trials = list(dict.fromkeys(plan.trials(cells)))

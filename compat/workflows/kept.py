@@ -16,6 +16,7 @@ from compat.planning.preparation import Say, built, stack_info
 from compat.planning.request import chosen_stacks
 from compat.processes.pool import Pool, default_jobs
 from compat.subjects.kept import read_kept, write_kept
+from compat.subjects.scenarios.files import imported_names
 from compat.subjects.scenarios.subject import ScenarioRun
 from compat.subjects.subject import Trial
 from compat.workflows.assembly import describe_run, result_of
@@ -34,7 +35,8 @@ def keep(folder: Path, entry: ScenarioEntry, config: Config, reference: str, tim
         if ending.outcome.verdict == "harness-error":
             raise HarnessError(ending.outcome.detail)
         if ending.saved:
-            write_kept(ending.saved, folder, environment.label, stack_info(stacks[0], environment), run.save_on)
+            versions = stack_info(stacks[0], environment, imported_names(run.path))
+            write_kept(ending.saved, folder, environment.label, versions, run.save_on)
     return ending.outcome
 
 
@@ -51,7 +53,8 @@ def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, s
             if outcome.verdict == "load-error" and (hint := _renamed(evaluator, run, stack, checkpoint)):
                 outcome = Outcome("load-error", f"{outcome.detail} ({hint})")
             results.append(result_of(Trial(run, label, stack), outcome))
-    stacks = {label: kept.versions} | {name: stack_info(each.stack, each) for name, each in environments.items()}
+    imports = imported_names(runs[0].path)
+    stacks = {label: kept.versions} | {name: stack_info(e.stack, e, imports) for name, e in environments.items()}
     return Results(run=describe_run(), stacks=stacks, results=tuple(results))
 
 

@@ -11,7 +11,7 @@ from compat.planning.preparation import Say, built
 from compat.planning.request import chosen_stacks
 from compat.processes.pool import cores
 from compat.processes.threads import in_threads
-from compat.stacks.catalog import named_stacks
+from compat.stacks.references import is_reference
 
 
 def reproduce_findings(
@@ -25,8 +25,7 @@ def reproduce_findings(
     config = read_config(None)
     [given] = chosen_stacks(config, own_stacks)
     labels = {label for f in chosen for label in (f.example.save, f.example.load)} - {stack.label for stack in given}
-    known = {*named_stacks(), *config.own_stacks}
-    if unnamed := sorted(label for label in labels if label.partition("@")[0] not in known):
+    if unnamed := sorted(label for label in labels if not is_reference(label, config.own_stacks)):
         raise UsageError(f"stack {unnamed[0]} has no name here; give the path that the run had with --stack")
     [named] = chosen_stacks(config, sorted(labels))
     environments = {environment.label: environment for environment in built([*given, *named], say)}

@@ -12,7 +12,8 @@ from compat.model.errors import UsageError
 from compat.model.results import json_schema, read_results
 from compat.planning.config import read_config
 from compat.stacks import uv
-from compat.stacks.catalog import find_stacks, named_stacks, pinned_stacks, with_extras
+from compat.stacks.catalog import named_stacks, pinned_stacks
+from compat.stacks.references import find_stacks, with_extras
 from compat.subjects.scenarios.built_in import built_in
 from compat.subjects.stored import stored_subjects
 from tests.cli.test_run import EXPECTED

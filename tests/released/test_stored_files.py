@@ -11,7 +11,8 @@ from compat.model.case import CaseFile
 from compat.model.files import read_json, read_toml
 from compat.model.results import read_results
 from compat.planning.config import read_config
-from compat.stacks.catalog import StackFile, find_stacks, named_stacks
+from compat.stacks.catalog import StackFile, named_stacks
+from compat.stacks.references import find_stacks
 
 RELEASE = Path(__file__).parent / "c9efd33"
 

@@ -8,7 +8,10 @@ from compat.judge.errors import failed
 from compat.model.errors import UsageError
 from compat.model.verdicts import Outcome
 from compat.stacks.catalog import Stack
+from compat.stacks.releases import release_of, release_stack
+from compat.stacks.uv import versions_of
 from compat.workflows.versions.bisect import candidates, first_change
+from compat.workflows.versions.blame import Side, responsible
 from compat.workflows.versions.examine import examine
 
 HAS_IT = (
@@ -68,6 +71,30 @@ def test_bisect_follows_the_symptom(cli, write, load):
     )
     done = cli("bisect", "six", "1.11.0", "1.15.0", "--scenario", write("s.py", source))
     assert (done.status, done.stdout.splitlines()[-1]) == (0, "first changed: six 1.14.0"), done.output
+
+
+def test_bisect_names_the_companion_that_is_responsible(cli, write):
+    done = cli("bisect", "python-dateutil", "2.7.5", "2.8.1", "--scenario", write("s.py", HAS_IT))
+    assert done.stdout.splitlines()[-2:] == ["responsible: six 1.12.0", "first changed: python-dateutil 2.8.0"]
+
+
+@pytest.mark.parametrize(
+    ("is_changed", "blamed"),
+    [
+        (lambda v: v["orbax-checkpoint"] == "0.7.0", {"orbax-checkpoint": "0.7.0"}),
+        (lambda v: v["jax"] == "0.4.34", {"jax": "0.4.34", "jaxlib": "0.4.34"}),
+        (
+            lambda v: v["jax"] == "0.4.34" and v["orbax-checkpoint"] == "0.7.0",
+            {"orbax-checkpoint": "0.7.0", "jax": "0.4.34", "jaxlib": "0.4.34"},
+        ),
+    ],
+    ids=["itself", "a companion with its twin", "only together"],
+)
+def test_packages_are_moved_one_at_a_time_as_far_as_they_admit(is_changed, blamed):
+    stacks = [release_stack("orbax-checkpoint", release_of("orbax-checkpoint", v)) for v in ("0.6.4", "0.7.0")]
+    before, after = (Side(stack, versions_of(stack)) for stack in stacks)
+    found = responsible("orbax-checkpoint", before, after, lambda s: is_changed(dict(p.split("==") for p in s.pins)))
+    assert found == blamed
 
 
 def test_bisect_never_names_a_release_that_is_merely_unsupported(cli, write):

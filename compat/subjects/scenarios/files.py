@@ -25,6 +25,11 @@ def source_texts(path: Path) -> dict[str, str]:
     return {name: decode_source(file.read_bytes()) for file, name in _source_files(path).items()}
 
 
+def imported_names(path: Path) -> set[str]:
+    """The top-level modules that it and its own modules import."""
+    return {name for file in _source_files(path) for name in _imported_by(file)}
+
+
 def parse_scenario(path: Path) -> ast.Module:
     try:
         return ast.parse(path.read_bytes())

@@ -11,16 +11,17 @@ from compat.engine.evaluate import Evaluator
 from compat.findings.expected import Expectation, read_expectations
 from compat.model.errors import HarnessError, UsageError
 from compat.model.history import ACTIONS
-from compat.model.runtimes import RUNTIMES
 from compat.model.verdicts import COMPARED, Outcome
 from compat.planning.config import read_config
 from compat.planning.preparation import Say, built
 from compat.planning.request import chosen_stacks
 from compat.processes.pool import Pool
-from compat.stacks.catalog import Stack, end_of, with_extras
+from compat.stacks.catalog import Stack
 from compat.stacks.environments import Environment, borrowed
-from compat.stacks.releases import Release, release_of, releases
-from compat.stacks.uv import BrokenStackError
+from compat.stacks.pythons import find_python
+from compat.stacks.references import with_extras
+from compat.stacks.releases import Release, release_of, release_stack, releases
+from compat.stacks.uv import BrokenStackError, resolve
 from compat.subjects.scenarios.built_in import built_in
 from compat.subjects.stored import stored_subjects
 from compat.subjects.subject import Subject, Trial
@@ -28,9 +29,8 @@ from compat.subjects.training.catalog import catalog
 from compat.subjects.training.subject import TrainingSubject
 from compat.subjects.trees.subject import read_case
 from compat.worker.messages import Action
+from compat.workflows.versions.blame import Side, responsible
 
-# What is installed beside a package, in the versions of that release's day.
-BESIDE = {package: runtime.beside for runtime in RUNTIMES.values() for package in runtime.family}
 UNTRIED = {
     "broken-stack": "it does not install or import; another --python may do",
     "unsupported": "it lacks something that the test needs",
@@ -39,8 +39,10 @@ UNTRIED = {
 
 @dataclass(frozen=True)
 class Boundary:
+    before: Release
     after: Release
     skipped: Sequence[Release]  # just before it, so one of these may be the real first
+    is_changed: Callable[[Outcome], bool | None]  # whether an outcome is as `after`'s. None if it cannot tell
 
 
 def candidates(package: str, good: str, bad: str, say: Say) -> list[Release]:
@@ -55,11 +57,6 @@ def candidates(package: str, good: str, bad: str, say: Say) -> list[Release]:
     return [first, *(release for release in inside if not release.yanked), last]
 
 
-def release_stack(package: str, release: Release, python: str) -> Stack:
-    pins = (f"{package}=={release.version}", *BESIDE.get(canonicalize_name(package), ()))
-    return Stack(label=f"{package}-{release.version}", pins=pins, python=python, cutoff=end_of(release.day))
-
-
 @dataclass(frozen=True)
 class Bisection:
     package: str
@@ -72,8 +69,8 @@ class Bisection:
 
     def search(
         self, good: str, bad: str, still: Action | None, fixed: str | None, finding: str | None
-    ) -> Boundary | None:
-        """The side `still` does not move. It stays in the stack `fixed`, or else at GOOD."""
+    ) -> tuple[Boundary, dict[str, str]] | None:
+        """Also the responsible packages. The side `still` stays in the stack `fixed`, or else at GOOD."""
         ordered = candidates(self.package, good, bad, self.show)
         known = next((entry for entry in read_expectations() if entry.id == Path(finding or "").name), None)
         with contextlib.ExitStack() as held:
@@ -85,14 +82,28 @@ class Bisection:
                     sides[still] = held.enter_context(borrowed(self._stack(release_of(self.package, good))))
                 except BrokenStackError as error:
                     raise UsageError(f"{self.package} {good} does not install: {error}") from error
-            return first_change(ordered, release_of(self.package, bad), lambda each: self._try(each, sides), known)
+
+            def at(release: Release) -> Outcome:
+                return self._try(self._stack(release), f"{self.package} {release.version}, as of {release.day}", sides)
+
+            change = first_change(ordered, release_of(self.package, bad), at, known)
+            return (change, self._responsible(change, sides)) if change else None
+
+    def _responsible(self, change: Boundary, fixed: Mapping[Action, Environment]) -> dict[str, str]:
+        def probe(stack: Stack) -> bool | None:
+            name = f"{self.package} {change.before.version}, moved to {stack.label.replace('==', ' ')}"
+            return change.is_changed(self._try(stack, name, fixed))
+
+        stacks = (self._stack(release) for release in (change.before, change.after))
+        before, after = (Side.of(each, resolve(each, find_python(each.python)).versions) for each in stacks)
+        return responsible(canonicalize_name(self.package), before, after, probe)
 
     def _stack(self, release: Release) -> Stack:
         return with_extras(release_stack(self.package, release, self.python), self.extras)
 
-    def _try(self, release: Release, fixed: Mapping[Action, Environment]) -> Outcome:
+    def _try(self, stack: Stack, name: str, fixed: Mapping[Action, Environment]) -> Outcome:
         try:
-            with borrowed(self._stack(release)) as environment, Pool(self.timeout, 2) as pool:
+            with borrowed(stack) as environment, Pool(self.timeout, 2) as pool:
                 sides: dict[str, Environment] = {action: fixed.get(action, environment) for action in ACTIONS}
                 outcome = Evaluator(pool, sides).outcome(Trial(self.subject, *ACTIONS))
         except BrokenStackError as error:
@@ -101,7 +112,7 @@ class Bisection:
             raise HarnessError(outcome.detail)
         why = UNTRIED.get(outcome.verdict)
         shown = f"skipped, because {why}:" if why else outcome.verdict
-        self.show(f"{self.package} {release.version}, as of {release.day}: {shown} {outcome.detail[:140]}".rstrip())
+        self.show(f"{name}: {shown} {outcome.detail[:140]}".rstrip())
         return outcome
 
 
@@ -109,16 +120,21 @@ def finding_subject(finding: str) -> Subject:
     """What shows a known finding, or the one whose folder this is."""
     if (file := Path(finding) / "case.json").is_file():
         return read_case(file)
-    if stored := stored_subjects().get(finding):
-        return stored
-    runs: list[Subject] = [run for name, entry in built_in().scenarios.items() for run in entry.runs(name)]
-    runs += (TrainingSubject(setup) for family in catalog().moves for setup in catalog().workload_setups(family))
-    for known in read_expectations():
-        if known.id == finding and (fitting := [run for run in runs if known.applies_to(run.features())]):
-            return fitting[0]
+    if found := finding_subjects(finding):
+        return found[0]
     raise UsageError(
         f"{finding} is neither a known finding nor a folder with a case.json; for a scenario, use --scenario"
     )
+
+
+def finding_subjects(finding: str) -> list[Subject]:
+    """A known finding's stored subject, or else the scenarios and workloads that it names."""
+    if stored := stored_subjects().get(finding):
+        return [stored]
+    runs: list[Subject] = [run for name, entry in built_in().scenarios.items() for run in entry.runs(name)]
+    runs += (TrainingSubject(setup) for family in catalog().moves for setup in catalog().workload_setups(family))
+    known = [entry for entry in read_expectations() if entry.id == finding]
+    return [run for entry in known for run in runs if entry.applies_to(run.features())]
 
 
 def first_change(
@@ -144,15 +160,21 @@ def first_change(
     if not sought:
         return None
     first_has_it = bool(sought & symptoms(ends[left[0]]))
+
+    def is_changed(outcome: Outcome) -> bool | None:
+        has_it = bool(sought & symptoms(outcome))
+        can_tell = has_it or outcome.verdict in COMPARED or _is_like_an_end(outcome, ends.values())
+        return has_it != first_has_it if can_tell else None
+
     while len(left) > 2:
         middle = len(left) // 2
-        outcome = outcome_of(left[middle])
-        has_it = bool(sought & symptoms(outcome))
-        if not has_it and outcome.verdict not in COMPARED and not _is_like_an_end(outcome, ends.values()):
+        changed = is_changed(outcome_of(left[middle]))
+        if changed is None:
             skipped.append(left.pop(middle))
         else:
-            left = left[middle:] if has_it == first_has_it else left[: middle + 1]
-    return Boundary(left[1], [each for each in skipped if left[0].version < each.version < left[1].version])
+            left = left[: middle + 1] if changed else left[middle:]
+    between = [each for each in skipped if left[0].version < each.version < left[1].version]
+    return Boundary(left[0], left[1], between, is_changed)
 
 
 def _is_like_an_end(outcome: Outcome, ends: Iterable[Outcome]) -> bool:

@@ -2,18 +2,17 @@
 
 import datetime
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 
 from compat.model.errors import UsageError
-from compat.model.files import read_text
 from compat.model.runtimes import MAIN_PACKAGES
 from compat.stacks import uv
 from compat.stacks.catalog import Stack, end_of, package_name
+from compat.stacks.projects.builds import requirement_in
+from compat.stacks.projects.files import lines_of
 from compat.stacks.pythons import find_python
 from compat.stacks.releases import releases
 from compat.workflows.versions.examine import Examination, examine
@@ -87,22 +86,12 @@ def pins_of(stack: Stack, held: dict[str, str]) -> list[str]:
     """Of an interpreter, the main libraries count as pinned."""
     if stack.interpreter:
         return [f"{name}=={held[name].partition('+')[0]}" for name in MAIN_PACKAGES if name in held]
-    return [*stack.pins, *(_lines_of(stack.requirements, set()) if stack.requirements else ())]
-
-
-def _lines_of(path: Path, seen: set[Path]) -> Iterator[str]:
-    if path.resolve() in seen:
-        return
-    seen.add(path.resolve())
-    for raw in re.sub(r"\\\n", " ", read_text(path)).splitlines():
-        line = re.sub(r"(^|\s)(#|--hash).*", "", raw).strip()
-        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line):
-            yield from _lines_of(path.parent / included[1], seen)
-        elif line:
-            try:
-                yield str(Requirement(line))
-            except InvalidRequirement as error:
-                raise UsageError(f"{path}: the search by date cannot keep the line {line!r}; take it out") from error
+    pins = list(stack.pins)
+    for line in stack.lines or (lines_of(stack.requirements) if stack.requirements else ()):
+        if not (requirement := requirement_in(line)):
+            raise UsageError(f"{stack.requirements}: the search by date cannot keep the line {line!r}; take it out")
+        pins.append(str(requirement))
+    return pins
 
 
 def _day_of(pin: str) -> datetime.date | None:

@@ -1,0 +1,108 @@
+"""Make a stack of a project's file. uv reads the file itself wherever nothing in it has to change."""
+
+import datetime
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from compat.model.errors import UsageError
+from compat.model.files import read_text, revise
+from compat.stacks.catalog import PYTHON_VERSION, Stack, end_of
+from compat.stacks.projects import conda, locks
+from compat.stacks.projects.builds import requirement_in, with_usual_builds
+from compat.stacks.projects.contents import Contents
+
+USUAL_NAMES = (*locks.NAMES, "environment.yml", "environment.yaml")
+
+
+def stack_of(path: Path) -> Stack:
+    # Two locks that are compared have one name, and differ in their folders.
+    label = (path.name in USUAL_NAMES and path.parent.name) or path.stem
+    stack = Stack(label=label, requirements=path, **_settings(path))
+    if path.suffix in (".yml", ".yaml"):
+        contents = conda.read_environment(path)
+        return _holding(
+            stack, Contents(tuple(_flattened(contents.lines, path, set())), contents.python, contents.notes)
+        )
+    if path.name == "pyproject.toml":
+        return _project(stack, path)
+    # A requirements file may be called NAME.lock too.
+    if path.suffix == ".toml" or (path.suffix == ".lock" and re.search(r"^(\[|\{|version\b)", read_text(path), re.M)):
+        return _locked(stack, path)
+    lines = list(lines_of(path))
+    if lines and all(map(conda.LISTED.fullmatch, lines)):
+        return _holding(stack, conda.from_specifications(path, lines))
+    contents = conda.without_build_folders(path, lines)
+    changed = _holding(stack, contents)
+    return changed if changed.notes or list(contents.lines) != lines else stack
+
+
+def lines_of(path: Path) -> Iterator[str]:
+    """Of a requirements file, with those of the files that it includes in their place."""
+    return _flattened(_own_lines(path), path, {path.resolve()})
+
+
+def _own_lines(path: Path) -> list[str]:
+    return re.sub(r"\\\n", " ", read_text(path)).splitlines()
+
+
+def _flattened(lines: Iterable[str], path: Path, seen: set[Path]) -> Iterator[str]:
+    for line in filter(None, (re.sub(r"(^|\s)#.*", "", raw).strip() for raw in lines)):
+        included = re.fullmatch(r"(-r|--requirement|-c|--constraint)[ =]*(.+)", line)
+        if not included or not (file := (path.parent / included[2]).resolve()).is_file():
+            yield line
+        elif included[1] in ("-c", "--constraint"):
+            yield f"-c {file}"
+        elif file not in seen:
+            seen.add(file)
+            yield from _flattened(_own_lines(file), file, seen)
+
+
+def _project(stack: Stack, path: Path) -> Stack:
+    if lock := next((path.with_name(name) for name in locks.NAMES if path.with_name(name).is_file()), None):
+        return _locked(revise(stack, notes=(f"the versions are those of {lock.name}, beside pyproject.toml",)), lock)
+    swapped = with_usual_builds([str(line) for line in _toml(path).get("project", {}).get("dependencies", ())])
+    note = (
+        f"no lock lies beside pyproject.toml, so open versions are the newest{' of its date' if stack.cutoff else ''}"
+    )
+    return revise(stack, overrides=swapped.replacements, notes=(note, *swapped.notes))
+
+
+def _locked(stack: Stack, path: Path) -> Stack:
+    """Its versions hold against whatever a local package asks for."""
+    if read_text(path).lstrip().startswith("{") or path.name == "pixi.lock":
+        raise locks.not_a_known_lock(path)
+    stack = _holding(stack, locks.read_lock(path, _toml(path)))
+    exact = (line for line in stack.lines if (requirement := requirement_in(line)) and not requirement.url)
+    return revise(stack, overrides=tuple(exact), is_locked=True)
+
+
+def _holding(stack: Stack, contents: Contents) -> Stack:
+    swapped = with_usual_builds(contents.lines)
+    if not swapped.lines and (contents.lines or (stack.requirements and stack.requirements.suffix != ".txt")):
+        raise UsageError(f"{stack.requirements} names no package that can be installed here")
+    notes = (*stack.notes, *contents.notes, *swapped.notes)
+    python = stack.python or contents.python
+    return revise(stack, lines=swapped.lines, overrides=swapped.replacements, python=python, notes=notes)
+
+
+def _toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from error
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    """Read the optional `# python: 3.11` and `# date: 2024-09-25` comments."""
+    comments = re.findall(r"^[ \t]*#[ \t]*(python|date)[ \t]*[:=]([^#\n]*)", read_text(path), re.I | re.M)
+    settings = {name.lower(): value.strip().strip("\"'") for name, value in comments}
+    python, date = settings.get("python"), settings.get("date")
+    if python is not None and not re.fullmatch(PYTHON_VERSION, python):
+        raise UsageError(f"{path}: '# python: {python}' is not a Python version such as 3.11")
+    try:
+        return {"python": python, "cutoff": None if date is None else end_of(datetime.date.fromisoformat(date))}
+    except ValueError as error:
+        raise UsageError(f"{path}: '# date: {date}' is not a date such as 2024-09-25") from error

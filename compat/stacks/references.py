@@ -1,0 +1,116 @@
+"""Turn what the user calls a stack (a name, a release, a project's file, an interpreter) into its description."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from compat.model.errors import UsageError
+from compat.model.files import revise
+from compat.model.runtimes import RUNTIMES, runtime_of
+from compat.stacks.catalog import PYTHON_VERSION, Stack, named_stacks, pinned_stacks
+from compat.stacks.projects.builds import with_usual_builds
+from compat.stacks.projects.files import stack_of
+from compat.stacks.releases import release_of, release_stack
+
+RELEASE = re.compile(r"([\w.-]+) *== *([\w.+]+)")
+
+
+def find_stacks(references: Iterable[str], own: Mapping[str, Stack] | None = None) -> dict[str, list[Stack]]:
+    """Map each reference to its stacks. `jax`, `torch` and `all` stand for several, and no two share a label."""
+    named = {**named_stacks(), **(own or {})}
+    pinned = pinned_stacks()
+    by_path: dict[Path, Stack] = {}
+    found = {}
+    for reference in references:
+        other_python = re.fullmatch(rf"(.+)@({PYTHON_VERSION})", reference.strip())
+        base = other_python[1] if other_python and not os.path.isfile(reference) else reference  # noqa: PTH113
+        name = base.strip().lower()
+        group = [stack for stack in pinned if name in ("all", stack.framework)]
+        chosen = [named[name]] if name in named else group or [_release(base) or _from_path(base, named, by_path)]
+        found[reference] = [
+            under_python(s, other_python[2]) if other_python and base != reference else s for s in chosen
+        ]
+    return found
+
+
+def is_reference(label: str, own: Mapping[str, Stack]) -> bool:
+    """Whether a stack can be found again from its label in a report."""
+    base = label.partition("@")[0]
+    return base in named_stacks() or base in own or bool(RELEASE.fullmatch(base))
+
+
+def under_python(stack: Stack, python: str) -> Stack:
+    """The same pins and date. A lock holds for one Python only."""
+    if stack.interpreter:
+        raise UsageError(f"{stack.interpreter} is an interpreter, so it cannot run under Python {python}")
+    return revise(stack, label=f"{stack.label}@{python}", python=python, lock_name=None, companions=())
+
+
+def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
+    """An interpreter is never changed, so it must hold the extras already."""
+    added, notes = [], []
+    for extra in extras:
+        if extra.startswith((".", "/", "~")) or ("/" in extra and "://" not in extra):
+            path = Path(extra).expanduser().resolve()
+            if not path.exists():
+                raise UsageError(f"--with {extra}: there is no such folder or file")
+            added.append(str(path))
+            continue
+        try:
+            requirement = Requirement(extra)
+        except ValueError as error:
+            raise UsageError(f"--with {extra!r} is neither a requirement nor a path such as ./my_package") from error
+        added.append(str(requirement))
+        is_open = not (requirement.specifier or requirement.url)
+        if is_open and stack.lock and canonicalize_name(requirement.name) not in stack.locked_versions:
+            notes.append(
+                f"--with {requirement.name} gives its newest release that fits, not that of the stack's date. "
+                f"To choose, write --with {requirement.name}==VERSION, or give each side its own requirements"
+            )
+    if stack.interpreter or not added:
+        return stack
+    return revise(stack, extras=(*stack.extras, *added), companions=(), notes=(*stack.notes, *notes))
+
+
+def _release(reference: str) -> Stack | None:
+    """It asks for the companions by name. Which versions of them fit is settled when it is chosen for a run."""
+    if not (match := RELEASE.fullmatch(reference.strip())) or os.path.isfile(reference):  # noqa: PTH113
+        return None
+    package = canonicalize_name(match[1])
+    if not (runtime := runtime_of(package)):
+        leads = " or ".join(f"{each.lead_package}==VERSION" for each in RUNTIMES.values())
+        raise UsageError(f"{reference} is no stack: write {leads}, and add other packages with --with")
+    stack = release_stack(package, release_of(package, match[2]))
+    return revise(stack, companions=runtime.companions, notes=with_usual_builds([match[0]]).notes)
+
+
+def _from_path(reference: str, named: Mapping[str, Stack], by_path: dict[Path, Stack]) -> Stack:
+    # Not resolve(): a virtual environment's python is a link, and its target is another environment.
+    path = Path(os.path.abspath(os.path.expanduser(reference)))  # noqa: PTH100, PTH111
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise UsageError(
+            f"unknown stack {reference!r}: give one of {', '.join(named)}, a release such as torch==2.7.1, "
+            "or the path of a requirements file, a lock file, an environment.yml or a Python interpreter"
+        )
+    if path not in by_path:
+        stack = _interpreter(path) if _is_interpreter(path) else stack_of(path)
+        taken = {*named, *(other.label for other in by_path.values())}
+        labels = (stack.label if n == 1 else f"{stack.label}-{n}" for n in range(1, len(taken) + 2))
+        by_path[path] = revise(stack, label=next(label for label in labels if label not in taken))
+    return by_path[path]
+
+
+def _is_interpreter(path: Path) -> bool:
+    if not os.access(path, os.X_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(2) in (b"\x7fE", b"#!", b"\xcf\xfa", b"\xca\xfe")  # ELF, a wrapper script, Mach-O
+
+
+def _interpreter(path: Path) -> Stack:
+    folder = path.parent.parent if path.parent.name == "bin" else path
+    return Stack(label=folder.name.lstrip(".") or path.name, interpreter=path)

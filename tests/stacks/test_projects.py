@@ -1,0 +1,246 @@
+"""Stacks as people have them: lock files, conda environments, builds for accelerators, and indexes of their own."""
+
+import contextlib
+import functools
+import http.server
+import json
+import subprocess
+import sys
+import threading
+import zipfile
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from compat.model.errors import UsageError
+from compat.stacks import uv
+from compat.stacks.references import find_stacks
+from compat.stacks.releases import releases
+from tests.conftest import ROUND_TRIP
+from tests.planning.test_own_files import SAVED_AS
+
+PROJECT = """
+[project]
+name = "trainer"
+version = "1"
+requires-python = ">=3.9"
+dependencies = [{}]
+"""
+OLD = {"python-dateutil": "2.8.1", "six": "1.15.0"}
+POETRY = """
+[[package]]
+name = "python-dateutil"
+version = "2.8.1"
+[package.dependencies]
+six = ">=1.5"
+pywin32 = {version = "*", markers = "sys_platform == \\"win32\\""}
+[[package]]
+name = "pywin32"
+version = "306"
+[[package]]
+name = "six"
+version = "1.15.0"
+markers = {main = "extra == \\"old\\""}
+[metadata]
+lock-version = "2.0"
+python-versions = "^3.9"
+"""
+PYLOCK = """
+lock-version = "1.0"
+created-by = "pip"
+packages = [
+  {name = "python-dateutil", version = "2.8.1"},
+  {name = "pywin32", version = "306", marker = "sys_platform == 'win32'"},
+  {name = "six", version = "1.15.0"},
+  {name = "trainer", directory = {path = "."}},
+]
+"""
+CONDA = """
+name: trainer
+dependencies:
+  - libgcc-ng=11.2.0=h1234567_1
+  - pip
+  - pip:
+      - python-dateutil==2.8.1
+      - six==1.15.0
+"""
+FREEZE = "certifi @ file:///croot/certifi_1690232220950/work/certifi\npython-dateutil==2.8.1\nsix==1.15.0\n"
+LISTED = "# platform: linux-64\nzlib=1.2.13=h5eee18b_0\npython-dateutil=2.8.1=pypi_0\nsix=1.15.0=pypi_0\n"
+FILES = {"poetry.lock": POETRY, "pylock.toml": PYLOCK, "environment.yml": CONDA, "a.txt": FREEZE, "b.txt": LISTED}
+
+
+def stack_of(reference):
+    [[stack]] = find_stacks([str(reference)]).values()
+    return stack
+
+
+def versions(reference):
+    return uv.resolve(stack_of(reference), Path(sys.executable)).versions
+
+
+@pytest.fixture
+def locked(write):
+    """A project whose lock is older than what its pyproject.toml admits."""
+    file = write("project/pyproject.toml", PROJECT.format('"python-dateutil"'))
+    subprocess.run([find_uv_bin(), "lock", "-q", "--exclude-newer=2020-06-01"], cwd=file.parent, check=True)
+    return file
+
+
+def test_a_project_runs_its_lock_and_says_so(cli, locked, write):
+    scenario = write("s.py", f"import dateutil, six\n{ROUND_TRIP}")
+    newer = write("new.txt", "python-dateutil==2.8.2\nsix==1.16.0")
+    done = cli("run", "--save", locked, "--load", newer, "--scenario", scenario)
+    assert (done.status, done.data["stacks"]["pyproject"]["packages"]) == (0, OLD), done.output
+    assert "the versions are those of uv.lock" in done.stdout
+    assert "pyproject: six 1.15.0, Python" in done.stdout
+    assert "python-dateutil 2.8.1 to 2.8.2, six 1.15.0 to 1.16.0" in done.stdout
+
+
+def test_a_uv_lock_needs_neither_its_name_nor_its_project(locked, tmp_path):
+    assert versions(locked.with_name("uv.lock")) == OLD
+    assert versions(locked.with_name("uv.lock").rename(tmp_path / "before.lock")) == OLD
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_each_kind_of_file_gives_its_versions_however_it_was_saved(tmp_path, name):
+    stacks = []
+    for encode in (str.encode, *SAVED_AS.values()):
+        (tmp_path / name).write_bytes(encode(FILES[name]))
+        stacks.append(stack_of(tmp_path / name))
+    assert all(stack == stacks[0] for stack in stacks)
+    assert versions(tmp_path / name) == OLD
+
+
+def test_conda_names_and_versions_become_pips(write):
+    lines = [
+        "python=3.10.12=h955ad1f_0",
+        "pytorch::pytorch=2.6.0=py3.10_cuda12.4",
+        "numpy=1.26",
+        "flax>=0.8,<0.9",
+        "mkl",
+    ]
+    stack = stack_of(write("environment.yml", json.dumps({"dependencies": lines})))
+    assert (stack.python, stack.lines) == ("3.10", ("torch==2.6.0", "numpy==1.26.*", "flax>=0.8,<0.9"))
+    assert "mkl is left out" in stack.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        (
+            "--extra-index-url https://download.pytorch.org/whl/cu118\ntorch==2.6.0+cu118\n"
+            "nvidia-cudnn-cu11==9.1.0.70\nnvidia-ml-py",
+            ("torch==2.6.0", "nvidia-ml-py"),
+        ),
+        (
+            "torch @ https://download.pytorch.org/whl/cu124/torch-2.6.0%2Bcu124-cp311-cp311-linux_x86_64.whl",
+            ("torch==2.6.0",),
+        ),
+        (
+            "jax[tpu]==0.4.33\n-f https://storage.googleapis.com/jax-releases/libtpu_releases.html",
+            ("jax[cpu]==0.4.33",),
+        ),
+        ("jax[cuda12]==0.5.0\njax-cuda12-plugin==0.5.0\nlibtpu", ("jax[cpu]==0.5.0",)),
+        ("jaxlib==0.4.23+cuda12.cudnn89 \\\n  --hash=sha256:00", ("jaxlib==0.4.23",)),
+    ],
+)
+def test_a_build_for_an_accelerator_runs_as_the_same_release(write, text, lines):
+    write("base.txt", text)
+    stack = stack_of(write("requirements.txt", "-r base.txt"))
+    assert stack.lines == lines
+    assert any("the same release, on a CPU" in note for note in stack.notes)
+
+
+def test_the_swapped_build_resolves_from_a_project_too(write):
+    found = versions(write("pyproject.toml", PROJECT.format('"jax[cuda12]==0.4.33"')))
+    assert (found["jaxlib"], [name for name in found if "cuda" in name]) == ("0.4.33", [])
+
+
+def test_a_file_that_needs_no_change_is_left_to_uv(write):
+    stack = stack_of(write("requirements.lock", "torch==2.6.0\ntriton==3.2.0\nown==1.0+ours"))
+    assert (stack.lines, stack.notes) == ((), ())
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "advice"),
+    [
+        ("r.txt", "torch @ file:///croot/pytorch_1/work", "pip list --format=freeze"),
+        ("r.txt", "-e ./gone", "gone.*Mend that"),
+        ("r.txt", "-r gone.txt", "gone.*Mend that"),
+        ("Pipfile.lock", '{\n"default": {}}', "Export it as a requirements file"),
+        ("pdm.lock", '[metadata]\nlock_version = "4"', "Export it as a requirements file"),
+        ("uv.lock", "version = 1\n[[package]]\nname = ", "not valid TOML"),
+        ("uv.lock", 'version = 1\n[[package]]\nname = "a"', "lock the project again"),
+        ("pylock.toml", 'lock-version = "1.0"\npackages = [{name = "a", directory = {path = "a"}}]', "not there"),
+        ("environment.yml", "name: x", "conda env export"),
+        ("environment.yml", "dependencies: [zlib]", "names no package"),
+        ("environment.yml", "dependencies: [", "not valid YAML"),
+    ],
+)
+def test_input_that_cannot_be_used_says_what_to_do(write, name, text, advice):
+    with pytest.raises(UsageError, match=advice):
+        versions(write(name, text))
+
+
+def test_a_release_is_a_stack_with_the_companions_of_its_day():
+    stack = stack_of("Orbax_Checkpoint == 0.6.4")
+    assert (stack.label, stack.python, stack.framework) == ("orbax-checkpoint==0.6.4", "3.11", "jax")
+    assert uv.versions_of(stack.model_copy(update={"companions": ()}))["jax"] == "0.4.33"
+    assert stack_of("torch==2.6.0+cu124").pins[0] == "torch==2.6.0"
+    for reference, error in (("torch==2.6.9", "has no release"), ("six==1.16.0", "--with")):
+        with pytest.raises(UsageError, match=error):
+            stack_of(reference)
+
+
+def test_an_open_extra_is_said_to_be_todays(cli, write):
+    scenario = write("s.py", f"SETUP = None\n{ROUND_TRIP}")
+    done = cli("run", "--save", "0.6", "--load", "0.6", "--with", "six", "--scenario", scenario)
+    assert "--with six gives its newest release" in done.stdout
+    assert f"flax 0.9.0, six {done.data['stacks']['0.6']['packages']['six']}" in done.stdout
+
+
+def test_a_date_spares_an_index_that_has_no_dates(cli, write, tmp_path):
+    page = write("simple/own/index.html", '<a href="own-1.0-py3-none-any.whl">own</a>')
+    with zipfile.ZipFile(page.with_name("own-1.0-py3-none-any.whl"), "w") as wheel:
+        wheel.writestr(
+            "own-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: own\nVersion: 1.0\nRequires-Dist: six"
+        )
+        wheel.writestr("own-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any")
+        wheel.writestr("own-1.0.dist-info/RECORD", "")
+    file = write("r.txt", f"# date: 2021-01-01\n--extra-index-url {(tmp_path / 'simple').as_uri()}\nown")
+    run = ("run", "--save", file, "--load", file, "--scenario", write("s.py", ROUND_TRIP))
+    done = cli(*run, CKPT_COMPAT_CACHE=str(tmp_path / "cache"))
+    assert (done.verdicts, done.data["stacks"]["r"]["packages"]) == (["pass"], {"own": "1.0", "six": "1.15.0"})
+    assert "its date does not apply to own" in done.stdout
+
+
+class Index(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        file = {"filename": "own-7.0.tar.gz", "url": "x", "hashes": {}, "upload-time": "2021-02-03T04:05:06Z"}
+        self.send_response(200)
+        self.send_header("Content-Type", "application/vnd.pypi.simple.v1+json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"meta": {"api-version": "1.1"}, "name": "own", "files": [file]}).encode())
+
+
+@pytest.mark.parametrize(
+    ("variable", "settings"),
+    [
+        ("{}", ""),
+        ("ours={}", ""),
+        ("", 'index-url = "{}"'),
+        ("", '[[index]]\nurl = "{}"'),
+        ("", '[pip]\nindex-url = "{}"'),
+    ],
+)
+def test_release_dates_come_from_the_index_that_uv_would_use(write, monkeypatch, variable, settings):
+    with http.server.HTTPServer(("127.0.0.1", 0), Index) as server, contextlib.ExitStack() as ending:
+        threading.Thread(target=functools.partial(server.serve_forever, 0.01)).start()
+        ending.callback(server.shutdown)
+        url = f"http://127.0.0.1:{server.server_port}/simple"
+        monkeypatch.setenv("UV_INDEX", variable.format(url))
+        monkeypatch.chdir(write("sub/file", "").parent)
+        write("uv.toml", settings.format(url))
+        [release] = releases.__wrapped__("own")
+    assert (str(release.version), str(release.day)) == ("7.0", "2021-02-03")
