@@ -58,6 +58,19 @@ def grid(session: nox.Session) -> None:
 
 
 @nox.session
+def releases(session: nox.Session) -> None:
+    """Every release of Orbax and of torch against every other. Give `-- --out reports` to publish it."""
+    compat(session, "releases")
+
+
+@nox.session(name="releases-check")
+def releases_check(session: nox.Session) -> None:
+    """Run thirty random pairs of the published sweep again, from fresh environments."""
+    session.install("-e", ".")
+    session.run("python", "-m", "tests.benchmarks.sweep_agreement", *session.posargs)
+
+
+@nox.session
 def reproduce(session: nox.Session) -> None:
     """Run the standalone script of every finding in the published report."""
     compat(session, "reproduce", "reports/results.json")

@@ -7,7 +7,7 @@ import traceback
 
 import click
 
-from compat.cli import check, grid, kept, reports, stacks, versions
+from compat.cli import check, grid, kept, releases, reports, stacks, versions
 from compat.model.errors import CompatError
 
 
@@ -16,8 +16,9 @@ from compat.model.errors import CompatError
 def cli() -> None:
     """Save a checkpoint under one pinned stack and topology, load it under another, and compare every bit.
 
-    A STACK is a name (0.6, 0.11, torch2.6; jax, torch or all for several), a requirements file or a Python
-    interpreter. NAME@3.12 is that stack under another Python. PxD is P processes with D devices each.
+    A STACK is a name (0.6, 0.11, torch2.6; jax, torch or all for several), a release (torch==2.7.1), a
+    requirements file, a lock file, an environment.yml or a Python interpreter. NAME@3.12 is that stack under
+    another Python. PxD is P processes with D devices each.
 
     \b
     Exit status: 0 nothing unexpected, 1 an unexpected finding or nothing to compare,
@@ -25,7 +26,7 @@ def cli() -> None:
     """
 
 
-for module in (grid, check, kept, reports, stacks, versions):
+for module in (grid, check, kept, releases, reports, stacks, versions):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

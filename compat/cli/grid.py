@@ -1,7 +1,6 @@
 """The commands that plan and run the grid."""
 
 import json
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +14,6 @@ if TYPE_CHECKING:
     from compat.planning.config import Config
     from compat.planning.preparation import Prepared
     from compat.planning.selection import Selection
-
-
-def _shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int]:
-    match = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", text or "1/1")
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N")
-    return int(match[1]), int(match[2])
 
 
 def _verdicts(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -40,7 +32,7 @@ def _verdicts(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> 
     "--fail-on", multiple=True, metavar="VERDICT,...", callback=_verdicts, help="The verdicts that give status 1."
 )
 @click.option("--plan", "plan_file", type=options.FILE, help="Run this plan.json again, exactly.")
-@click.option("--shard", metavar="I/N", callback=_shard, help="Run only this part of the plan.")
+@options.shard
 @click.option("--resume", is_flag=True, help="Finish the run that was stopped in the --out folder.")
 @click.option("--no-explain", is_flag=True, help="Skip shrinking, controls and workarounds.")
 @click.option("--jobs", type=click.IntRange(1, 256), help="Saves and loads at once.  [default: twice the cores]")

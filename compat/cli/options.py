@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -49,6 +50,13 @@ def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
     return found
 
 
+def _shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", text or "1/1")
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N")
+    return int(match[1]), int(match[2])
+
+
 def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
     if not (math.isfinite(value) and 0 < value <= 1e6):
         raise click.BadParameter("give a number of seconds above 0, and at most 1000000")
@@ -87,6 +95,7 @@ def side_options(action: str) -> Callable[[F], F]:
 timeout = click.option(
     "--timeout", default=120.0, callback=_seconds, metavar="SECONDS", show_default=True, help="For one save or load."
 )
+shard = click.option("--shard", metavar="I/N", callback=_shard, help="Run only this part of the whole.")
 out = click.option("--out", type=FOLDER, default="reports/local", show_default=True, help="The report's folder.")
 project = together(
     click.option("--with", "extras", multiple=True, metavar="PACKAGE", help="Add a requirement or a local project."),

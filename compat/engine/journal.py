@@ -19,27 +19,60 @@ T = TypeVar("T", bound=HasHistory)
 LINE = TypeAdapter(tuple[str, Outcome])
 
 
+class OutcomeLog:
+    """Outcomes by key, each a line of a file that is only ever added to."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._lock = threading.Lock()
+        self._known: dict[str, Outcome] = {}
+        self._alike: dict[Outcome, Outcome] = {}  # most are the same, and need be held only once
+        for path in paths:
+            self._read(path)
+
+    def get(self, key: str) -> Outcome | None:
+        return self._known.get(key)
+
+    def add(self, path: Path, key: str, outcome: Outcome) -> Outcome:
+        """Without its traceback, which would outweigh all else."""
+        outcome = replace(outcome, traceback="")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with self._lock, path.open("ab") as file:
+            self._known[key] = self._alike.setdefault(outcome, outcome)
+            file.write(LINE.dump_json((key, outcome)) + b"\n")
+        return outcome
+
+    def _read(self, path: Path) -> None:
+        with path.open("r+b") as file:
+            line = b"\n"
+            for line in file:
+                try:
+                    key, outcome = LINE.validate_json(line)
+                except ValidationError:  # cut short when the run was killed
+                    continue
+                self._known[key] = self._alike.setdefault(outcome, outcome)
+            if not line.endswith(b"\n"):
+                file.write(b"\n")
+
+
 class Journal:
     def __init__(self, evaluator: Evaluator, path: Path) -> None:
         self.evaluator, self._path = evaluator, path
-        self._lock = threading.Lock()
-        self._known: dict[str, Outcome] = {}
+        self._known = OutcomeLog([path] if path.exists() else [])
         # An outcome holds only for the very versions that gave it.
         self._stacks = {
             label: id_of(json.dumps([environment.python, environment.packages]))
             for label, environment in evaluator.environments.items()
         }
-        if path.exists():
-            self._read()
 
     def evaluate(self, trials: Iterable[T]) -> Iterator[tuple[T, Outcome]]:
-        """As the evaluator's, but without tracebacks, which would outweigh all else."""
+        """As the evaluator's, but without tracebacks."""
         distinct = dict.fromkeys(trials)
         known = self.recorded(distinct)
         yield from known.items()
         fresh = [trial for trial in distinct if trial not in known]
         for trial, outcome in self.evaluator.evaluate(fresh):
-            yield trial, outcome if outcome.verdict == "harness-error" else self._record(trial.history, outcome)
+            is_ours = outcome.verdict == "harness-error"
+            yield trial, outcome if is_ours else self._known.add(self._path, self._key(trial.history), outcome)
 
     def recorded(self, trials: Iterable[T]) -> dict[T, Outcome]:
         return {trial: outcome for trial in trials if (outcome := self._known.get(self._key(trial.history)))}
@@ -49,20 +82,3 @@ class Journal:
         labels = tuple(step.stack for step in history.steps)
         stacks = " ".join(self._stacks[label] for label in labels)
         return f"{RECORD_FORMAT} {history.id} {stacks} {id_of(repr(labels))[:4]}"
-
-    def _record(self, history: History, outcome: Outcome) -> Outcome:
-        key, outcome = self._key(history), replace(outcome, traceback="")
-        with self._lock, self._path.open("ab") as file:
-            self._known[key] = outcome
-            file.write(LINE.dump_json((key, outcome)) + b"\n")
-        return outcome
-
-    def _read(self) -> None:
-        with self._path.open("r+b") as file:
-            for line in file:
-                try:
-                    key, outcome = LINE.validate_json(line)
-                except ValidationError:  # cut short when the run was killed
-                    continue
-                self._known[key] = outcome
-            file.write(b"\n")

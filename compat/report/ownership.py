@@ -39,7 +39,7 @@ def is_document(path: Path) -> bool:
     data = path.read_bytes().replace(b"\r\n", b"\n")  # as git may check it out
     if stamp := STAMP.search(data, max(0, data.rfind(b"<!-- written by"))):
         return stamp.end() == len(data) and stamp[1].decode() == id_of(data[: stamp.start()])
-    return re.fullmatch(UNSTAMPED[path.name].encode(), data.strip(), re.S) is not None
+    return path.name in UNSTAMPED and re.fullmatch(UNSTAMPED[path.name].encode(), data.strip(), re.S) is not None
 
 
 def is_journal(path: Path) -> bool:

@@ -48,14 +48,16 @@ def write_kept(saved: Checkpoint, folder: Path, stack: str, versions: StackInfo,
         partial.rename(folder)
 
 
-def read_kept(folder: Path) -> tuple[Kept, Checkpoint]:
+def read_kept(folder: Path, well_formed: bool = False) -> tuple[Kept, Checkpoint]:
+    """A state that is known to be `well_formed` may hold nothing but empty arrays and containers."""
     if not (folder / MANIFEST).is_file() or not (folder / "checkpoint").is_dir():
         raise UsageError(f"{folder} lacks {MANIFEST} or checkpoint/, so it is not a folder that `keep` wrote")
     kept = read_json(folder / MANIFEST, Kept)
     try:
         for shard in _spilled(kept.states):
             shard["file"] = str((folder / "spill" / Path(shard["file"]).name).resolve(strict=True))
-        check_saved(kept.states)
+        if not well_formed:
+            check_saved(kept.states)
     except (OSError, KeyError, TypeError, ValueError, UsageError) as error:
         raise UsageError(f"{folder} is incomplete or damaged: {error}") from error
     note = FIRST_FORMAT if kept.format == 1 else ""

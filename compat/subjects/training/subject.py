@@ -27,6 +27,7 @@ class TrainingSubject:
     setup: Setup
     held: Action | None = None  # in a control, the side whose split both have
     upto: Part | None = None  # the last part that its load looks at, if not the last of all
+    last: Part | None = None  # the last part that it has at all, if it leaves out some of its workload's
     case = None
 
     @property
@@ -70,7 +71,8 @@ class TrainingSubject:
     def parts(self) -> dict[Part, Self]:
         if not self.setup.workload:
             return {}
-        *earlier, last = PARTS[:2] if self._rolls_back else catalog().workloads[self.setup.workload].parts
+        parts = catalog().workloads[self.setup.workload].parts
+        *earlier, last = parts[: PARTS.index(self._last or PARTS[-1]) + 1]
         return {**{part: replace(self, upto=part) for part in earlier}, last: self}
 
     def features(self, path: TextPath = ()) -> Features:
@@ -130,6 +132,11 @@ class TrainingSubject:
     def _rolls_back(self) -> bool:
         return self.setup.move == "rollback"
 
+    @property
+    def _last(self) -> Part | None:
+        """Another random draw after the upgrade must not hide what the way back does."""
+        return "training" if self._rolls_back else self.last
+
     def _arguments(self, action: Action) -> Arguments:
         found = {**self._trainer.defaults}
         for hazard in self._hazards:
@@ -147,8 +154,8 @@ class TrainingSubject:
             common["steps"] = setup.steps
         if setup.workload and self._trainer.draws:
             common["draw"] = True
-        if self._rolls_back:  # another random draw after the upgrade must not hide what the way back does
-            common["upto"] = "training"
+        if self._last:
+            common["upto"] = self._last
         save, load = self._arguments("save") | common | save, self._arguments("load") | common | load
         file, on = self._trainer.file, (setup.save_on, setup.load_on)
         return _scenario_run(setup.trainer, file, *on, tuple(save.items()), tuple(load.items()))

@@ -1,0 +1,1 @@
+"""Every release against every release. `flow.py` is the place to start."""

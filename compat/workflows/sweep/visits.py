@@ -1,0 +1,199 @@
+"""Measure many pairs with one environment at a time: go up through the stacks, and then down again.
+
+On the way up, a stack saves and loads all that has been saved so far. On the way down, it loads the rest.
+"""
+
+import threading
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from compat.engine.evaluate import Evaluator
+from compat.engine.steps import Ending, discard
+from compat.findings.parts import subjects_for_parts
+from compat.judge.errors import failed
+from compat.model.errors import HarnessError
+from compat.model.history import Checkpoint, History
+from compat.model.verdicts import Outcome
+from compat.processes.pool import Pool
+from compat.processes.scrub import scrub
+from compat.processes.threads import in_threads
+from compat.stacks.environments import Environment
+from compat.stacks.rotating import RotatingEnvironment
+from compat.stacks.uv import BrokenStackError
+from compat.subjects.subject import Subject
+from compat.workflows.sweep.archive import Archive, save_key
+from compat.workflows.sweep.members import Member
+
+JOBS = 2  # more would start more groups of ranks, each of which is slow at first
+
+
+@dataclass(frozen=True)
+class Pair:
+    subject: Subject
+    saver: Member
+    loader: Member
+
+
+ByMember = Mapping[Member, list[Pair]]
+
+
+@dataclass
+class Visits:
+    archive: Archive
+    folder: Path  # for the environments
+    lanes: int  # environments at once
+    budget: float
+    timeout: float
+    say: Callable[[str], None]
+    stopped: threading.Event = field(default_factory=threading.Event)
+    saves: int = 0
+    loads: int = 0
+    # Faults of ours or of the machine. They are not archived, so the next sweep tries again.
+    lost: dict[Pair, Outcome] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._environments = [RotatingEnvironment(self.folder / str(number)) for number in range(self.lanes)]
+        self._pools = weakref.WeakSet[Pool]()
+
+    def outcome(self, pair: Pair) -> Outcome:
+        known = self.archive.outcome(pair.subject, pair.saver, pair.loader) or self.lost.get(pair)
+        return known or failed("harness-error", "it was not measured")
+
+    def measure(self, pairs: Iterable[Pair]) -> None:
+        by_saver: ByMember = defaultdict(list)
+        by_loader: ByMember = defaultdict(list)
+        for pair in (pair for pair in dict.fromkeys(pairs) if any(self._unknown(pair))):
+            by_saver[pair.saver].append(pair)
+            by_loader[pair.loader].append(pair)
+        members = sorted({*by_saver, *by_loader}, key=lambda member: (str(member.stack.cutoff), member.label))
+        savers = [member for member in members if self._unsaved(by_saver[member])]
+        for order in (savers, members[::-1]):
+            self._tour(deque(order), by_saver, by_loader)
+
+    def faults(self) -> list[str]:
+        """Those that a second try did not mend."""
+        left = (outcome for pair, outcome in self.lost.items() if any(self._unknown(pair)))
+        return list(dict.fromkeys(outcome.detail for outcome in left))
+
+    def stop(self) -> None:
+        """From another thread."""
+        self.stopped.set()
+        for pool in list(self._pools):
+            pool.__exit__()
+
+    def close(self) -> None:
+        for environment in self._environments:
+            environment.clear()
+
+    def _tour(self, ahead: deque[Member], by_saver: ByMember, by_loader: ByMember) -> None:
+        room = self.archive.room_within(self.budget) if ahead else 0
+
+        def lane(environment: RotatingEnvironment) -> None:
+            while member := _next_of(ahead):
+                self._visit(member, environment, room, by_saver[member], by_loader[member])
+
+        list(in_threads(lane, self._environments, self.lanes))
+
+    def _unknown(self, pair: Pair) -> Iterator[Pair]:
+        """Itself, or after an error the loads that tell its parts apart."""
+        outcome = self.archive.outcome(pair.subject, pair.saver, pair.loader)
+        for subject in subjects_for_parts(pair.subject, outcome).values() if outcome else [pair.subject]:
+            if not self.archive.outcome(subject, pair.saver, pair.loader):
+                yield replace(pair, subject=subject)
+
+    def _unsaved(self, pairs: Sequence[Pair]) -> list[Pair]:
+        lacking = (each for pair in pairs for each in self._unknown(pair))
+        distinct = {save_key(pair.subject, pair.saver): pair for pair in lacking}
+        return [pair for pair in distinct.values() if not self.archive.has_checkpoint(pair.subject, pair.saver)]
+
+    def _ready(self, pairs: Sequence[Pair]) -> list[Pair]:
+        lacking = dict.fromkeys(each for pair in pairs for each in self._unknown(pair))
+        return [pair for pair in lacking if self.archive.has_checkpoint(pair.subject, pair.saver)]
+
+    def _visit(
+        self, member: Member, rotating: RotatingEnvironment, room: float, saving: list[Pair], loading: list[Pair]
+    ) -> None:
+        """A stack counts as broken only once an environment that was made for it alone has failed too."""
+        for is_last in (False, True):
+            if self.stopped.is_set():
+                raise HarnessError("the sweep was stopped")
+            if not (self._unsaved(saving) or self._ready(loading)):
+                return
+            if is_last:
+                rotating.clear()
+            place: Environment | Outcome
+            try:
+                place = rotating.become(member.stack, member.resolution, room)
+            except (BrokenStackError, HarnessError, OSError) as error:
+                is_broken = isinstance(error, BrokenStackError)
+                place = failed("broken-stack" if is_broken else "harness-error", scrub(str(error)))
+            saves, loads, is_in_doubt = self._work(place, rotating.is_fresh, saving, loading)
+            self.saves, self.loads = self.saves + saves, self.loads + loads
+            self.say(f"{member.label}: {saves} saves and {loads} loads")
+            if not is_in_doubt:
+                return
+
+    def _work(
+        self, place: Environment | Outcome, is_fresh: bool, saving: list[Pair], loading: list[Pair]
+    ) -> tuple[int, int, bool]:
+        """How many saves and loads were archived, and whether any was not."""
+        doubts = []
+
+        def counts(pair: Pair, outcome: Outcome) -> bool:
+            if outcome.verdict == "harness-error":
+                self.lost[pair] = outcome
+            doubts.append(outcome.verdict == "harness-error" or (outcome.verdict == "broken-stack" and not is_fresh))
+            return not doubts[-1]
+
+        saves = loads = 0
+        # Two pools, so that no load shares a parent process with its save.
+        with self._pool() as pool:
+            for pair, ending in self._run(pool, place, self._unsaved(saving), _saving):
+                if counts(pair, ending.outcome):
+                    self.archive.add_save(pair.subject, pair.saver, ending.outcome, ending.saved)
+                    saves += 1
+                if ending.saved:
+                    discard(ending.saved)
+        with self._pool() as pool:
+            tried: set[Pair] = set()
+            for _ in ("whole", "parts"):
+                tried.update(ready := [pair for pair in self._ready(loading) if pair not in tried])
+                for pair, ending in self._run(pool, place, ready, self._loading):
+                    if counts(pair, ending.outcome):
+                        self.archive.add_load(pair.subject, pair.saver, pair.loader, ending.outcome)
+                        loads += 1
+        return saves, loads, any(doubts)
+
+    def _pool(self) -> Pool:
+        self._pools.add(pool := Pool(self.timeout, JOBS))
+        return pool
+
+    def _run(
+        self, pool: Pool, place: Environment | Outcome, pairs: list[Pair], history: Callable[[Pair], History]
+    ) -> Iterator[tuple[Pair, Ending]]:
+        if isinstance(place, Outcome):
+            return ((pair, Ending(place)) for pair in pairs)
+        return Evaluator(pool, {place.label: place}).run((pair, history(pair)) for pair in pairs)
+
+    def _loading(self, pair: Pair) -> History:
+        return _half(pair, 1, self.archive.checkpoint(pair.subject, pair.saver))
+
+
+def _next_of(ahead: deque[Member]) -> Member | None:
+    try:
+        return ahead.popleft()
+    except IndexError:  # another lane may take the last between a look and the taking
+        return None
+
+
+def _saving(pair: Pair) -> History:
+    return _half(pair, 0, None)
+
+
+def _half(pair: Pair, position: int, start: Checkpoint | None) -> History:
+    """Every load gets a copy, so that nothing can change the archive."""
+    whole = pair.subject.history(pair.saver.label, pair.loader.label)
+    return History(whole.id, (whole.steps[position],), replace(whole.conduct, read_only=False, bulk="small"), start)
