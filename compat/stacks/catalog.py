@@ -46,7 +46,7 @@ class Stack(Frozen):
     # What is installed in place of the text of `requirements`, where uv cannot take that as it is.
     lines: tuple[str, ...] = Field(default=(), exclude_if=is_blank)
     overrides: tuple[str, ...] = Field(default=(), exclude_if=is_blank)  # they replace what any package asks for
-    is_locked: bool = Field(default=False, exclude_if=is_blank)  # a project's lock, which its settings must not alter
+    stands_alone: bool = Field(default=False, exclude_if=is_blank)  # its project's settings for uv do not apply
     notes: tuple[str, ...] = Field(default=(), exclude_if=is_blank)  # for the user: what we chose or changed
 
     @property

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from compat.model.errors import UsageError
 from compat.model.files import revise
 from compat.model.runtimes import RUNTIMES, runtime_of
-from compat.stacks.catalog import PYTHON_VERSION, Stack, named_stacks, pinned_stacks
+from compat.stacks.catalog import PYTHON_VERSION, Stack, named_stacks, package_name, pinned_stacks
 from compat.stacks.projects.builds import with_usual_builds
 from compat.stacks.projects.files import stack_of
 from compat.stacks.releases import release_of, release_stack
@@ -66,6 +66,10 @@ def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
             raise UsageError(f"--with {extra!r} is neither a requirement nor a path such as ./my_package") from error
         added.append(str(requirement))
         is_open = not (requirement.specifier or requirement.url)
+        if not is_open and (held := [line for line in stack.overrides if package_name(line) == package_name(extra)]):
+            notes.append(f"--with {extra} takes the place of the lock's {held[0].partition(' ')[0]}")
+            lines, overrides = ([line for line in some if line not in held] for some in (stack.lines, stack.overrides))
+            stack = revise(stack, lines=[*lines, extra], overrides=overrides)
         if is_open and stack.lock and canonicalize_name(requirement.name) not in stack.locked_versions:
             notes.append(
                 f"--with {requirement.name} gives its newest release that fits, not that of the stack's date. "

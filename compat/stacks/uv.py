@@ -105,7 +105,7 @@ def _source(package: dict[str, Any], base: Path) -> str:
 
 def _working_folder(stack: Stack) -> Path:
     """uv reads a relative path, and writes one, as from where it runs."""
-    return stack.requirements.parent if stack.requirements and not stack.is_locked else settings_folder()
+    return stack.requirements.parent if stack.requirements and not stack.stands_alone else settings_folder()
 
 
 def install(stack: Stack, python: Path, rebuild: Iterable[str]) -> None:
@@ -171,7 +171,7 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
         options += date_options(stack)
         if stack.pins and not stack.extras:
             options.append("--only-binary=:all:")
-    if stack.is_locked:
+    if stack.stands_alone:
         options.append("--no-sources")
     for source in ("-", *([str(stack.requirements)] if stack.requirements and not stack.lines else [])):
         options += ["--requirements", source] if command == "install" else [source]

@@ -15,7 +15,7 @@ from uv import find_uv_bin
 
 from compat.model.errors import UsageError
 from compat.stacks import uv
-from compat.stacks.references import find_stacks
+from compat.stacks.references import find_stacks, with_extras
 from compat.stacks.releases import releases
 from tests.conftest import ROUND_TRIP
 from tests.planning.test_own_files import SAVED_AS
@@ -92,7 +92,7 @@ def test_a_project_runs_its_lock_and_says_so(cli, locked, write):
     newer = write("new.txt", "python-dateutil==2.8.2\nsix==1.16.0")
     done = cli("run", "--save", locked, "--load", newer, "--scenario", scenario)
     assert (done.status, done.data["stacks"]["pyproject"]["packages"]) == (0, OLD), done.output
-    assert "the versions are those of uv.lock" in done.stdout
+    assert "the versions are those of the project's uv.lock" in done.stdout
     assert "pyproject: six 1.15.0, Python" in done.stdout
     assert "python-dateutil 2.8.1 to 2.8.2, six 1.15.0 to 1.16.0" in done.stdout
 
@@ -157,6 +157,57 @@ def test_the_swapped_build_resolves_from_a_project_too(write):
     assert (found["jaxlib"], [name for name in found if "cuda" in name]) == ("0.4.33", [])
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "package", "version"),
+    [
+        ("r.txt", "jax==0.4.30\njax[cuda12]", "jaxlib", "0.4.30"),
+        ("r.txt", "six==1.16.0+cpu; sys_platform=='win32'\nsix==1.15.0; sys_platform!='win32'", "six", "1.15.0"),
+        ("e.yml", "dependencies: [numpy=1.26.4, {pip: [numpy>=1]}]", "numpy", "1.26.4"),
+        ("e.yml", "dependencies: [numpy=1.26.4, {pip: ['numpy>=2,<2.0.1']}]", "numpy", "2.0.0"),
+        ("e.yml", "dependencies: ['numpy >= 1.24, <2']", "numpy", "1.26.4"),
+        (
+            "poetry.lock",
+            POETRY.replace("pywin32", "idna").replace('"306"', '"3.4"\nfiles = ["i-py3-none-any.whl"]'),
+            "idna",
+            "3.4",
+        ),
+    ],
+)
+def test_no_pin_is_lost_on_the_way(write, name, text, package, version):
+    assert versions(write(name, text))[package] == version
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pyproject.toml", PROJECT.format("").replace(">=3.9", "==3.10.*")),
+        ("e.yml", "dependencies: ['python>=3.10,<3.11', numpy]"),
+        ("poetry.lock", POETRY.replace("^3.9", "3.10.*")),
+    ],
+)
+def test_the_projects_python_is_taken(write, name, text):
+    assert stack_of(write(name, text)).python == "3.10"
+
+
+def test_an_extra_replaces_the_locks_version(locked):
+    stack = with_extras(stack_of(locked), ["six==1.14.0"])
+    assert uv.resolve(stack, Path(sys.executable)).versions == OLD | {"six": "1.14.0"}
+
+
+def test_a_lock_that_the_project_has_outgrown_is_refused(locked):
+    locked.write_text(PROJECT.format('"python-dateutil>=2.9"'))
+    with pytest.raises(UsageError, match=r"has 2\.8\.1\. Lock it again"):
+        stack_of(locked)
+
+
+def test_a_member_of_a_workspace_gets_its_lock_and_its_default_groups(write):
+    root = write("pyproject.toml", '[tool.uv.workspace]\nmembers = ["a b"]')
+    groups = '[dependency-groups]\ntrain = ["python-dateutil"]\n[tool.uv]\ndefault-groups = ["train"]'
+    member = write("a b/pyproject.toml", PROJECT.format("") + groups)
+    subprocess.run([find_uv_bin(), "lock", "-q", "--exclude-newer=2020-06-01"], cwd=root.parent, check=True)
+    assert versions(member) == OLD
+
+
 def test_a_file_that_needs_no_change_is_left_to_uv(write):
     stack = stack_of(write("requirements.lock", "torch==2.6.0\ntriton==3.2.0\nown==1.0+ours"))
     assert (stack.lines, stack.notes) == ((), ())
@@ -173,6 +224,8 @@ def test_a_file_that_needs_no_change_is_left_to_uv(write):
         ("uv.lock", "version = 1\n[[package]]\nname = ", "not valid TOML"),
         ("uv.lock", 'version = 1\n[[package]]\nname = "a"', "lock the project again"),
         ("pylock.toml", 'lock-version = "1.0"\npackages = [{name = "a", directory = {path = "a"}}]', "not there"),
+        ("pyproject.toml", PROJECT.format('"six=="'), "is not a requirement"),
+        ("poetry.lock", POETRY.replace('name = "pywin32"', 'name = "python-dateutil"'), "Poetry 2"),
         ("environment.yml", "name: x", "conda env export"),
         ("environment.yml", "dependencies: [zlib]", "names no package"),
         ("environment.yml", "dependencies: [", "not valid YAML"),

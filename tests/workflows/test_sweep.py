@@ -19,8 +19,8 @@ from compat.workflows.sweep.tables import folded
 from compat.workflows.sweep.visits import Pair, Visits
 
 PUBLISHED = Path(__file__).parents[2] / "reports/releases.json"
-# The dateutil releases came with six 1.11, 1.12 and 1.13.
-DATEUTIL = ("2.7.5", "2.8.0", "2.8.1")
+# The dateutil releases came with six 1.11, 1.12 and 1.16.
+DATEUTIL = ("2.7.5", "2.8.0", "2.8.2")
 NO_WAY_BACK = """
 import six
 def save(directory):
@@ -47,8 +47,8 @@ def subject(write):
 @pytest.fixture
 def sweep(tmp_path):
     @contextlib.contextmanager
-    def visits(budget=1e9, writer="all", archive="archive"):
-        made = Visits(Archive(tmp_path / archive, writer), tmp_path / "envs", 1, budget, 60, said.append)
+    def visits(timeout=60, budget=1e9, writer="all", archive="archive"):
+        made = Visits(Archive(tmp_path / archive, writer), tmp_path / "envs", 1, budget, timeout, said.append)
         with contextlib.closing(made):
             yield made
 
@@ -73,7 +73,7 @@ def test_each_release_loads_all_in_two_visits_and_a_new_one_costs_its_row_and_co
         visits.measure(pairs)
     assert (visits.saves, visits.loads) == (0, 0)
 
-    shutil.rmtree(visits.archive.folder / "python_dateutil_2.8.1")
+    shutil.rmtree(visits.archive.folder / "python_dateutil_2.8.2")
     with sweep() as visits:
         visits.measure(pairs)
     assert (visits.saves, visits.loads, [visits.outcome(pair).verdict for pair in pairs]) == (1, 5, verdicts)
@@ -100,6 +100,14 @@ def test_the_archives_of_two_shards_make_one(sweep, subject, members, tmp_path):
         visits.measure(square(subject(), members))
 
 
+def test_a_step_that_outlasts_the_timeout_is_not_held_against_the_release(sweep, subject, members):
+    slow = subject("import time\nsave = load = lambda _: time.sleep(0.5) or 1")
+    for timeout, verdict in ((0.1, "harness-error"), (60, "pass")):
+        with sweep(timeout) as visits:
+            visits.measure(pairs := square(slow, members[:1]))
+        assert (visits.outcome(pairs[0]).verdict, bool(visits.faults())) == (verdict, verdict != "pass")
+
+
 def test_a_release_that_does_not_resolve_is_a_result(sweep, subject, members, tmp_path):
     release = release_of("six", "1.4.1")  # it has no wheel
     [broken] = resolved([(release_stack("six", release), release)], tmp_path)
@@ -120,7 +128,7 @@ def test_a_findings_range_names_the_companion_that_is_responsible(sweep, subject
 
 
 def test_only_neighbours_are_folded(members):
-    assert list(folded(members, "aab").values()) == [("2.7.5", "2.8.0"), ("2.8.1", "2.8.1")]
+    assert list(folded(members, "aab").values()) == [("2.7.5", "2.8.0"), ("2.8.2", "2.8.2")]
     assert len(folded(members, "aba")) == 3
 
 

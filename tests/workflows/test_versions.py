@@ -74,7 +74,7 @@ def test_bisect_follows_the_symptom(cli, write, load):
 
 
 def test_bisect_names_the_companion_that_is_responsible(cli, write):
-    done = cli("bisect", "python-dateutil", "2.7.5", "2.8.1", "--scenario", write("s.py", HAS_IT))
+    done = cli("bisect", "python-dateutil", "2.7.5", "2.8.0", "--scenario", write("s.py", HAS_IT))
     assert done.stdout.splitlines()[-2:] == ["responsible: six 1.12.0", "first changed: python-dateutil 2.8.0"]
 
 
@@ -84,8 +84,8 @@ def test_bisect_names_the_companion_that_is_responsible(cli, write):
         (lambda v: v["orbax-checkpoint"] == "0.7.0", {"orbax-checkpoint": "0.7.0"}),
         (lambda v: v["jax"] == "0.4.34", {"jax": "0.4.34", "jaxlib": "0.4.34"}),
         (
-            lambda v: v["jax"] == "0.4.34" and v["orbax-checkpoint"] == "0.7.0",
-            {"orbax-checkpoint": "0.7.0", "jax": "0.4.34", "jaxlib": "0.4.34"},
+            lambda v: v["jax"] == "0.4.34" and v["numpy"] == "2.1.2",
+            {"numpy": "2.1.2", "jax": "0.4.34", "jaxlib": "0.4.34"},
         ),
     ],
     ids=["itself", "a companion with its twin", "only together"],
@@ -95,6 +95,21 @@ def test_packages_are_moved_one_at_a_time_as_far_as_they_admit(is_changed, blame
     before, after = (Side(stack, versions_of(stack)) for stack in stacks)
     found = responsible("orbax-checkpoint", before, after, lambda s: is_changed(dict(p.split("==") for p in s.pins)))
     assert found == blamed
+
+
+@pytest.mark.parametrize(
+    ("is_changed", "blamed"),
+    [
+        (lambda v: v["pluggy"] >= "1.4", {"pluggy": "1.4.0"}),
+        (lambda v: None if v["pluggy"] == "1.4.0" else v["pluggy"] >= "1.4", {"pluggy": "1.4.0 to 1.5.0"}),
+        (lambda v: None, {"pytest": "8.2.0", "packaging": "24.0", "pluggy": "1.5.0"}),
+    ],
+    ids=["dragged along", "a release that cannot be tried", "nothing can be tried"],
+)
+def test_no_package_is_named_or_cleared_without_a_trial(is_changed, blamed):
+    stacks = [release_stack("pytest", release_of("pytest", v), "3.11") for v in ("7.4.4", "8.2.0")]
+    before, after = (Side(stack, versions_of(stack)) for stack in stacks)
+    assert responsible("pytest", before, after, lambda s: is_changed(dict(p.split("==") for p in s.pins))) == blamed
 
 
 def test_bisect_never_names_a_release_that_is_merely_unsupported(cli, write):

@@ -28,7 +28,6 @@ DRIVER = re.compile(
 @dataclass(frozen=True)
 class Swapped:
     lines: tuple[str, ...]
-    replacements: tuple[str, ...]  # the requirements among them that took another's place
     notes: tuple[str, ...]  # there is none if nothing changed
 
 
@@ -48,7 +47,7 @@ def wheel_version(url: str) -> Version | None:
 
 
 def with_usual_builds(lines: Sequence[str]) -> Swapped:
-    kept, replacements, notes = [], [], []
+    kept, notes = [], []
     for line in lines:
         requirement = requirement_in(line)
         if requirement is None and BUILD_INDEX.search(line):
@@ -57,7 +56,6 @@ def with_usual_builds(lines: Sequence[str]) -> Swapped:
             notes.append(f"{requirement.name} is left out, since all runs on a CPU")
         elif requirement and (usual := _usual(requirement)):
             kept.append(str(usual))
-            replacements.append(str(usual))
             notes.append(f"{_brief(requirement)} runs as {_brief(usual)}: the same release, on a CPU")
         else:
             kept.append(line)
@@ -65,7 +63,7 @@ def with_usual_builds(lines: Sequence[str]) -> Swapped:
         kept = [
             line for line in kept if not ((r := requirement_in(line)) and DRIVER.fullmatch(canonicalize_name(r.name)))
         ]
-    return Swapped(tuple(kept), tuple(replacements), tuple(dict.fromkeys(notes)))
+    return Swapped(tuple(kept), tuple(dict.fromkeys(notes)))
 
 
 def _usual(requirement: Requirement) -> Requirement | None:

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.request import url2pathname
 
 import yaml
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from compat.model.errors import UsageError
@@ -14,7 +15,7 @@ from compat.model.files import read_text
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES
 from compat.stacks.catalog import package_name
 from compat.stacks.projects.builds import requirement_in, wheel_version
-from compat.stacks.projects.contents import Contents
+from compat.stacks.projects.contents import Contents, nearest_python
 
 # Any other name may be another project on pip's index, or no Python package at all.
 SAME_PROJECT = {package_name(name) for r in RUNTIMES.values() for name in (*r.suspects, *r.companions)}
@@ -41,17 +42,18 @@ def read_environment(path: Path) -> Contents:
 
 def from_specifications(path: Path, specifications: Sequence[Any], pip: Sequence[str] = ()) -> Contents:
     lines, left_out, python = [], [], None
-    from_pip = {canonicalize_name(requirement.name) for line in pip if (requirement := requirement_in(line))}
+    from_pip = {canonicalize_name(each.name): each for each in map(requirement_in, pip) if each}
     for text in map(str, specifications):
-        if not (match := SPECIFICATION.fullmatch(text.strip())):
+        if not (match := SPECIFICATION.fullmatch(re.sub(r"(?<=[,<>=]) +| +(?=,)", "", text.strip()))):
             raise UsageError(f"{path}: cannot read the dependency {text!r}; write it as NAME=VERSION")
-        name, version = RENAMED.get(match["name"].lower()) or canonicalize_name(match["name"]), match["version"]
+        name = canonicalize_name(RENAMED.get(match["name"].lower(), match["name"]))
+        specifier = _specifier(match["version"], match["build"])
         if name == "python":
-            python = minor[1] if (minor := re.fullmatch(r"=*(3\.\d+)(\.[\d*]*)?", version)) else None
+            python = nearest_python(path, re.sub(r"^==(3\.\d+)\..*", r"==\1.*", specifier))
         elif name not in SAME_PROJECT and not match["build"].startswith("pypi"):
             left_out.append(name)
-        elif name not in from_pip:  # what pip installs replaces conda's
-            lines.append(f"{'jax[cpu]' if name == 'jax' else name}{_specifier(version, match['build'])}")
+        elif not (name in from_pip and _replaces(from_pip[name], specifier)):
+            lines.append(f"{'jax[cpu]' if name == 'jax' else name}{specifier}")
     notes = [f"conda's packages come from pip's index, in the same versions: {', '.join(lines)}"] if lines else []
     if left_out := [name for name in left_out if name != "pip"]:
         notes.append(
@@ -85,6 +87,14 @@ def without_build_folders(path: Path, lines: Sequence[str]) -> Contents:
         f"conda's freeze has no version of {', '.join(left_out)}; what is needed of these comes in its newest release"
     )
     return Contents(tuple(kept), notes=(note,) if left_out else ())
+
+
+def _replaces(from_pip: Requirement, installed: str) -> bool:
+    """pip leaves what conda has installed, unless it asks for another version."""
+    is_exact = bool(from_pip.url) or str(from_pip.specifier).startswith("==")
+    version = re.fullmatch(r"==([\d.]*\d)(\.\*)?", installed)
+    candidates = [version[1], *([f"{version[1]}.99"] if version[2] else [])] if version else []
+    return is_exact or bool(candidates and not any(each in from_pip.specifier for each in candidates))
 
 
 def _specifier(version: str, build: str) -> str:

@@ -1,6 +1,15 @@
 """What a reader makes of a project's file."""
 
+import platform
+import re
+import sys
 from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from compat.model.errors import UsageError
+from compat.model.files import read_text
 
 
 @dataclass(frozen=True)
@@ -8,3 +17,25 @@ class Contents:
     lines: tuple[str, ...]  # as in a requirements file
     python: str | None = None
     notes: tuple[str, ...] = ()  # for the user: what is not quite as the file has it
+
+
+def python_for(path: Path, allowed: str) -> str | None:
+    """That of a .python-version beside the file, or else one of those allowed."""
+    file = path.with_name(".python-version")
+    chosen = re.search(r"^[^#\n]*?(3\.\d+)", read_text(file), re.M) if file.is_file() else None
+    return chosen[1] if chosen else nearest_python(path, allowed)
+
+
+def nearest_python(path: Path, allowed: str) -> str | None:
+    """None if ours will do."""
+    try:
+        choices = [SpecifierSet(choice) for choice in re.split(r"\|+", allowed)]
+    except InvalidSpecifier as error:
+        raise UsageError(f"{path}: cannot read the Python {allowed!r}; write it as >=3.11") from error
+    if any(platform.python_version() in choice for choice in choices):
+        return None
+    ours = sys.version_info.minor
+    for minor in sorted(range(9, ours + 6), key=lambda minor: abs(minor - ours)):
+        if any(f"3.{minor}.{patch}" in choice for choice in choices for patch in range(40)):
+            return f"3.{minor}"
+    raise UsageError(f"{path} asks for Python {allowed}, and a stack needs 3.9 or later")

@@ -12,7 +12,7 @@ from compat.model.files import read_text, revise
 from compat.stacks.catalog import PYTHON_VERSION, Stack, end_of
 from compat.stacks.projects import conda, locks
 from compat.stacks.projects.builds import requirement_in, with_usual_builds
-from compat.stacks.projects.contents import Contents
+from compat.stacks.projects.contents import Contents, python_for
 
 USUAL_NAMES = (*locks.NAMES, "environment.yml", "environment.yaml")
 
@@ -32,7 +32,9 @@ def stack_of(path: Path) -> Stack:
     if path.suffix == ".toml" or (path.suffix == ".lock" and re.search(r"^(\[|\{|version\b)", read_text(path), re.M)):
         return _locked(stack, path)
     lines = list(lines_of(path))
-    if lines and all(map(conda.LISTED.fullmatch, lines)):
+    if not lines:
+        return stack
+    if all(map(conda.LISTED.fullmatch, lines)):
         return _holding(stack, conda.from_specifications(path, lines))
     contents = conda.without_build_folders(path, lines)
     changed = _holding(stack, contents)
@@ -61,31 +63,40 @@ def _flattened(lines: Iterable[str], path: Path, seen: set[Path]) -> Iterator[st
 
 
 def _project(stack: Stack, path: Path) -> Stack:
-    if lock := next((path.with_name(name) for name in locks.NAMES if path.with_name(name).is_file()), None):
-        return _locked(revise(stack, notes=(f"the versions are those of {lock.name}, beside pyproject.toml",)), lock)
-    swapped = with_usual_builds([str(line) for line in _toml(path).get("project", {}).get("dependencies", ())])
-    note = (
-        f"no lock lies beside pyproject.toml, so open versions are the newest{' of its date' if stack.cutoff else ''}"
-    )
-    return revise(stack, overrides=swapped.replacements, notes=(note, *swapped.notes))
+    data = _toml(path)
+    project = data.get("project", {})
+    wanted = [str(line) for line in project.get("dependencies", ())]
+    if odd := next((line for line in wanted if not requirement_in(line)), None):
+        raise UsageError(f"{path}: the dependency {odd!r} is not a requirement such as torch==2.6.0")
+    swapped = with_usual_builds(wanted)
+    if lock := locks.lock_of(path):
+        stack = _locked(revise(stack, notes=(f"the versions are those of the project's {lock.name}",)), lock, path)
+        locks.check_fresh(lock, stack.lines, swapped.lines)
+        return stack
+    note = f"the project has no lock, so open versions are the newest{' of its date' if stack.cutoff else ''}"
+    python = python_for(path, project.get("requires-python", ""))
+    if not swapped.notes:
+        return revise(stack, notes=(note,), python=stack.python or python)
+    if re.search(r"'(path|git|url|workspace)':", str(data.get("tool", {}).get("uv", {}).get("sources"))):
+        raise UsageError(f"{path} has both a build for an accelerator and sources of its own; run `uv lock` first")
+    return revise(_holding(stack, Contents(tuple(wanted), python, (note,))), stands_alone=True)
 
 
-def _locked(stack: Stack, path: Path) -> Stack:
+def _locked(stack: Stack, path: Path, project: Path | None = None) -> Stack:
     """Its versions hold against whatever a local package asks for."""
     if read_text(path).lstrip().startswith("{") or path.name == "pixi.lock":
         raise locks.not_a_known_lock(path)
-    stack = _holding(stack, locks.read_lock(path, _toml(path)))
+    stack = _holding(stack, locks.read_lock(path, _toml(path), project))
     exact = (line for line in stack.lines if (requirement := requirement_in(line)) and not requirement.url)
-    return revise(stack, overrides=tuple(exact), is_locked=True)
+    return revise(stack, overrides=tuple(exact), stands_alone=True)
 
 
 def _holding(stack: Stack, contents: Contents) -> Stack:
     swapped = with_usual_builds(contents.lines)
-    if not swapped.lines and (contents.lines or (stack.requirements and stack.requirements.suffix != ".txt")):
+    if not swapped.lines:
         raise UsageError(f"{stack.requirements} names no package that can be installed here")
     notes = (*stack.notes, *contents.notes, *swapped.notes)
-    python = stack.python or contents.python
-    return revise(stack, lines=swapped.lines, overrides=swapped.replacements, python=python, notes=notes)
+    return revise(stack, lines=swapped.lines, python=stack.python or contents.python, notes=notes)
 
 
 def _toml(path: Path) -> dict[str, Any]:

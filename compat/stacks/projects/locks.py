@@ -1,41 +1,59 @@
 """The versions in a uv.lock, a poetry.lock or a pylock.toml. The project itself is left out, as uv leaves it out."""
 
-import platform
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from compat.model.errors import HarnessError, UsageError
 from compat.model.files import read_text
 from compat.model.runtimes import frameworks_in
 from compat.stacks.projects.builds import requirement_in
-from compat.stacks.projects.contents import Contents
+from compat.stacks.projects.contents import Contents, python_for
 from compat.stacks.uv import run_uv
 
 NAMES = ("uv.lock", "poetry.lock", "pylock.toml")
 Table = dict[str, Any]
 
 
-def read_lock(path: Path, data: Table) -> Contents:
-    reader: Callable[[Path, Table], Contents]
-    if "lock-version" in data:
-        reader = _standard
-    elif isinstance(data.get("version"), int):
-        reader = _uv
-    elif "python-versions" in str(data.get("metadata")):
-        reader = _poetry
-    else:
-        raise not_a_known_lock(path)
+def lock_of(project: Path) -> Path | None:
+    """The one beside a pyproject.toml, or that of the uv workspace which it is a member of."""
+    for folder in project.parent.parents:
+        member = re.escape(project.parent.relative_to(folder).as_posix())
+        lock = folder / "uv.lock"
+        if lock.is_file() and re.search(rf'(?s)members = \[.*source = \{{ \w+ = "{member}" ', read_text(lock)):
+            return lock
+    return next((project.with_name(name) for name in NAMES if project.with_name(name).is_file()), None)
+
+
+def read_lock(path: Path, data: Table, project: Path | None) -> Contents:
     try:
-        return reader(path, data)
+        if "lock-version" in data:
+            return _standard(path, data)
+        if isinstance(data.get("version"), int):
+            return _uv(path, data, project or path.with_name("pyproject.toml"))
+        if "python-versions" in str(data.get("metadata")):
+            return _poetry(path, data)
     except (KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} is incomplete or damaged ({error!r}); lock the project again") from error
+    raise not_a_known_lock(path)
+
+
+def check_fresh(lock: Path, locked: Iterable[str], wanted: Iterable[str]) -> None:
+    versions: dict[str, list[str]] = defaultdict(list)
+    for each in filter(None, map(requirement_in, locked)):
+        versions[canonicalize_name(each.name)] += [specifier.version for specifier in each.specifier]
+    for each in filter(None, map(requirement_in, wanted)):
+        held = versions[canonicalize_name(each.name)]
+        if held and not each.marker and not any(each.specifier.contains(v, prereleases=True) for v in held):
+            raise UsageError(
+                f"the project asks for {each}, but {lock} has {held[0]}. Lock it again, or give the lock as the stack"
+            )
 
 
 def not_a_known_lock(path: Path) -> UsageError:
@@ -45,22 +63,25 @@ def not_a_known_lock(path: Path) -> UsageError:
     )
 
 
-def _uv(path: Path, data: Table) -> Contents:
+def _uv(path: Path, data: Table, project: Path) -> Contents:
     """As `uv sync` would install it. If that holds no framework, the first extra or group that does is added."""
     packages = data.get("package", [])
-    root: Table = next((p for p in packages if "." in (p["source"].get("editable"), p["source"].get("virtual"))), {})
+    place = project.parent.relative_to(path.parent).as_posix()
+    root: Table = next((p for p in packages if place in (p["source"].get("editable"), p["source"].get("virtual"))), {})
     choices = [f"--extra={name}" for name in root.get("optional-dependencies", ())]
     choices += [f"--group={name}" for name in root.get("dev-dependencies", ())]
-    with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
-        # The lock may have another name, or stand without its project, as one from an older commit does.
-        Path(folder, "uv.lock").write_text(read_text(path), encoding="utf-8")
-        if root:
-            Path(folder, "pyproject.toml").write_text(f'[project]\nname = "{root["name"]}"\nversion = "0"\n')
+    with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as aside:
+        folder = project.parent
+        # One from an older commit has another name, or stands without its project.
+        if path.name != "uv.lock" or not project.is_file():
+            (folder := Path(aside)).joinpath("uv.lock").write_text(read_text(path), encoding="utf-8")
+            if root:
+                (folder / "pyproject.toml").write_text(f'[project]\nname = "{root["name"]}"\nversion = "0"\n')
 
         def exported(*options: str) -> list[str]:
             plain = ("--frozen", "--offline", "--no-hashes", "--no-header", "--no-annotate", "--no-emit-project")
             try:
-                return run_uv("export", *plain, *options, "--python", sys.executable, cwd=Path(folder)).splitlines()
+                return run_uv("export", *plain, *options, "--python", sys.executable, cwd=folder).splitlines()
             except HarnessError as error:
                 raise UsageError(f"{path} cannot be read; lock the project again. {error}") from error
 
@@ -70,7 +91,7 @@ def _uv(path: Path, data: Table) -> Contents:
                 lines, notes = more, [f"it is taken with {choice.replace('=', ' ')}, without which it has no framework"]
                 break
     indexes = _indexes(path, (package["source"].get("registry") for package in packages))
-    python = _python(path, data.get("requires-python", ""))
+    python = python_for(path, data.get("requires-python", ""))
     return Contents((*indexes, *(_located(path, line) for line in lines)), python, tuple(notes))
 
 
@@ -86,11 +107,17 @@ def _standard(path: Path, data: Table) -> Contents:
             line = f"{name} @ {archive['url']}" if archive else f"{name}=={package['version']}"
         lines += [_marked(line, package.get("marker", ""))] if line else []
     indexes = _indexes(path, (package.get("index") for package in data["packages"]))
-    return Contents((*indexes, *lines), _python(path, data.get("requires-python", "")))
+    return Contents((*indexes, *lines), python_for(path, data.get("requires-python", "")))
 
 
 def _poetry(path: Path, data: Table) -> Contents:
     lines, packages = [], data.get("package", [])
+    unmarked = Counter(package["name"] for package in packages if "markers" not in package)
+    if twice := next((name for name, count in unmarked.items() if count > 1), None):
+        raise UsageError(
+            f"{path} has several versions of {twice}, and does not say which is for which system. "
+            "Lock the project with Poetry 2, or give what `poetry export` writes"
+        )
     for package in packages:
         name, source = package["name"], package.get("source", {})
         if source.get("type") in ("directory", "file"):
@@ -101,12 +128,14 @@ def _poetry(path: Path, data: Table) -> Contents:
             )
         else:
             line = f"{name} @ {source['url']}" if source.get("type") == "url" else f"{name}=={package['version']}"
-        given = package.get("markers") or _markers_of_its_users(name, packages)
+        given = package.get("markers") or (
+            [] if "none-any.whl" in str(package) else _markers_of_its_users(name, packages)
+        )
         markers = list(given.values()) if isinstance(given, dict) else [given] if isinstance(given, str) else given
         lines.append(_marked(line, " or ".join(f"({marker})" for marker in markers)))
     indexes = _indexes(path, (p["source"]["url"] for p in packages if p.get("source", {}).get("type") == "legacy"))
-    python = re.sub(r"^~(3\.\d+).*", r"==\1.*", data["metadata"]["python-versions"].replace("^", ">="))
-    return Contents((*indexes, *lines), _python(path, python))
+    python = re.sub(r"^~?(3\.\d+)[.\d*]*$", r"==\1.*", data["metadata"]["python-versions"].replace("^", ">="))
+    return Contents((*indexes, *lines), python_for(path, python))
 
 
 def _markers_of_its_users(name: str, packages: list[Table]) -> list[str]:
@@ -155,18 +184,3 @@ def _indexes(lock: Path, places: Iterable[str | None]) -> Iterator[str]:
 
 def _holds_a_framework(lines: Iterable[str]) -> bool:
     return bool(frameworks_in([requirement.name for line in lines if (requirement := requirement_in(line))]))
-
-
-def _python(lock: Path, allowed: str) -> str | None:
-    """The project's .python-version, or else the allowed one that is nearest to ours."""
-    file = lock.with_name(".python-version")
-    if file.is_file() and (chosen := re.search(r"^[^#\n]*?(3\.\d+)", read_text(file), re.M)):
-        return chosen[1]
-    try:
-        specifier, ours = SpecifierSet(allowed), sys.version_info.minor
-    except InvalidSpecifier:
-        return None
-    if platform.python_version() in specifier:
-        return None
-    minors = sorted(range(9, ours + 6), key=lambda minor: abs(minor - ours))
-    return next((f"3.{n}" for n in minors if any(f"3.{n}.{patch}" in specifier for patch in (0, 99))), None)

@@ -118,8 +118,7 @@ class Visits:
     ) -> None:
         """A stack counts as broken only once an environment that was made for it alone has failed too."""
         for is_last in (False, True):
-            if self.stopped.is_set():
-                raise HarnessError("the sweep was stopped")
+            self._check_going()
             if not (self._unsaved(saving) or self._ready(loading)):
                 return
             if is_last:
@@ -143,9 +142,10 @@ class Visits:
         doubts = []
 
         def counts(pair: Pair, outcome: Outcome) -> bool:
-            if outcome.verdict == "harness-error":
-                self.lost[pair] = outcome
-            doubts.append(outcome.verdict == "harness-error" or (outcome.verdict == "broken-stack" and not is_fresh))
+            # A busy machine can outlast the timeout, and the archive would hold that against the library for good.
+            if is_lost := outcome.verdict == "harness-error" or any(symptom.hung for symptom in outcome.symptoms):
+                self.lost[pair] = failed("harness-error", outcome.detail)
+            doubts.append(is_lost or (outcome.verdict == "broken-stack" and not is_fresh))
             return not doubts[-1]
 
         saves = loads = 0
@@ -168,8 +168,13 @@ class Visits:
         return saves, loads, any(doubts)
 
     def _pool(self) -> Pool:
+        self._check_going()
         self._pools.add(pool := Pool(self.timeout, JOBS))
         return pool
+
+    def _check_going(self) -> None:
+        if self.stopped.is_set():
+            raise HarnessError("the sweep was stopped")
 
     def _run(
         self, pool: Pool, place: Environment | Outcome, pairs: list[Pair], history: Callable[[Pair], History]

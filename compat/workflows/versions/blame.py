@@ -32,12 +32,18 @@ class Side:
 
 
 def responsible(package: str, before: Side, after: Side, probe: Probe) -> dict[str, str]:
-    """The first version of the package that does it, or of each of those that cannot be moved apart."""
+    """The first version of the package that does it, or of each of those that cannot be moved apart.
+
+    If the releases just before that version could not be tried, it is given as a range.
+    """
+    python = {}
     if before.stack.python != after.stack.python:
         before = Side(revise(before.stack, python=after.stack.python), before.versions)
-        if probe(revise(before.stack, pins=as_pins(before.versions))):
-            return {"python": str(after.stack.python)}
-    return _Search(package, before, after, probe).result()
+        changes = probe(revise(before.stack, label=f"python=={after.stack.python}", pins=as_pins(before.versions)))
+        python = {} if changes is False else {"python": str(after.stack.python)}
+        if changes:
+            return python
+    return _Search(package, before, after, probe).result() | python
 
 
 @dataclass(frozen=True)
@@ -53,25 +59,30 @@ class _Search:
             if (moved := self._moved(name)) and self._is_changed(moved):
                 return self._narrowed(name, moved)
         # None does it alone. Those are needed without which the later release behaves as the earlier one.
-        needed = [name for name in differing if (back := self._moved_back(name)) and self._is_changed(back) is False]
-        return {name: self.after.versions[name] for name in needed or self._of_interest(differing)}
+        back = {name: self._is_changed(moved) if (moved := self._moved_back(name)) else None for name in differing}
+        needed = [name for name in differing if back[name] is False]
+        not_cleared = [name for name in differing if not back[name]] or differing
+        return {name: self.after.versions[name] for name in needed or not_cleared}
 
     def _narrowed(self, name: str, moved: Versions) -> dict[str, str]:
         """What had to move with it may do it alone, may be cleared, or may not move alone at all."""
         bound = []
-        for other in (each for each in self._of_interest(self._changed(moved)) if each != name):
+        for other in (each for each in self._changed(moved) if each != name):
             alone = self._moved(other, moved[other])
             is_apart = alone is not None and alone.get(name) == self.before.versions[name]
             changes = self._is_changed(alone) if alone and is_apart else None
             if alone and changes:
                 return self._narrowed(other, alone)
-            if changes is None:
+            # torch pins a dozen packages of its own, which count as a part of it.
+            if changes is None and (is_apart or other in SUSPECTS):
                 bound.append(other)
-        first = self._first(name, moved)
-        return {each: first[each] for each in self._changed(first) if each in (name, *bound)}
+        first, untried = self._first(name, moved)
+        found = {each: first[each] for each in (name, *self._changed(first)) if each in (name, *bound)}
+        return found | {name: f"{untried[0]} to {first[name]}"} if untried else found
 
-    def _first(self, name: str, moved: Versions) -> Versions:
-        low, high = Version(self.before.versions[name]), Version(moved[name])
+    def _first(self, name: str, moved: Versions) -> tuple[Versions, list[Version]]:
+        """Also the releases just before it that could not be tried."""
+        low, high, untried = Version(self.before.versions[name]), Version(moved[name]), []
         left = [r for r in releases(name) if low < r.version < high and not (r.yanked or r.version.is_prerelease)]
         while left:
             middle = len(left) // 2
@@ -80,9 +91,11 @@ class _Search:
             changes = self._is_changed(tried) if tried else None
             if tried and changes:
                 moved, left = tried, left[:middle]
+            elif changes is None:
+                untried.append(left.pop(middle).version)
             else:
-                left = [*left[:middle], *left[middle + 1 :]] if changes is None else left[middle + 1 :]
-        return moved
+                low, left = left[middle].version, left[middle + 1 :]
+        return moved, sorted(version for version in untried if low < version < Version(moved[name]))
 
     def _moved(self, name: str, version: str | None = None) -> Versions | None:
         return _resolved(self.before, name, version or self.after.versions[name], self._cutoff)
@@ -102,7 +115,7 @@ class _Search:
         return [n for n in names if n in versions and self.before.versions.get(n, versions[n]) != versions[n]]
 
     def _of_interest(self, names: Sequence[str]) -> Sequence[str]:
-        """torch pins a dozen packages of its own, which nobody would move."""
+        """For a label."""
         return [name for name in names if name in (self.package, *SUSPECTS)] or names
 
     @property
