@@ -45,8 +45,8 @@ def load_replicas(directory: Path, target: Any) -> Any:
         )
 
     # The default limit comes from an accelerator's memory, which a CPU does not report.
-    limit = "broadcast_memory_limit_bytes"
-    has_limit = limit in inspect.signature(type_handlers.SingleReplicaArrayHandler).parameters
-    handler = type_handlers.SingleReplicaArrayHandler(replica_axis_index=0, **{limit: 1 << 30} if has_limit else {})
+    options = {"replica_axis_index": 0, "broadcast_memory_limit_bytes": 1 << 30}
+    known = inspect.signature(type_handlers.SingleReplicaArrayHandler).parameters
+    handler = type_handlers.SingleReplicaArrayHandler(**{name: options[name] for name in options if name in known})
     restore_args = jax.tree_util.tree_map(arguments, target)
     return checkpointer_with(handler).restore(directory / "1/state", item=target, restore_args=restore_args)
