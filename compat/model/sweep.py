@@ -45,7 +45,7 @@ class Table(Frozen):
 
 
 class Series(Frozen):
-    """A finding's case with each release on the `moving` side, and the named stack `other` on the other."""
+    """A finding's case with each release on the `moving` side, and the stack `other` on the other."""
 
     moving: Moving
     other: str | None = Field(default=None, exclude_if=is_blank)

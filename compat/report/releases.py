@@ -17,8 +17,8 @@ then loaded what every release had saved. Rows save and columns load, and neighb
 """
 SIDES = {
     "both": "saved and loaded by",
-    "load": "saved by stack {} and loaded by",
-    "save": "loaded by stack {} and saved by",
+    "load": "saved by `{}` and loaded by",
+    "save": "loaded by `{}` and saved by",
 }
 
 

@@ -15,6 +15,7 @@ from uv import find_uv_bin
 
 from compat.model.errors import UsageError
 from compat.stacks import uv
+from compat.stacks.locking import with_settled_companions
 from compat.stacks.references import find_stacks, with_extras
 from compat.stacks.releases import releases
 from tests.conftest import ROUND_TRIP
@@ -239,7 +240,8 @@ def test_input_that_cannot_be_used_says_what_to_do(write, name, text, advice):
 def test_a_release_is_a_stack_with_the_companions_of_its_day():
     stack = stack_of("Orbax_Checkpoint == 0.6.4")
     assert (stack.label, stack.python, stack.framework) == ("orbax-checkpoint==0.6.4", "3.11", "jax")
-    assert uv.versions_of(stack.model_copy(update={"companions": ()}))["jax"] == "0.4.33"
+    found = uv.versions_of(with_settled_companions(stack))
+    assert (found["jax"], found["keras"], found["equinox"]) == ("0.4.33", "3.5.0", "0.11.6")
     assert stack_of("torch==2.6.0+cu124").pins[0] == "torch==2.6.0"
     for reference, error in (("torch==2.6.9", "has no release"), ("six==1.16.0", "--with")):
         with pytest.raises(UsageError, match=error):

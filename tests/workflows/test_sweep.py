@@ -112,8 +112,8 @@ def test_a_release_that_does_not_resolve_is_a_result(sweep, subject, members, tm
     release = release_of("six", "1.4.1")  # it has no wheel
     [broken] = resolved([(release_stack("six", release), release)], tmp_path)
     with sweep() as visits:
-        visits.measure(pairs := square(subject(), [broken, members[2]]))
-    assert [visits.outcome(pair).verdict for pair in pairs] == [*["broken-stack"] * 3, "pass"]
+        visits.measure(unsaved := square(subject("save = load = lambda _: 1 / 0"), [broken, members[2]]))
+    assert [visits.outcome(pair).verdict for pair in unsaved] == [*["broken-stack"] * 3, "save-error"]
 
 
 def test_a_findings_range_names_the_companion_that_is_responsible(sweep, subject, members):

@@ -37,13 +37,11 @@ class Archive:
         self._log = OutcomeLog(self.folder.glob("*/outcomes-*.jsonl"))
 
     def outcome(self, subject: Subject, saver: Member, loader: Member) -> Outcome | None:
-        saved = self.save_outcome(subject, saver)
-        if saved and saved.verdict != "pass":
-            return saved
-        return _unresolved(loader) or self._log.get(_load_key(subject, saver, loader))
-
-    def save_outcome(self, subject: Subject, saver: Member) -> Outcome | None:
-        return _unresolved(saver) or self._log.get(save_key(subject, saver))
+        """As in a `run`, a stack that does not resolve outranks what the save came to."""
+        if error := saver.error or loader.error:
+            return failed("broken-stack", error)
+        saved = self._log.get(save_key(subject, saver))
+        return saved if saved and saved.verdict != "pass" else self._log.get(_load_key(subject, saver, loader))
 
     def has_checkpoint(self, subject: Subject, saver: Member) -> bool:
         return (self._kept(subject, saver) / MANIFEST).is_file()
@@ -105,10 +103,6 @@ def _step_id(subject: Subject, action: Action) -> str:
     saving, loading = subject.history("", "").steps
     text = json.dumps([described(saving if action == "save" else loading), subject.files()])
     return id_of(text.replace(json.dumps(str(MATRIX))[1:-1], ""))
-
-
-def _unresolved(member: Member) -> Outcome | None:
-    return failed("broken-stack", member.error) if member.error else None
 
 
 def _size(folder: Path) -> int:

@@ -25,7 +25,7 @@ from compat.subjects.subject import Subject
 from compat.workflows.assembly import describe_run
 from compat.workflows.sweep.archive import Archive
 from compat.workflows.sweep.members import Member, resolved
-from compat.workflows.sweep.ranges import lines_of, ranges_of
+from compat.workflows.sweep.ranges import lines_of, lines_through, ranges_of
 from compat.workflows.sweep.tables import folded_tables, swept_subjects, table_pairs, version_of
 from compat.workflows.sweep.visits import Pair, Visits
 
@@ -110,7 +110,9 @@ class Sweeper:
             visits.measure(self._share(pairs))
             if self.shard[1] == 1:
                 known = Known({member.label: member.info for member in members}, entries)
-                answers, tables = folded_tables(subjects, members, visits.outcome, known)
+                answers, tables, examples = folded_tables(subjects, members, visits.outcome, known)
+                others = examples.keys() - {line.entry.id for line in lines} if self.with_findings else ()
+                lines += [line for e in entries if e.id in others for line in lines_through(e, examples[e.id])]
                 ranges = ranges_of(package, lines, members, visits, self.folder / "locks")
                 family = Family(
                     finished=describe_run().started,

@@ -75,6 +75,12 @@ def lines_of(framework: str, entries: Sequence[Expectation], locks: Path) -> lis
     return lines
 
 
+def lines_through(entry: Expectation, pair: Pair) -> list[Line]:
+    """For a finding that no named stack has: the row, the column and the diagonal of a pair that shows it."""
+    crossing = [Line(entry, pair.subject, "load", pair.saver), Line(entry, pair.subject, "save", pair.loader)]
+    return [Line(entry, pair.subject, "both"), *(() if entry.verdict == "save-error" else crossing)]
+
+
 def ranges_of(
     package: str, lines: Sequence[Line], releases: Sequence[Member], visits: Visits, locks: Path
 ) -> dict[str, FindingRange]:

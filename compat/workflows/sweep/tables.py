@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from compat.findings.causes import Sighting
 from compat.findings.clusters import Known
 from compat.findings.parts import parts_hit, subjects_for_parts, verdict_of
 from compat.model.runtimes import RUNTIMES
@@ -32,11 +31,15 @@ def table_pairs(subjects: Sequence[TrainingSubject], releases: Sequence[Member])
 
 def folded_tables(
     subjects: Sequence[TrainingSubject], releases: Sequence[Member], outcome: Callable[[Pair], Outcome], known: Known
-) -> tuple[list[Answer], list[Table]]:
+) -> tuple[list[Answer], list[Table], dict[str, Pair]]:
+    """Also, by finding, the first pair that shows it."""
     answers: dict[str, tuple[int, Answer]] = {}
+    examples: dict[str, Pair] = {}
 
     def number(pair: Pair) -> int:
         answer = _answer(pair, outcome, known)
+        for name in answer.findings:
+            examples.setdefault(name, pair)
         return answers.setdefault(answer.model_dump_json(), (len(answers), answer))[0]
 
     tables = []
@@ -46,7 +49,7 @@ def folded_tables(
         fields = subject.setup.model_dump(include={"workload", "move", "save_on", "load_on"})
         kept = [[cells[row][column] for column in columns] for row in rows]
         tables.append(Table(**fields, rows=tuple(rows.values()), columns=tuple(columns.values()), cells=kept))  # type: ignore[arg-type]
-    return [answer for _, answer in answers.values()], tables
+    return [answer for _, answer in answers.values()], tables, examples
 
 
 def folded(releases: Sequence[Member], values: Sequence[Hashable]) -> dict[int, Span]:
@@ -66,9 +69,10 @@ def _answer(pair: Pair, outcome: Callable[[Pair], Outcome], known: Known) -> Ans
     if whole.verdict in ("unsupported", "broken-stack", "harness-error"):
         return Answer(parts=parts, detail=whole.detail[:300])
     symptoms = [symptom for part, each in by_part.items() for symptom in each.symptoms if part in parts_hit(symptom)]
-    entries = {symptom: known.entry_for(Sighting(trial, symptom)) for symptom in symptoms}
+    # Several findings can stand behind one error, as when Flax has renamed more than one thing.
+    entries = {s: [e.id for e in known.entries(trial) if e.describes(s, pair.subject.features())] for s in symptoms}
     return Answer(
         parts=parts,
-        findings=tuple(sorted({entry.id for entry in entries.values() if entry})),
-        unlisted=tuple(sorted({symptom.fault for symptom, entry in entries.items() if not entry})),
+        findings=tuple(sorted({name for names in entries.values() for name in names})),
+        unlisted=tuple(sorted({symptom.fault for symptom, names in entries.items() if not names})),
     )

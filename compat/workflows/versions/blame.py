@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from compat.model.files import revise
-from compat.model.runtimes import RUNTIMES
+from compat.model.runtimes import RUNTIMES, runtime_of
 from compat.stacks import uv
 from compat.stacks.catalog import Stack, as_pins, end_of
 from compat.stacks.releases import releases
@@ -111,7 +111,8 @@ class _Search:
 
     def _changed(self, versions: Versions) -> list[str]:
         """The likeliest first."""
-        names = dict.fromkeys([self.package, *SUSPECTS, *versions])
+        runtime = runtime_of(self.package)
+        names = dict.fromkeys([self.package, *(runtime.suspects if runtime else ()), *versions])
         return [n for n in names if n in versions and self.before.versions.get(n, versions[n]) != versions[n]]
 
     def _of_interest(self, names: Sequence[str]) -> Sequence[str]:
