@@ -44,8 +44,12 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path, model: type[R]) -> R:
+    return _validate(path, model, parse_toml(path))
+
+
+def parse_toml(path: Path) -> dict[str, Any]:
     try:
-        return _validate(path, model, tomllib.loads(read_text(path)))
+        return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from error
 

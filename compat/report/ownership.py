@@ -8,6 +8,7 @@ from compat.model.errors import UsageError
 from compat.model.files import read_json
 from compat.model.ids import id_of
 from compat.model.results import read_results
+from compat.model.sweep import read_sweep
 from compat.planning.plan import Plan
 
 STAMP = re.compile(rb"<!-- written by ckpt-compat (\w+) -->\n")
@@ -53,6 +54,10 @@ def is_results(path: Path) -> bool:
 
 def is_plan(path: Path) -> bool:
     return _opens(lambda: read_json(path, Plan))
+
+
+def is_sweep(path: Path) -> bool:
+    return _opens(lambda: read_sweep(path))
 
 
 def _opens(read: Callable[[], object]) -> bool:

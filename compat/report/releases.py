@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from compat.model.errors import UsageError
 from compat.model.files import write_text
 from compat.model.sweep import Answer, Family, FindingRange, Series, Span, Sweep, Table, read_sweep
 from compat.report.documents import plain
-from compat.report.ownership import check_replaceable, is_document, stamped
+from compat.report.ownership import check_replaceable, is_document, is_sweep, stamped
 
 INTRODUCTION = """# Every release against every release
 
@@ -23,7 +22,7 @@ SIDES = {
 
 
 def check_folder(folder: Path) -> None:
-    check_replaceable(folder / "releases.json", _is_sweep)
+    check_replaceable(folder / "releases.json", is_sweep)
     check_replaceable(folder / "releases.md", is_document)
 
 
@@ -41,13 +40,6 @@ def publish_family(folder: Path, package: str, family: Family) -> None:
 def describe_packages(versions: dict[str, str]) -> str:
     names = " and ".join(f"{name} {version}" for name, version in versions.items())
     return names if len(versions) == 1 else f"{names}, which cannot be moved apart"
-
-
-def _is_sweep(path: Path) -> bool:
-    try:
-        return read_sweep(path) is not None
-    except UsageError:
-        return False
 
 
 def _family(package: str, family: Family) -> Iterator[str]:

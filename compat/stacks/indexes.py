@@ -1,7 +1,6 @@
 """The package indexes that uv is set to use. It has no command that prints them."""
 
 import os
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,7 @@ from typing import Any
 import platformdirs
 import pypi_simple
 
-from compat.model.errors import UsageError
-from compat.model.files import read_text
+from compat.model.files import parse_toml
 
 
 def settings_folder() -> Path:
@@ -41,7 +39,4 @@ def _settings() -> Iterator[dict[str, Any]]:
     files = [settings_folder(), platformdirs.user_config_path("uv"), Path("/etc/xdg/uv"), Path("/etc/uv")]
     files = [] if os.environ.get("UV_NO_CONFIG") else [folder / "uv.toml" for folder in files]
     for file in [Path(chosen)] if (chosen := os.environ.get("UV_CONFIG_FILE")) else files:
-        try:
-            yield tomllib.loads(read_text(file)) if file.is_file() else {}
-        except tomllib.TOMLDecodeError as error:
-            raise UsageError(f"{file} is not valid TOML: {error}") from error
+        yield parse_toml(file) if file.is_file() else {}

@@ -2,13 +2,12 @@
 
 import datetime
 import re
-import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from compat.model.errors import UsageError
-from compat.model.files import read_text, revise
+from compat.model.files import parse_toml, read_text, revise
 from compat.stacks.catalog import PYTHON_VERSION, Stack, end_of
 from compat.stacks.projects import conda, locks
 from compat.stacks.projects.builds import requirement_in, with_usual_builds
@@ -63,7 +62,7 @@ def _flattened(lines: Iterable[str], path: Path, seen: set[Path]) -> Iterator[st
 
 
 def _project(stack: Stack, path: Path) -> Stack:
-    data = _toml(path)
+    data = parse_toml(path)
     project = data.get("project", {})
     wanted = [str(line) for line in project.get("dependencies", ())]
     if odd := next((line for line in wanted if not requirement_in(line)), None):
@@ -86,7 +85,7 @@ def _locked(stack: Stack, path: Path, project: Path | None = None) -> Stack:
     """Its versions hold against whatever a local package asks for."""
     if read_text(path).lstrip().startswith("{") or path.name == "pixi.lock":
         raise locks.not_a_known_lock(path)
-    stack = _holding(stack, locks.read_lock(path, _toml(path), project))
+    stack = _holding(stack, locks.read_lock(path, parse_toml(path), project))
     exact = (line for line in stack.lines if (requirement := requirement_in(line)) and not requirement.url)
     return revise(stack, overrides=tuple(exact), stands_alone=True)
 
@@ -97,13 +96,6 @@ def _holding(stack: Stack, contents: Contents) -> Stack:
         raise UsageError(f"{stack.requirements} names no package that can be installed here")
     notes = (*stack.notes, *contents.notes, *swapped.notes)
     return revise(stack, lines=swapped.lines, python=stack.python or contents.python, notes=notes)
-
-
-def _toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from error
 
 
 def _settings(path: Path) -> dict[str, Any]:
