@@ -22,7 +22,9 @@ def outcome_of(failure: Failure, action: Action, conduct: Conduct, scratch: Path
     error, traceback, origin = (
         scrub(text, scratch, *conduct.folders) for text in (error, failure["traceback"], failure["origin"])
     )
-    return failed(verdict, error, traceback, origin, conduct.made_up_keys, failure["during"] or action, failure["hung"])
+    during = failure["during"] or action
+    # Ours come by the thousand. The user's error is given whole.
+    return failed(verdict, error, traceback, origin, conduct.made_up_keys, during, failure["hung"], brief=conduct.ours)
 
 
 def broken_contract(conduct: Conduct, message: str) -> Outcome:

@@ -5,9 +5,11 @@ from collections.abc import Collection
 
 from compat.model.verdicts import Outcome, Symptom, Verdict
 from compat.worker.messages import Phase
+from compat.worker.wire import shortened
 
 SIGNATURE_WORDS = 14
 NAMES_KEPT = 3
+BRIEF = 600
 PARTICULARS = re.compile(
     r"""
     "[^"]*"? | (?<!\w)'[^']*'? | `[^`]*`
@@ -52,10 +54,11 @@ def failed(
     made_up_keys: Collection[str] | None = None,
     during: Phase | None = None,
     hung: bool = False,
+    brief: bool = True,
 ) -> Outcome:
     """The outcome of a save or load that returned nothing to compare."""
     text = " ".join(error.split())
-    detail = text if len(text) <= 600 else f"{text[:600]}..."
+    detail = shortened(text, BRIEF) if brief else text
     if verdict in ("unsupported", "harness-error"):
         return Outcome(verdict, detail, traceback=traceback)
     signature, names = error_signature(error), names_in(error, made_up_keys)

@@ -9,7 +9,7 @@ from compat.judge.describing import is_hollow, nodes, show_path
 from compat.judge.pieces import is_covered
 from compat.judge.trees import Rules, compare
 from compat.model.errors import UsageError
-from compat.model.verdicts import FAILURES, Outcome, Symptom
+from compat.model.verdicts import FAILURES, GOES_ON_DIFFERENTLY, Outcome, Symptom
 from compat.worker.records import ArrayRecord, Record, Shard
 
 SHOWN_SYMPTOMS = 4
@@ -74,8 +74,8 @@ def judge(saved: Sequence[Record], loaded: Sequence[Record], asked: Sequence[Rec
     symptoms.sort(key=lambda symptom: FAILURES.index(symptom.verdict))
     more = [f"and {len(symptoms) - SHOWN_SYMPTOMS} more"] if len(symptoms) > SHOWN_SYMPTOMS else []
     detail = "; ".join([symptom.text for symptom in symptoms[:SHOWN_SYMPTOMS]] + more)
-    if all(symptom.path and symptom.path[0].startswith("next_") for symptom in symptoms):
-        detail = f"the state came back, but the run goes on differently: {detail}"
+    if all(symptom.is_of_the_future for symptom in symptoms):
+        detail = f"{GOES_ON_DIFFERENTLY}: {detail}"
     return Outcome(symptoms[0].verdict, detail, tuple(symptoms))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .messages import Answer, Failure, FailureStatus
-from .wire import storable
+from .wire import CAUSED_BY, shortened, storable
 
 MACHINE_FAULT = re.compile(
     r"No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory|[Aa]ddress already in use"
@@ -99,6 +99,8 @@ def _from_call(error: BaseException) -> Failure:
     frames = traceback.extract_tb(cause.__traceback__)
     in_worker = frames and Path(__file__).parent in Path(frames[-1].filename).parents and frames[-1].name != "native"
     answer = from_exception("harness-error" if in_worker and isinstance(cause, MISUSE) else "error", cause)
+    if cause is not error:  # it came from another rank without its frames, and the user sees what wraps it
+        answer["traceback"] = storable(_trace(error))
     if getattr(error, "in_export", False):
         answer["error"] += "\n(during the export)"
         answer["during"] = "export"
@@ -120,9 +122,12 @@ def from_exception(status: FailureStatus, error: BaseException, preface: str = "
     chain = list(_causes(error))
     if any(isinstance(link, MemoryError) or MACHINE_FAULT.search(str(link)) for link in chain):
         status = "harness-error"
-    text = " <- ".join(f"{type(link).__name__}: {link}".rstrip(": ") for link in chain)
-    trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    return failure(status, preface + text[:4000], trace[-6000:], _origin(error))
+    text = CAUSED_BY.join(f"{type(link).__name__}: {link}".rstrip(": ") for link in chain)
+    return failure(status, preface + shortened(text, 4000), _trace(error), _origin(error))
+
+
+def _trace(error: BaseException) -> str:
+    return "".join(traceback.format_exception(type(error), error, error.__traceback__))[-6000:]
 
 
 def failure(status: FailureStatus, error: str, trace: str = "", origin: str = "", hung: bool = False) -> Failure:

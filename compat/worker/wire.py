@@ -8,6 +8,8 @@ from typing import Any
 
 from .messages import Message
 
+CAUSED_BY = " <- "  # between an error and its cause
+
 
 def send(channel: socket.socket, message: Message, descriptors: list[int] | None = None) -> None:
     data = json.dumps(message, separators=(",", ":")).encode() + b"\n"
@@ -36,3 +38,12 @@ def receive(channel: socket.socket, descriptors: list[int] | None = None) -> Any
 def storable(text: str) -> str:
     """File names can hold lone surrogates, which no file of ours could store."""
     return text.encode("utf-8", "backslashreplace").decode()
+
+
+def shortened(error: str, limit: int) -> str:
+    """About `limit` characters of an error. Each of its causes is kept, and so is the end of each, which says most."""
+    if len(error) <= limit:
+        return error
+    links = error.split(CAUSED_BY)
+    half = max(limit // len(links) // 2, 60)
+    return CAUSED_BY.join(link if len(link) <= 2 * half else f"{link[:half]} ... {link[-half:]}" for link in links)
