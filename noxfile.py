@@ -72,8 +72,8 @@ def releases_check(session: nox.Session) -> None:
 
 @nox.session
 def reproduce(session: nox.Session) -> None:
-    """Run the standalone script of every finding in the published report."""
-    compat(session, "reproduce", "reports/results.json")
+    """Run the download of every finding, as the published page hands it out."""
+    compat(session, "reproduce", "reports/results.json", "--downloads")
 
 
 @nox.session

@@ -109,6 +109,7 @@ jobs:
         run: curl --fail --location --retry 3 --output previous.json "$SITE/results.json" || cp reports/results.json previous.json
         env:
           SITE: ${{ steps.pages.outputs.base_url }}
+      - run: mkdir site && cp reports/releases.json reports/releases.md site
       - run: ckpt-compat report parts/shard-*/results.json --previous previous.json --drift parts/drift/drift.json --out site
       - run: cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-pages-artifact@v4

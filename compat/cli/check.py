@@ -28,7 +28,8 @@ def check(
     from compat.planning.config import ScenarioEntry
     from compat.report.folder import RunFolder
     from compat.report.progress import Progress
-    from compat.report.terminal import print_loads, printable
+    from compat.report.terminal import print_loads
+    from compat.report.words import printable
     from compat.workflows.check import Check, describe
     from compat.workflows.resize import check_resize
 

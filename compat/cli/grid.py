@@ -83,8 +83,8 @@ def run(
     with folder.running(plan, shard, resume) as journal_file:
         settings = Settings(timeout, jobs, expectations, not no_explain)
         results = run_plan(plan, cells, prepared, journal_file, settings, progress)
-        folder.publish(results)
-    print_results(results, out)
+        report = folder.publish(results)
+    print_results(report, out)
     if cells and not results.run.finished:
         progress.say("Interrupted. The results so far are kept, and --resume finishes the run.")
         return 130

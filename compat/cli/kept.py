@@ -20,7 +20,7 @@ def keep(folder: Path, scenario: Path, save: str | None, timeout: float, **asked
     """Run a scenario's save, and keep its checkpoint and expected values in a new FOLDER, for `verify`."""
     from compat.planning.config import ScenarioEntry
     from compat.report.progress import Progress
-    from compat.report.terminal import printable
+    from compat.report.words import printable
     from compat.workflows import kept
 
     entry = ScenarioEntry(file=str(scenario), save_on=asked["save_on"] or ("1x1",), save_params=asked["save_param"])

@@ -32,7 +32,7 @@ def releases(
     from compat.model.locations import cache_directory
     from compat.report.progress import Progress
     from compat.report.releases import check_folder, publish_family
-    from compat.report.terminal import printable
+    from compat.report.words import printable
     from compat.workflows.sweep.flow import Sweeper, chosen_releases
 
     chosen, folder, status = chosen_releases(requirements), cache_directory() / "sweep", 0

@@ -32,8 +32,7 @@ def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Pat
         results = revise(results, drift=read_results(drift).drift)
     elif drift:
         click.echo(f"There is no {drift}, so the report lacks it.", err=True)
-    RunFolder(out).publish(results)
-    print_results(results, out)
+    print_results(RunFolder(out).publish(results), out)
 
 
 @click.command()
@@ -44,7 +43,7 @@ def diff(old: Path, new: Path) -> int:
     from compat.model.results import read_results
     from compat.report.cells import describe_cells
     from compat.report.combine import changes
-    from compat.report.terminal import printable
+    from compat.report.words import printable
 
     before, after = read_results(old), read_results(new)
     found, order = changes(before, after), ["the file", *(after.stacks | before.stacks)]
@@ -65,7 +64,8 @@ def diff(old: Path, new: Path) -> int:
 @click.argument("results_file", metavar="RESULTS", type=options.EXISTING)
 @click.argument("names", metavar="[FINDING]...", nargs=-1)
 @click.option("--stack", "own", multiple=True, metavar="STACK", help="A stack of the run that was given as a path.")
-def reproduce(results_file: Path, names: tuple[str, ...], own: tuple[str, ...]) -> int:
+@click.option("--downloads", is_flag=True, help="Run each as the page hands it out: uv makes its environments.")
+def reproduce(results_file: Path, names: tuple[str, ...], own: tuple[str, ...], downloads: bool) -> int:
     """Run the standalone scripts of findings, and say whether each shows its finding.
 
     The scripts are code, so give only RESULTS that you trust.
@@ -74,7 +74,7 @@ def reproduce(results_file: Path, names: tuple[str, ...], own: tuple[str, ...]) 
     from compat.workflows.reproduce import reproduce_findings
 
     answers = []
-    for name, shown, output in reproduce_findings(results_file, names, own, Progress().say):
+    for name, shown, output in reproduce_findings(results_file, names, own, downloads, Progress().say):
         answers.append(shown)
         click.echo(f"{'reproduced' if shown else 'NOT REPRODUCED'}: {name}")
         if names or not shown:

@@ -1,9 +1,11 @@
 """Known findings. They still run and still show; they only keep the exit status at 0."""
 
+import functools
+import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from packaging.requirements import Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
@@ -11,15 +13,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from compat.model.files import Frozen, OneOrMore, read_toml
 from compat.model.history import ACTIONS
 from compat.model.locations import MATRIX
-from compat.model.results import StackInfo
+from compat.model.results import Nature, StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.model.verdicts import SILENT, Symptom
 from compat.stacks.catalog import package_name
 from compat.subjects.subject import Features
+from compat.worker.messages import Action
 
 Range = Annotated[str, AfterValidator(lambda text: str(Requirement(text)))]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 SHORTEST_SYMPTOM = 10
+ABOUT_THE_MOVE = ("topology:", "devices:", "processes:")
 # Nearly every case has these, so they single out nothing.
 UNIVERSAL = ("leaf:array", "dtype:float32", "dtype:int32", "mode:abstract", "mode:concrete", "values:edge", "in:nested")
 USUAL_FORMATS = ("standard", *(name for r in RUNTIMES.values() for name in (r.usual_format, r.export_format)))
@@ -41,7 +45,10 @@ class Where(Frozen):
     load: OneOrMore[Range] = ()
 
     def holds(self, save: StackInfo, load: StackInfo) -> bool:
-        return all(_meets(save, text) for text in self.save) and all(_meets(load, text) for text in self.load)
+        return self.admits("save", save) and self.admits("load", load)
+
+    def admits(self, action: Action, stack: StackInfo) -> bool:
+        return all(_meets(stack, text) for text in getattr(self, action))
 
 
 class Expectation(Frozen):
@@ -60,6 +67,12 @@ class Expectation(Frozen):
     workaround: str | None = None
     upstream: Annotated[str, StringConstraints(pattern=r"^https://\S+$")] | None = None
     first_changed: str | None = None  # what `ckpt-compat bisect` printed
+    # From format 2, for the answers and the page.
+    nature: Nature | None = None
+    workloads: OneOrMore[str] = ()  # whose users can meet it
+    ordinary: bool = False  # so many of them do, that a move which brings it needs care
+    errors: OneOrMore[re.Pattern[str]] = ()  # how it reads in other people's tracebacks, if not as `symptom`
+    seen_with: tuple[str, str] | None = None  # two stacks that show it, if no pinned ones do
 
     @model_validator(mode="after")
     def _check_width(self) -> Self:
@@ -68,6 +81,12 @@ class Expectation(Frozen):
         if self._excuses_all(UNIVERSAL):
             raise ValueError(self._too_wide())
         return self
+
+    @property
+    def described(self) -> dict[str, object]:
+        """The fields that a finding takes from its entry."""
+        fields = ("id", "title", "reason", "nature", "upstream", "first_changed")
+        return {name: getattr(self, name) for name in fields} | {"expected": True}
 
     @property
     def warning(self) -> str | None:
@@ -102,9 +121,14 @@ class Expectation(Frozen):
     def applies_to(self, features: Features) -> bool:
         return all(has_feature(features, need) for need in self.needs)
 
+    def allows_move(self, features: Features) -> bool:
+        """Its other needs say what the user's code or state must hold, which no question tells."""
+        rules = (need for need in self.needs if all(each.startswith(ABOUT_THE_MOVE) for each in need.split("|")))
+        return all(has_feature(features, need) for need in rules)
+
 
 class ExpectedFile(Frozen):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     finding: tuple[Expectation, ...] = ()
 
     @model_validator(mode="after")
@@ -117,6 +141,11 @@ class ExpectedFile(Frozen):
 
 def read_expectations(path: Path = MATRIX / "expected.toml") -> tuple[Expectation, ...]:
     return read_toml(path, ExpectedFile).finding
+
+
+@functools.cache
+def shipped_expectations() -> dict[str, Expectation]:
+    return {entry.id: entry for entry in read_expectations()}
 
 
 def read_own_expectations(paths: Iterable[Path], warn: Callable[[str], object]) -> list[Expectation]:
@@ -132,6 +161,14 @@ def has_feature(features: Features, need: str) -> bool:
 
 
 def _meets(stack: StackInfo, text: str) -> bool:
-    versions: dict[str, Any] = {**stack.packages, "python": stack.python}
-    version = versions.get(package_name(text))
-    return version is not None and Requirement(text).specifier.contains(version, prereleases=True)
+    name = _package_in(text)
+    version = stack.python if name == "python" else stack.packages.get(name)
+    return version is not None and _allows(text, version)
+
+
+_package_in = functools.cache(package_name)
+
+
+@functools.cache
+def _allows(text: str, version: str) -> bool:
+    return Requirement(text).specifier.contains(version, prereleases=True)

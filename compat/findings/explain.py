@@ -17,6 +17,7 @@ from compat.stacks.catalog import Stack
 from compat.subjects.subject import PITFALL, Trial
 
 RERUNS = 2
+FAULTS_FIRST = (None, "fault", "announced", "pitfall")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,6 @@ def unexplained(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known:
         symptom, entry = cluster.example.symptom, cluster.entry
         needs = sorted(cluster.needs)
         plain = symptom.fault.removeprefix(f"{symptom.verdict}: ")
-        described = {name: getattr(entry, name) for name in ("title", "reason", "upstream", "first_changed") if entry}
         cells = dict.fromkeys(sighting.trial.cell for sighting in cluster.sightings)
         fields = {
             "id": cluster.id,
@@ -42,11 +42,11 @@ def unexplained(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known:
             "needs": needs,
             "guard": cluster.example.trial.subject.kind == "guard" and any(need.startswith("guard:") for need in needs),
             "pitfall": all(PITFALL in sighting.trial.subject.features() for sighting in cluster.sightings),
-            "expected": entry is not None,
-            "example": example_of(cluster.example, stacks, known.stacks),
+            "continuation": all(sighting.symptom.is_of_the_future for sighting in cluster.sightings),
+            "example": example_of(cluster.example, stacks, known.stacks, entry),
             "occurrences": [Occurrence(save=save, load=load) for save, load in cells],
         }
-        findings.append(Finding.model_validate(fields | described))
+        findings.append(Finding.model_validate(fields | (entry.described if entry else {})))
     return Explained(findings)
 
 
@@ -68,7 +68,8 @@ def explain(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known: Kno
 
 def worst_first(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     def rank(finding: Finding) -> tuple[object, ...]:
-        return finding.expected, finding.guard, FAILURES.index(finding.verdict), -len(finding.occurrences), finding.id
+        group = finding.expected, FAULTS_FIRST.index(finding.nature), finding.guard, finding.continuation
+        return *group, FAILURES.index(finding.verdict), -len(finding.occurrences), finding.id
 
     return tuple(sorted(findings, key=rank))
 

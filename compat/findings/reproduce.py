@@ -1,16 +1,21 @@
 """Run a finding's standalone script in its two stacks, and see whether it shows the finding."""
 
+import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from uv import find_uv_bin
+
+from compat.findings.download import STEP, download_pieces
+from compat.findings.recognition import searchable
 from compat.findings.script import FIRST
 from compat.judge.errors import error_signature, names_in
 from compat.model.errors import UsageError
 from compat.model.files import write_text
-from compat.model.results import Finding
+from compat.model.results import Example, Finding
 from compat.model.verdicts import SILENT
 from compat.processes.group import describe_ending
 from compat.stacks.environments import Environment, process_environment
@@ -18,7 +23,7 @@ from compat.subjects.subject import SCRIPT
 
 ATTEMPTS_IF_FLAKY = 5
 # What we add to an error: its causes, which a traceback prints first, and remarks in brackets.
-OUR_REMARKS = r" <- | \((?:during the export|while importing|the link|<saved> is)|\.\.\.$"
+OUR_REMARKS = r" <- | \((?:during the export|while importing|the link|<saved> is|only in)| \.\.\. |\.\.\.$"
 
 
 def files_under(folder: Path, files: Mapping[str, str]) -> dict[Path, str]:
@@ -34,28 +39,48 @@ def run_script(files: Mapping[str, str], stages: Mapping[str, Environment]) -> t
         for path, text in files_under(Path(folder), files).items():
             write_text(path, text)
         for action, environment in stages.items():
-            done = subprocess.run(
-                [environment.interpreter, SCRIPT, action, "checkpoint"],
-                cwd=folder,
-                env=process_environment(environment.stack),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
-            )
-            if done.returncode:
-                return action, done.stdout
-    return None, done.stdout
+            command = [str(environment.interpreter), SCRIPT, action, "checkpoint"]
+            failed, output = _run(command, folder, process_environment(environment.stack))
+            if failed:
+                return action, output
+    return None, output
 
 
-def reproduce(finding: Finding, environments: Mapping[str, Environment]) -> tuple[bool, str]:
+def run_download(example: Example) -> tuple[str | None, str]:
+    """As `run_script`, but the way a reader of the page would: uv makes the environments from the commands."""
+    variables = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
+    variables["PATH"] = os.pathsep.join([str(Path(find_uv_bin()).parent), *os.get_exec_path()])
+    with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
+        write_text(Path(folder, "download.sh"), "".join(download_pieces(example)))
+        failed, output = _run(["sh", "download.sh", folder], folder, variables)
+    action, _, last = output.rpartition(STEP)[2].partition("\n")
+    return action if failed else None, last
+
+
+def _run(command: Sequence[str], folder: str, variables: Mapping[str, str]) -> tuple[bool, str]:
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    return done.returncode != 0, done.stdout
+
+
+def reproduce(finding: Finding, environments: Mapping[str, Environment] | None) -> tuple[bool, str]:
+    """Without environments, it runs the download."""
     example = finding.example
-    stages = {"save": environments[example.save], "load": environments[example.load]}
-    if example.rollback:
-        stages = {FIRST: stages["load"], **stages}
+    labels = {FIRST: example.load} if example.rollback else {}
+    labels |= {"save": example.save, "load": example.load}
     for _ in range(ATTEMPTS_IF_FLAKY if finding.flaky else 1):
-        failed, output = run_script(example.files, stages)
+        if environments is None:
+            failed, output = run_download(example)
+        else:
+            failed, output = run_script(example.files, {stage: environments[each] for stage, each in labels.items()})
         if failed and shows_finding(finding, failed, output):
             return True, output
     return False, output
@@ -66,6 +91,10 @@ def shows_finding(finding: Finding, action: str, output: str) -> bool:
     detail, text = finding.example.detail, " ".join(output.split())
     if finding.verdict in SILENT:
         return action == "load" and any(each in text for each in finding.example.shows)
+    if finding.example.short:
+        return finding.verdict == f"{action}-error" and any(
+            each in searchable(output) for each in finding.example.shows
+        )
     if finding.verdict == "crash":
         return detail.endswith(f"during {action}") and _ended_alike(detail, output)
     if finding.verdict not in ("broken-stack", f"{action}-error"):

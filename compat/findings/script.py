@@ -1,14 +1,18 @@
 """Write the standalone script of a finding, which needs the libraries alone, and the commands to run it."""
 
 import itertools
+import re
 import shlex
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from compat.findings.causes import Sighting
+from compat.findings.expected import Expectation, shipped_expectations
 from compat.judge.leaves import LOSSY_CAST, TARGET_IGNORED, WRONG_PLACEMENT
+from compat.model.files import revise
 from compat.model.history import ACTIONS, Step
+from compat.model.locations import MATRIX
 from compat.model.results import Example, StackInfo
 from compat.model.runtimes import frameworks_in
 from compat.model.topology import local_devices, processes
@@ -24,33 +28,61 @@ USAGE = f'''"""Run `python {SCRIPT} save DIR` in the saving stack, then `python 
 It starts its own ranks. The exit status is 1 when a step fails or the state comes back different.
 """'''
 FIRST = "first"  # in a rollback, the save that the loading stack begins with
+DIFFERS = "AssertionError: differs"  # how a short script ends if its finding is a silent one
 SEPARATOR = "# All that follows only builds arrays, starts the ranks and compares."
 
 
-def example_of(sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[str, StackInfo]) -> Example:
+def example_of(
+    sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[str, StackInfo], entry: Expectation | None = None
+) -> Example:
     trial, symptom = sighting.trial, sighting.symptom
-    example = {"save": trial.save, "load": trial.load, "case": trial.subject.id, "detail": symptom.text[:2000]}
-    example |= {f"{action}_on": trial.subject.topology(action) for action in ACTIONS}
-    if any(held[label].error for label in trial.cell):
-        return Example.model_validate(example)
-    stages = _stages(trial)
-    trains = trial.subject.setup is not None
-    commands = [
-        shlex.join([*_python(stacks[step.stack], trains), SCRIPT, name, "checkpoint"]) for name, step in stages.items()
-    ]
-    if symptom.verdict == "save-error":
-        commands.pop()
-    files = script_files(trial, held, _comparison(symptom), tolerant=symptom.signature != LOSSY_CAST)
-    return Example.model_validate(
-        {
-            **example,
-            "files": files,
-            "commands": commands,
-            "shows": [_shows(sighting)],
-            "rollback": FIRST in stages,
-            "setup": trial.subject.setup,
-        }
+    example = Example(
+        save=trial.save,
+        load=trial.load,
+        save_on=trial.subject.topology("save"),
+        load_on=trial.subject.topology("load"),
+        case=trial.subject.id,
+        detail=symptom.text,
     )
+    if any(held[label].error for label in trial.cell):
+        return example
+    example = revise(example, setup=trial.subject.setup)
+    if entry and has_short_script(entry):
+        return with_short_script(example, entry, stacks)
+    stages = _stages(trial)
+    commands = [_command(stacks[step.stack], name, example) for name, step in stages.items()]
+    return revise(
+        example,
+        files=script_files(trial, held, _comparison(symptom), tolerant=symptom.signature != LOSSY_CAST),
+        commands=commands[:-1] if symptom.verdict == "save-error" else commands,
+        shows=[_shows(sighting)],
+        rollback=FIRST in stages,
+    )
+
+
+def has_short_script(entry: Expectation) -> bool:
+    """A user's entry may have the id of one of ours."""
+    return shipped_expectations().get(entry.id) == entry and _short_script(entry).is_file()
+
+
+def with_short_script(example: Example, entry: Expectation, stacks: Mapping[str, Stack]) -> Example:
+    """A script that was written for the finding takes the place of the one that is made from its case."""
+    actions = ACTIONS[:1] if entry.verdict == "save-error" else ACTIONS
+    return revise(
+        example,
+        files={SCRIPT: _short_script(entry).read_text(encoding="utf-8")},
+        commands=[_command(stacks[getattr(example, action)], action, example) for action in actions],
+        shows=[DIFFERS] if entry.verdict in SILENT else entry.symptom,
+        short=True,
+    )
+
+
+def _short_script(entry: Expectation) -> Path:
+    return MATRIX / "scripts" / (re.sub(r"\W", "_", entry.id) + ".py")
+
+
+def _command(stack: Stack, stage: str, example: Example) -> str:
+    return shlex.join([*_python(stack, with_companions=example.setup is not None), SCRIPT, stage, "checkpoint"])
 
 
 def _stages(trial: Trial) -> dict[str, Step]:

@@ -13,7 +13,6 @@ class Integration:
     modes: tuple[Mode, ...] = ()  # the targets that it takes, if not all of its framework's
     one_process: bool = False  # whether it cannot save or load from several processes
     replicated: bool = False  # whether it holds every array whole on every device
-    chip: str | None = None  # its chip in the report's cells between frameworks, if not that of safetensors
 
 
 INTEGRATIONS = {
@@ -27,14 +26,14 @@ INTEGRATIONS = {
     "msgpack": Integration("jax", ("flax",), modes=("numpy",), one_process=True),
     "flax_checkpoints": Integration("jax", ("flax", "orbax"), modes=("numpy",), one_process=True),
     "jax_safetensors": Integration("jax", ("safetensors", "orbax")),
-    "orbax_safetensors": Integration("jax", ("orbax",), chip="own-reader"),
-    "jax_npz": Integration("jax", ("orbax",), chip="npz"),
+    "orbax_safetensors": Integration("jax", ("orbax",)),
+    "jax_npz": Integration("jax", ("orbax",)),
     "dcp": Integration("torch"),
     "consolidated": Integration("torch"),
     "torch_file": Integration("torch"),
     "torch_safetensors": Integration("torch", ("safetensors",)),
-    "dcp_safetensors": Integration("torch", chip="own-reader"),
-    "torch_npz": Integration("torch", chip="npz"),
+    "dcp_safetensors": Integration("torch"),
+    "torch_npz": Integration("torch"),
 }
 
 

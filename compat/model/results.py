@@ -16,6 +16,10 @@ from compat.model.verdicts import Verdict
 Kind = Literal["case", "scenario", "guard", "check", "setup"]
 Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "undetermined"]
 Cell = tuple[str, str]
+# A bug of the library, a change that it made on purpose, or something that works as designed and catches people out.
+Nature = Literal["fault", "announced", "pitfall"]
+# The answer to "can I resume?".
+Word = Literal["yes", "care", "no", "unknown"]
 
 
 class StackInfo(Frozen):
@@ -34,6 +38,11 @@ class StackInfo(Frozen):
     def lead(self) -> str:
         """The version that stands for the stack."""
         return self.packages.get(self.runtime.lead_package, "") if self.runtime else ""
+
+    @property
+    def title(self) -> str:
+        """As people call it, such as `Orbax 0.6.4`."""
+        return f"{self.runtime.lead_title} {self.lead.partition('+')[0]}" if self.runtime and self.lead else ""
 
     @property
     def summary(self) -> str:
@@ -57,6 +66,7 @@ class Result(Frozen):
     workload: str | None = Field(default=None, exclude_if=is_blank)
     move: Move | None = Field(default=None, exclude_if=is_blank, description="Of a workload")
     parts: dict[Part, Verdict] = Field(default_factory=dict, exclude_if=is_blank, description="Of a workload")
+    resembles: tuple[str, ...] = Field(default=(), exclude_if=is_blank, description="Known findings with its error")
 
     @property
     def key(self) -> tuple[str | None, ...]:
@@ -107,6 +117,7 @@ class Example(Frozen):
     shows: tuple[str, ...] = Field(default=(), description="A script that reproduces the finding prints one of these")
     rollback: bool = Field(default=False, exclude_if=is_blank, description="Its commands begin in the loading stack")
     setup: Setup | None = Field(default=None, exclude_if=is_blank, description="If it is a training setup")
+    short: bool = Field(default=False, exclude_if=is_blank, description="Its script was written for the finding")
 
 
 class Finding(Frozen):
@@ -119,6 +130,9 @@ class Finding(Frozen):
     expected: bool = False
     flaky: bool = False
     pitfall: bool = Field(default=False, exclude_if=is_blank, description="Only an undocumented use shows it")
+    nature: Nature | None = Field(default=None, exclude_if=is_blank, description="Of a known finding")
+    continuation: bool = Field(default=False, exclude_if=is_blank, description="All that was stored comes back")
+    resembles: tuple[str, ...] = Field(default=(), exclude_if=is_blank, description="Known findings with its error")
     reason: str = ""
     upstream: str | None = Field(default=None, pattern=r"^https://\S+$")
     first_changed: str | None = None
@@ -142,10 +156,10 @@ class Change(Frozen):
 
 
 class Past(Frozen):
-    """What an earlier run's moves broke: the worst verdict by save stack and load stack."""
+    """An earlier run's worst answer by save stack and load stack, or its worst verdict where it had no workloads."""
 
     started: str
-    cells: dict[str, dict[str, Verdict]]
+    cells: dict[str, dict[str, Verdict | Word]]
 
 
 class Drift(Frozen):

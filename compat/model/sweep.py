@@ -1,5 +1,6 @@
 """The format of releases.json: what every release makes of every other's checkpoints. docs/formats.md describes it."""
 
+import functools
 from pathlib import Path
 from typing import Literal
 
@@ -75,16 +76,26 @@ class Family(Frozen):
 
     def answer(self, table: Table, save: str, load: str) -> Answer:
         """For two of its `releases`."""
-        row, column = (
-            next(n for n, (first, last) in enumerate(spans) if Version(first) <= Version(version) <= Version(last))
-            for spans, version in ((table.rows, save), (table.columns, load))
-        )
-        return self.answers[table.cells[row][column]]
+        return self.answers[table.cells[span_of(table.rows, save)][span_of(table.columns, load)]]
 
 
 class Sweep(Frozen):
     format: Literal[1] = 1
     families: dict[str, Family]  # by the package that stands for each
+
+
+NO_SWEEP = Sweep(families={})
+
+
+@functools.cache
+def span_of(spans: tuple[Span, ...], release: str) -> int:
+    return next(n for n, (first, last) in enumerate(spans) if Version(first) <= Version(release) <= Version(last))
+
+
+def sweep_in(folder: Path) -> Sweep:
+    """The one that lies beside a report, which its answers then draw on."""
+    file = folder / "releases.json"
+    return read_sweep(file) if file.is_file() and file.stat().st_size else NO_SWEEP
 
 
 def read_sweep(path: Path) -> Sweep:

@@ -9,12 +9,12 @@ MAX_PROCESSES = 64
 MAX_DEVICES = 256
 
 
-def parse_topology(text: str) -> str:
-    """Return the topology in its one spelling, or raise ValueError."""
+def parse_topology(text: str, *, to_run: bool = True) -> str:
+    """Return the topology in its one spelling, or raise ValueError. One that is only asked about has no limit."""
     match = re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})", text.strip())
     if not match or 0 in (counts := (int(match[1]), int(match[2]))):
         raise ValueError(f"{text!r} is not a topology: write processes x devices each, both from 1, as in 1x8 or 2x4")
-    if counts[0] > MAX_PROCESSES or counts[0] * counts[1] > MAX_DEVICES:
+    if to_run and (counts[0] > MAX_PROCESSES or counts[0] * counts[1] > MAX_DEVICES):
         raise ValueError(f"topology {text} is over the limit of {MAX_PROCESSES} processes and {MAX_DEVICES} devices")
     return f"{counts[0]}x{counts[1]}"
 
@@ -28,6 +28,13 @@ def processes(topology: Topology) -> int:
 
 def local_devices(topology: Topology) -> int:
     return int(topology.partition("x")[2])
+
+
+def in_words(topology: Topology, several_devices: bool) -> str:
+    """`several_devices` is that of its runtime: without, each process is a rank."""
+    count, hosts = devices(topology), processes(topology)
+    text = f"{count} {'device' if several_devices else 'rank'}{'' if count == 1 else 's'}"
+    return f"{text} in {hosts} processes" if several_devices and hosts > 1 else text
 
 
 def devices(topology: Topology) -> int:

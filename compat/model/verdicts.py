@@ -12,7 +12,10 @@ Verdict = Literal[
 FAILURES: tuple[Verdict, ...] = ("corrupt", "crash", "load-error", "save-error", "broken-stack", "changed")
 SILENT: tuple[Verdict, ...] = ("corrupt", "changed")
 COMPARED: tuple[Verdict, ...] = ("pass", *SILENT)
+NOT_MEASURED: tuple[Verdict, ...] = ("unsupported", "broken-stack", "harness-error")
 TextPath = tuple[str, ...]
+# The detail of a result begins so if all that was stored came back.
+GOES_ON_DIFFERENTLY = "the state came back, but the run goes on differently"
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ class Symptom:
     # Of a failure that left nothing to compare.
     during: Phase | None = None
     hung: bool = False
+
+    @property
+    def is_of_the_future(self) -> bool:
+        """Whether it lies in what the run does next, and not in what was stored."""
+        return bool(self.path) and self.path[0].startswith("next_")
 
     @property
     def fault(self) -> str:

@@ -1,26 +1,13 @@
-"""What each cell comes to. Every output takes its colours from here."""
+"""What the verdicts of each cell come to, and cells in words."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from compat.model.results import Cell, Finding, Results
+from compat.model.results import Cell, Finding, Result, Results
 from compat.model.runtimes import RUNTIMES
 from compat.model.verdicts import FAILURES, Verdict
-
-LABELS = {
-    "pass": "nothing breaks",
-    "changed": "types change",
-    "corrupt": "silently wrong",
-    "save-error": "save fails",
-    "load-error": "load fails",
-    "crash": "crashes",
-    "broken-stack": "broken stack",
-    "unsupported": "nothing compared",
-    "harness-error": "harness error",
-    "missing": "missing",
-}
-MARKS = {"pass": "✓", "changed": "≈", "corrupt": "!", "unsupported": "\u2013", "harness-error": "?", "missing": "?"}
+from compat.report.words import state_of_finding
 
 
 @dataclass
@@ -49,8 +36,11 @@ class CellSummary:
         return next((verdict for verdict in FAILURES if self.counts[verdict]), "unsupported")
 
     @property
-    def mark(self) -> str:
-        return MARKS.get(self.state, "✗")
+    def shown_state(self) -> str:
+        states = {state_of_finding(finding) for finding in self.breaks}
+        return (
+            "diverges" if self.state == "corrupt" and "diverges" in states and "corrupt" not in states else self.state
+        )
 
     @property
     def score(self) -> str:
@@ -74,8 +64,18 @@ def summarise(results: Results) -> dict[Cell, CellSummary]:
     return cells
 
 
-def legend_text(cells: Mapping[Cell, CellSummary]) -> str:
-    return ", ".join(dict.fromkeys(f"{summary.mark} {LABELS[summary.state]}" for summary in cells.values()))
+def by_topologies(summary: CellSummary, results: Iterable[Result]) -> dict[tuple[str | None, str], CellSummary]:
+    """The results of one cell. Here a finding that needs the change of topology counts too."""
+    parts: dict[tuple[str | None, str], CellSummary] = {}
+    for result in (result for result in results if result.is_counted):
+        part = parts.setdefault((result.save_on, result.load_on), CellSummary(finished=summary.finished))
+        part.counts[result.verdict] += 1
+        for ours, theirs in (
+            (part.breaks, summary.breaks + summary.reshards),
+            (part.never_worked, summary.never_worked),
+        ):
+            ours += [finding for finding in theirs if finding.id in result.findings and finding not in ours]
+    return parts
 
 
 def axes(results: Results) -> tuple[list[str], list[str]]:
@@ -109,8 +109,8 @@ def _series(label: str) -> str:
     return next(filter(label.startswith, RUNTIMES), "")
 
 
-def describe_cells(cells: list[Cell], order: list[str]) -> str:
+def describe_cells(cells: list[Cell], order: list[str], name: Callable[[str], str] = str) -> str:
     def spans(labels: list[str]) -> str:
-        return ", ".join(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs_of(labels, order))
+        return ", ".join(" to ".join(map(name, dict.fromkeys((run[0], run[-1])))) for run in runs_of(labels, order))
 
     return "; ".join(f"saved by {spans(saves)}, loaded by {spans(loads)}" for saves, loads in blocks(cells, order))

@@ -9,7 +9,7 @@ from compat.model.errors import UsageError
 from compat.model.files import revise
 from compat.model.results import Cell, Change, Finding, Past, Result, Results, Stale
 from compat.model.verdicts import FAILURES
-from compat.report.cells import summarise
+from compat.report.drawn import Report
 
 HISTORY = 30
 
@@ -57,6 +57,7 @@ def _joined(one: Finding, other: Finding) -> Finding:
         one,
         occurrences=tuple({place.cell: place for place in (*one.occurrences, *other.occurrences)}.values()),
         pitfall=one.pitfall and other.pitfall,
+        continuation=one.continuation and other.continuation,
         flaky=one.flaky or other.flaky,
         expected=one.expected and other.expected,
         workaround=one.workaround or other.workaround,
@@ -111,9 +112,9 @@ def _badness(result: Result) -> int | None:
 def following(old: Results, new: Results) -> Results:
     """The new run, with what changed and with the old one added to its history."""
     cells: dict[str, dict[str, str]] = defaultdict(dict)
-    for (save, load), summary in summarise(old).items():
-        if summary.state != "missing":
-            cells[save][load] = summary.state
+    for (save, load), shown in Report(old).grid.items():
+        if shown.state != "missing":
+            cells[save][load] = "corrupt" if shown.state == "diverges" else shown.state
     past = Past.model_validate({"started": old.run.started, "cells": cells})
     run = revise(new.run, previous=old.run.started)
     return revise(new, run=run, changes=changes(old, new), history=(*old.history, past)[-HISTORY:])

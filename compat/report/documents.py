@@ -10,13 +10,17 @@ from xml.etree import ElementTree
 
 import jinja2
 
-from compat.model.results import Result, Results
-from compat.report.cells import LABELS, MARKS, axes, describe_cells, legend_text, summarise
+from compat.model.results import Result
+from compat.report import picture
+from compat.report.cells import axes, describe_cells
+from compat.report.drawn import Report
 from compat.report.page_data import page_data
 from compat.report.versions import version_lines
+from compat.report.words import LABELS, MARKS, MOVES
+from compat.worker.wire import shortened
 
 PAGE = Path(__file__).parent / "page"
-SCRIPTS = ("base.js", "answer.js", "grid.js", "cell.js", "findings.js", "tables.js", "start.js")
+SCRIPTS = ("base", "question", "answer", "search", "findings", "grid", "cell", "releases", "tables", "start")
 NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -25,38 +29,43 @@ def _template(name: str) -> jinja2.Template:
     return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True).get_template(name)
 
 
-def page(results: Results) -> str:
-    script = "\n".join((PAGE / name).read_text(encoding="utf-8") for name in SCRIPTS)
+def page(report: Report) -> str:
+    script = "\n".join((PAGE / f"{name}.js").read_text(encoding="utf-8") for name in SCRIPTS)
     return _template("index.html").render(
         # With no "<", no text in the results can end the element that holds them.
-        data=json.dumps(page_data(results), separators=(",", ":")).replace("<", "\\u003c"),
+        data=json.dumps(page_data(report), separators=(",", ":")).replace("<", "\\u003c"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=(PAGE / "style.css").read_text(encoding="utf-8"),
     )
 
 
-def svg(results: Results) -> str:
-    cells, (saves, loads) = summarise(results), axes(results)
-    shown = {summary.state for summary in cells.values()}
-    legend = [(state, MARKS.get(state, "✗"), label) for state, label in LABELS.items() if state in shown]
-    drawn = _template("grid.svg").render(cells=cells, saves=saves, loads=loads, stacks=results.stacks, legend=legend)
+def svg(report: Report) -> str:
+    known = {"stacks": report.results.stacks, "labels": LABELS, "marks": MARKS}
+    if report.workloads:
+        drawn = _template("workloads.svg").render(
+            known, panels=picture.panels(report), layout=picture, move=report.move, moves=MOVES
+        )
+    else:
+        (saves, loads), shown = axes(report.results), {each.state for each in report.grid.values()}
+        legend = [(state, MARKS[state], label) for state, label in LABELS.items() if state in shown]
+        drawn = _template("grid.svg").render(known, cells=report.grid, saves=saves, loads=loads, legend=legend)
     return _for_xml(drawn) + "\n"
 
 
-def markdown(results: Results) -> str:
-    cells, (saves, loads), order = summarise(results), axes(results), list(results.stacks)
+def markdown(report: Report) -> str:
+    results, cells = report.results, report.grid
+    (saves, loads), order = axes(results), list(results.stacks)
     rows = [["save ↓ load →", *map(plain, loads)], ["---"] * (1 + len(loads))]
     for save in saves:
-        rows.append([plain(save), *(f"{c.mark} {c.score}" if (c := cells.get((save, load))) else "" for load in loads)])
-    lines = ["# ckpt-compat", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
-    lines.append(f"The worst that each change of stack does ({legend_text(cells)}), and how many results pass.")
+        rows.append([plain(save), *(f"{c.mark} {c.note}" if (c := cells.get((save, load))) else "" for load in loads)])
+    lines = ["# ckpt-compat", "", *(f"| {' | '.join(row)} |" for row in rows), "", report.caption]
     sections = {
         "Missing cells": [describe_cells(results.unfinished, order)] if results.unfinished else [],
         "Harness errors": list(dict.fromkeys(r.detail for r in results.results if r.verdict == "harness-error"))[:10],
         "Since the previous run": [f"{change.change}: {change.title}" for change in results.changes],
         "Unexpected findings": [
-            f"{f.verdict}: {f.title}: {f.example.detail[:300]}" for f in results.findings if not f.expected
+            f"{f.verdict}: {f.title}: {shortened(f.example.detail, 300)}" for f in results.findings if not f.expected
         ],
         "Stale expectations": [f"{stale.id}: {describe_cells(list(stale.cells), order)}" for stale in results.stale],
         "Expected findings": [
@@ -69,8 +78,9 @@ def markdown(results: Results) -> str:
     return "\n".join(lines) + "\n"
 
 
-def junit(results: Results) -> str:
+def junit(report: Report) -> str:
     """An unexpected finding is a failure, and an expected one is skipped with its reason."""
+    results = report.results
     unexpected = {finding.id for finding in results.findings if not finding.expected}
     known = {finding.id for finding in results.findings if finding.expected}
     by_cell: dict[str, list[Result]] = defaultdict(list)

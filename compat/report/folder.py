@@ -13,9 +13,21 @@ from compat.model.case import CaseFile
 from compat.model.errors import HarnessError, UsageError
 from compat.model.files import write_text
 from compat.model.results import Results, read_results, write_results
+from compat.model.sweep import NO_SWEEP, sweep_in
 from compat.planning.plan import Plan, read_plan
 from compat.report.documents import junit, markdown, page, svg
-from compat.report.ownership import check_replaceable, is_document, is_journal, is_plan, is_results, not_ours, stamped
+from compat.report.drawn import Report
+from compat.report.ownership import (
+    check_replaceable,
+    is_document,
+    is_evidence,
+    is_journal,
+    is_plan,
+    is_results,
+    is_sweep,
+    not_ours,
+    stamped,
+)
 
 DOCUMENTS = {"index.html": page, "grid.svg": svg, "summary.md": markdown, "junit.xml": junit}
 
@@ -57,6 +69,7 @@ class RunFolder:
     def check(self) -> None:
         """Refuse a folder in which a file of the user's has one of our names, before any work is done."""
         check_replaceable(self.path / "results.json", is_results)
+        check_replaceable(self.path / "answers.json", is_evidence)
         for name in DOCUMENTS:
             check_replaceable(self.path / name, is_document)
 
@@ -66,15 +79,18 @@ class RunFolder:
             raise UsageError(f"the report would be written into {checkpoint}; give an --out elsewhere")
         self.check()
 
-    def publish(self, results: Results) -> None:
+    def publish(self, results: Results) -> Report:
+        """If the folder holds a sweep, the answers draw on that too."""
         self.check()
+        report = Report(results, sweep_in(self.path) if is_sweep(self.path / "releases.json") else NO_SWEEP)
         try:
             self._remove_findings()
             write_results(self.path / "results.json", results)
         except (NotADirectoryError, FileExistsError, PermissionError) as error:
             raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
         for name, draw in DOCUMENTS.items():
-            write_text(self.path / name, stamped(draw(results)))
+            write_text(self.path / name, stamped(draw(report)))
+        write_text(self.path / "answers.json", report.answerer.evidence.model_dump_json() + "\n")
         # The names of findings are not known beforehand, so all else is written first.
         in_the_way = []
         for path, text in self._findings(results).items():
@@ -84,6 +100,7 @@ class RunFolder:
                 write_text(path, text)
         if in_the_way:
             raise not_ours(in_the_way[0])
+        return report
 
     def _journals(self) -> list[Path]:
         return [path for path in self.path.glob("journal-*") if re.fullmatch(r"journal-\d+-of-\d+\.jsonl", path.name)]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from compat.model.errors import UsageError
+from compat.model.evidence import read_evidence
 from compat.model.files import read_json
 from compat.model.ids import id_of
 from compat.model.results import read_results
@@ -50,6 +51,10 @@ def is_journal(path: Path) -> bool:
 
 def is_results(path: Path) -> bool:
     return _opens(lambda: read_results(path))
+
+
+def is_evidence(path: Path) -> bool:
+    return _opens(lambda: read_evidence(path))
 
 
 def is_plan(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""How the page describes a case or a scenario: its paths, what is special in it, and how a leaf was laid out."""
+"""How the page describes a case or a scenario: what is special in it, and how a leaf was laid out."""
 
 import itertools
 import math
@@ -9,48 +9,47 @@ from compat.model.case import ON_DEVICES, Case, Node, Side, walk
 from compat.model.history import ACTIONS
 from compat.model.results import Result
 from compat.model.topology import local_devices, processes
-from compat.subjects.scenarios.built_in import built_in
+from compat.report.words import MOVES
+from compat.subjects.training.catalog import catalog
 from compat.subjects.trees.features import triggers
 from compat.subjects.trees.layout import parts
 
-# Each chip's letter and meaning. A cell within one framework has the first five, and a cell across has the others.
-PATHS = {
-    "same": ("S", "same topology"),
-    "reshard": ("R", "resharding"),
-    "replication": ("M", "replication and pmap"),
-    "processes": ("P", "another process count"),
-    "training": ("T", "training state"),
-    "safetensors": ("F", "safetensors files"),
-    "own-reader": ("O", "DCP's or Orbax's own safetensors support"),
-    "npz": ("N", "NumPy .npz"),
-    "model": ("W", "a model's weights"),
+# The features that tell one case from another, in a reader's words.
+TELLING = {
+    "dtype": "{}",
+    "leaf": "{} leaf",
+    "scalar": "Python {}",
+    "shape": "{} shape",
+    "key": "{} key",
+    "in": "inside a {}",
+    "mode": "target: {}",
+    "guard": "wrong target: {}",
+    "empty": "empty {}",
 }
-TELLING = ("dtype", "leaf", "scalar", "shape", "key", "in", "mode", "guard", "empty")
 
 
-def describe(result: Result, case: Case | None, across: bool) -> dict[str, Any]:
-    described = {"id": result.case, "kind": result.kind, "saveOn": result.save_on, "loadOn": result.load_on}
-    counted = result.is_counted
-    described_case = {}
+def describe(result: Result, case: Case | None) -> dict[str, Any]:
+    return {
+        "id": result.case,
+        "kind": result.kind,
+        "saveOn": result.save_on,
+        "loadOn": result.load_on,
+        "workload": result.workload,
+        "about": _about(result, case),
+        "layout": case and _layout(case),
+    }
+
+
+def _about(result: Result, case: Case | None) -> str:
     if case:
-        telling = sorted(t for t in triggers(case) - {"dtype:int32", "in:nested"} if t.partition(":")[0] in TELLING)
-        described_case = {"about": ", ".join([case.route, *telling]), "layout": _layout(case)}
-    return {**described, **described_case, "counted": counted, "paths": _paths(result, case, across) if counted else []}
-
-
-def _paths(result: Result, case: Case | None, across: bool) -> list[str]:
-    if across and case:
-        return [case.save.integration.chip or case.load.integration.chip or "safetensors"]
-    if across:
-        return ["model"]
-    entry = built_in().scenarios.get(result.case)
-    if case and any(side.integration.replicated for side in (case.save, case.load)):
-        return ["replication"]
-    if not case:
-        return [entry.path if entry else "training"]
-    if processes(case.save.topology) != processes(case.load.topology):
-        return ["reshard", "processes"]
-    return ["same"] if result.save_on == result.load_on else ["reshard"]
+        features = (each.split(":", 1) for each in sorted(triggers(case) - {"dtype:int32", "in:nested"}))
+        return ", ".join([case.route, *(TELLING[kind].format(value) for kind, value in features if kind in TELLING)])
+    if workload := catalog().workloads.get(result.workload or ""):
+        return f"{workload.title}, {MOVES[result.move or 'same']}"
+    if result.kind == "setup":
+        trainer, _, hazards = result.case.partition("@")[0].partition(":")
+        return f"{trainer} trainer: {hazards.replace('+', ', ')}"
+    return result.case
 
 
 def _layout(case: Case) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from compat.model.files import write_text
-from compat.model.sweep import Answer, Family, FindingRange, Series, Span, Sweep, Table, read_sweep
+from compat.model.sweep import Answer, Family, FindingRange, Series, Span, Sweep, Table, sweep_in
 from compat.report.documents import plain
 from compat.report.ownership import check_replaceable, is_document, is_sweep, stamped
 
@@ -29,10 +29,9 @@ def check_folder(folder: Path) -> None:
 def publish_family(folder: Path, package: str, family: Family) -> None:
     """The other families that the folder holds stay."""
     check_folder(folder)
-    file = folder / "releases.json"
-    others = read_sweep(file).families if file.is_file() and file.stat().st_size else {}
+    others = sweep_in(folder).families
     sweep = Sweep(families=dict(sorted({**others, package: family}.items())))
-    write_text(file, sweep.model_dump_json() + "\n")
+    write_text(folder / "releases.json", sweep.model_dump_json() + "\n")
     sections = (line for name, each in sweep.families.items() for line in _family(name, each))
     write_text(folder / "releases.md", stamped("\n".join([INTRODUCTION, *sections])))
 

@@ -1,6 +1,5 @@
 """The grid and the findings, for a terminal or a CI log."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,14 +9,21 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from compat.model.results import Finding, Results
+from compat.model.results import Cell, Finding, Results
 from compat.model.setup import PARTS
 from compat.model.verdicts import COMPARED
-from compat.report.cells import axes, describe_cells, legend_text, summarise
+from compat.report.cells import axes, describe_cells
+from compat.report.drawn import Report
+from compat.report.sentences import resemblance_lines
 from compat.report.versions import version_lines
+from compat.report.words import LABELS, NATURES, printable
 
-COLOURS = {"pass": "green", "changed": "yellow", "corrupt": "bold white on red", "unsupported": "dim", "missing": "dim"}
-CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+COLOURS = {
+    **dict.fromkeys(("yes", "pass"), "green"),
+    **dict.fromkeys(("care", "changed", "diverges"), "yellow"),
+    **dict.fromkeys(("unknown", "unsupported", "missing"), "dim"),
+    "corrupt": "bold white on red",
+}
 
 
 def console() -> Console:
@@ -26,10 +32,6 @@ def console() -> Console:
     if not plain.is_terminal:
         plain.width = 260
     return plain
-
-
-def printable(text: str) -> str:
-    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
@@ -44,49 +46,51 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
 def finding_lines(finding: Finding, results: Results) -> list[str]:
     causes = ", ".join(dict.fromkeys(place.cause for place in finding.occurrences))
     tags = {"flaky": finding.flaky, "guard rail": finding.guard, "pitfall": finding.pitfall}
-    notes = [tag for tag, holds in tags.items() if holds]
-    notes.append(f"cause: {causes}")
+    notes = [NATURES[finding.nature]] if finding.nature else []
+    notes += [*(tag for tag, holds in tags.items() if holds and tag not in notes), f"cause: {causes}"]
     lines = [f"{finding.verdict}: {finding.title} [{', '.join(notes)}]"]
     if not finding.expected:
         example = finding.example
         move = f"{example.save} on {example.save_on} -> {example.load} on {example.load_on}"
-        lines.append(f"    {move}: {example.detail[:600]}")
+        lines.append(f"    {move}: {example.detail}")
         if len(results.cells) > 1:
             lines.append(f"    {describe_cells([place.cell for place in finding.occurrences], list(results.stacks))}")
-    return lines
+    return lines + [f"    {line}" for line in resemblance_lines(finding.resembles)]
 
 
 def print_loads(results: Results, folder: Path) -> None:
     """The results of loading one checkpoint in several places."""
-    rows = ((r.load, results.stacks[r.load].summary, r.load_on, r.verdict, r.detail) for r in results.results)
-    print_table(("Stack", "Versions", "On", "Verdict", "Detail"), rows)
-    for line in version_lines(results):
+    print_table(
+        ("Stack", "On", "Verdict", "Detail"), ((r.load, r.load_on, r.verdict, r.detail) for r in results.results)
+    )
+    known = resemblance_lines(name for result in results.results for name in result.resembles)
+    for line in (*known, *version_lines(results)):
         console().print(printable(line))
     console().print(f"Report: {folder / 'index.html'}")
 
 
-def _print_workloads(results: Results) -> None:
-    """Moves with the same verdicts share a row."""
+def _print_workloads(report: Report, cell: Cell) -> None:
+    """Moves with the same answer share a row."""
     moves: dict[tuple[str, ...], list[str]] = {}
-    for result in results.results:
-        if result.workload and result.parts:
-            verdicts = (result.parts.get(part, "-") for part in PARTS)
-            moves.setdefault((result.workload, *verdicts), []).append(str(result.move))
+    answers = [answer for move in report.moves(cell) for answer in report.answers(cell, move).values()]
+    for answer in sorted(answers, key=lambda each: report.workloads.index(each.workload)):
+        parts = (dict(answer.parts).get(part, "-") for part in PARTS)
+        moves.setdefault((answer.workload, LABELS[answer.word], *parts), []).append(answer.move)
     if moves:
-        rows = ((name, ", ".join(moves[name, *verdicts]), *verdicts) for name, *verdicts in moves)
-        print_table(("Workload", "Moves", *(part.capitalize() for part in PARTS)), rows)
+        rows = ((name, ", ".join(moves[name, *words]), *words) for name, *words in moves)
+        print_table(("Workload", "Devices", "Can I resume?", *(part.capitalize() for part in PARTS)), rows)
 
 
-def print_results(results: Results, folder: Path) -> None:
-    out, cells = console(), summarise(results)
+def print_results(report: Report, folder: Path) -> None:
+    out, results = console(), report.results
     saves, loads = axes(results)
     for line in version_lines(results):
         out.print(printable(line))
-    shown = {cell: Text(f"{c.mark} {c.score}", COLOURS.get(c.state, "red")) for cell, c in cells.items()}
+    shown = {cell: Text(f"{c.mark} {c.note}", COLOURS.get(c.state, "red")) for cell, c in report.grid.items()}
     print_table(("save \\ load", *loads), ([save, *(shown.get((save, load), "") for load in loads)] for save in saves))
-    out.print(f"The worst that each change of stack does ({legend_text(cells)}), and how many of its results pass.")
-    if len(cells) == 1:
-        _print_workloads(results)
+    out.print(report.caption)
+    if len(shown) == 1:
+        _print_workloads(report, *shown)
     for expected, heading in ((True, "Expected findings"), (False, "UNEXPECTED FINDINGS")):
         if chosen := [finding for finding in results.findings if finding.expected == expected]:
             out.print(f"\n{heading} ({len(chosen)})", style="bold")

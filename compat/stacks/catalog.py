@@ -81,7 +81,7 @@ def as_pins(versions: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(f"{name}=={version}" for name, version in versions.items())
 
 
-def end_of(day: datetime.date) -> str:
+def end_of(day: datetime.date | str) -> str:
     """uv would take a bare date as midnight in the local time zone."""
     return f"{day}T23:59:59Z"
 

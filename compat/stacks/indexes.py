@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-import pypi_simple
 
 from compat.model.files import parse_toml
 
@@ -28,6 +27,8 @@ def indexes() -> list[str]:
         for table in (settings.get("pip", {}), settings):
             added += table.get("extra-index-url", ())
             defaults += [table["index-url"]] if "index-url" in table else []
+    import pypi_simple  # it is slow to import, and `ask` needs no index
+
     return [*added, next(iter(defaults), pypi_simple.PYPI_SIMPLE_ENDPOINT)]
 
 

@@ -4,8 +4,8 @@ import datetime
 import functools
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import pypi_simple
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -13,6 +13,9 @@ from compat.model.errors import HarnessError, UsageError
 from compat.model.runtimes import runtime_of
 from compat.stacks.catalog import Stack, end_of, pinned_stacks
 from compat.stacks.indexes import indexes
+
+if TYPE_CHECKING:
+    import pypi_simple
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,10 @@ def release_stack(package: str, release: Release, python: str | None = None) -> 
     return Stack(label=pin, pins=(pin, *(runtime.beside if runtime else ())), python=python, cutoff=cutoff)
 
 
-def _files(package: str) -> list[pypi_simple.DistributionPackage]:
+def _files(package: str) -> "list[pypi_simple.DistributionPackage]":
     """An index that is a folder has no dates."""
+    import pypi_simple  # it is slow to import, and `ask` needs no index
+
     for index in (url for url in indexes() if url.startswith("http")):
         try:
             with pypi_simple.PyPISimple(index) as client:

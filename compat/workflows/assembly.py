@@ -4,16 +4,18 @@ import datetime
 import importlib.metadata
 import platform
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from compat.findings.clusters import Cluster, Known
 from compat.findings.explain import Explained, stale_entries, worst_first
 from compat.findings.parts import PartVerdicts
 from compat.model.files import revise
-from compat.model.results import Result, Results, Run
+from compat.model.results import Example, Result, Results, Run
 from compat.model.verdicts import Outcome
 from compat.planning.plan import Plan
 from compat.subjects.subject import Trial
 
+Seen = TypeVar("Seen", Result, Example)
 REFUSAL_LENGTH = 160  # of a guard's error, the start is enough
 
 
@@ -73,3 +75,15 @@ def assemble(
         stale=stale_entries(outcomes, clusters, known) if run.finished else (),
         cases={subject.id: subject.case for subject in subjects if subject.case},
     )
+
+
+def with_remarks(results: Results, remarks: Mapping[Trial, str]) -> Results:
+    """Each is put after the detail of its trial, wherever that stands."""
+    by_key = {result_of(trial, Outcome("pass")).key: remark for trial, remark in remarks.items() if remark}
+
+    def remarked(seen: Seen) -> Seen:
+        remark = by_key.get((seen.save, seen.load, seen.save_on, seen.load_on, seen.case))
+        return revise(seen, detail=seen.detail + remark) if remark else seen
+
+    findings = tuple(revise(finding, example=remarked(finding.example)) for finding in results.findings)
+    return revise(results, results=tuple(map(remarked, results.results)), findings=findings)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
+from compat.findings.recognition import recognised
 from compat.judge.agreement import disagreements, worst_difference
 from compat.judge.describing import is_hollow, nodes
 from compat.judge.ranks import not_compared
@@ -26,6 +27,7 @@ from compat.subjects.checkpoints.identify import UnknownFormatError, identify
 from compat.subjects.checkpoints.recipes import READERS, reading, recipes_for, snippet
 from compat.subjects.scenarios.subject import ScenarioRun
 from compat.worker.records import Record
+from compat.worker.wire import shortened
 from compat.workflows.assembly import describe_run
 
 LEAVES_SHOWN = 200
@@ -110,12 +112,16 @@ class Check:
                 outcome = _judged_alone(ending, recipe)
                 if outcome.verdict == "pass":
                     state, memory = ending.loaded[0]["state"], max(rank["memory"] for rank in ending.loaded)
-                    remarks = [f"by {recipe}", not_compared([state]), *(each.detail[:200] for each in failures)]
+                    remarks = [
+                        f"by {recipe}",
+                        not_compared([state]),
+                        *(shortened(each.detail, 200) for each in failures),
+                    ]
                     return _Read(Outcome("pass", "; ".join(filter(None, remarks))), recipe, state, memory)
                 if outcome.verdict not in ("load-error", "crash"):
                     return _Read(outcome)
                 failures.append(Outcome(outcome.verdict, f"{recipe} fails: {outcome.detail}"))
-            return _Read(Outcome(failures[0].verdict, "; ".join(failure.detail[:400] for failure in failures)))
+            return _Read(Outcome(failures[0].verdict, "; ".join(failure.detail for failure in failures)))
 
         return dict(zip(places, in_threads(read, places, cores()), strict=True))
 
@@ -169,4 +175,4 @@ def _result(place: Place, name: str, outcome: Outcome) -> Result:
 
 def _results(stacks: Sequence[Stack], prepared: Prepared, results: Sequence[Result]) -> Results:
     infos = {stack.label: stack_info(stack, prepared.get(stack.label)) for stack in stacks}
-    return Results(run=describe_run(), stacks=infos, results=tuple(results))
+    return recognised(Results(run=describe_run(), stacks=infos, results=tuple(results)))

@@ -19,6 +19,7 @@ from compat.planning.config import Config, ScenarioEntry, read_config
 from compat.planning.request import plan_for
 from compat.planning.selection import Selection
 from compat.report.progress import Progress
+from compat.report.sentences import resemblance_lines
 from compat.report.terminal import finding_lines
 from compat.report.versions import version_lines
 from compat.workflows.grid import TIMEOUT, Settings, run_plan
@@ -78,7 +79,7 @@ def assert_loads(
     config = revise(_config(with_packages), load=(str(load),))
     results = verify(Path(kept), entry, config, timeout, Progress(quiet=True).say)
     if any(result.verdict != "pass" for result in results.results):
-        _fail(results, [])
+        _fail(results, list(resemblance_lines(name for result in results.results for name in result.resembles)))
 
 
 def _entry(scenario: PathLike, **fields: object) -> ScenarioEntry:

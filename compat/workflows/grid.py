@@ -11,6 +11,7 @@ from compat.findings.clusters import Known, cluster_sightings, sightings_in
 from compat.findings.expected import Expectation, read_expectations
 from compat.findings.explain import explain, unexplained
 from compat.findings.parts import PartVerdicts, part_verdicts
+from compat.findings.recognition import recognised
 from compat.model.files import revise
 from compat.model.results import Cell, Results
 from compat.model.verdicts import Outcome
@@ -19,7 +20,9 @@ from compat.planning.preparation import Prepared, environments_in, prepare_stack
 from compat.processes.pool import Pool, default_jobs
 from compat.report.progress import Progress
 from compat.subjects.stored import stored_subjects
-from compat.workflows.assembly import assemble, describe_run
+from compat.subjects.subject import Trial
+from compat.workflows.assembly import assemble, describe_run, with_remarks
+from compat.workflows.renames import renames_in
 
 TIMEOUT = 120.0
 
@@ -47,6 +50,7 @@ def run_plan(
     outcomes = {t: o for t in trials for label in t.cell[::-1] if isinstance(o := prepared[label], Outcome)}
     finished, journal = tuple(cells), None
     parts: PartVerdicts = {}
+    remarks: dict[Trial, str] = {}
     try:
         with Pool(settings.timeout, settings.jobs or default_jobs()) as pool:
             journal = Journal(Evaluator(pool, environments_in(prepared)), journal_file)
@@ -59,6 +63,7 @@ def run_plan(
             if settings.explain and clusters:
                 progress.say(f"Running the controls and workarounds of {len(clusters)} findings")
                 explained = explain(clusters, plan.stacks, known, journal)
+                remarks = renames_in(outcomes, journal.evaluator)
             else:
                 explained = unexplained(clusters, plan.stacks, known)
     except KeyboardInterrupt:
@@ -66,6 +71,5 @@ def run_plan(
         clusters = cluster_sightings(sightings_in(outcomes.items()), known, None, progress.say)
         explained, finished = unexplained(clusters, plan.stacks, known), ()
     run = revise(run, seconds=round(time.monotonic() - started, 1), finished=finished)
-    return assemble(
-        run, {trial: outcomes[trial] for trial in trials if trial in outcomes}, clusters, explained, known, parts
-    )
+    in_order = {trial: outcomes[trial] for trial in trials if trial in outcomes}
+    return recognised(with_remarks(assemble(run, in_order, clusters, explained, known, parts), remarks))

@@ -5,10 +5,9 @@ import sys
 from pathlib import Path
 
 from compat.engine.evaluate import Evaluator
-from compat.judge.describing import nodes, show_path
+from compat.findings.recognition import recognised
 from compat.model.errors import HarnessError, UsageError
 from compat.model.files import revise
-from compat.model.history import Checkpoint
 from compat.model.results import Results
 from compat.model.verdicts import Outcome
 from compat.planning.config import Config, ScenarioEntry
@@ -17,9 +16,9 @@ from compat.planning.request import chosen_stacks
 from compat.processes.pool import Pool, default_jobs
 from compat.subjects.kept import read_kept, write_kept
 from compat.subjects.scenarios.files import imported_names
-from compat.subjects.scenarios.subject import ScenarioRun
 from compat.subjects.subject import Trial
 from compat.workflows.assembly import describe_run, result_of
+from compat.workflows.renames import leaves_of, leaves_saved_by, renames
 
 
 def keep(folder: Path, entry: ScenarioEntry, config: Config, reference: str, timeout: float, say: Say) -> Outcome:
@@ -50,25 +49,11 @@ def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, s
         evaluator = Evaluator(pool, environments)
         for stack, run in itertools.product(environments, runs):
             outcome = evaluator.ending(run.loading(checkpoint, stack)).outcome
-            if outcome.verdict == "load-error" and (hint := _renamed(evaluator, run, stack, checkpoint)):
-                outcome = Outcome("load-error", f"{outcome.detail} ({hint})")
+            if outcome.verdict == "load-error":
+                today = leaves_saved_by(revise(run, save_on=run.load_on).saving(stack), evaluator)
+                hint = renames(leaves_of(checkpoint), today, "the kept state", "what save returns today")
+                outcome = Outcome("load-error", outcome.detail + hint)
             results.append(result_of(Trial(run, label, stack), outcome))
     imports = imported_names(runs[0].path)
     stacks = {label: kept.versions} | {name: stack_info(e.stack, e, imports) for name, e in environments.items()}
-    return Results(run=describe_run(), stacks=stacks, results=tuple(results))
-
-
-def _renamed(evaluator: Evaluator, run: ScenarioRun, stack: str, kept: Checkpoint) -> str:
-    """A library's error does not always name the key, so see what today's `save` calls its leaves."""
-    try:
-        today = evaluator.ending(revise(run, save_on=run.load_on).saving(stack)).saved
-    except UsageError:  # the file has no save that we can call
-        return ""
-    if not today:
-        return ""
-    old, new = (
-        {show_path(p) for p, node in nodes(each.states[0]) if node["kind"] in ("array", "value")}
-        for each in (kept, today)
-    )
-    sides = {"only in the kept state": old - new, "only in what save returns today": new - old}
-    return "; ".join(f"{side}: {', '.join(sorted(paths)[:8])}" for side, paths in sides.items() if paths)
+    return recognised(Results(run=describe_run(), stacks=stacks, results=tuple(results)))

@@ -1,80 +1,91 @@
-// The question at the top, and its answer.
-function setOptions(id, options) {
-  const known = options.some(([value]) => value === state[id]);
-  const all = known ? options : [...options, [state[id], state[id]]];
-  fill(byId(id), all.map(([value, text]) => el("option", { value }, text))).value = state[id];
+// The answer to the question at the top. Its words and sentences are looked up, never worked out here.
+const PARTS = { weights: "weights", training: "optimiser, schedule and counters", continuation: "same next step" };
+
+function command(name, more = []) {
+  const quote = (word) => (/^[\w.@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+  const flags = [["--save", state.save], ["--load", state.load], ...more].filter(([, value]) => value);
+  return [`ckpt-compat ${name}`, ...flags.map(([flag, value]) => `${flag} ${quote(value)}`)].join(" ");
 }
 
-function showQuestion() {
-  for (const step of ["save", "load"]) {
-    setOptions(step, data.stacks.map((stack) => [stack.label, stackName(stack.label)]));
-    const oneDevice = stacks.get(state[step])?.oneDevice;
-    const seen = sortedTopologies(data.subjects.flatMap((subject) => [subject.saveOn, subject.loadOn]));
-    const describe = (topology) => {
-      const [processes, devices] = topology.split("x").map(Number);
-      if (oneDevice) return `world size ${processes}`;
-      return `${topology}: ${processes} ${processes === 1 ? "process" : "processes"}, ${plural(processes * devices, "device")}`;
-    };
-    const options = seen.filter((topology) => !oneDevice || topology.endsWith("x1")).map((t) => [t, describe(t)]);
-    setOptions(`${step}On`, [["", "any topology"], ...options]);
-  }
-}
-
-function runCommand() {
-  const quote = (word) => (/^[\w.@+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-  const flags = { save: "--save", load: "--load", saveOn: "--save-on", loadOn: "--load-on" };
-  const given = Object.keys(flags).filter((field) => state[field]);
-  return ["ckpt-compat run", ...given.map((field) => `${flags[field]} ${quote(state[field])}`)].join(" ");
-}
-
-function findingLine(id, cell) {
+function findingLine(id) {
   const finding = findings.get(id);
-  const verified = placeIn(finding, cell)?.[3] === "pass";
-  const way = verified && disclosure("Verified workaround", () => workaroundCode(finding), { class: "way" });
-  const none = !verified && el("span", { class: "hint" }, " No verified workaround.");
-  return el("li", {}, badge(finding.verdict), el("div", {}, link(toFinding(id), finding.title), none, way));
+  const verified = placeIn(finding, state)?.[3] === "pass";
+  const advice = finding.advice ?? (verified && "See its code.");
+  const way = advice ? `Workaround, ${verified ? "tested with" : "not verified for"} these versions: ${advice}` : "No workaround is known.";
+  return el("li", {}, badge(finding.state), el("div", {}, link(toFinding(id), finding.title), el("small", {}, way)));
+}
+
+const findingLines = (ids) => ids.length > 0 && el("ul", { class: "lines" }, ids.map(findingLine));
+
+function answerCard([name, answer]) {
+  const asked = chosenTopologies();
+  const edges = data.edgeCases[answer.edges];
+  const parts = Object.entries(answer.parts).map(([part, word]) => el("span", { class: `part ${word}`, title: data.labels[word] }, `${mark(word)} ${PARTS[part]}`));
+  const basis = answer.basis[!asked || String(asked) === String(answer.measuredOn) ? 0 : 1];
+  const body = () => [
+    el("p", { class: "parts" }, parts, el("span", { class: "hint basis" }, basis)),
+    findingLines(answer.findings),
+    edges.length > 0 && disclosure(`${plural(edges.length, "edge case")}, for unusual state or code`, () => findingLines(edges), { class: "edges" }),
+    answer.word === "unknown" && !answer.absent && code(command("run", [["--workload", name]]), "Measure it yourself"),
+  ];
+  const summary = [badge(answer.word), el("span", {}, el("b", {}, workloads.get(name).title), " ", el("span", { class: "said" }, answer.sentence))];
+  return disclosure(summary, body, { class: "workload", id: `answer-${name}`, open: Boolean(state.workload) && "" });
+}
+
+function unknownAnswer() {
+  const strangers = STEPS.map((step) => state[step]).filter((reference) => !sides.has(reference) && !stacks.has(reference));
+  const why = strangers.length ? `Nothing was measured for ${[...new Set(strangers)].map(sideName).join(" or ")}.` : "This combination was not run.";
+  const titles = [...Map.groupBy(data.sides, (side) => side.framework).values()].map((some) => some.map((side) => side.title).sort((a, b) => a.localeCompare(b, "en", { numeric: true })));
+  const hint = strangers.length > 0 && titles.length > 0 && ` There are answers from ${titles.map((some) => `${some[0]} to ${some.at(-1)}`).join(", and from ")}.`;
+  const canRun = STEPS.every((step) => frameworkOf(state[step]) || stacks.has(state[step]));
+  const more = [["--workload", state.workload], ...(workloads.size ? [] : [["--save-on", state.saveOn], ["--load-on", state.loadOn]])];
+  return [el("p", {}, badge("unknown"), ` ${why}`, hint), canRun && code(command("run", more), "Measure it yourself")];
+}
+
+function verdictAnswer(cell) {
+  const summary = state.saveOn ? cell.byTopologies[chosenTopologies().join(" ")] : cell.summary;
+  if (!summary) return unknownAnswer();
+  const list = (title, ids) => ids.length > 0 && [el("h3", {}, title), findingLines(ids)];
+  const never = `${plural(summary.never_worked.length, "thing")} never worked with ${stackName(state.save)}, with or without this move`;
+  return [
+    el("p", {}, badge(summary.state), ` ${summary.sentence}`),
+    list("Broken by this move", summary.breaks),
+    list("Broken by a change of devices", summary.reshards),
+    summary.never_worked.length > 0 && disclosure(never, () => findingLines(summary.never_worked)),
+  ];
+}
+
+function workloadAnswers(cell) {
+  const answers = [...answersOf(state, chosenMove())].filter(([name]) => !state.workload || name === state.workload);
+  if (!answers.length) return unknownAnswer();
+  return [
+    answers.sort(([, a], [, b]) => a.rank - b.rank).map(answerCard),
+    cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(cell.unexpected)],
+  ];
+}
+
+function showProblem(text) {
+  fill(byId("answer"), el("p", { class: "sentence" }, text));
+}
+
+function showMatches() {
+  const matched = state.match.split(" ").filter((id) => findings.has(id)).map((id) => findings.get(id));
+  const card = (finding) => el("div", { class: "match" },
+    el("p", {}, badge(finding.state), " ", link(toFinding(finding.id), el("b", {}, finding.title))),
+    el("p", {}, finding.reason),
+    facts({ When: finding.range ?? finding.where, Workaround: finding.advice ?? "None is known." }));
+  const sentence = matched.length ? `This error matches ${plural(matched.length, "known finding")}.` : "No match: this error is not one that we know.";
+  fill(byId("answer"), el("p", { class: "sentence" }, sentence), matched.length > 1 && el("p", { class: "hint" }, "The versions tell them apart."), matched.map(card),
+    !matched.length && el("p", {}, "Choose your versions above to see what is known about them, or ", link({ at: "install" }, "test your own checkpoint"), "."));
 }
 
 function showAnswer() {
+  if (state.match) return showMatches();
+  if (state.loadOn && !state.saveOn) return showProblem("Give the number that it was saved on, too.");
   const cell = cellAt(state.save, state.load);
-  const side = (step) => el("strong", {}, stackName(state[step]), state[`${step}On`] && ` on ${state[`${step}On`]}`);
-  const move = ["Saved with ", side("save"), " and loaded with ", side("load")];
-  const rows = rowsOf(cell).filter((row) => row.subject.counted && isChosen(row));
-  const ran = rows.filter((row) => !["unsupported", "harness-error"].includes(row.verdict));
-  const box = byId("answer");
-  if (!ran.length) {
-    const why = rows.length ? `: nothing could be compared (${rows[0].detail}).` : ": this combination was not run.";
-    box.className = "answer edge-missing";
-    fill(box, el("p", { class: "sentence" }, move, why), code(runCommand(), "Run it"));
-    return;
-  }
-  const seen = new Set(rows.flatMap((row) => row.names));
-  // What the change of version alone breaks, it breaks on every topology. What has no known cause may do so too.
-  const anywhere = (id) => ["version", "undetermined"].includes(placeIn(findings.get(id), cell)[2]);
-  const breaks = cell.breaks.filter((id) => seen.has(id) || anywhere(id));
-  const reshards = cell.reshards.filter((id) => seen.has(id));
-  const passed = ran.filter((row) => row.verdict === "pass").length;
-  const moved = [...breaks, ...reshards].map((id) => findings.get(id).verdict);
-  const unexplained = ran.filter((row) => row.verdict !== "pass" && !row.names.length).map((row) => row.verdict);
-  const silent = moved.filter((verdict) => verdict === "corrupt").length;
-  let verdict = worst([...moved, ...unexplained]) ?? (passed ? "pass" : worst(ran.map((row) => row.verdict)));
-  let outcome = passed && !unexplained.length ? "this move breaks nothing that was tried" : "see the results below";
-  if (moved.length) outcome = `${plural(moved.length, "thing")} can break in this move${silent ? `, ${silent} silently` : ""}`;
-  const lost = rows.filter((row) => row.verdict === "harness-error").length;
-  if (lost && verdict === "pass") [verdict, outcome] = ["missing", `${plural(lost, "test")} failed on our side, so the answer is unknown`];
-  if (!cell.finished) [verdict, outcome] = ["missing", "the run did not finish, so results are missing"];
-  const list = (title, ids) => ids.length > 0 && [el("h3", {}, title), el("ul", {}, ids.map((id) => findingLine(id, cell)))];
-  const never = cell.never_worked;
-  box.className = `answer edge-${verdict}`;
-  fill(
-    box,
-    el("p", { class: "sentence" }, move, `, ${passed} of ${plural(ran.length, "test")} came back intact, and ${outcome}.`),
-    list("Unexpected", breaks.filter((id) => !findings.get(id).expected)),
-    list("Broken by the change of stack", breaks.filter((id) => findings.get(id).expected)),
-    list("Broken by a change of topology", reshards),
-    never.length > 0 &&
-      disclosure(`${plural(never.length, "thing")} never worked in ${stackName(state.save)}, with or without this move`, () =>
-        el("ul", {}, never.map((id) => findingLine(id, cell))),
-      ),
-  );
+  const on = chosenTopologies();
+  const side = (step, n) => el("strong", {}, sideName(state[step]), on && ` on ${onInWords(on[n], state[step])}`);
+  const usual = !on && !cell?.summary && `, on ${data.moveNames[data.usualMove]}`;
+  const heading = el("p", { class: "sentence" }, "Saved with ", side("save", 0), " and resumed with ", side("load", 1), usual, ":");
+  fill(byId("answer"), heading, cell?.summary ? verdictAnswer(cell) : workloadAnswers(cell));
 }

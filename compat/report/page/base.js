@@ -4,15 +4,16 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const stacks = new Map(data.stacks.map((stack) => [stack.label, stack]));
 const findings = new Map(data.findings.map((finding) => [finding.id, finding]));
 const cells = new Map(data.cells.map((cell) => [JSON.stringify([cell.save, cell.load]), cell]));
-const WORST_FIRST = ["corrupt", "crash", "load-error", "save-error", "broken-stack", "changed"];
-const FIELDS = ["save", "saveOn", "load", "loadOn", "path", "q", "verdict", "here", "finding", "at"];
+const WORST_FIRST = ["corrupt", "crash", "load-error", "save-error", "broken-stack", "diverges", "changed"];
+const FIELDS = ["workload", "save", "saveOn", "load", "loadOn", "match", "q", "verdict", "here", "finding", "at"];
+const STEPS = ["save", "load"];
 const state = {};
 
 const byId = (id) => document.getElementById(id);
 const cellAt = (save, load) => cells.get(JSON.stringify([save, load]));
-const mark = (verdict) => data.marks[verdict] ?? "✗";
+const mark = (verdict) => data.marks[verdict];
 const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-const worst = (verdicts) => WORST_FIRST.find((verdict) => verdicts.includes(verdict));
+const stackName = (label) => stacks.get(label)?.title ?? label;
 const placeIn = (finding, cell) => finding.places.find(([save, load]) => save === cell.save && load === cell.load);
 
 // Strings become text nodes, so nothing in the results is ever read as markup.
@@ -29,13 +30,6 @@ function el(tag, attributes = {}, ...children) {
 function fill(node, ...children) {
   node.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
   return node;
-}
-
-function stackName(label) {
-  const stack = stacks.get(label);
-  if (!stack?.lead) return label;
-  const name = `${stack.leadTitle} ${stack.lead}`;
-  return stack.namedByVersion ? name : `${label} (${name})`;
 }
 
 const badge = (verdict) => el("span", { class: `badge ${verdict}` }, `${mark(verdict)} ${data.labels[verdict]}`);
@@ -62,8 +56,9 @@ function table(headings, rows, attributes = {}) {
   return el("div", { class: "scroll" }, el("table", attributes, head, el("tbody", {}, rows)));
 }
 
+// A link holds what is on screen and no more, so the open finding goes with any change that does not name one.
 function address(changes) {
-  const chosen = { ...state, at: "", ...changes };
+  const chosen = { ...state, at: "", finding: "", ...changes };
   return `#${new URLSearchParams(FIELDS.filter((field) => chosen[field]).map((field) => [field, chosen[field]]))}`;
 }
 
@@ -89,10 +84,18 @@ function rowsOf(cell) {
   return rows;
 }
 
-const isChosen = ({ subject }) => ["saveOn", "loadOn"].every((side) => !state[side] || subject[side] === state[side]);
-
 function sortedTopologies(topologies) {
   const numbers = (topology) => topology.split("x").map(Number);
   const order = (a, b) => numbers(a)[0] - numbers(b)[0] || numbers(a)[1] - numbers(b)[1];
   return [...new Set(topologies)].filter(Boolean).sort(order);
+}
+
+// Move the focus through a table of buttons with the arrow keys.
+function moveFocus(event) {
+  const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+  const from = event.target.closest("td");
+  if (!step || !from) return;
+  event.preventDefault();
+  const row = event.currentTarget.rows[from.parentElement.rowIndex + step[0]];
+  row?.cells[from.cellIndex + step[1]]?.querySelector("button")?.focus();
 }

@@ -1,25 +1,37 @@
-// One cell: its history, its topology grid, and its results with the layout of a leaf.
-const RESULTS_SHOWN = 12;
+// One cell: its history, its answers by move, and its results with the layout of a leaf.
+const RESULTS_SHOWN = 8;
 
-function topologyGrid(cell, rows) {
-  const [saves, loads] = ["saveOn", "loadOn"].map((side) => sortedTopologies(rows.map((row) => row.subject[side])));
-  const groups = Map.groupBy(rows, ({ subject }) => `${subject.saveOn} ${subject.loadOn}`);
-  const moved = new Set([...cell.breaks, ...cell.reshards]);
+function choice(id, shown, name, chosen, changes) {
+  const attributes = { type: "button", id, class: shown[0], title: name, "aria-label": `${name}: ${data.labels[shown[0]]}`, "aria-pressed": String(chosen) };
+  return el("td", {}, el("button", { ...attributes, click: () => go(changes) }, `${mark(shown[0])} ${shown[1]}`));
+}
+
+function workloadTable() {
+  const family = familyOf(pairsOf(state)[0]);
+  const moves = Object.entries(data.moves[family]);
+  const byMove = moves.map(([move]) => answersOf(state, move));
+  const row = (workload) => el("tr", {}, el("th", { scope: "row" }, workload.title), moves.map(([move, [saveOn, loadOn]], n) => {
+    const { word, absent } = byMove[n].get(workload.name);
+    const chosen = workload.name === state.workload && move === chosenMove();
+    const changes = { workload: workload.name, saveOn, loadOn, match: "", at: "question" };
+    if (absent) return el("td", { class: "none", title: "not in these versions" }, "·");
+    return choice(`move-${workload.name}-${move}`, [word, data.labels[word]], `${workload.title}, on ${data.moveNames[move]}`, chosen, changes);
+  }));
+  const rows = data.workloads.filter(({ name }) => byMove[0].has(name)).map(row);
+  return table(["Resumed on", ...moves.map(([move]) => data.moveNames[move])], rows, { class: "topologies", keydown: moveFocus });
+}
+
+function topologyTable(cell) {
+  const [saves, loads] = [0, 1].map((n) => sortedTopologies(Object.keys(cell.byTopologies).map((pair) => pair.split(" ")[n])));
   const entry = (saveOn, loadOn) => {
-    const group = groups.get(`${saveOn} ${loadOn}`);
-    if (!group) return el("td", { class: "none", title: "not run" }, "·");
-    const passed = group.filter((row) => row.verdict === "pass").length;
-    const broken = group.filter((row) => !row.names.length || row.names.some((id) => moved.has(id)));
-    const unknown = group.some((row) => row.verdict === "harness-error") && "harness-error";
-    const verdict = worst(broken.map((row) => row.verdict)) ?? (unknown || (passed ? "pass" : "unsupported"));
+    const summary = cell.byTopologies[`${saveOn} ${loadOn}`];
+    if (!summary) return el("td", { class: "none", title: "not run" }, "·");
     const chosen = saveOn === state.saveOn && loadOn === state.loadOn;
-    const click = () => go(chosen ? { saveOn: "", loadOn: "" } : { saveOn, loadOn });
-    const name = `${saveOn} to ${loadOn}: ${data.labels[verdict]}, ${passed} of ${group.length} pass`;
-    const attributes = { type: "button", id: `move-${saveOn}-${loadOn}`, class: verdict, title: name, "aria-label": name };
-    return el("td", {}, el("button", { ...attributes, "aria-pressed": String(chosen), click }, `${mark(verdict)} ${passed}/${group.length}`));
+    const changes = chosen ? { saveOn: "", loadOn: "" } : { saveOn, loadOn };
+    return choice(`move-${saveOn}-${loadOn}`, [summary.state, summary.score], moveInWords({ saveOn, loadOn }), chosen, changes);
   };
-  const body = saves.map((saveOn) => el("tr", {}, el("th", { scope: "row" }, saveOn), loads.map((loadOn) => entry(saveOn, loadOn))));
-  return table(["save ↓ load →", ...loads], body, { class: "topologies", keydown: moveFocus });
+  const body = saves.map((saveOn) => el("tr", {}, el("th", { scope: "row" }, onInWords(saveOn, state.save)), loads.map((loadOn) => entry(saveOn, loadOn))));
+  return table(["save ↓ load →", ...loads.map((loadOn) => onInWords(loadOn, state.load))], body, { class: "topologies", keydown: moveFocus });
 }
 
 function layoutPicture(blocks, caption) {
@@ -41,45 +53,50 @@ function layoutPicture(blocks, caption) {
 
 function layout(subject) {
   const [before, after] = subject.layout.sides;
-  const pictures = [layoutPicture(before, `saved on ${subject.saveOn}`), el("span", { class: "arrow" }, "→"), layoutPicture(after, `loaded on ${subject.loadOn}`)];
+  const pictures = [layoutPicture(before, `saved on ${onInWords(subject.saveOn, state.save)}`), el("span", { class: "arrow" }, "→"), layoutPicture(after, `loaded on ${onInWords(subject.loadOn, state.load)}`)];
   const hint = "Each block gives the devices that hold it, and its shade alternates by process.";
   return [el("p", {}, el("code", {}, subject.layout.leaf)), el("div", { class: "layout" }, pictures), el("p", { class: "hint" }, hint)];
 }
 
 function resultLine({ subject, verdict, detail, names }) {
-  const label = el("span", { class: `badge ${verdict}` }, `${mark(verdict)} ${verdict}`);
-  const about = el("span", {}, el("b", {}, `${subject.saveOn} → ${subject.loadOn} `), subject.about ?? subject.id);
-  return disclosure([label, about], () => [
-    el("p", { class: "hint" }, `${subject.kind} ${subject.id}`),
+  const about = el("span", {}, el("b", {}, `${moveInWords(subject)}: `), subject.about);
+  return disclosure([badge(verdict), about], () => [
+    el("p", { class: "hint" }, `Its name in results.json is ${subject.id}.`),
     detail && el("pre", { class: "wrap" }, detail),
     names.map((id) => el("p", {}, link(toFinding(id), findings.get(id).title))),
     subject.layout && layout(subject),
   ], { class: "result" });
 }
 
+// The results for the chosen workload and class of move. A run without workloads is filtered by the very topologies.
+function isChosen({ subject }, cell) {
+  if (cell.summary) return STEPS.every((step) => !state[`${step}On`] || subject[`${step}On`] === state[`${step}On`]);
+  const fits = !state.saveOn || moveBetween(subject.saveOn, subject.loadOn) === chosenMove();
+  return fits && (!state.workload || subject.workload === state.workload);
+}
+
 function showCell() {
   const cell = cellAt(state.save, state.load);
   byId("cell").hidden = !cell?.rows.length;
   if (byId("cell").hidden) return;
-  const all = rowsOf(cell);
   const rank = (row) => [...WORST_FIRST, "harness-error", "pass", "refused", "unsupported"].indexOf(row.verdict);
-  const rows = all.filter(isChosen).sort((a, b) => rank(a) - rank(b));
+  const rows = rowsOf(cell).filter((row) => isChosen(row, cell)).sort((a, b) => rank(a) - rank(b));
   const blocks = (row) => (row.subject.layout?.sides ?? [[]]).reduce((product, side) => product * Math.min(side.length, 8), 1);
   const interest = (row) => blocks(row) * (row.subject.saveOn === row.subject.loadOn ? 1 : 64);
   const drawn = rows.reduce((best, row) => (interest(row) > (best ? interest(best) : 0) ? row : best), null);
-  const past = [...cell.history, cell.state].map((verdict, n) =>
+  const past = [...cell.history, cell.shown[data.usualMove][0]].map((verdict, n) =>
     el("span", { class: `badge ${verdict}`, title: `${data.history[n] ?? "this run"}: ${data.labels[verdict]}` }, mark(verdict)));
-  const rest = rows.slice(RESULTS_SHOWN);
+  const [first, rest] = cell.summary ? [rows.slice(0, RESULTS_SHOWN), rows.slice(RESULTS_SHOWN)] : [[], rows];
+  const more = first.length ? `${rest.length} more` : `${plural(rest.length, "single result")}, worst first${state.workload ? "" : ", edge cases included"}`;
   fill(
     byId("cell"),
     el("h2", {}, `${stackName(cell.save)} → ${stackName(cell.load)}`),
     el("p", { class: "hint" }, `Saved by ${stacks.get(cell.save).summary}. Loaded by ${stacks.get(cell.load).summary}.`),
-    el("p", { class: "history" }, "History, oldest first: ", past),
+    cell.history.length > 0 && el("p", { class: "history" }, "History, oldest first: ", past),
     el("div", { class: "columns" },
-      el("div", {}, el("h3", {}, "By topology: tests that pass, of those run"), topologyGrid(cell, all.filter((row) => row.subject.counted && row.verdict !== "unsupported"))),
-      drawn && el("div", {}, el("h3", {}, "One leaf, on each side"), layout(drawn.subject))),
-    el("h3", {}, `${plural(rows.length, "result")}, worst first`),
-    rows.slice(0, RESULTS_SHOWN).map(resultLine),
-    rest.length > 0 && disclosure(`${rest.length} more`, () => rest.map(resultLine), { class: "more" }),
+      el("div", {}, cell.summary ? [el("h3", {}, "Tests that pass, of those run"), topologyTable(cell)] : [el("h3", {}, "The answer for each move"), workloadTable()]),
+      drawn && el("div", {}, el("h3", {}, "One array of a test, on each side"), layout(drawn.subject))),
+    first.length > 0 && [el("h3", {}, `${plural(rows.length, "result")}, worst first`), first.map(resultLine)],
+    rest.length > 0 && disclosure(more, () => rest.map(resultLine), { class: "more" }),
   );
 }

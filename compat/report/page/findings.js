@@ -1,98 +1,105 @@
-// The findings, by cause, and the search that takes a pasted error.
+// The findings, with the faults of the libraries first.
 const CAUSES = {
-  version: "The change of version",
-  both: "A change of version and topology together",
-  topology: "A change of topology",
-  export: "Across frameworks: the export",
-  load: "Across frameworks: the load",
-  save: "Across frameworks: the native save",
-  stack: "The stack itself, with nothing changed",
-  guard: "Guard rails: a wrong target is not refused",
-  undetermined: "Undetermined",
+  version: "the change of version",
+  both: "a change of version and devices together",
+  topology: "a change of devices",
+  export: "the export from one framework",
+  load: "the load in the other framework",
+  save: "the save, before any export",
+  stack: "those versions themselves, with nothing changed",
+  undetermined: "not determined",
 };
-const wordsOf = (text) => text.toLowerCase().match(/[\p{L}_]+|\d+(\.\d+)*/gu) ?? [];
-// Numbers differ from one paste to the next.
-const phrasesOf = (text) => wordsOf(text).filter((word) => !/^\d/.test(word)).map((_, n, all) => all.slice(n, n + 3)).filter((three) => three.length === 3).map(String);
+const GROUPS = {
+  unexpected: ["New in this run", "They are not on the list of known findings."],
+  fault: ["Library faults", "The library does something that its own documentation rules out."],
+  announced: ["Announced changes", "A library changed this on purpose."],
+  pitfall: ["Pitfalls", "It works as designed, or was never promised, and catches people out."],
+  expected: ["Known findings", ""],
+};
+const groupOf = (finding) => (finding.expected ? (finding.nature ?? "expected") : "unexpected");
 
-function mainCause(finding) {
-  if (finding.guard) return "guard";
-  const counts = [...Map.groupBy(finding.places, (place) => place[2])].filter(([cause]) => cause !== "undetermined");
-  return counts.sort((a, b) => b[1].length - a[1].length)[0]?.[0] ?? "undetermined";
+function facts(entries) {
+  return el("dl", {}, Object.entries(entries).map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)]));
 }
 
-const searchable = data.findings.map((finding) => {
-  const errors = [finding.example.detail, ...finding.wordings];
-  const text = [finding.id, finding.title, finding.reason, finding.where, ...finding.needs, ...errors].join(" ").toLowerCase();
-  return { finding, text, phrases: new Set(errors.flatMap(phrasesOf)), cause: mainCause(finding) };
-});
-
-function search(query) {
-  const words = wordsOf(query);
-  const exact = searchable.filter(({ text }) => words.every((word) => text.includes(word)));
-  if (exact.length) return exact;
-  const pasted = [...new Set(phrasesOf(query))];
-  const scores = searchable.map(({ phrases }) => pasted.filter((phrase) => phrases.has(phrase)).length);
-  return searchable.filter((_, n) => scores[n] >= Math.max(1, 0.75 * Math.max(...scores)));
-}
+const resemblances = ({ resembles = [] }) => resembles.filter((id) => findings.has(id)).map((id) =>
+  el("p", {}, "This error matches the known finding ", link(toFinding(id), findings.get(id).title), ". ", findings.get(id).advice));
 
 function filesShown(files, open) {
-  return Object.entries(files).map(([name, text], n) =>
-    open && n === 0 ? code(text, name) : disclosure(el("code", {}, name), () => code(text, name)));
+  return Object.entries(files).map(([name, number], n) =>
+    open && n === 0 ? code(data.texts[number], name) : disclosure(el("code", {}, name), () => code(data.texts[number], name)));
 }
 
-const workaroundCode = (finding) => filesShown(finding.workaround, true);
+function reproduction({ id, example }) {
+  const name = `reproduce-${id}.sh`;
+  const script = new Blob(example.download.map((number) => data.texts[number]), { type: "text/x-shellscript" });
+  const files = Object.values(example.files);
+  return [
+    el("h4", {}, "See it with the libraries alone"),
+    el("p", {}, el("a", { class: "download", href: URL.createObjectURL(script), download: name }, "Download the reproduction"), " and run ", el("code", {}, `sh ${name}`), ". It needs only uv, which installs both sets of versions."),
+    filesShown(example.files, files.length === 1 && data.texts[files[0]].split("\n").length <= 61),
+  ];
+}
+
+function whatHappens(finding) {
+  const { example } = finding;
+  const toItsAnswer = { ...withSides({ save: example.save, load: example.load }), saveOn: "", loadOn: "", at: "question" };
+  return [
+    el("h4", {}, "What happens"),
+    el("p", {}, sides.has(example.save) || stacks.has(example.save) ? link(toItsAnswer, example.move) : example.move),
+    el("pre", { class: "wrap" }, example.detail),
+    resemblances(finding),
+    example.traceback && disclosure("Traceback", () => el("pre", {}, example.traceback)),
+    example.source && disclosure("The smallest case", () => code(example.source, "What was saved, and what it was loaded into")),
+    example.download.length > 0 && reproduction(finding),
+  ];
+}
 
 function findingBody(finding) {
-  const { example } = finding;
-  const causes = [...Map.groupBy(finding.places, (place) => place[2])].map(([cause, places]) => `${CAUSES[cause]} (${plural(places.length, "cell")})`);
-  const facts = {
-    Where: finding.where,
-    Cause: causes.join("; "),
-    Needs: finding.needs.join(", "),
-    "First changed in": finding.first_changed,
-    Upstream: finding.upstream && el("a", { href: finding.upstream, rel: "noreferrer" }, finding.upstream),
-    Link: link(toFinding(finding.id), finding.id),
-  };
-  const move = `${stackName(example.save)} on ${example.save_on} → ${stackName(example.load)} on ${example.load_on}`;
+  const causes = [...new Set(finding.places.map((place) => CAUSES[place[2]]))];
+  const upstream = finding.upstream && el("a", { href: finding.upstream, rel: "noreferrer" }, finding.upstream);
   return [
     finding.reason && el("p", {}, finding.reason),
-    finding.pitfall && el("p", { class: "hint" }, "A pitfall: many people write this, but the library does not document it or warns against it. It is no fault of the library."),
-    el("dl", {}, Object.entries(facts).map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)])),
-    el("h4", {}, "What happens"),
-    el("p", {}, link({ save: example.save, load: example.load, saveOn: "", loadOn: "", at: "question" }, move)),
-    el("pre", { class: "wrap" }, example.detail),
-    example.traceback && disclosure("Traceback", () => el("pre", {}, example.traceback)),
-    finding.source && code(finding.source, `The smallest case: ${finding.route}`),
-    example.commands.length > 0 && [
-      el("h4", {}, "See it with the libraries alone"),
-      filesShown(example.files, false),
-      code(example.commands.join("\n"), "Put the files above in one folder, then"),
-    ],
+    finding.pitfall && el("p", { class: "hint" }, "Many people write this, but the library does not document it, or warns against it."),
+    facts({
+      When: finding.range,
+      "Seen in this run": finding.where || "no",
+      Cause: causes.join("; "),
+      "First changed in": finding.first_changed,
+      Upstream: upstream || (finding.nature === "fault" && "No report of it was found."),
+      Link: link(toFinding(finding.id), finding.id),
+    }),
+    finding.report && disclosure("The text of a report, ready to file", () => code(finding.report, "Markdown"), { class: "report" }),
     el("h4", {}, "Workaround"),
+    el("p", {}, finding.advice ?? (!finding.verified && "None is known.")),
     finding.verified
-      ? [el("p", {}, `This code ran and passed when ${finding.verified}. Elsewhere, none is known.`), workaroundCode(finding)]
-      : el("p", {}, "None is known."),
+      ? [el("p", { class: "hint" }, `This code ran and passed when ${finding.verified}.`), filesShown(finding.workaround, false)]
+      : finding.advice && el("p", { class: "hint" }, "It was not verified in this run."),
+    finding.example && whatHappens(finding),
   ];
 }
 
 function findingCard(finding) {
-  const tags = [!finding.expected && "unexpected", finding.flaky && "flaky", finding.pitfall && "pitfall", finding.verified && "workaround"];
-  const title = el("span", {}, el("b", {}, finding.title), tags.map((tag) => tag && el("span", { class: "tag" }, tag)), el("small", {}, finding.where));
+  const tags = [finding.flaky && "flaky", finding.verified && "tested workaround"];
+  const title = el("span", {}, el("b", {}, finding.title), tags.map((tag) => tag && el("span", { class: "tag" }, tag)), el("small", {}, finding.range ?? finding.where));
   const attributes = { class: "finding", id: `finding-${finding.id}`, open: state.finding === finding.id && "" };
-  const card = disclosure([badge(finding.verdict), title], () => findingBody(finding), attributes);
+  const card = disclosure([badge(finding.state), title], () => findingBody(finding), attributes);
   card.firstChild.addEventListener("click", () => {
     state.finding = card.open ? "" : finding.id;
-    history.replaceState(null, "", address({ at: state.finding && "finding" }));
+    history.replaceState(null, "", address({ finding: state.finding, at: state.finding && "finding" }));
   });
   return card;
 }
 
 function showFindings() {
-  const shown = search(state.q).filter(({ finding }) =>
-    (!state.verdict || finding.verdict === state.verdict) && (!state.here || placeIn(finding, state)));
-  byId("found").textContent = shown.length ? `${shown.length} of ${plural(data.findings.length, "finding")}` : "No finding matches.";
-  fill(byId("list"), Object.entries(CAUSES).map(([cause, heading]) => {
-    const group = shown.filter((each) => each.cause === cause);
-    return group.length > 0 && [el("h3", {}, heading), group.map(({ finding }) => findingCard(finding))];
+  const answers = [...answersOf(state, chosenMove())].filter(([name]) => !state.workload || name === state.workload);
+  const ruled = new Set(answers.flatMap(([, answer]) => [...answer.findings, ...data.edgeCases[answer.edges]]));
+  const isHere = (finding) => ruled.has(finding.id) || (!state.workload && placeIn(finding, state));
+  const found = state.q ? search(state.q) : data.findings.filter((finding) => finding.listed || finding.id === state.finding);
+  const shown = found.filter((finding) => (!state.verdict || finding.state === state.verdict) && (!state.here || isHere(finding)));
+  byId("found").textContent = shown.length ? plural(shown.length, "finding") : "No match.";
+  fill(byId("list"), Object.entries(GROUPS).map(([name, [heading, hint]]) => {
+    const group = shown.filter((finding) => groupOf(finding) === name);
+    return group.length > 0 && [el("h3", {}, `${heading} (${group.length})`), el("p", { class: "hint" }, hint), group.map(findingCard)];
   }));
 }

@@ -1,45 +1,59 @@
 // Read the selection from the URL, and redraw the parts that depend on what changed.
 const drawnFor = {};
-const pathOptions = drawLegend();
-const usualCell = cellAt("0.6", "0.11") ?? data.cells[0];
 
-function whenChanged(name, fields, draw) {
-  const key = JSON.stringify(fields.map((field) => state[field]));
+function whenChanged(name, values, draw) {
+  const key = JSON.stringify(values);
   if (drawnFor[name] !== key) draw();
   drawnFor[name] = key;
 }
 
-function show() {
+function readAddress() {
   const given = new URLSearchParams(location.hash.slice(1));
   for (const field of FIELDS) state[field] = given.get(field) ?? "";
-  state.save ||= usualCell?.save ?? "";
-  state.load ||= usualCell?.load ?? "";
-  if (!(state.path in data.paths)) state.path = "";
+  if (!workloads.has(state.workload)) state.workload = "";
+  if (!findings.has(state.finding)) state.finding = "";
+  const usual = usualCellOf(workloads.get(state.workload)?.families);
+  for (const step of STEPS) {
+    state[step] ||= usual?.[step] ?? "";
+    const on = /^[1-9]\d{0,5}x[1-9]\d{0,5}$/.test(state[`${step}On`]) ? state[`${step}On`] : "";
+    state[`${step}On`] = on && hasRanks(state[step]) ? `${devicesOf(on)}x1` : on;
+  }
+  // An earlier link can hold a whole traceback.
+  if (state.q !== linkable(state.q)) {
+    byId("q").value = state.q;
+    state.q = linkable(state.q);
+    history.replaceState(null, "", address({ finding: state.finding, at: state.at }));
+  }
+}
+
+function show() {
+  readAddress();
   const focused = document.activeElement?.id;
-  whenChanged("grid", ["path"], drawGrid);
-  whenChanged("move", ["save", "load", "saveOn", "loadOn"], () => [showQuestion, showAnswer, showCell].forEach((draw) => draw()));
-  markChosenCell();
-  showFindings();
-  setOptions("path", pathOptions);
-  setOptions("verdict", [["", "any verdict"], ...WORST_FIRST.filter((v) => data.findings.some((f) => f.verdict === v)).map((v) => [v, data.labels[v]])]);
-  if (byId("q").value !== state.q) byId("q").value = state.q;
+  whenChanged("grid", [state.workload, chosenMove()], drawGrid);
+  whenChanged("cell", [state.workload, state.save, state.load, state.saveOn, state.loadOn], showCell);
+  for (const draw of [showQuestion, showAnswer, markChosenCell, showFindings]) draw();
+  if (linkable(byId("q").value) !== state.q) byId("q").value = state.q;
+  if (!state.match) byId("error").value = "";
+  byId("verdict").value = state.verdict;
   byId("here").checked = Boolean(state.here);
   if (focused) byId(focused)?.focus({ preventScroll: true });
   const target = byId(state.at === "finding" || (!state.at && !drawnFor.once) ? `finding-${state.finding}` : state.at);
-  target?.scrollIntoView();
+  target?.scrollIntoView({ block: state.at === "question" ? "nearest" : "start" });
   target?.querySelector(":scope > summary")?.focus({ preventScroll: true });
   drawnFor.once = true;
 }
 
-for (const id of ["save", "saveOn", "load", "loadOn", "path", "verdict"]) {
-  byId(id).addEventListener("change", ({ target }) => go({ [id]: target.value }));
-}
+const verdicts = WORST_FIRST.filter((verdict) => data.findings.some((finding) => finding.listed && finding.state === verdict));
+fill(byId("verdict"), el("option", { value: "" }, "any verdict"), verdicts.map((value) => el("option", { value }, data.labels[value])));
+byId("verdict").addEventListener("change", ({ target }) => go({ verdict: target.value }));
 byId("here").addEventListener("change", ({ target }) => go({ here: target.checked ? "1" : "" }));
-byId("q").addEventListener("input", ({ target }) => go({ q: target.value }, true));
+byId("q").addEventListener("input", ({ target }) => go({ q: linkable(target.value) }, true));
+byId("error").addEventListener("input", ({ target }) => go({ match: target.value && idsOf(matchError(target.value)) }, true));
 addEventListener("hashchange", show);
 addEventListener("popstate", show);
-for (const draw of [drawChecks, drawChanges, drawFeatures, drawDrift, drawAbout]) draw();
-for (const id of ["question", "grid", "findings"]) byId(id).hidden = !data.cells.length;
+for (const draw of [startQuestion, drawChecks, drawReleases, drawChanges, drawInstall, drawFeatures, drawDrift, drawAbout]) draw();
+for (const id of ["question", "grid"]) byId(id).hidden = !data.cells.length;
+byId("findings").hidden = !data.cells.length && !data.findings.some((finding) => finding.listed);
 show();
 const sections = [...document.querySelectorAll("section[data-name]:not([hidden])")];
 fill(byId("sections"), sections.map((section) => link({ at: section.id }, section.dataset.name)));

@@ -22,7 +22,7 @@ function byStack(rows, name, text) {
     return el("td", { class: each.state, title: data.labels[each.state] }, each.finding ? link(toFinding(each.finding), shown) : shown);
   };
   const body = rows.map(([key, entries]) => el("tr", {}, el("th", { scope: "row" }, name(key)), labels.map((label) => entry(entries[label]))));
-  return table(["Stack", ...labels.map((label) => stackName(label).split("+")[0])], body, { class: "by-stack" });
+  return table(["Version", ...labels.map(stackName)], body, { class: "by-stack" });
 }
 
 function drawFeatures() {
@@ -33,7 +33,7 @@ function drawFeatures() {
     addTo("features", disclosure(FEATURE_KINDS[kind], body, { open: kind === "dtype" && "" }));
   }
   const guards = Object.entries(data.guards);
-  const word = ({ state }) => `${mark(state)} ${{ pass: "refused", changed: "ignored" }[state] ?? "silent"}`;
+  const word = ({ state }) => `${mark(state)} ${state === "pass" ? "refused" : "not refused"}`;
   if (guards.length) addTo("guards", byStack(guards, (guard) => GUARDS[guard], word));
 }
 
@@ -57,20 +57,31 @@ function drawDrift() {
 function drawChanges() {
   if (!data.run.previous) return;
   const verdict = { new: "load-error", fixed: "pass", flaky: "changed" };
-  const line = ({ change, title, finding, where }) =>
+  const line = ({ change, title, finding, cells: where }) =>
     el("li", {}, el("span", { class: `badge ${verdict[change]}` }, change), el("div", {}, findings.has(finding) ? link(toFinding(finding), title) : title, el("small", {}, where)));
   addTo("changes", el("p", { class: "hint" }, `Compared with the run of ${data.run.previous}.`),
     data.changes.length ? el("ul", { class: "lines" }, data.changes.map(line)) : el("p", {}, "Nothing is new, fixed or flaky."));
 }
 
 function drawChecks() {
-  const line = (check) => el("li", {}, el("span", { class: `badge ${check.verdict}` }, `${mark(check.verdict)} ${check.verdict}`), el("div", {}, el("b", {}, `${check.case} in ${stackName(check.load)} on ${check.load_on}`), el("small", {}, check.detail)));
+  const place = (check) => `${check.case} in ${stackName(check.load)} on ${onInWords(check.load_on, check.load)}`;
+  const line = (check) => el("li", {}, badge(check.verdict), el("div", {}, el("b", {}, place(check)), el("small", {}, check.detail), resemblances(check)));
   if (data.checks.length) addTo("checks", el("ul", { class: "lines" }, data.checks.map(line)));
+}
+
+function drawInstall() {
+  const commands = [
+    ["pip install .", "in a checkout of ckpt-compat"],
+    ["ckpt-compat ask --save old/uv.lock --load uv.lock", "these answers, for two lock files"],
+    ["ckpt-compat run --save old/uv.lock --load uv.lock", "measure those very versions"],
+    ["ckpt-compat check runs/exp7 --load uv.lock", "load a checkpoint of your own"],
+  ];
+  addTo("install", code(commands.map(([command, remark]) => `${command.padEnd(52)}# ${remark}`).join("\n"), "Install and run"));
 }
 
 function drawAbout() {
   const { run } = data;
-  const facts = {
+  const about = {
     Started: run.started,
     Seed: run.seed == null ? "" : String(run.seed),
     Platform: run.platform,
@@ -78,7 +89,7 @@ function drawAbout() {
     "ckpt-compat": run.version,
     Limits: "CPU devices on one machine, small arrays and a local file system. Nothing here speaks for GPUs, TPUs, object stores, or what was not tried.",
     "Stale expectations": data.stale.map(({ id, where }) => `${id} (${where})`).join("; "),
-    ...Object.fromEntries(data.stacks.map((stack) => [`Stack ${stack.label}`, stack.error ?? stack.summary])),
+    ...Object.fromEntries(data.stacks.map((stack) => [stack.title, `${stack.error ?? stack.summary}. Commands call it ${stack.label}.`])),
   };
-  addTo("about", el("dl", {}, Object.entries(facts).map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)])));
+  addTo("about", facts(about));
 }

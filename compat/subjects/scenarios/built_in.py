@@ -16,7 +16,6 @@ class BuiltIn(Frozen):
     families: tuple[str, ...]
     moves: tuple[tuple[Topology, Topology], ...]
     parameters: dict[str, bool | int | str] = Field(default_factory=dict)
-    path: Literal["training", "replication"] = "training"  # its chip in the report
 
     def runs(self, name: str) -> list[ScenarioRun]:
         both = tuple(self.parameters.items())
@@ -31,6 +30,7 @@ class Without(Frozen):
 
 
 class Workaround(BuiltIn):
+    advice: str  # what its code does, in a sentence for the user
     without: Without
 
     @property

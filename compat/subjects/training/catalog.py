@@ -40,6 +40,9 @@ class Trainer(Frozen):
 
 
 class Workload(Frozen):
+    title: str
+    # A measurement holds for the very release of the first. All of them must be there for the workload to exist.
+    libraries: tuple[str, ...] = Field(min_length=1)
     trainer: str
     hazards: tuple[str, ...] = ()
     parts: tuple[Part, ...] = PARTS

@@ -22,6 +22,7 @@ from compat.processes.pool import cores
 from compat.stacks.environments import disk_needed
 from compat.stacks.releases import release_stack, releases
 from compat.subjects.subject import Subject
+from compat.worker.wire import shortened
 from compat.workflows.assembly import describe_run
 from compat.workflows.sweep.archive import Archive
 from compat.workflows.sweep.members import Member, resolved
@@ -139,5 +140,5 @@ def _described(member: Member, framework: str, subjects: Sequence[Subject], visi
         python=str(member.stack.python),
         packages={name: versions[name] for name in RUNTIMES[framework].suspects if name in versions},
         yanked=bool(member.release and member.release.yanked),
-        broken=own[0].detail[:1000] if all(outcome.verdict == "broken-stack" for outcome in own) else "",
+        broken=shortened(own[0].detail, 1000) if all(outcome.verdict == "broken-stack" for outcome in own) else "",
     )

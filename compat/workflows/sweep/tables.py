@@ -12,6 +12,7 @@ from compat.model.verdicts import Outcome
 from compat.subjects.subject import Trial
 from compat.subjects.training.catalog import catalog
 from compat.subjects.training.subject import TrainingSubject
+from compat.worker.wire import shortened
 from compat.workflows.sweep.members import Member
 from compat.workflows.sweep.visits import Pair
 
@@ -67,7 +68,7 @@ def _answer(pair: Pair, outcome: Callable[[Pair], Outcome], known: Known) -> Ans
     by_part = {part: outcome(replace(pair, subject=s)) for part, s in subjects_for_parts(pair.subject, whole).items()}
     parts = {part: verdict_of(part, each) for part, each in by_part.items()}
     if whole.verdict in ("unsupported", "broken-stack", "harness-error"):
-        return Answer(parts=parts, detail=whole.detail[:300])
+        return Answer(parts=parts, detail=shortened(whole.detail, 300))
     symptoms = [symptom for part, each in by_part.items() for symptom in each.symptoms if part in parts_hit(symptom)]
     # Several findings can stand behind one error, as when Flax has renamed more than one thing.
     entries = {s: [e.id for e in known.entries(trial) if e.describes(s, pair.subject.features())] for s in symptoms}

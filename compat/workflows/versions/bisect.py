@@ -29,6 +29,7 @@ from compat.subjects.training.catalog import catalog
 from compat.subjects.training.subject import TrainingSubject
 from compat.subjects.trees.subject import read_case
 from compat.worker.messages import Action
+from compat.worker.wire import shortened
 from compat.workflows.versions.blame import Side, responsible
 
 UNTRIED = {
@@ -112,7 +113,7 @@ class Bisection:
             raise HarnessError(outcome.detail)
         why = UNTRIED.get(outcome.verdict)
         shown = f"skipped, because {why}:" if why else outcome.verdict
-        self.show(f"{name}: {shown} {outcome.detail[:140]}".rstrip())
+        self.show(f"{name}: {shown} {shortened(outcome.detail, 140)}".rstrip())
         return outcome
 
 

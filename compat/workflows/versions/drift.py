@@ -10,6 +10,7 @@ from compat.model.runtimes import RUNTIMES
 from compat.processes.pool import cores
 from compat.processes.threads import in_threads
 from compat.stacks.catalog import Stack, package_name
+from compat.worker.wire import shortened
 from compat.workflows.versions.examine import examine
 
 
@@ -40,4 +41,4 @@ def drift_stacks(stacks: Sequence[Stack]) -> dict[Drift, Stack]:
 def measure_drift(stacks: dict[Drift, Stack], timeout: float) -> Iterator[Drift]:
     examined = in_threads(lambda stack: examine(stack, timeout), stacks.values(), cores())
     for row, found in zip(stacks, examined, strict=True):
-        yield revise(row, stage=found.failed, detail=found.error[:300])
+        yield revise(row, stage=found.failed, detail=shortened(found.error, 300))

@@ -15,6 +15,7 @@ from compat.stacks.projects.builds import requirement_in
 from compat.stacks.projects.files import lines_of
 from compat.stacks.pythons import find_python
 from compat.stacks.releases import releases
+from compat.worker.wire import shortened
 from compat.workflows.versions.examine import Examination, examine
 
 HALVINGS = 4
@@ -77,7 +78,8 @@ class Search:
         if (versions := repr(resolution.versions)) not in self._seen:
             self._seen[versions] = found = examine(stack, self.timeout, resolution)
             self.say(
-                f"  as of {day}: " + (f"fails at {found.failed}: {found.error[:110]}" if found.failed else "works")
+                f"  as of {day}: "
+                + (f"fails at {found.failed}: {shortened(found.error, 120)}" if found.failed else "works")
             )
         return self._seen[versions]
 

@@ -1,0 +1,96 @@
+"""What `ask` prints, as text and as JSON."""
+
+import shlex
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from compat.answers.answer import Answer
+from compat.answers.answerer import Answerer
+from compat.answers.question import Question
+from compat.answers.sides import Side
+from compat.findings.expected import shipped_expectations
+from compat.model.runtimes import RUNTIMES
+from compat.model.setup import PARTS
+from compat.model.topology import Topology, in_words
+from compat.report.sentences import basis_of, basis_sentence, sentence, workaround_of
+from compat.report.words import LABELS, listed
+from compat.subjects.training.catalog import catalog
+
+INDENT = 11
+WIDTH = 110
+
+
+def status_of(answers: Mapping[Answer, Question]) -> int:
+    words = {answer.word for answer in answers}
+    return 1 if "no" in words or words <= {"unknown"} else 0
+
+
+def as_json(answerer: Answerer, answers: Mapping[Answer, Question]) -> dict[str, Any]:
+    workloads = {
+        answer.workload: {
+            "answer": answer.word,
+            **dict.fromkeys(PARTS),
+            **dict(answer.parts),
+            "findings": answer.findings,
+            "edge_cases": answerer.edge_cases(answer, asked.save, asked.load),
+            "move": answer.move,
+            "basis": basis_of(answer, asked.on),
+            "measured_on": answer.measured_on,
+            "other_versions": answerer.other_versions(answer.workload, asked.save, asked.load),
+            "sentence": sentence(answer),
+        }
+        for answer, asked in answers.items()
+    }
+    return {"measured": answerer.evidence.started, "workloads": workloads}
+
+
+def as_lines(answerer: Answerer, answers: Mapping[Answer, Question], edge_cases: bool) -> Iterator[str]:
+    for asked in dict.fromkeys(answers.values()):
+        save_on, load_on = asked.on or (None, None)
+        same = "" if asked.on else ", on the same devices"
+        yield f"Saved with {_side(asked.save, save_on)}, resumed with {_side(asked.load, load_on)}{same}:"
+    edges: set[str] = set()
+    for answer, asked in answers.items():
+        yield ""
+        yield f"{LABELS[answer.word]:{INDENT}}{catalog().workloads[answer.workload].title} [{answer.workload}]"
+        yield from _answer_lines(answerer, answer, asked)
+        edges.update(found := answerer.edge_cases(answer, asked.save, asked.load))
+        for name in found if edge_cases else ():
+            yield from _finding_lines(answerer, name, asked, "Edge case: ")
+    if edges and not edge_cases:
+        yield f"\n{len(edges)} edge cases need something unusual in the state or the code. --edge-cases lists them."
+    if unknown := [answer for answer in answers if answer.word == "unknown" and not answer.is_absent]:
+        asked = answers[unknown[0]]
+        command = ["ckpt-compat", "run", "--save", asked.save.reference, "--load", asked.load.reference]
+        command += [f"--workload={answer.workload}" for answer in unknown]
+        yield "\nTo measure what is unknown, run this, and ask again with --results reports/local:"
+        yield shlex.join(command)
+
+
+def _answer_lines(answerer: Answerer, answer: Answer, asked: Question) -> Iterator[str]:
+    basis = basis_sentence(answer, basis_of(answer, asked.on), (asked.save.framework, asked.load.framework))
+    others = answer.measured_on and answerer.other_versions(answer.workload, asked.save, asked.load)
+    yield from _wrapped(sentence(answer))
+    yield from _wrapped(basis + (f" That was with {listed(others)}." if others else ""))
+    for name in answer.findings:
+        yield from _finding_lines(answerer, name, asked)
+
+
+def _finding_lines(answerer: Answerer, name: str, asked: Question, kind: str = "") -> Iterator[str]:
+    entry = shipped_expectations().get(name)
+    yield from _wrapped(f"{kind}{entry.title if entry else answerer.evidence.titles.get(name, name)} [{name}]", "- ")
+    if workaround := entry and workaround_of(entry):
+        tested = "tested with" if answerer.is_cured(name, asked.save, asked.load) else "not verified for"
+        yield from _wrapped(f"Workaround, {tested} these versions: {workaround.advice}", "  ")
+    elif entry and not kind:
+        yield from _wrapped(f"{entry.reason} No workaround is known.", "  ")
+
+
+def _side(side: Side, on: Topology | None) -> str:
+    return side.title + (f" on {in_words(on, RUNTIMES[side.framework].several_devices)}" if on else "")
+
+
+def _wrapped(text: str, bullet: str = "") -> list[str]:
+    first, rest = " " * INDENT + bullet, " " * (INDENT + len(bullet))
+    return textwrap.wrap(text, WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)

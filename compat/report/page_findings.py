@@ -1,0 +1,143 @@
+"""A card for each finding of a run, and for each known one that an answer or a pasted error can lead to."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from packaging.version import Version
+
+from compat.findings.download import download_pieces
+from compat.findings.elsewhere import findings_seen_elsewhere
+from compat.findings.expected import Expectation, shipped_expectations
+from compat.findings.recognition import error_patterns, pattern_of_unknown
+from compat.model.history import ACTIONS
+from compat.model.results import Cell, Finding, Results, StackInfo
+from compat.model.topology import in_words
+from compat.report.cells import describe_cells
+from compat.report.drawn import Report
+from compat.report.numbering import Numbering
+from compat.report.sentences import workaround_of
+from compat.report.words import MOVE_RULES, range_in_words, stack_title, state_of_finding
+from compat.subjects.subject import SCRIPT
+from compat.subjects.training.catalog import catalog
+from compat.subjects.trees.source import render
+
+# What people call these, for the search.
+DOWN = "rollback roll back downgrade older"
+UP = "upgrade update newer"
+RESIZE = "resize reshard resharding elastic topology world size ranks devices gpus"
+BY_RULE = {"processes:fewer": "fewer shrink smaller", "processes:more": "more grow larger"}
+
+
+def finding_cards(report: Report, texts: Numbering) -> list[dict[str, Any]]:
+    """Long texts are numbered in `texts`, since many findings share files."""
+    results, entries = report.results, shipped_expectations()
+    seen = {finding.id: finding for finding in results.findings}
+    seen |= {finding.id: finding for finding in findings_seen_elsewhere(report.sweep, seen)}
+    resembled = set().union(*(r.resembles for r in results.results), *(f.resembles for f in results.findings))
+    cards = []
+    for name in dict.fromkeys([*seen, *entries]):
+        finding, entry = seen.get(name), entries.get(name)
+        # A user's entry may have the id of one of ours.
+        is_ours = entry and (not finding or finding.nature or finding.reason == entry.reason)
+        card = _of_entry(entry, report) if entry and is_ours else {}
+        card |= _of_finding(finding, card, results, texts) if finding else {}
+        cards.append(card | {"listed": name in seen or name in resembled})
+    return cards
+
+
+def where_in_words(cells: list[Cell], results: Results) -> str:
+    order = list(dict.fromkeys([*results.stacks, *itertools.chain(*cells)]))
+    return describe_cells(cells, order, lambda label: _title(label, results))
+
+
+def _of_entry(entry: Expectation, report: Report) -> dict[str, Any]:
+    workaround, sides = workaround_of(entry), report.answerer.sides
+    involved = (
+        any(
+            getattr(block, action) and block.admits(action, side.versions)
+            for block in entry.where
+            for action in ACTIONS
+        )
+        for side in sides
+    )
+    return entry.described | {
+        "verdict": entry.verdict,
+        "state": entry.verdict,
+        "range": range_in_words(entry),
+        "advice": workaround and workaround.advice,
+        "patterns": error_patterns(entry),
+        "words": " ".join(dict.fromkeys(_search_words(entry, [side.versions for side in sides if side.is_whole]))),
+        "sides": "".join("01"[each] for each in involved),
+        "places": [],
+    }
+
+
+def _search_words(entry: Expectation, stacks: list[StackInfo]) -> Iterator[str]:
+    yield from entry.symptom
+    yield from (f"{name} {catalog().workloads[name].title}" for name in entry.workloads)
+    for need in (need for need in entry.needs if need in MOVE_RULES):
+        yield f"{RESIZE} {BY_RULE.get(need, ' '.join(BY_RULE.values()))}"
+    for save, load in itertools.permutations((stack for stack in stacks if stack.lead), 2):
+        if save.framework == load.framework and entry.covers(save, load) and not entry.covers(save, save):
+            yield UP if Version(load.lead) > Version(save.lead) else DOWN
+
+
+def _of_finding(finding: Finding, known: dict[str, Any], results: Results, texts: Numbering) -> dict[str, Any]:
+    example, case = finding.example, results.cases.get(finding.example.case)
+    nature = finding.nature or known.get("nature")
+    move = " → ".join(_place(getattr(example, a), getattr(example, f"{a}_on"), results) for a in ACTIONS)
+    stored = finding.model_dump(exclude={"occurrences", "example", "workaround", "needs", "signature"})
+    return stored | {
+        "nature": nature,
+        "upstream": finding.upstream or known.get("upstream"),
+        "state": state_of_finding(finding),
+        "patterns": known.get("patterns") or pattern_of_unknown(finding),
+        "where": where_in_words([place.cell for place in finding.occurrences], results),
+        "places": [[place.save, place.load, place.cause, place.workaround] for place in finding.occurrences],
+        "verified": where_in_words([p.cell for p in finding.occurrences if p.workaround == "pass"], results),
+        "workaround": {name: texts[text] for name, text in finding.workaround.items()},
+        "example": {
+            **example.model_dump(include={"save", "load", "detail", "traceback"}),
+            "move": move,
+            "files": {name: texts[text] for name, text in example.files.items()},
+            "download": [texts[piece] for piece in download_pieces(example)] if example.commands else [],
+            "source": case
+            and not example.short
+            and "\n".join(render(case, *pair).text for pair in zip(ACTIONS, ("saved", "target"), strict=True)),
+        },
+        "report": nature == "fault" and SCRIPT in example.files and _report_text(finding, known.get("range"), results),
+    }
+
+
+def _report_text(finding: Finding, known_range: str | None, results: Results) -> str | None:
+    """In Markdown, ready to file. A fault that is reported already needs none."""
+    if finding.upstream:
+        return None
+    example = finding.example
+    versions = [
+        f"- {verb} with {info.summary if (info := results.stacks.get(label)) else label}"
+        for verb, label in (("Saved", example.save), ("Loaded", example.load))
+    ]
+    sections = [
+        f"# {finding.title}",
+        finding.reason,
+        *([f"It shows when {known_range}."] if known_range else []),
+        f"## To reproduce\n\nSave this as `{SCRIPT}`:",
+        f"```python\n{example.files[SCRIPT].rstrip()}\n```",
+        "```sh\n{}\n```".format("\n".join(example.commands)),
+        "## Expected\n\nThe state comes back as it was saved.",
+        "## Seen\n\nThe last command fails. A case of the same kind gave:",
+        f"```\n{example.detail}\n```",
+        "## Versions\n\n{}\n- {}, on the CPU".format("\n".join(versions), results.run.platform or "Linux"),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _title(label: str, results: Results) -> str:
+    return stack_title(label, results.stacks[label]) if label in results.stacks else label.replace("==", " ")
+
+
+def _place(label: str, topology: str, results: Results) -> str:
+    runtime = results.stacks[label].runtime if label in results.stacks else None
+    return _title(label, results) + (f" on {in_words(topology, runtime.several_devices)}" if runtime else "")

@@ -1,0 +1,97 @@
+"""An answer and a known finding in sentences, the same for the terminal and the page. What works comes first."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from compat.answers.answer import STORED, Answer
+from compat.findings.expected import Expectation, shipped_expectations
+from compat.model.locations import MATRIX
+from compat.model.runtimes import RUNTIMES
+from compat.model.topology import Topology, in_words
+from compat.report.cells import CellSummary
+from compat.report.words import LABELS, NATURES, listed, range_in_words
+from compat.subjects.scenarios.built_in import Workaround, built_in
+
+Basis = Literal["here", "class", "unknown"]
+PART_NAMES = {"weights": "the weights", "training": "the training state"}
+GOES_ON = {"yes": "the run goes on as if it had never stopped", "no": "the run goes on differently"}
+ALSO = {
+    "rollback": "Going back to the saving versions after a resume",
+    "resplit": "Resuming with the state split otherwise over the same devices",
+}
+ALSO_WORDS = {"no": "does not work", "care": "needs care", "unknown": "was not measured"}
+
+
+def sentence(answer: Answer) -> str:
+    words = dict(answer.parts)
+    holding, failing, open_parts = (
+        [part for part in STORED if words.get(part) == word] for word in ("yes", "no", "unknown")
+    )
+    clauses = [f"{_names(holding)} come back"] if holding else []
+    if failing:
+        how = f" ({LABELS[answer.failure]})" if answer.failure else ""
+        verb = "does not" if failing == ["training"] else "do not"
+        clauses.append(f"but {_names(failing)} {verb}{how}" if holding else f"{_names(failing)} {verb} come back{how}")
+    elif not open_parts and (going := GOES_ON.get(words.get("continuation", ""))):
+        clauses.append(f"{'and' if words['continuation'] == 'yes' else 'but'} {going}")
+    said = [", ".join(clauses)] if clauses else []
+    if answer.gap and not failing and "unknown" in words.values():
+        what = "the rest is not known" if open_parts else "how the run goes on is not known"
+        said.append(f"{what if holding else 'not known'}: {answer.gap.rstrip('.')}")
+    if not failing:
+        said += [f"{ALSO[move]} {ALSO_WORDS[w]}" for move, w in answer.also if w not in ("yes", answer.own_word)]
+    if answer.findings and set(words.values()) == {"yes"} and answer.own_word == "care":
+        said.append("But many who checkpoint this way meet the following")
+    return " ".join(f"{each[0].upper()}{each[1:]}." for each in said)
+
+
+def basis_of(answer: Answer, on: tuple[Topology, Topology] | None) -> Basis:
+    if not answer.measured_on:
+        return "unknown"
+    return "here" if on in (None, answer.measured_on) else "class"
+
+
+def basis_sentence(answer: Answer, basis: Basis, frameworks: tuple[str, str]) -> str:
+    if not answer.measured_on:
+        return "It follows from the measured range of a finding." if answer.word == "no" else ""
+    before, after = (
+        in_words(on, RUNTIMES[f].several_devices) for on, f in zip(answer.measured_on, frameworks, strict=True)
+    )
+    move = f"on {before}" if before == after else f"from {before} to {after}"
+    beside = f", beside {listed(dict.fromkeys(answer.stand_ins))}" if answer.stand_ins else ""
+    if answer.fails_unmoved:
+        return f"It fails even when the devices stay the same, as measured {move}{beside}."
+    return f"Measured {'here' if basis == 'here' else 'for this class of move'}, {move}{beside}."
+
+
+def summary_sentence(summary: CellSummary) -> str:
+    """For results without workloads, such as those of the user's own scenarios."""
+    if summary.state == "missing":
+        return "The run did not finish, so results are missing."
+    ran = summary.counts.total() - summary.counts["unsupported"]
+    text = f"{summary.counts['pass']} of {ran} tests came back intact." if ran else "Nothing could be compared."
+    lost = summary.counts["harness-error"]
+    return text + (f" {lost} failed on our side, so the answer is unknown." if lost else "")
+
+
+def workaround_of(entry: Expectation) -> Workaround | None:
+    return built_in().workarounds.get(entry.workaround or "")
+
+
+def resemblance_lines(names: Iterable[str]) -> Iterator[str]:
+    """For an error of the user's own."""
+    for entry in filter(None, map(shipped_expectations().get, dict.fromkeys(names))):
+        kind = f" ({NATURES[entry.nature]})" if entry.nature else ""
+        yield f"This error matches the known finding {entry.id}{kind}: {entry.title}"
+        yield f"  Why: {entry.reason}"
+        yield f"  When: {range_in_words(entry)}"
+        workaround = workaround_of(entry)
+        yield f"  Workaround: {workaround.advice if workaround else 'none is known.'}"
+        if workaround:
+            yield f"  Its code, as it was tested: {MATRIX / workaround.file}"
+        if entry.upstream:
+            yield f"  Upstream: {entry.upstream}"
+
+
+def _names(parts: Iterable[str]) -> str:
+    return listed(PART_NAMES[part] for part in parts)
