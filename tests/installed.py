@@ -24,6 +24,7 @@ def main(source, *options):
             [package] = folder.glob("dist/*.whl")
         run(find_uv_bin(), "venv", "--quiet", "--python", sys.executable, "env")
         run(find_uv_bin(), "pip", "install", "--quiet", "--python", "env", package)
+        run(folder / "env/bin/ckpt-compat", "ask", "--save", "0.6", "--load", "0.11", "--workload", "linen")
         run(folder / "env/bin/ckpt-compat", "run", "--save", "0.6", "--load", "0.11", *options)
         results = json.loads((folder / "reports/local/results.json").read_text())["results"]
         assert {"case", "scenario"} <= {result["kind"] for result in results if result["verdict"] == "pass"}

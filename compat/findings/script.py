@@ -62,7 +62,7 @@ def example_of(
 
 def has_short_script(entry: Expectation) -> bool:
     """A user's entry may have the id of one of ours."""
-    return shipped_expectations().get(entry.id) == entry and _short_script(entry).is_file()
+    return shipped_expectations().get(entry.id) == entry and short_script(entry).is_file()
 
 
 def with_short_script(example: Example, entry: Expectation, stacks: Mapping[str, Stack]) -> Example:
@@ -70,14 +70,14 @@ def with_short_script(example: Example, entry: Expectation, stacks: Mapping[str,
     actions = ACTIONS[:1] if entry.verdict == "save-error" else ACTIONS
     return revise(
         example,
-        files={SCRIPT: _short_script(entry).read_text(encoding="utf-8")},
+        files={SCRIPT: short_script(entry).read_text(encoding="utf-8")},
         commands=[_command(stacks[getattr(example, action)], action, example) for action in actions],
         shows=[DIFFERS] if entry.verdict in SILENT else entry.symptom,
         short=True,
     )
 
 
-def _short_script(entry: Expectation) -> Path:
+def short_script(entry: Expectation) -> Path:
     return MATRIX / "scripts" / (re.sub(r"\W", "_", entry.id) + ".py")
 
 

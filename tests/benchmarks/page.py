@@ -5,9 +5,10 @@ import time
 from pathlib import Path
 
 from compat.model.files import revise
-from compat.model.results import read_results
 from compat.report import documents
+from compat.report.drawn import Report
 from tests.browser import chromium
+from tests.published import published_report
 
 
 def timed(title, page, action):
@@ -18,7 +19,7 @@ def timed(title, page, action):
 
 
 def main():
-    published = read_results(Path(__file__).parents[2] / "reports")
+    published = published_report().results
     results = [
         revise(r, case=f"{r.case}{n}", detail=r.detail and f"{r.detail} {n}")
         for n in range(10)
@@ -27,12 +28,13 @@ def main():
     cases = {f"{name}{n}": case for n in range(10) for name, case in published.cases.items()}
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         file = Path(folder, "index.html")
-        file.write_text(documents.page(revise(published, results=tuple(results), cases=published.cases | cases)))
+        larger = revise(published, results=tuple(results), cases=published.cases | cases)
+        file.write_text(documents.page(Report(larger, published_report().sweep)))
         print(f"{len(results):,} results, {file.stat().st_size / 1e6:.1f} MB")
         page = browser.new_page()
         timed("open", page, lambda: page.goto(file.as_uri()))
-        timed("choose a cell", page, lambda: page.select_option("#load", "0.9"))
-        timed("colour by a path", page, lambda: page.select_option("#path", "reshard"))
+        timed("choose a cell", page, lambda: page.click('#matrix [data-save="0.6"][data-load="0.9"]'))
+        timed("choose a workload", page, lambda: page.select_option("#workload", "nnx"))
         timed("search", page, lambda: page.fill("#q", "Missing key in checkpoint state_dict: x"))
 
 

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from compat.report.folder import DOCUMENTS
 from tests.cli.test_run import WRONG
 from tests.conftest import PLAIN, ROUND_TRIP
 from tests.released.test_stored_files import RELEASE
@@ -15,7 +16,7 @@ def contents(folder):
 
 @pytest.mark.parametrize(
     "name",
-    ["index.html", "summary.md", "junit.xml", "grid.svg", "results.json", "plan.json", "journal-1-of-2.jsonl", ".lock"],
+    [*DOCUMENTS, "results.json", "answers.json", "plan.json", "journal-1-of-2.jsonl", ".lock"],
 )
 def test_a_file_of_the_users_is_named_and_nothing_is_touched(cli, write, tmp_path, name):
     write(f"site/{name}", '{"mine": 1}')

@@ -1,116 +1,162 @@
-"""The page in a real browser, drawn from the published results."""
+"""The question at the top of the page, its answer and the grid."""
 
-import os
+import re
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+from compat.findings.download import download_pieces
 from compat.model.files import revise
-from compat.model.results import read_results
 from compat.report import documents
-from tests.browser import EXECUTABLE, chromium
+from compat.report.drawn import Report
 from tests.conftest import PLAIN, ROUND_TRIP
-
-PUBLISHED = Path(__file__).parents[2] / "reports"
-pytestmark = pytest.mark.skipif(
-    not (EXECUTABLE or os.environ.get("CKPT_COMPAT_NEED_BROWSER")), reason="neither Chromium nor Chrome is on PATH"
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    file = tmp_path_factory.mktemp("page") / "index.html"
-    file.write_text(documents.page(read_results(PUBLISHED)))
-    return file.as_uri()
-
-
-@pytest.fixture
-def page(browser):
-    opened, problems = browser.new_page(), []
-    opened.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    opened.on("pageerror", lambda error: problems.append(str(error)))
-    opened.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
-    yield opened
-    opened.close()
-    assert problems == []
+from tests.published import published_report
 
 
 def cell(page, save, load):
     return page.locator(f'#matrix button[data-save="{save}"][data-load="{load}"]')
 
 
+def word(page, workload):
+    return page.locator(f"#answer-{workload} > summary > .badge")
+
+
+def type_in(page, **fields):
+    for name, text in fields.items():
+        page.fill(f"#{name}", text)
+        page.press(f"#{name}", "Tab")
+
+
+def test_an_upgrade_says_what_works_first_and_edge_cases_are_a_click_away(page, address):
+    page.goto(f"{address}#save=0.6&load=0.11")
+    expect(page.locator("#answer .workload > summary > .badge").first).to_have_text("✓ yes")
+    expect(word(page, "nnx")).to_have_text("✗ no")
+    expect(word(page, "nnx")).to_be_in_viewport()
+    expect(cell(page, "0.6", "0.11")).to_contain_text("nnx")
+    page.select_option("#workload", "linen")
+    expect(cell(page, "0.6", "0.11")).to_have_class("care")
+    expect(page.locator("#answer")).to_contain_text("The weights and the training state come back")
+    expect(page.locator("#answer")).not_to_contain_text("silently wrong")
+    page.click("#answer .edges > summary")
+    expect(page.locator("#answer .edges")).to_contain_text("overwrite each other")
+
+
+@pytest.mark.parametrize(("before", "after"), [("8", "4"), ("16", "8")])
+def test_a_shrink_is_answered_for_its_class_and_the_table_of_moves_agrees(page, address, before, after):
+    page.goto(address)
+    page.select_option("#workload", "dcp")
+    type_in(page, save="2.16", load="torch 2.16", saveDevices=before, loadDevices=after)
+    expect(page.locator(".sentence")).to_contain_text(f"torch 2.16.0 on {before} ranks")
+    expect(page.locator("#answer a[href*=rank-keys-lost]")).to_be_visible()
+    expect(page.locator("#answer .basis")).to_contain_text("Measured for this class of move")
+    for shown in (word(page, "dcp"), page.locator("#move-dcp-fewer")):
+        expect(shown).to_have_text("≈ with care")
+
+
+def test_any_release_can_be_typed_and_one_that_was_never_measured_gets_its_command(page, address):
+    page.goto(address)
+    type_in(page, save="orbax 0.11.19", load="orbax-checkpoint==0.5.3")
+    expect(word(page, "linen")).to_have_text("✗ no")
+    type_in(page, load="0.99.1")
+    expect(page.locator("#answer .badge")).to_have_text("? unknown")
+    expect(page.locator("#answer pre")).to_have_text(
+        "ckpt-compat run --save orbax-checkpoint==0.11.19 --load orbax-checkpoint==0.99.1"
+    )
+
+
+def test_another_framework_resets_the_topologies(page, address):
+    page.goto(f"{address}#save=0.6&load=0.11&saveOn=1x8&loadOn=2x2")
+    expect(page.locator(".sentence")).to_contain_text("on 4 devices in 2 processes")
+    type_in(page, load="torch 2.13")
+    expect(word(page, "safetensors")).to_have_text("✓ yes")
+    expect(page.locator("#saveDevices")).to_have_value("")
+    assert "On=" not in page.url
+
+
+def test_the_sweep_is_a_picture_whose_blocks_lead_to_their_answers(page, address):
+    page.goto(address)
+    page.locator("#ranges-dcp button.no").last.click()
+    expect(word(page, "dcp")).to_have_text("✗ no")
+    expect(word(page, "dcp")).to_be_in_viewport()
+    expect(page.locator("#install")).to_contain_text("pip install")
+
+
 def test_choose_a_cell_follow_it_to_a_finding_and_reload(page, address):
     page.goto(address)
     cell(page, "torch2.16", "torch2.13").click()
-    expect(page.locator(".sentence")).to_contain_text("Saved with torch 2.16.0")
-    page.locator("#answer a", has_text="2.15").click()
+    page.click("#answer-dcp > summary")
+    page.click("#answer a[href*='dcp-from-2.15']")
     for _ in range(2):
         opened = page.locator(".finding[open]")
         expect(opened).to_contain_text("too many values to unpack")
         expect(opened).to_contain_text("dcp_to_torch_save")
         expect(opened.locator("summary").first).to_be_in_viewport()
-        expect(page.locator("#save")).to_have_value("torch2.16")
+        expect(page.locator("#save")).to_have_value("torch 2.16.0")
         page.reload()
 
 
-def test_a_pasted_error_finds_its_finding(page, address):
+def test_faults_lead_and_each_has_a_link_or_the_text_of_a_report(page, address):
     page.goto(address)
-    error = 'File "/srv/train.py", line 9\nRuntimeError: Missing key in checkpoint state_dict: dataloader.dp_rank_96.'
-    page.fill("#q", error)
-    expect(page.locator("#finding-rank-keys-missing")).to_be_visible()
-    assert page.locator(".finding").count() <= 3
-    page.reload()
-    assert "dp_rank_96" in page.input_value("#q")
-    page.fill("#q", "zebra quantum")
-    expect(page.locator("#found")).to_have_text("No finding matches.")
+    headings = [text.partition(" (")[0] for text in page.locator("#list h3").all_inner_texts()]
+    assert headings == ["Library faults", "Announced changes", "Pitfalls"]
+    for fault in (finding for finding in published_report().results.findings if finding.nature == "fault"):
+        card = page.locator(f'[id="finding-{fault.id}"]')
+        card.evaluate("card => card.open = true")
+        expect(card.locator(f'a[href="{fault.upstream}"]' if fault.upstream else ".report")).to_have_count(1)
+    page.click("#finding-key-collision .report > summary")
+    expect(page.locator("#finding-key-collision .report")).to_contain_text("import orbax.checkpoint")
 
 
-def test_what_was_not_run_says_so_and_gives_the_command(page, address):
-    page.goto(f"{address}#save=0.6&load=0.11&saveOn=3x5&loadOn=1x1")
-    expect(page.locator("#answer")).to_contain_text("was not run")
-    expect(page.locator("#answer pre")).to_have_text(
-        "ckpt-compat run --save 0.6 --load 0.11 --save-on 3x5 --load-on 1x1"
-    )
+@pytest.mark.parametrize("name", ["key-collision", "rank-keys-lost"])
+def test_a_reproduction_is_one_download_and_the_one_that_reproduce_runs(page, address, name):
+    [finding] = [each for each in published_report().results.findings if each.id == name]
+    page.goto(f"{address}#finding={name}")
+    with page.expect_download() as download:
+        page.click("a.download")
+    assert Path(download.value.path()).read_text() == "".join(download_pieces(finding.example))
 
 
-def test_the_keyboard_moves_through_the_grid_and_the_topology_grid_filters(page, address):
+@pytest.mark.parametrize("link", ["", "save=torch2.16&load=torch2.13&saveOn=8x1&loadOn=16x1&workload=dcp"])
+def test_no_internal_term_is_shown(page, address, link):
+    page.goto(f"{address}#{link}")
+    text = page.inner_text("main").partition("About this run")[0]
+    assert re.findall(r"processes:\w+|\b\d+x\d+\b|load-error|corrupt\b|with 0\.\d+\b(?!\.)", text) == []
+
+
+def test_the_keyboard_moves_through_the_grid_and_a_move_can_be_chosen(page, address):
     page.goto(address)
     cell(page, "0.6", "0.11").focus()
     for key in ("ArrowRight", "ArrowUp", "Enter"):
         page.keyboard.press(key)
     assert "save=0.5&load=0.12" in page.url
-    page.click("#move-1x8-1x4")
-    expect(page.locator("#loadOn")).to_have_value("1x4")
     assert page.locator("#cell svg rect").count() > 2
+    page.click("#move-linen-fewer")
+    expect(page.locator("#loadDevices")).to_have_value("2")
 
 
-def test_it_fits_a_phone(page, address):
+@pytest.mark.parametrize("link", ["finding=key-collision", "workload=dcp&saveOn=8x1&loadOn=4x1"])
+def test_it_fits_a_phone(page, address, link):
     page.set_viewport_size({"width": 360, "height": 700})
-    page.goto(f"{address}#finding=key-collision")
+    page.goto(f"{address}#{link}")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 def test_a_cell_whose_job_died_is_missing_and_not_a_pass(page, tmp_path):
-    results, dead = read_results(PUBLISHED), ("0.7", "0.7")
+    results, dead = published_report().results, ("0.7", "0.7")
     run = revise(results.run, finished=tuple(each for each in results.run.finished if each != dead))
-    left = revise(results, run=run, results=tuple(r for r in results.results if (r.save, r.load) != dead))
-    (tmp_path / "index.html").write_text(documents.page(left))
-    page.goto((tmp_path / "index.html").as_uri())
+    left = revise(results, run=run, results=tuple(r for r in results.results if r.save == "0.7" != r.load))
+    (tmp_path / "index.html").write_text(documents.page(Report(left)))
+    page.goto((tmp_path / "index.html").as_uri() + "#save=0.7&load=0.7")
     expect(cell(page, *dead)).to_have_class("missing")
+    expect(word(page, "linen")).to_have_text("? unknown")
 
 
 def test_a_result_that_was_lost_on_our_side_is_never_green(page, cli, write):
     files = write("fine.py", ROUND_TRIP), write("lost.py", f"{ROUND_TRIP}\ndef load(d):\n    raise MemoryError")
     done = cli("run", *PLAIN, "--scenario", files[0], "--scenario", files[1])
     page.goto((done.out / "index.html").as_uri())
-    expect(page.locator(".sentence")).to_contain_text("the answer is unknown")
+    expect(page.locator("#answer")).to_contain_text("the answer is unknown")
     expect(page.locator("#move-1x1-1x1")).to_have_class("harness-error")
     assert page.locator("#matrix .pass").count() == 0
 
@@ -123,4 +169,6 @@ def test_keys_errors_and_names_stay_text(page, cli, write):
     page.goto((done.out / "index.html").as_uri())
     page.click(".finding > summary")
     expect(page.locator(".finding pre").first).to_contain_text(hostile)
+    type_in(page, save=hostile)
+    expect(page.locator("#answer")).to_contain_text(hostile)
     assert page.locator("img").count() == 0

@@ -1,0 +1,59 @@
+"""The rule that gives an answer from its parts, and what a measurement that went wrong comes to."""
+
+import pytest
+
+from compat.answers.answer import word_of
+from compat.answers.answerer import Answerer
+from compat.model.evidence import Evidence, Measurement
+from compat.model.results import StackInfo
+
+ALL_PASS = dict.fromkeys(("weights", "training", "continuation"), "pass")
+
+
+@pytest.mark.parametrize(
+    ("parts", "needs_care", "word"),
+    [
+        ("yes yes yes", False, "yes"),
+        ("yes", False, "yes"),
+        ("yes yes yes", True, "care"),
+        ("yes yes no", False, "care"),
+        ("yes no unknown", True, "no"),
+        ("no unknown unknown", False, "no"),
+        ("yes yes unknown", False, "unknown"),
+        ("yes unknown yes", True, "unknown"),
+    ],
+)
+def test_the_four_words(parts, needs_care, word):
+    assert word_of(dict(zip(ALL_PASS, parts.split(), strict=False)), needs_care) == word
+
+
+def answer_from(verdicts_by_move, move):
+    measurements = [
+        Measurement(
+            workload="msgpack", move=name, save_on="1x4", load_on="1x4" if name == "same" else "1x2", parts=each
+        )
+        for name, each in verdicts_by_move.items()
+    ]
+    stack = StackInfo(python="3.12", packages={"jax": "0.6.0", "orbax-checkpoint": "0.11.13", "flax": "0.10.6"})
+    cells = {"own": {"own": tuple(range(len(measurements)))}}
+    answerer = Answerer(Evidence(started="", stacks={"own": stack}, measurements=measurements, cells=cells))
+    [side] = answerer.sides
+    return answerer.answer("msgpack", side, side, move)
+
+
+@pytest.mark.parametrize(
+    ("measured", "move", "word"),
+    [
+        ({"same": ALL_PASS}, "same", "yes"),
+        ({"same": ALL_PASS}, "fewer", "unknown"),
+        ({"same": ALL_PASS, "fewer": ALL_PASS | {"training": "corrupt"}}, "fewer", "no"),
+        ({"same": ALL_PASS | {"weights": "load-error"}}, "fewer", "no"),
+        ({"same": ALL_PASS | {"continuation": "corrupt"}}, "same", "care"),
+        ({"same": dict.fromkeys(ALL_PASS, "harness-error")}, "same", "unknown"),
+        ({"same": ALL_PASS | {"continuation": "harness-error"}}, "same", "unknown"),
+        ({"same": {}}, "same", "unknown"),
+        ({}, "same", "unknown"),
+    ],
+)
+def test_only_a_measurement_of_that_move_gives_a_yes(measured, move, word):
+    assert answer_from(measured, move).word == word

@@ -1,0 +1,106 @@
+"""`ask`, with the published answers."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.published import ask
+
+ROOT = Path(__file__).parents[2]
+
+
+def words(answer):
+    return " ".join(str(answer[field]) for field in ("answer", "weights", "training", "continuation"))
+
+
+def test_an_upgrade_that_only_changes_the_random_numbers_is_no_no(cli):
+    done = cli("ask", "--save", "0.6", "--load", "0.11", "--json")
+    told = json.loads(done.stdout)["workloads"]
+    assert (words(told["linen"]), told["linen"]["findings"]) == ("care yes yes no", ["prng-default"])
+    assert (words(told["nnx"]), words(told["safetensors"])) == ("no no no unknown", "yes yes None None")
+    assert "key-collision" in told["linen"]["edge_cases"]
+    first, *_, last = told
+    assert (done.status, first, last) == (1, "safetensors", "nnx")
+    assert cli("ask", "--save", "0.6", "--load", "0.11", "--workload", "linen").status == 0
+
+
+@pytest.mark.parametrize(("on", "basis"), [(("8x1", "4x1"), "class"), (("16", "8"), "class"), (("2", "1"), "here")])
+def test_any_shrink_names_the_loss_of_per_rank_state(on, basis):
+    told = ask("torch2.16", "torch2.16", on)["dcp"]
+    assert (told["answer"], told["basis"], "rank-keys-lost" in told["findings"]) == ("care", basis, True)
+    assert "rank-keys-lost" not in ask("torch2.16", "torch2.16", on[::-1])["dcp"]["findings"]
+
+
+def test_a_workaround_is_shown_beside_a_no(cli):
+    done = cli("ask", "--save", "torch2.16", "--load", "torch2.13", "--workload", "dcp")
+    assert (done.status, bool(re.search(r"^no +\S", done.stdout, re.M))) == (1, True)
+    assert "[dcp-from-2.15]" in done.stdout
+    assert "Workaround, tested with these versions" in done.stdout
+
+
+def test_weights_go_from_jax_to_torch_and_narrowing_is_an_edge_case():
+    assert ask("0.11", "torch2.13")["safetensors"]["answer"] == "yes"
+    back = ask("torch2.13", "0.11")["safetensors"]
+    assert (back["answer"], "x64-narrowing" in back["edge_cases"]) == ("yes", True)
+
+
+def test_a_release_that_is_no_stack_is_answered_by_the_sweep():
+    assert words(ask("torch==2.15.0", "torch==2.14.0")["dcp"]) == "no no no unknown"
+    assert words(ask("orbax-checkpoint==0.11.19", "orbax-checkpoint==0.11.20")["linen"]) == "unknown yes yes unknown"
+
+
+def test_what_was_never_measured_is_unknown_and_comes_with_its_command(cli):
+    done = cli("ask", "--save", "torch2.13", "--load", "torch==9.0.0", "--workload", "dcp")
+    assert (done.status, "newer than all that was measured" in done.stdout) == (1, True)
+    assert done.stdout.splitlines()[-1] == "ckpt-compat run --save torch2.13 --load torch==9.0.0 --workload=dcp"
+
+
+def lock_with(**versions):
+    source = 'source = { registry = "https://index.example/simple" }'
+    packages = (f'[[package]]\nname = "{name}"\nversion = "{each}"\n{source}\n' for name, each in versions.items())
+    return 'version = 1\nrequires-python = ">=3.12"\n' + "".join(packages)
+
+
+def test_lock_files_are_read_with_no_cache_and_no_index(cli, write, tmp_path):
+    old = write("old/uv.lock", lock_with(torch="2.16.0+cu130"))
+    new = write("requirements.txt", "\ufefftorch == 2.13.0  # pinned\r\nnumpy\r\n")
+    offline = {"CKPT_COMPAT_CACHE": str(tmp_path / "cache"), "UV_OFFLINE": "1", "PATH": ""}
+    done = cli("ask", "--save", old, "--load", new, "--json", **offline)
+    told = json.loads(done.stdout)["workloads"]
+    assert (done.status, told["dcp"]["answer"], told["torch-save"]["answer"]) == (1, "no", "yes")
+    assert not told["lightning"]["available"]
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("--load", "open.txt"), "no exact version"),
+        (("--load", "numpy==2.0"), "is no stack"),
+        (("--load", "0.11", "--workload", "flux"), "there is no workload 'flux'"),
+        (("--load", "0.11", "--load-on", "4"), "give --save-on too"),
+        (("--load", "0.11", "--save-on", "many"), "neither a number of devices"),
+        (("--load", "0.11", "--results", "."), "answers.json"),
+    ],
+)
+def test_bad_input_is_named(cli, write, arguments, cause):
+    write("open.txt", "torch>=2")
+    done = cli("ask", "--save", "0.6", *arguments)
+    assert (done.status, cause in done.output) == (2, True), done.output
+
+
+def test_a_run_of_ones_own_answers_too(cli):
+    topologies = ("--save-on", "1x4", "--load-on", "1x4")
+    run = cli("run", "--save", "0.11", "--load", "0.11", "--workload", "msgpack", *topologies, "--no-explain")
+    told = ask("0.11", "0.11", (), "--results", str(run.out))
+    assert (told["msgpack"]["answer"], told["linen"]["answer"]) == ("yes", "unknown")
+
+
+def test_the_readme_shows_what_ask_prints(cli):
+    command, shown = re.search(
+        r"```console\n\$ ckpt-compat (.*)\n([^$]*?)```", (ROOT / "README.md").read_text()
+    ).groups()
+    assert cli(*shlex.split(command)).stdout == shown

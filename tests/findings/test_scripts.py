@@ -1,0 +1,40 @@
+"""What a maintainer gets for a fault: a short script in one download, and a link or the text of a report."""
+
+import subprocess
+
+from compat.findings.download import download_pieces
+from compat.findings.expected import shipped_expectations
+from compat.findings.reproduce import reproduce
+from compat.findings.script import short_script
+from compat.model.results import Example
+from tests.published import published_report
+
+FAULTS = [entry for entry in shipped_expectations().values() if entry.nature == "fault"]
+
+
+def test_each_finding_has_a_nature_and_each_fault_a_short_script():
+    assert all(entry.nature for entry in shipped_expectations().values())
+    for entry in FAULTS:
+        text = short_script(entry).read_text()
+        has_ranks = any(starter in text for starter in ("spawn(", "start_processes(", "Popen(", "Process("))
+        assert len(text.splitlines()) <= (60 if has_ranks else 30), entry.id
+        assert "compat" not in text, entry.id
+
+
+def test_the_published_scripts_are_todays():
+    for finding in published_report().results.findings:
+        if (script := short_script(shipped_expectations()[finding.id])).exists():
+            assert finding.example.files == {"reproduce.py": script.read_text()}, finding.id
+
+
+def test_a_download_shows_its_finding_with_uv_alone():
+    [finding] = [each for each in published_report().results.findings if each.id == "key-collision"]
+    shown, output = reproduce(finding, None)
+    assert shown, output
+
+
+def test_a_download_writes_any_text_as_it_is(tmp_path):
+    files = {"-a b/$(touch x).py": "`touch y` $HOME \\\nEND_OF_FILE\nEND_OF_FILE_\n'\n", "é.txt": "ü\n"}
+    example = Example(save="a", load="b", save_on="1x1", load_on="1x1", case="c", detail="", files=files)
+    subprocess.run(["sh", "-c", "".join(download_pieces(example)), "sh", tmp_path], cwd=tmp_path, check=True)
+    assert {str(p.relative_to(tmp_path)): p.read_text() for p in tmp_path.rglob("*") if p.is_file()} == files
