@@ -47,7 +47,7 @@ def main() -> None:
         status = 130
     except (CompatError, OSError) as error:
         status = error.status if isinstance(error, CompatError) else 3
-        click.echo(f"{'Error' if status == 2 else 'harness-error'}: {error}", err=True)
+        click.echo(f"{'harness-error' if status == 3 else 'Error'}: {error}", err=True)
     except Exception:
         # Python's own status would be 1, which means a finding.
         traceback.print_exc()

@@ -30,6 +30,7 @@ class Ending:
     outcome: Outcome
     loaded: Sequence[Returned] = ()  # by rank. Their larger arrays are gone by now
     saved: Checkpoint | None = None  # it lasts until it is discarded, or the pool closes
+    memory: int = 0  # the peak of its save above a rank's idle size, if that was measured
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class StepRun:
                 return Ending(broken_contract(self.conduct, str(error)))
         note = _joined(ending.outcome.detail, saved.ranks[0]["note"])
         made = Checkpoint(lasting / "checkpoint", states, self._frameworks, note, written_at=writing / "checkpoint")
-        return replace(ending, saved=made)
+        return replace(ending, saved=made, memory=saved.ranks[0]["memory"])
 
     def _work(self, reading: Path, writing: Path, lasting: Path) -> Work:
         step, given, conduct = self.step, self.given, self.conduct
@@ -109,6 +110,8 @@ class StepRun:
             if given and not in_place:
                 copy = folders.copy_exactly if given.written_at else folders.copy_whole
                 (folders.link_files if conduct.read_only else copy)(given.path, reading / "checkpoint")
+                for file in given.left_out:
+                    (reading / "checkpoint" / file.relative_to(given.path)).unlink()
             if step.save:
                 folders.make_empty(writing / "checkpoint")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from compat.findings.expected import Expectation, Where, shipped_expectations
 from compat.judge.errors import error_signature
 from compat.model.files import revise
-from compat.model.results import Example, Finding, Result, Results
+from compat.model.results import Example, Finding, Result, Results, StackInfo
 from compat.model.verdicts import SILENT, Verdict
 from compat.subjects.subject import topology_features
 
@@ -56,6 +56,13 @@ def recognised(results: Results) -> Results:
         for r in results.results
     ]
     return revise(results, findings=tuple(findings), results=tuple(rows))
+
+
+def resembling_load(error: str, load: StackInfo) -> Iterator[str]:
+    """For a load of a checkpoint whose writer is not known."""
+    for entry in entries_quoting(error):
+        if entry.verdict == "load-error" and any(block.admits("load", load) for block in entry.where):
+            yield entry.id
 
 
 def _resembling(verdict: Verdict, seen: Example | Result, results: Results) -> Iterator[str]:

@@ -57,6 +57,7 @@ class Checkpoint:
     note: str = ""  # for the detail of a pass
     record_format: int = RECORD_FORMAT
     written_at: Path | None = None  # where a step of this run wrote it, which no longer exists
+    left_out: tuple[Path, ...] = ()  # files of it that a load's copy must not hold
 
 
 @dataclass(frozen=True)

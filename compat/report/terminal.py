@@ -60,9 +60,9 @@ def finding_lines(finding: Finding, results: Results) -> list[str]:
 
 def print_loads(results: Results, folder: Path) -> None:
     """The results of loading one checkpoint in several places."""
-    print_table(
-        ("Stack", "On", "Verdict", "Detail"), ((r.load, r.load_on, r.verdict, r.detail) for r in results.results)
-    )
+    first = 0 if len({result.case for result in results.results}) > 1 else 1
+    rows = ((r.case, r.load, r.load_on, r.verdict, r.detail)[first:] for r in results.results)
+    print_table(("Item", "Stack", "On", "Verdict", "Detail")[first:], rows)
     known = resemblance_lines(name for result in results.results for name in result.resembles)
     for line in (*known, *version_lines(results)):
         console().print(printable(line))

@@ -9,6 +9,8 @@ from .records import Record
 
 Action = Literal["save", "load"]
 Value = Union[bool, int, float, str]
+# Of a checkpoint's leaves: their hashes; those, and a word on NaNs; the values, for the judge; or a spool for a writer.
+Keep = Literal["hashes", "census", "values", "spool"]
 
 
 # Calls: one save or one load. `kind` names the module in calls/ that performs it.
@@ -43,9 +45,21 @@ class RecipeCall(_Call):
 
     kind: Literal["recipe"]
     recipe: str
+    keep: Keep
+    folder: str  # for what is kept
+    wanted: Sequence[str] | None  # only the leaves with these paths
 
 
-Call = Union[TreeCall, ScenarioCall, RecipeCall]
+class WriteCall(_Call):
+    """A writer stores the leaves that a reader has spooled."""
+
+    kind: Literal["write"]
+    plan: str  # a file that holds a list of PlannedLeaf
+    target: str
+    notes: Mapping[str, str]  # for a format that has a place for them
+
+
+Call = Union[TreeCall, ScenarioCall, RecipeCall, WriteCall]
 
 
 # Jobs: what the host asks of a rank.

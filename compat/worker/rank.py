@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from . import failures, lifetime, wire
-from .calls import recipe, scenario, tree
+from .calls import recipe, scenario, tree, write
 from .calls.context import Context
 from .messages import Answer, Done, Job, StartJob
 
-CALLS = {"tree": tree, "scenario": scenario, "recipe": recipe}
+CALLS = {"tree": tree, "scenario": scenario, "recipe": recipe, "write": write}
 
 
 def serve(channel: socket.socket) -> None:

@@ -7,6 +7,10 @@ from typing import Any, Literal, TypedDict, Union
 
 # Kept checkpoints store records, so a change to what is recorded takes a new number, and the old way must stay.
 RECORD_FORMAT = 2
+# In someone's checkpoint, a bool, an int or a float counts as an array of this type with no dimensions.
+PYTHON_NUMBER = "Python number"
+# And each container on the way to a leaf has this type.
+BRANCH = "dict"
 
 
 class _Region(TypedDict):
@@ -47,6 +51,7 @@ class ArrayRecord(_Array, total=False):
     memory: int  # tensors of one tree with the same number are tied
     trainable: bool
     sparse: Sparse  # in place of shards
+    remark: str  # on NaNs, infinities, or nothing but zeros
 
 
 class ValueRecord(TypedDict):

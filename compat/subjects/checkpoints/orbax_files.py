@@ -4,32 +4,61 @@ import base64
 import binascii
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import msgpack
+from compat.subjects.checkpoints.identified import (
+    DamageError,
+    Identified,
+    StoredArray,
+    counted,
+    read_json,
+    read_object,
+)
+from compat.subjects.checkpoints.msgpack_files import looks_like_msgpack, skeleton
+from compat.subjects.checkpoints.zarr_stores import MANIFEST, store_in
+from compat.worker.readers.pointers import pointers_in
+from compat.worker.readers.trees import leaves_of
 
-from compat.model.errors import UsageError
-from compat.subjects.checkpoints.identified import Identified, StoredArray
+STEP_METADATA, COMMIT = "_CHECKPOINT_METADATA", "commit_success.txt"
+PLACEHOLDER = "PLACEHOLDER://"
+# What a JSON item of a step is called inside its folder.
+JSON_ITEMS = ("metadata", "metrics")
 
 
 def is_tree(path: Path) -> bool:
-    aggregate = path / "checkpoint"
-    is_aggregate = aggregate.is_file() and not any(path.glob("*.index"))  # TensorFlow has a file of that name too
-    return (path / "_METADATA").is_file() or (path / "manifest.ocdbt").is_file() or is_aggregate
+    if any((path / name).exists() for name in ("_METADATA", MANIFEST, "_sharding", "ocdbt.process_0")):
+        return True
+    if not (aggregate := path / "checkpoint").is_file():
+        return False
+    with aggregate.open("rb") as file:  # TensorFlow has a text file of that name
+        is_msgpack = looks_like_msgpack(file.read(8))
+    return is_msgpack and not any(pointers_in(skeleton(aggregate)))  # with those, it is T5X's
 
 
 def tree_folder(path: Path) -> Identified:
-    metadata = read_object(path / "_METADATA") if (path / "_METADATA").exists() else {}
+    metadata = read_object(path / "_METADATA")
     has_aggregate = (path / "checkpoint").is_file()
-    if has_aggregate:
-        check_msgpack(path / "checkpoint")
-    elif not metadata:
-        raise UsageError(f"{path} is an unfinished or incomplete save: it has neither _METADATA nor a checkpoint file")
+    aggregate = skeleton(path / "checkpoint") if has_aggregate else {}
+    if not has_aggregate and not metadata:
+        raise DamageError(f"{path} is an unfinished or incomplete save: it has neither _METADATA nor a checkpoint file")
     writers = len(list(path.glob("ocdbt.process_*")))
-    if writers and not (path / "manifest.ocdbt").exists():
-        raise UsageError(f"{path} is an unfinished save: the data of its processes was never merged")
-    shardings = _shardings(path)
+    if writers and not (path / MANIFEST).exists():
+        raise DamageError(f"{path} is an unfinished save: it lacks {MANIFEST}, which merges the data of its processes")
+    store = store_in(path, bool(metadata.get("store_array_data_equal_to_fill_value")))
+    strings = read_object(path / "_strings.json")
+    try:
+        promised = dict.fromkeys(_promised(metadata, aggregate))
+        shardings = _shardings(path)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise DamageError(f"{path} is damaged: its _METADATA or _sharding is not as Orbax writes it") from error
+    held = {name.removesuffix("/") for name in (*store.shapes, *strings)}
+    if absent := [name for name in promised if name not in held and not (path / name / "_strings.json").exists()]:
+        more = f" and {counted(len(absent) - 1, 'other leaf', 'other leaves')}" if absent[1:] else ""
+        raise DamageError(f"{path} is incomplete: its metadata lists {absent[0]}{more}, whose data is missing")
+    details = sorted(path.glob("array_metadatas/process_*"))
+    has_typed_keys = [each for each in details if "random_key_impl" in json.dumps(read_json(each))]
     meshes = {
         str(dict(zip(s.get("axis_names", ()), s["shape"], strict=False))): math.prod(s["shape"])
         for s in shardings.values()
@@ -39,32 +68,43 @@ def tree_folder(path: Path) -> Identified:
     if shardings and not meshes:
         topology.append("one device")
     if writers:
-        topology.append(f"{writers} process{'' if writers == 1 else 'es'} wrote data")
+        topology.append(f"{counted(writers, 'process', 'processes')} wrote data")
     layout = "OCDBT" if writers else "legacy msgpack" if has_aggregate else "one folder for each array"
+    own = (path / name for name in ("_METADATA", "_sharding", "_strings.json", "checkpoint"))
     return Identified(
         "orbax",
         path,
         f"an Orbax checkpoint ({layout}{', zarr3' if metadata.get('use_zarr3') else ''})",
+        frozenset([*store.files, *details, *filter(Path.is_file, own)]),
+        store.proof,
         _writers(path, metadata, has_aggregate),
-        "; ".join(topology) or Identified.topology,
+        "; ".join(topology),
         ranks=max(meshes.values(), default=1),
-        arrays={name: StoredArray((), _parts(sharding)) for name, sharding in shardings.items()},
+        keys=tuple(promised),
+        arrays={name: StoredArray(store.shapes.get(name, ()), _parts(each)) for name, each in shardings.items()},
+        has_typed_keys=bool(has_typed_keys),
     )
 
 
-def read_object(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"{path} is truncated or damaged: it is not whole JSON") from error
+def json_item(file: Path) -> Identified:
+    read_json(file)
+    return Identified("json", file, "a JSON item", frozenset([file]), "it is whole JSON", has_arrays=False)
 
 
-def check_msgpack(path: Path) -> None:
-    with path.open("rb") as file:
-        try:
-            msgpack.Unpacker(file, max_buffer_size=0).skip()
-        except (msgpack.UnpackException, ValueError) as error:
-            raise UsageError(f"{path} is truncated or damaged: it is not whole msgpack") from error
+def listed_items(step: Path) -> list[str]:
+    """Newer versions list the items of a step."""
+    handlers = read_object(step / STEP_METADATA).get("item_handlers")
+    return list(handlers) if isinstance(handlers, dict) else []
+
+
+def _promised(metadata: dict[str, Any], aggregate: Any) -> Iterator[str]:
+    """The leaves whose data must lie outside these two files."""
+    for leaf in metadata.get("tree_metadata", {}).values():
+        if not leaf["value_metadata"]["skip_deserialize"]:
+            yield ".".join(str(key["key"]) for key in leaf["key_metadata"])
+    for _, leaf in leaves_of(aggregate):
+        if isinstance(leaf, str) and leaf.startswith(PLACEHOLDER):
+            yield leaf.removeprefix(PLACEHOLDER)
 
 
 def _writers(path: Path, metadata: dict[str, Any], has_aggregate: bool) -> str:
@@ -79,7 +119,7 @@ def _writers(path: Path, metadata: dict[str, Any], has_aggregate: bool) -> str:
 
 def _shardings(path: Path) -> dict[str, dict[str, Any]]:
     found = {}
-    for key, text in (read_object(path / "_sharding") if (path / "_sharding").exists() else {}).items():
+    for key, text in read_object(path / "_sharding").items():
         try:
             name = base64.urlsafe_b64decode(key).decode()
         except (binascii.Error, ValueError):  # early versions wrote the name itself

@@ -5,9 +5,40 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from compat.model.errors import UsageError
 from compat.subjects.checkpoints.identified import Identified
+from compat.subjects.checkpoints.inventory import Inventory
+from compat.subjects.checkpoints.trainers import RankFiles
 
 RANK_IN_KEY = re.compile(r"(?i)(?<![a-z])((?:dp|tp|pp|local|global)?_?rank[_.-]?)(\d+)")
+
+
+def at_world_size(found: Inventory, world: int) -> tuple[bool, list[str]]:
+    """Whether nothing stops or spoils a load, and the lines that say so. torch copes with uneven shards."""
+    items = [item for item in found.items if item.kind in ("dcp", "orbax")]
+    if not items and not found.rank_files:
+        raise UsageError(
+            "--resize needs a DCP or Orbax checkpoint, or files for each rank; nothing else depends on the world size"
+        )
+    harmful = [line for files in found.rank_files for line in file_problems(files, world)]
+    harmless: list[str] = []
+    for item in items:
+        prefix = f"{item.name}: " * bool(item.name)
+        harmful += [prefix + line for line in key_problems(item, world)]
+        (harmful if item.kind == "orbax" else harmless).extend(prefix + line for line in shape_problems(item, world))
+    lines = harmful + harmless or ["no per-rank key or file is missing or left unread, and every split array divides"]
+    return not harmful, [f"{'FAIL' if harmful else 'PASS'}. At world size {world}:", *(f"  {line}" for line in lines)]
+
+
+def file_problems(files: RankFiles, world: int) -> Iterator[str]:
+    """Hugging Face's Trainer calls the file rng_state.pth if there is one rank, and skips one that is not there."""
+    is_trainers = files.before == "rng_state_"
+    wanted = set() if is_trainers and world == 1 else set(range(world))
+    effect = "those ranks draw other random numbers" if "_state" in files.before else "the load fails"
+    if missing := sorted(wanted - files.ranks):
+        yield f"missing, so {effect}: {_span(files.before, missing, files.after, 'files')}"
+    if unread := sorted(files.ranks - wanted):
+        yield f"left unread, so silently lost: {_span(files.before, unread, files.after, 'files')}"
 
 
 def key_problems(checkpoint: Identified, world: int) -> Iterator[str]:
@@ -41,6 +72,6 @@ def shape_problems(checkpoint: Identified, world: int) -> Iterator[str]:
             yield f"does not divide: {name} {list(array.shape)}, dimension {split[0]} into {parts} parts; {effect}"
 
 
-def _span(before: str, ranks: Sequence[int], after: str) -> str:
+def _span(before: str, ranks: Sequence[int], after: str, noun: str = "keys") -> str:
     first, last = (f"{before}{rank}{after}" for rank in (ranks[0], ranks[-1]))
-    return first if len(ranks) == 1 else f"{first} to {last} ({len(ranks)} keys)"
+    return first if len(ranks) == 1 else f"{first} to {last} ({len(ranks)} {noun})"

@@ -3,23 +3,46 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import resource
 import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from .. import failures
 from ..messages import Answer, RecipeCall
+from ..readers.trees import path_text
+from ..recording.observer import Observer
+from ..recording.spool import spooling
+from ..recording.store import Store
 from ..recording.streaming import record_leaves
+from ..records import Record
 from .context import Context, returned
 
 
 def perform(call: RecipeCall, context: Context) -> Answer:
     failures.require(call["requires"])
     recipe = getattr(importlib.import_module(f"..readers.{call['module']}", __package__), call["recipe"])
-    idle = _peak_memory()
-    return failures.attempt(
-        lambda: record_leaves(recipe(context.directory)), lambda state: returned(state, memory=_peak_memory() - idle)
-    )
+    idle, keep, folder = peak_memory(), call["keep"], Path(call["folder"])
+    paths, observer = set(call["wanted"] or ()), Observer(Store(None))
+
+    def wanted(keys: Any) -> bool:
+        return call["wanted"] is None or path_text(observer.key(key)[1] for key in keys) in paths
+
+    def leaves() -> Iterator[tuple[Any, Any]]:
+        can_skip = "wanted" in inspect.signature(recipe).parameters
+        found = recipe(context.directory, wanted) if can_skip else recipe(context.directory)
+        return (pair for pair in found if wanted(pair[0]))
+
+    def record() -> Record:
+        if keep != "spool":
+            return record_leaves(leaves(), folder if keep == "values" else None, census=keep == "census")
+        with spooling(folder) as spool:
+            return record_leaves(leaves(), also=spool)
+
+    return failures.attempt(record, lambda state: returned(state, memory=peak_memory() - idle))
 
 
-def _peak_memory() -> int:
+def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
+import operator
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from .trees import leaves_of
+from .trees import Wanted, everything, leaves_of
 
 BATCH_BYTES = 1 << 27
 
@@ -28,13 +30,7 @@ def read_metadata(path: Path) -> Iterator[tuple[Any, Any]]:
     yield from leaves_of(getattr(metadata, "tree", metadata))
 
 
-def read_shapes(path: Path) -> Iterator[tuple[Any, Any]]:
-    """Each array's shape in place of its values."""
-    for keys, leaf in read_metadata(path):
-        yield keys, np.array(getattr(leaf, "shape", None) or (), "int64")
-
-
-def read_leaf_by_leaf(path: Path) -> Iterator[tuple[Any, Any]]:
+def read_leaf_by_leaf(path: Path, wanted: Wanted = everything) -> Iterator[tuple[Any, Any]]:
     jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
     leaves = list(read_metadata(path))
     partial = partial_options(has_lists=any(isinstance(key, int) for keys, _ in leaves for key in keys))
@@ -42,6 +38,8 @@ def read_leaf_by_leaf(path: Path) -> Iterator[tuple[Any, Any]]:
     for keys, leaf in leaves:
         if leaf is None or isinstance(leaf, (dict, list, tuple)):  # the metadata is all that is stored of these
             yield keys, leaf
+            continue
+        if not wanted(keys):
             continue
         batch.append((keys, leaf))
         size += math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize if getattr(leaf, "dtype", None) else 0
@@ -66,7 +64,11 @@ def restore_only(path: Path, wanted: list[tuple[Any, Any]], partial: dict[str, A
         node[str(keys[-1])] = leaf
     restore_args = jax.tree_util.tree_map(placement, item)
     item = jax.tree_util.tree_map(lambda _: 0, item)
-    yield from leaves_of(ocp.PyTreeCheckpointer().restore(path, item=item, restore_args=restore_args, **partial))
+    restored = ocp.PyTreeCheckpointer().restore(path, item=item, restore_args=restore_args, **partial)
+    for keys, leaf in wanted:
+        value = functools.reduce(operator.getitem, map(str, keys), restored)
+        was_python = type(leaf).__name__ == "ScalarMetadata" and str(leaf.dtype) in ("int64", "float64", "bool")
+        yield keys, value.item() if was_python and isinstance(value, np.ndarray) else value
 
 
 def placement(leaf: Any) -> Any:

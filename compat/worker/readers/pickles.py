@@ -2,37 +2,49 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 import re
+import sys
 import types
 from typing import Any
 
+# All that torch.load(weights_only=True) admits, DCP's own records, and the arrays of NumPy and JAX.
 ALLOWED = re.compile(
     r"""
     collections\ (OrderedDict|Counter)
-    | (builtins|__builtin__)\ (set|frozenset|complex|slice|range|bytearray)
+    | (builtins|__builtin__)\ (set|frozenset|complex|slice|range|bytearray|bytes)
     | _codecs\ encode
     | datetime\ (date|datetime|timedelta|timezone)
     | pathlib(\._local)?\ (Pure)?(Posix|Windows)Path
-    | numpy\ (dtype|ndarray) | numpy\._?core\.multiarray\ (scalar|_reconstruct)
-    | torch\ (Size|Tensor|device|(Untyped|[A-Z][A-Za-z]+(16)?)Storage|b?float\d+(_e\w+)?|u?int\d+|bool|complex\d+)
-    | torch\.storage\ UntypedStorage | torch\.serialization\ _get_layout | torch\.nn\.parameter\ Parameter
-    | torch\._utils\ _rebuild_(tensor(_v[23])?|parameter)
+    | numpy\ (dtype|ndarray) | numpy\._?core\.multiarray\ (scalar|_reconstruct) | numpy\._?core\.numeric\ _frombuffer
+    | ml_dtypes\ (b?float\d+(_e\w+)?|u?int\d) | jax\._src\.array\ _reconstruct_array
+    | flax\.core\.frozen_dict\ FrozenDict | optax\.(_src|transforms|schedules)\.\w+\ [A-Z]\w*State
+    | torch\ (Size|Tensor|device|bool|(b?float|b?complex|q?u?int|bits)\d\w*|per_(tensor|channel)_\w+)
+    | torch(\.cuda)?(\.sparse)?\ (
+        Untyped|BFloat16|Bool|Byte|Char|(Complex)?(Double|Float)|Half|Int|Long|Short|QU?Int[\dx]+)(Storage|Tensor)
+    | torch\.storage\ ((Typed|Untyped)Storage|_load_from_bytes)
+    | torch\.serialization\ _get_layout | torch\.nn\.parameter\ Parameter | torch\._tensor\ _rebuild_from_type_v2
+    | torch\._utils\ _rebuild_(
+        tensor(_v[23])?|parameter(_with_state)?|(sparse_|nested_|q)tensor|meta_tensor_no_storage|wrapper_subclass
+        |device_tensor_from_(numpy|cpu_tensor))
+    | torch\.nested\._internal\.nested_tensor\ (NestedTensor|_rebuild_njt)
+    | torch\.distributed\.(device_mesh\ DeviceMesh|_mesh_layout\ _(Flat|Mesh)Layout)
+    | torch\.distributed\._?tensor(\.(_?api|_dtensor_spec|placement_types))?\ (
+        DTensor(Spec)?|ShardOrderEntry|TensorMeta|Partial|Replicate|(_Strided)?Shard)
     | torch\.distributed\.checkpoint\.metadata\ (
         Metadata|MetadataIndex|StorageMeta|TensorProperties|(Tensor|Chunk|Bytes)StorageMetadata|_MEM_FORMAT_ENCODING)
     | torch\.distributed\.checkpoint\.filesystem\ _StorageInfo
     """,
     re.X,
 )
+# A tensor in a plain pickle is a torch.save file within it, which this loads. That must keep to the list too.
+NESTED_LOAD = ("torch.storage", "_load_from_bytes")
 
 
-class NotAllowedError(pickle.UnpicklingError):
-    pass
-
-
-def check_name(module: str, name: str) -> None:
-    if not ALLOWED.fullmatch(f"{module} {name}"):
-        raise NotAllowedError(f"its pickle uses {module}.{name}, which is not on the allow-list")
+def refusal_of(module: str, name: str) -> str:
+    is_allowed = ALLOWED.fullmatch(f"{module} {name}")
+    return "" if is_allowed else f"its pickle uses {module}.{name}, which is not on the allow-list"
 
 
 def guarded_pickle() -> Any:
@@ -40,8 +52,14 @@ def guarded_pickle() -> Any:
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
-            check_name(module, name)
-            return super().find_class(module, name)
+            if refusal := refusal_of(module, name):
+                raise pickle.UnpicklingError(refusal)
+            found = super().find_class(module, name)
+            return nested_load if (module, name) == NESTED_LOAD else found
+
+    def nested_load(data: bytes) -> Any:
+        options = {"map_location": "cpu", "weights_only": False, "pickle_module": guarded_pickle()}
+        return sys.modules["torch"].load(io.BytesIO(data), **options)
 
     def load(file: Any, **options: Any) -> Any:
         return Unpickler(file, **options).load()

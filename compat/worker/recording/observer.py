@@ -28,7 +28,7 @@ class _UncomparableError(Exception):
     """Its message says what the value is, to follow the word "a"."""
 
 
-def _bytes_of(array: Any) -> bytes | memoryview:
+def bytes_of_array(array: Any) -> bytes | memoryview:
     """A large array is not copied if its order allows that."""
     if array.nbytes <= INLINE_BYTES:
         return bytes(array.tobytes())
@@ -108,7 +108,7 @@ class Observer:
         if array.dtype.names:
             return self.structured_array(array, kind, above)
         plain = array.dtype.isnative and array.dtype.kind not in "SUmM" and not array.dtype.name.startswith("void")
-        shard = self.store.shard([0] * array.ndim, array.shape, _bytes_of(array))
+        shard = self.store.shard([0] * array.ndim, array.shape, bytes_of_array(array))
         return array_record(kind, str(array.dtype.name if plain else array.dtype.str), array.shape, [shard])
 
     def structured_array(self, array: Any, kind: str, above: Above) -> Record:

@@ -3,29 +3,45 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
-from ..records import ContainerRecord, Record
+from ..records import BRANCH, PYTHON_NUMBER, ContainerRecord, Record
+from .census import remark_on
 from .jax_leaves import is_jax_array
 from .observer import Observer
 from .store import Store
 from .torch_leaves import is_tensor
 
+# Takes the texts of a leaf's keys, the leaf and its record.
+Also = Callable[[tuple[str, ...], Any, Record], None]
 
-def record_leaves(leaves: Iterable[tuple[tuple[Any, ...], Any]]) -> Record:
-    """The containers on the way to a leaf count as dicts. No leaf is held once it is recorded, so ties are not seen."""
+
+def record_leaves(
+    leaves: Iterable[tuple[tuple[Any, ...], Any]],
+    spill: Path | None = None,
+    census: bool = False,
+    also: Also | None = None,
+) -> Record:
+    """No leaf is held once it is recorded, so ties are not seen."""
     root = _container()
     containers: dict[tuple[tuple[str, str], ...], ContainerRecord] = {(): root}
     for keys, leaf in leaves:
-        observer = Observer(Store(None))
+        observer, whole = Observer(Store(spill)), _whole(leaf)
         # As a static field is, so that an object which cannot be compared is named and not refused.
-        record = observer.observe(_whole(leaf), static=True)
+        record = observer.observe(whole, static=True)
+        path = tuple(map(observer.key, keys))
         if record["kind"] == "array":
             record.pop("memory", None)
+            if type(leaf) in (bool, int, float):
+                record["type"] = PYTHON_NUMBER
+            if census and (remark := remark_on(whole)):
+                record["remark"] = remark
+        if also:
+            also(tuple(text for _, text in path), whole, record)
         if not keys:
             return record
-        path = tuple(map(observer.key, keys))
         for depth in range(1, len(path)):
             if path[:depth] not in containers:
                 containers[path[:depth]] = inner = _container()
@@ -35,7 +51,7 @@ def record_leaves(leaves: Iterable[tuple[tuple[Any, ...], Any]]) -> Record:
 
 
 def _container() -> ContainerRecord:
-    return ContainerRecord(kind="container", type="dict", items=[], ordered=False, keeps_order=False)
+    return ContainerRecord(kind="container", type=BRANCH, items=[], ordered=False, keeps_order=False)
 
 
 def _whole(leaf: Any) -> Any:

@@ -46,7 +46,7 @@ def record_tensor(tensor: Any, store: Store) -> ArrayRecord | OpaqueRecord:
         entries = local.detach().to_sparse().coalesce()
         record["sparse"] = Sparse(indices=_whole(entries.indices().T, store), values=_whole(entries.values(), store))
     elif store.values:
-        record["shards"] = [store.shard(starts, local.shape, _bytes_of(local))]
+        record["shards"] = [store.shard(starts, local.shape, bytes_of_tensor(local))]
     return record
 
 
@@ -73,11 +73,11 @@ def _dtype_of(tensor: Any) -> str:
 
 
 def _whole(tensor: Any, store: Store) -> ArrayRecord:
-    shard = store.shard([0] * tensor.ndim, tensor.shape, _bytes_of(tensor))
+    shard = store.shard([0] * tensor.ndim, tensor.shape, bytes_of_tensor(tensor))
     return array_record("torch.Tensor", _dtype_of(tensor), tensor.shape, [shard])
 
 
-def _bytes_of(tensor: Any) -> memoryview:
+def bytes_of_tensor(tensor: Any) -> memoryview:
     dense = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg().contiguous()
     data: Any = (ctypes.c_char * (dense.numel() * dense.element_size())).from_address(dense.data_ptr())
     data.owner = dense  # which must outlive the view

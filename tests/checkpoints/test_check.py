@@ -11,7 +11,7 @@ import pytest
 
 from compat.judge.agreement import disagreements
 from compat.model.errors import UsageError
-from compat.subjects.checkpoints.identify import identify
+from compat.subjects.checkpoints.inventory import take_inventory
 from compat.worker.recording.streaming import record_leaves
 
 REAL = Path(__file__).parents[3] / "shared/real-checkpoints"
@@ -90,7 +90,7 @@ def test_dcp_metadata_is_held_to_the_allow_list_too(written, tmp_path):
     folder = shutil.copytree(written / "good", tmp_path / "dcp")
     metadata = (folder / ".metadata").read_bytes()
     (folder / ".metadata").write_bytes(b"cos\ngetpid\n0" + metadata)
-    assert "getpid" in identify(folder)[0].untrusted
+    assert "getpid" in take_inventory(folder).items[0].untrusted
 
 
 def test_the_users_own_load_gets_a_private_copy(cli, written, write):
@@ -115,7 +115,7 @@ def test_a_truncated_file_is_named(written, tmp_path, name):
     copy = shutil.copytree(written, tmp_path / "copy")
     os.truncate(copy / name, (copy / name).stat().st_size - 5)
     with pytest.raises(UsageError, match="truncated"):
-        identify(copy / name.partition("/")[0])
+        take_inventory(copy / name.partition("/")[0]).require_whole()
 
 
 def test_what_is_no_checkpoint_is_named(write, tmp_path):
@@ -127,12 +127,12 @@ def test_what_is_no_checkpoint_is_named(write, tmp_path):
         "Git LFS": write("lfs/model.safetensors", "version https://git-lfs.github.com/spec/v1\n").parent,
         "never renamed": write("run/7.orbax-checkpoint-tmp-1/x", "").parents[1],
         ".metadata last": write("dcp/__0_0.distcp", "x").parent,
-        "not from torch.save": tmp_path / "other.zip",
+        "not a torch.save": tmp_path / "other.zip",
         "is not a": write("notes.txt", "hello"),
     }
     for cause, path in causes.items():
         with pytest.raises(UsageError, match=cause):
-            identify(path)
+            take_inventory(path).require_whole()
 
 
 def read(**leaves):

@@ -1,0 +1,135 @@
+"""How a leaf of one checkpoint differs from that of another, and which leaves may be one under two names."""
+
+import difflib
+import itertools
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+
+from compat.judge.agreement import RULES
+from compat.judge.arrays import array_difference, difference
+from compat.judge.describing import show
+from compat.judge.elements import Tolerance
+from compat.judge.pieces import pieces_of, shards_of, whole
+from compat.judge.trees import Rules, compare
+from compat.worker.records import ArrayRecord, Record
+
+ORDERS_TRIED = 24
+# Among more leaves of one kind than this, names are paired in their order and not by their likeness.
+NAMES_WEIGHED = 100
+LIKE_ENOUGH = 0.6
+# Integers of one dtype are held to numbers of another one by one, which is slow.
+MIXED_ELEMENTS = 1 << 22
+
+
+def fingerprint(record: Record) -> Hashable:
+    """Equal only for leaves with the same dtype, shape and values. Which framework holds them does not count."""
+    if record["kind"] == "array":
+        contents = tuple(shard.get("sha256") or shard.get("hex") for shard in shards_of(record))
+        return record["dtype"], tuple(record["shape"]), "sparse" in record, contents
+    if record["kind"] == "container":
+        return tuple(sorted(((key, fingerprint(child)) for _, key, child in record["items"]), key=repr))
+    return record["text"] if record["kind"] == "value" else object()  # what cannot be compared is like nothing
+
+
+def needs_values(one: Record, other: Record) -> bool:
+    """Whether more can be said of two unlike leaves than their hashes tell."""
+    if one["kind"] == "array" and other["kind"] == "array":
+        return sorted(one["shape"]) == sorted(other["shape"]) or math.prod(one["shape"]) == math.prod(other["shape"])
+    return one["kind"] == other["kind"] == "container"
+
+
+def how_it_differs(one: Record, other: Record, tolerance: Tolerance | None) -> str:
+    """Nothing if they count as the same. Where `needs_values`, the records must hold them."""
+    if unread := next((each for each in (one, other) if each["kind"] in ("unread", "opaque")), None):
+        return f"{show(unread)}, which cannot be compared"
+    if one["kind"] == "array" and other["kind"] == "array":
+        return _arrays(one, other, tolerance)
+    if not needs_values(one, other):
+        return f"{show(one)} in A, {show(other)} in B"
+    rules = Rules({"*": tolerance}, across_frameworks=True) if tolerance else RULES
+    return next((symptom.text for symptom in compare(one, other, None, rules)), "")
+
+
+def _arrays(one: ArrayRecord, other: ArrayRecord, tolerance: Tolerance | None) -> str:
+    both = {"dtype": (one["dtype"], other["dtype"]), "shape": (one["shape"], other["shape"])}
+    facts = [f"{name} {ours} in A, {theirs} in B" for name, (ours, theirs) in both.items() if ours != theirs]
+    if not needs_values(one, other):
+        return "; ".join(facts)
+    if not all(map(shards_of, (one, other))):
+        return "; ".join([*facts, "one is a meta tensor, which holds no values"])
+    if one["shape"] != other["shape"]:
+        is_reordered = sorted(one["shape"]) == sorted(other["shape"])
+        guess = "likely transposed, though its values differ too" if is_reordered else ""
+        return "; ".join(filter(None, [*facts, _rearranged(one, other, tolerance) or guess]))
+    are_floats = all("float" in each["dtype"] for each in (one, other))
+    if facts and not are_floats and math.prod(one["shape"]) > MIXED_ELEMENTS:
+        return facts[0]
+    if not (found := array_difference(one, other, tolerance)):
+        return f"{facts[0]}; the values are the same" if facts else ""
+    place = f"first at {list(found.index)}: " if found.index else ""
+    facts += [found.extent(one["shape"]), f"{place}{found.expected} in A, {found.got} in B"]
+    return "; ".join(filter(None, [*facts, _rearranged(one, other, tolerance)]))
+
+
+def _rearranged(one: ArrayRecord, other: ArrayRecord, tolerance: Tolerance | None) -> str:
+    if not (one["shards"] and other["shards"] and all(one["shape"])):
+        return ""
+    ours, theirs = (pieces_of(each)[0].values for each in (one, other))
+    corner = (slice(0, 4),) * theirs.ndim
+    for order in _orders(ours.shape, theirs.shape):
+        turned = ours.transpose(order)
+        if not any(difference(whole(turned[part]), whole(theirs[part]), tolerance) for part in (corner, ...)):
+            return "B is A transposed" + (f" to the axes {list(order)}" if ours.ndim > 2 else "")
+    if ours.shape != theirs.shape and not difference(whole(ours.reshape(theirs.shape)), whole(theirs), tolerance):
+        return "B is A reshaped"
+    return ""
+
+
+def _orders(shape: Sequence[int], wanted: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    axes = tuple(range(len(shape)))
+    orders = itertools.permutations(axes) if len(shape) <= 6 else [axes[::-1]]
+    fitting = (order for order in orders if order != axes and [shape[axis] for axis in order] == list(wanted))
+    return itertools.islice(fitting, ORDERS_TRIED)
+
+
+def likely_renames(ours: Mapping[str, Record], theirs: Mapping[str, Record]) -> dict[str, str]:
+    """For paths that only one side has. The surest kind of likeness is tried first."""
+
+    def spelling(path: str, _: Record) -> Hashable:
+        return re.sub(r"[\W_]", "", path.lower())
+
+    def values(_: str, record: Record) -> Hashable:
+        return fingerprint(record)
+
+    def layout(_: str, record: Record) -> Hashable:
+        return tuple(sorted(record["shape"])) if record["kind"] == "array" else record["type"]
+
+    pairs: dict[str, str] = {}
+    likenesses: list[tuple[Callable[[str, Record], Hashable], float]] = [
+        (spelling, 0),
+        (values, 0),
+        (layout, LIKE_ENOUGH),
+    ]
+    for likeness, least in likenesses:
+        groups: dict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        for side, (leaves, taken) in enumerate(((ours, set(pairs)), (theirs, set(pairs.values())))):
+            for path in sorted(leaves.keys() - taken):
+                groups[likeness(path, leaves[path])][side].append(path)
+        for one, other in groups.values():
+            pairs |= _paired(one, other, least)
+    return pairs
+
+
+def _paired(ours: Sequence[str], theirs: Sequence[str], least: float) -> dict[str, str]:
+    is_few = max(len(ours), len(theirs)) <= NAMES_WEIGHED
+    candidates = itertools.product(ours, theirs) if is_few else zip(ours, theirs, strict=False)
+    weighed = sorted((-difflib.SequenceMatcher(None, a, b).ratio(), a, b) for a, b in candidates)
+    pairs: dict[str, str] = {}
+    taken = set()
+    for unlikeness, one, other in weighed:
+        if -unlikeness >= least and one not in pairs and other not in taken:
+            pairs[one] = other
+            taken.add(other)
+    return pairs

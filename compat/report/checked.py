@@ -1,0 +1,158 @@
+"""What `check` says: the verdict and what it covers, every file, and then the leaves."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from compat.judge.describing import nodes
+from compat.model.results import Results
+from compat.model.status import exit_status
+from compat.model.topology import Topology
+from compat.model.verdicts import FAILURES, Outcome
+from compat.report.words import listed
+from compat.subjects.checkpoints.identified import Identified, counted
+from compat.subjects.checkpoints.inventory import Inventory
+from compat.subjects.checkpoints.recipes import snippet
+from compat.subjects.checkpoints.remote import Source
+from compat.worker.records import Record
+
+LEAVES_SHOWN, FEWEST_SHOWN, REMARKS_SHOWN, FILES_SHOWN = 200, 10, 20, 10
+
+
+@dataclass(frozen=True)
+class ItemLoads:
+    item: Identified
+    outcomes: Mapping[tuple[str, Topology], Outcome]
+    loaded: int
+    agree: bool
+    # Of one load that is right.
+    place: str = ""
+    state: Record | None = None
+    recipe: str = ""
+    memory: int = 0
+
+
+@dataclass(frozen=True)
+class Checked:
+    inventory: Inventory
+    results: Results
+    loads: Sequence[ItemLoads] = ()  # none if the user's own code loaded it
+    left_out: Sequence[Path] = ()  # of the copy that this code was given
+
+    @property
+    def unloaded(self) -> list[Identified]:
+        """Those that nothing failed on, because nothing was tried."""
+        return [each.item for each in self.loads if all(o.verdict == "unsupported" for o in each.outcomes.values())]
+
+    @property
+    def status(self) -> int:
+        return exit_status(self.results) or int(any(item.has_arrays for item in self.unloaded))
+
+    def lines(self, source: Source) -> Iterator[str]:
+        yield self._verdict()
+        yield ""
+        yield from inventory_lines(self.inventory, self.unloaded)
+        if self.left_out:
+            yield f"Left out of your code's copy, as pickles that need --trust: {self._names(self.left_out)}"
+        recipes = set()
+        for each in self.loads:
+            yield from _leaves(each, max(LEAVES_SHOWN // len(self.loads) ** 2, FEWEST_SHOWN))
+            if each.state and each.recipe not in recipes:
+                recipes.add(each.recipe)
+                memory = f"{each.memory / 1e6:,.0f} MB"
+                path = each.item.path.relative_to(source.path.parent) if source.is_remote else each.item.path
+                yield f"\nThis code loaded it in {each.place}, using {memory} above the worker's idle memory:\n"
+                yield snippet(each.item, each.recipe, path)
+            if each.loaded:
+                agreement = "agree on every byte" if each.agree else "DO NOT AGREE"
+                yield f"It loads in {each.loaded} of {len(each.outcomes)}, and those {agreement}."
+        if any(each.loaded for each in self.loads):
+            stack = next(r.load for r in reversed(self.results.results) if r.verdict != "unsupported")
+            yield "\nThat some recipe loads it does not mean that your trainer resumes from it. To test that, put your"
+            yield "own load(directory) in a file and run:"
+            yield f"  {shlex.join(['ckpt-compat', 'check', source.given, '--scenario', 'my_load.py', '--load', stack])}"
+
+    def _verdict(self) -> str:
+        results = self.results.results
+        failing = listed(dict.fromkeys(r.load for r in results if r.verdict in FAILURES))
+        passing = listed(dict.fromkeys(r.load for r in results if r.verdict == "pass"))
+        if self.status == 3:
+            return "NOT CHECKED: a fault of ours or of this machine stopped a load."
+        if failing:
+            broken = [e.item.path for e in self.loads if any(o.verdict in FAILURES for o in e.outcomes.values())]
+            what = self._names(broken) if self.loads[1:] else "it" if self.loads else "your code"
+            return f"FAIL: {what} {'do' if broken[1:] else 'does'} not load, or not alike, in {failing}."
+        if self.status:
+            what = self._names(item.path for item in self.unloaded if item.has_arrays) if self.loads[1:] else "it"
+            return f"NOT CHECKED: no stack could try {what or 'it'}; the table at the end says why."
+        if not self.loads:
+            return f"PASS: your load raised no error in {passing}. Its values were not compared with anything."
+        found = self.inventory
+        skipped = sum(len(item.files) for item in self.unloaded)
+        verified = sum(len(item.files) for item in found.items) + len(found.side_files) + len(found.markers) - skipped
+        unread = len(found.unread) + skipped
+        covers = f"{verified:,} of its {verified + unread:,} files" if unread else f"all its {verified:,} files"
+        covers = covers if verified + unread > 1 else "the whole file"
+        rest = "; the others are named below" * bool(unread) + ", but no other step" * bool(found.other_steps)
+        remarks = [node for each in self.loads if each.state for _, node in nodes(each.state) if "remark" in node]
+        odd = sum(node.get("remark") != "all zero" for node in remarks)
+        warning = f" Note that NaN or inf is in {counted(odd, 'leaf', 'leaves')}." if odd else ""
+        return f"PASS: it loads in {passing}, and no damage shows. This covers {covers}{rest}.{warning}"
+
+    def _names(self, paths: Iterable[Path]) -> str:
+        return _names(paths, self.inventory)
+
+
+def inventory_lines(found: Inventory, unloaded: Sequence[Identified] = (), is_verified: bool = True) -> Iterator[str]:
+    yield from (f"{found.path}: {note}" for note in found.notes)
+    for item in found.items:
+        yield f"{item.path} is {item.what}"
+        facts = {"written by": item.writers, "topology": item.topology, "files": item.proof * is_verified}
+        if item.is_one_shard:
+            facts["shards"] = "it holds one rank's part of each tensor, so it loads only at the same world size"
+        if item in unloaded:
+            facts["NOT READ"] = item.untrusted or "no stack that was given can read it"
+        yield from (f"  {title}: {text}" for title, text in facts.items() if text)
+    groups = {
+        "Whole, as far as JSON or a marker can show": [*found.side_files, *found.markers],
+        "Not read": found.unread,
+        "Not read, as other steps": found.other_steps,
+        "Ignored": found.ignored,
+    }
+    yield from (f"{title}: {_names(paths, found)}" for title, paths in groups.items() if paths)
+
+
+def _names(paths: Iterable[Path], found: Inventory) -> str:
+    """Many files in one folder are named by that."""
+    root = found.path if found.path.is_dir() else found.path.parent
+    folders: dict[Path, list[Path]] = {}
+    for path in paths:
+        within = path.relative_to(root) if path.is_relative_to(root) and path != root else path
+        folders.setdefault(within.parent, []).append(within)
+    named = (
+        f"{len(files):,} files in {folder}/" if folder.parts and files[FILES_SHOWN:] else ", ".join(map(str, files))
+        for folder, files in folders.items()
+    )
+    return ", ".join(named)
+
+
+def _leaves(loads: ItemLoads, shown: int) -> Iterator[str]:
+    if not loads.state:
+        return
+    leaves = [(path, node) for path, node in nodes(loads.state) if node["kind"] != "container" or not node["items"]]
+    count = counted(len(leaves), "leaf", "leaves")
+    yield f"\n{loads.item.name} has {count}:" if loads.item.name else f"\nIts {count}:"
+    for path, leaf in leaves[:shown]:
+        yield f"  {'/'.join(path)}: " + (f"{leaf['dtype']}{leaf['shape']}" if leaf["kind"] == "array" else leaf["type"])
+    if leaves[shown:]:
+        yield f"  and {len(leaves) - shown:,} more"
+    remarks = [
+        (leaf["remark"], "/".join(path)) for path, leaf in leaves if leaf["kind"] == "array" and "remark" in leaf
+    ]
+    remarks.sort(key=lambda pair: pair[0] == "all zero")
+    if remarks:
+        yield "Worth a look, though no failure:"
+    yield from (f"  {path}: {remark}" for remark, path in remarks[:REMARKS_SHOWN])
+    if remarks[REMARKS_SHOWN:]:
+        yield f"  and {len(remarks) - REMARKS_SHOWN:,} more"

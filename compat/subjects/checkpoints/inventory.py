@@ -1,0 +1,249 @@
+"""Account for every file under a path: each belongs to an item, is whole JSON, is not read, or is a desktop's stray."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from compat.subjects.checkpoints import orbax_files
+from compat.subjects.checkpoints.dcp_files import dcp_folder, is_dcp_file
+from compat.subjects.checkpoints.identified import DamageError, Identified, UnknownFormatError, read_json
+from compat.subjects.checkpoints.identify import identify, refuse_stand_in
+from compat.subjects.checkpoints.orbax_files import COMMIT, JSON_ITEMS, STEP_METADATA
+from compat.subjects.checkpoints.shards import indexed, is_index, without_index
+from compat.subjects.checkpoints.steps import TEMPORARY, choose_step
+from compat.subjects.checkpoints.trainers import RankFiles, layout_of
+from compat.subjects.checkpoints.zarr_stores import ARRAY_FILES
+from compat.worker.readers.shards import SHARD
+
+STRAY = re.compile(
+    r"(?is)\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini|\.directory|.*:Zone\.Identifier|\.Trash.*|\.nfs[0-9a-f]+"
+    r"|\.git(attributes|ignore)?|\.cache|\.ipynb_checkpoints|.*_\$folder\$"
+)
+ORBAX_JSON = (STEP_METADATA, "_ROOT_METADATA")
+ORBAX_MARKERS = (COMMIT, "orbax.checkpoint")
+T = TypeVar("T")
+
+
+@dataclass
+class Inventory:
+    path: Path
+    items: list[Identified] = field(default_factory=list)
+    side_files: list[Path] = field(default_factory=list)  # JSON that is whole
+    markers: list[Path] = field(default_factory=list)  # Orbax's own, of a step and of a run
+    unread: list[Path] = field(default_factory=list)
+    other_steps: list[Path] = field(default_factory=list)
+    earlier: Path | None = None  # the step before the one that was chosen
+    ignored: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    damage: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)  # files that a resume needs, and nothing else
+    rank_files: list[RankFiles] = field(default_factory=list)
+
+    @property
+    def base(self) -> Path:
+        """The folder that the names of the items start from."""
+        if len(self.items) == 1:
+            return self.items[0].path if self.items[0].path.is_dir() else self.items[0].path.parent
+        return Path(os.path.commonpath([_place(item).parent for item in self.items] or [self.path]))
+
+    def require_whole(self, for_resume: bool = False, any_format: bool = False) -> None:
+        """With `any_format`, it need hold nothing that we can read."""
+        if problems := list(dict.fromkeys(self.damage + (self.gaps if for_resume else []))):
+            lines = [f"{self.path} is damaged or incomplete.", *problems, *self.notes]
+            if self.earlier:
+                lines.append(f"the step before it is {self.earlier}; give that path to check it")
+            raise DamageError("\n  ".join(lines))
+        if not any_format and all(item.kind == "json" for item in self.items):
+            if self.path.is_dir():
+                raise UnknownFormatError(
+                    f"{self.path} is not a checkpoint: no file in it holds arrays in a known format"
+                )
+            raise UnknownFormatError(
+                f"{self.path} is not a torch.save, safetensors, Flax msgpack, pickle, NumPy or Keras file"
+            )
+
+
+def take_inventory(path: Path, deep: bool = True, needs_commit: bool = False) -> Inventory:
+    """With `deep`, all data is read for its checksums."""
+    if TEMPORARY.fullmatch(path.name):
+        raise DamageError(f"{path} is an unfinished save: its library renames it when the save completes")
+    if not any(_files_in(path)):
+        raise DamageError(f"{path} is an empty folder")
+    if path.is_file() and not path.stat().st_size:
+        raise DamageError(f"{path} is an empty file")
+    # One of these files alone is only a part, or only points at the data.
+    is_part = is_dcp_file(path) or (path.name == "checkpoint" and path.is_file() and orbax_files.is_tree(path.parent))
+    walk = _Walk(Inventory(path.parent if is_part else path), deep, needs_commit)
+    found = walk.found
+    if found.path.is_dir():
+        walk.folder(found.path)
+    else:
+        walk.files([path])
+    if not found.items and (temporary := [each.name for each in found.other_steps if TEMPORARY.fullmatch(each.name)]):
+        raise DamageError(f"{path} holds an unfinished save: {temporary[0]} was never renamed")
+    found.items = _named(found)
+    return found
+
+
+def visible(folder: Path) -> list[Path]:
+    return sorted(child for child in folder.iterdir() if not STRAY.fullmatch(child.name))
+
+
+@dataclass
+class _Walk:
+    found: Inventory
+    deep: bool
+    needs_commit: bool
+    claimed: set[Path] = field(default_factory=set)
+    seen: set[Path] = field(default_factory=set)
+
+    def folder(self, path: Path) -> None:
+        found, children = self.found, visible(path)
+        self.seen.add(path.resolve())
+        found.ignored += sorted(set(path.iterdir()) - set(children))
+        if self._tried(lambda: orbax_files.is_tree(path)):
+            self._whole_folder(path, list(_files_in(path)), lambda: orbax_files.tree_folder(path))
+            return
+        if dcp_files := [child for child in children if is_dcp_file(child)]:
+            self._whole_folder(path, dcp_files, lambda: dcp_folder(path, self.deep))
+            children = [child for child in children if child not in dcp_files]
+        if not (choice := self._tried(lambda: choose_step(path, children, self.needs_commit))):
+            return
+        found.notes += filter(None, [choice.note])
+        found.other_steps += sorted(choice.passed_over, key=lambda step: (len(step.name), step))
+        found.earlier = found.earlier or choice.earlier
+        children = [child for child in children if child not in choice.passed_over]
+        before = len(found.items)
+        self.files([child for child in children if not child.is_dir()])
+        items = {item.path.name: item for item in found.items[before:]}
+        folders = [child for child in children if child.is_dir()]
+        for child in sorted(folders, key=Path.is_symlink):
+            if child.resolve() in self.seen or (child.is_symlink() and child.resolve().parent == path.resolve()):
+                found.unread.append(child)
+            elif choice.is_made and (child / "metadata").is_file() and child.name == "metadata":
+                self._tried(lambda: read_json(child / "metadata"))  # noqa: B023  (a manager's own notes on its run)
+                found.markers += _files_in(child)
+            elif any((child / name).exists() for name in ARRAY_FILES):  # only what points at it can say what it is
+                found.unread += [file for file in _files_in(child) if file not in self.claimed]
+            else:
+                self.folder(child)
+        self._orbax_step(path, folders, found.items[before:])
+        if layout := self._tried(lambda: layout_of(path, [child.name for child in children], items)):
+            found.notes += layout.notes
+            found.gaps += layout.gaps
+            found.rank_files += layout.rank_files
+
+    def files(self, paths: list[Path]) -> None:
+        """Indexes come first, since they claim their shards."""
+        loose = []
+        for path in sorted(paths, key=lambda each: each.suffix != ".json"):
+            if path not in self.claimed and (item := self._tried(lambda: self._file(path))):  # noqa: B023
+                self.claimed |= item.files
+                loose.append(item)
+        if paths == [self.found.path] or self.found.damage:  # a shard that is damaged is not missing too
+            self.found.items += loose
+        else:
+            self.found.items += self._tried(lambda: list(without_index(loose))) or []
+
+    def _file(self, path: Path) -> Identified | None:
+        found = self.found
+        if path.exists() and not path.is_file():  # a pipe or a device
+            found.unread.append(path)
+            return None
+        refuse_stand_in(path)
+        if path.name in ORBAX_JSON:
+            read_json(path)
+        if path.name in (*ORBAX_JSON, *ORBAX_MARKERS):
+            found.markers.append(path)
+        elif path.name in JSON_ITEMS and _is_item(path.parent):
+            return orbax_files.json_item(path)
+        elif path.suffix == ".json" and not _is_json_lines(path):
+            contents = read_json(path)
+            if is_index(path, contents) and (item := indexed(path, contents, self.deep)):
+                return item
+            found.side_files.append(path)
+        elif item := identify(path, self.deep):
+            if path == found.path and SHARD.fullmatch(path.name):
+                found.notes.append("it is one shard of several; give the folder to read them all")
+            return item
+        else:
+            found.unread.append(path)
+        return None
+
+    def _whole_folder(self, path: Path, files: list[Path], examine: Callable[[], Identified]) -> None:
+        before = len(self.found.damage)
+        for file in files:
+            self._tried(lambda: refuse_stand_in(file))  # noqa: B023
+        if len(self.found.damage) == before and (item := self._tried(examine)):
+            self.found.items.append(item)
+            self.claimed |= item.files
+            left = [file for file in files if file not in item.files]
+            is_beside = [file for file in left if file.parent == path and not is_dcp_file(file)]
+            self.found.unread += [file for file in left if file not in is_beside]
+            if is_beside:
+                self.files(is_beside)
+
+    def _orbax_step(self, path: Path, folders: list[Path], items: list[Identified]) -> None:
+        listed = self._tried(lambda: orbax_files.listed_items(path)) or []
+        is_step = any(item.kind == "orbax" and item.path.parent == path for item in items) and path.name[-1:].isdigit()
+        for item in {*(path / name for name in listed), *(folders if is_step else ())}:
+            if not item.exists():
+                self.found.damage.append(f"{item} is missing, though {STEP_METADATA} lists that item")
+            elif all(file.name in (*ORBAX_JSON, COMMIT) for file in _files_in(item)):
+                self.found.damage.append(f"{item} is an empty item: its files are missing")
+
+    def _tried(self, examine: Callable[[], T]) -> T | None:
+        """One damaged file does not keep the others from being looked at."""
+        try:
+            return examine()
+        except DamageError as error:
+            self.found.damage.append(str(error))
+        except PermissionError as error:
+            self.found.damage.append(f"{error.filename} cannot be read: {error.strerror}")
+        return None
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    for parent, folders, names in os.walk(path):
+        folders[:] = sorted(name for name in folders if not STRAY.fullmatch(name))
+        yield from (Path(parent, name) for name in sorted(names) if not STRAY.fullmatch(name))
+        yield from filter(Path.is_symlink, (Path(parent, name) for name in folders))
+
+
+def _is_item(folder: Path) -> bool:
+    return len([child for child in visible(folder) if child.name not in (*ORBAX_JSON, COMMIT)]) == 1
+
+
+def _is_json_lines(path: Path) -> bool:
+    """A log, though it is called .json."""
+    with path.open("rb") as file:
+        first, second = file.readline(1 << 20), file.readline(2)
+    return first.startswith(b"{") and first.rstrip().endswith(b"}") and second.startswith(b"{")
+
+
+def _place(item: Identified) -> Path:
+    return item.path.parent if item.kind == "json" else item.path
+
+
+def _named(found: Inventory) -> list[Identified]:
+    """As the item is called in its step, or as the file without its ending, unless two would then be alike."""
+    if len(found.items) == 1:
+        return found.items
+    base, stems = found.base, []
+    for item in found.items:
+        place = _place(item)
+        shard = SHARD.fullmatch(place.name)
+        stem = place.name if place.is_dir() else shard["stem"] if shard else place.name.removesuffix(".index.json")
+        stem = stem if place.is_dir() or shard else Path(stem).stem
+        stems.append((place.parent.relative_to(base) / stem).as_posix())
+    uses = Counter(stems)
+    return [
+        replace(item, name=stem if uses[stem] == 1 else _place(item).relative_to(base).as_posix())
+        for item, stem in zip(found.items, stems, strict=True)
+    ]

@@ -1,0 +1,25 @@
+"""Write spooled leaves in one format."""
+
+from __future__ import annotations
+
+import importlib
+import json
+from pathlib import Path
+
+from .. import failures
+from ..messages import Answer, WriteCall
+from ..recording.streaming import record_leaves
+from ..writers.spools import Spools
+from .context import Context, returned
+from .recipe import peak_memory
+
+
+def perform(call: WriteCall, context: Context) -> Answer:
+    failures.require(call["requires"])
+    writer = importlib.import_module(f"..writers.{call['module']}", __package__)
+    plan, idle = json.loads(Path(call["plan"]).read_text()), peak_memory()
+    with Spools(plan, call["notes"]) as spools:
+        return failures.attempt(
+            lambda: writer.write(spools, Path(call["target"])),
+            lambda _: returned(record_leaves([]), memory=peak_memory() - idle),
+        )

@@ -1,0 +1,112 @@
+"""Small checkpoints of every kind, as the libraries write them. Each stack runs its own half of this file."""
+
+import argparse
+import importlib.util
+import json
+import os
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+
+VALUES = np.random.default_rng(0).standard_normal((40, 30), "float32")
+
+
+def in_shards(folder, save, name):
+    Path(folder).mkdir()
+    stem, suffix = name.split(".")
+    files = {key: f"{stem}-0000{1 + (key in 'cd')}-of-00002.{suffix}" for key in "abcd"}
+    for file in set(files.values()):
+        save({key: VALUES + ord(key) for key in files if files[key] == file}, f"{folder}/{file}")
+    Path(folder, f"{name}.index.json").write_text(json.dumps({"weight_map": files}))
+
+
+def with_jax():
+    import flax.serialization
+    import jax.numpy as jnp
+    import orbax.checkpoint as ocp
+    import tensorstore
+    from safetensors.numpy import save_file
+
+    tree = {"w": jnp.asarray(VALUES), "zeros": jnp.zeros(4), "layers": [np.arange(3), None], "step": 7, "name": "run"}
+    with ocp.CheckpointManager(Path("run").absolute(), metadata={"seed": 1}) as manager:
+        for step in (9, 10):
+            items = {"params": ocp.args.PyTreeSave(tree), "ema_1": ocp.args.PyTreeSave({"w": tree["w"] * step})}
+            manager.save(step, args=ocp.args.Composite(**items, loader_0=ocp.args.JsonSave({"seen": step})))
+    for name, zarr3 in (("zarr2", False), ("zarr3", True)):
+        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, use_zarr3=zarr3)
+        ocp.Checkpointer(handler).save(Path(name).absolute(), tree)
+    in_shards("shards", save_file, "model.safetensors")
+
+    spec = {"driver": "zarr", "kvstore": {"driver": "file", "path": "t5x/checkpoint_5/target.w"}}
+    array = tensorstore.open({**spec, "metadata": {"chunks": [20, 30]}}, create=True, dtype="float32", shape=(40, 30))
+    array.result().write(VALUES).result()
+    spec["kvstore"] = {"driver": "gcs", "bucket": "gone", "path": "run/checkpoint_5/target.w"}
+    state = {"version": 3, "optimizer": {"target": {"w": spec, "b": np.ones(2)}}}
+    Path("t5x/checkpoint_5/checkpoint").write_bytes(flax.serialization.msgpack_serialize(state))
+
+    for protocol in range(6):
+        Path(f"arrays-{protocol}.pkl").write_bytes(pickle.dumps({"w": VALUES}, protocol))
+    Path("jax.pkl").write_bytes(pickle.dumps({"w": jnp.asarray(VALUES, jnp.bfloat16)}))
+    np.savez("arrays.npz", w=VALUES)
+    odd = VALUES.copy()
+    odd[0, :3], odd[1, 0] = np.nan, -np.inf
+    save_file({"odd": odd, "zeros": 0 * abs(VALUES), "half": odd.astype(jnp.bfloat16)}, "odd.safetensors")
+
+
+def with_torch():
+    import torch
+    import torch.distributed.checkpoint as dcp
+
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(Path("sprung").absolute()),)
+
+    weights = torch.from_numpy(VALUES)
+    for protocol in range(1, 6):
+        for name, zipped in (("zip", True), ("legacy", False)):
+            options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+            torch.save({"w": weights}, f"{name}-{protocol}.pt", **options)
+    torch.serialization.set_crc32_options(False)
+    torch.save({"w": weights}, "no-crc.pt")
+    torch.serialization.set_crc32_options(True)
+    quantized = torch.quantize_per_tensor(weights, 0.1, 0, torch.qint8)
+    torch.save({"sparse": weights.to_sparse(), "rows": weights.to_sparse_csr(), "quantized": quantized}, "exotic.pt")
+    Path("tensors.pkl").write_bytes(pickle.dumps({"w": weights}))
+    Path("nested-trap.pkl").write_bytes(pickle.dumps(Nested(Trap())))
+    in_shards("bins", lambda part, file: torch.save({k: torch.tensor(v) for k, v in part.items()}, file), "model.bin")
+
+    model = torch.nn.Sequential(torch.nn.Embedding(5, 3), torch.nn.Linear(3, 5))
+    model[1].weight = model[0].weight
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.arange(5)).sum().backward()
+    optimizer.step()
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "note": "hello"}, "trainer.pt")
+    dcp.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "note": "hello"}, checkpoint_id="dcp")
+    dcp.save({"w": weights}, checkpoint_id="own-metadata", use_collectives=False)
+    for step in (100, 200):
+        dcp.save({"w": weights}, checkpoint_id=f"steps/global_step_{step}")
+
+    Path("beside").mkdir()
+    torch.save({"w": weights}, "beside/model.pt")
+    torch.save(argparse.Namespace(hook=Trap()), "beside/training_args.bin")
+    names = {**torch._weights_only_unpickler._get_allowed_globals()}
+    importlib.import_module("torch.distributed.tensor")
+    Path("admitted.json").write_text(json.dumps([*names, *torch._weights_only_unpickler._get_user_allowed_globals()]))
+
+
+class Nested:
+    """What a tensor is in a plain pickle, with something else inside."""
+
+    def __init__(self, inside):
+        self.inside = inside
+
+    def __reduce__(self):
+        torch, file = sys.modules["torch"], importlib.import_module("io").BytesIO()
+        torch.save(self.inside, file, _use_new_zipfile_serialization=False)
+        return torch.storage._load_from_bytes, (file.getvalue(),)
+
+
+if __name__ == "__main__":
+    with_jax() if importlib.util.find_spec("jax") else with_torch()

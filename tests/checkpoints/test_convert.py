@@ -1,0 +1,154 @@
+import hashlib
+import itertools
+import pickle
+import subprocess
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from compat.model.dtypes import dtype_named
+from compat.model.errors import UsageError
+from compat.worker.readers.trees import leaves_of, path_text
+from compat.workflows.convert import NotConvertedError
+from tests.checkpoints.flows import USUAL, compare, convert, leaves
+from tests.conftest import COMMAND, wait_until
+
+# Each format follows each other one once.
+TOUR = ["orbax", "dcp", "torch", "safetensors", "orbax", "torch", "orbax", "safetensors", "dcp", "safetensors", "torch"]
+TOUR += ["dcp", "orbax"]
+DTYPES = ["float32", "float64", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "uint32", "bool"]
+
+
+@st.composite
+def any_array(draw):
+    dtype, shape = dtype_named(draw(st.sampled_from(DTYPES))), draw(arrays.array_shapes(min_dims=0, max_side=24))
+    noise = np.random.default_rng(draw(st.integers(0, 99))).integers(0, 256, (*shape, dtype.itemsize), "uint8")
+    return (noise % 2 if dtype == np.bool_ else noise).view(dtype).reshape(shape)  # any bits, NaNs with payloads too
+
+
+KEYS = st.from_regex(r"[a-zé][a-z0-9_ -]{0,5}", fullmatch=True)
+NODES = st.recursive(
+    any_array() | st.integers(-9, 9),
+    lambda nodes: st.lists(nodes, min_size=1, max_size=3) | st.dictionaries(KEYS, nodes, min_size=1, max_size=3),
+)
+TREES = st.tuples(st.lists(any_array(), min_size=4, max_size=8), st.dictionaries(KEYS, NODES, min_size=3, max_size=6))
+
+
+def digests(folder):
+    files = [folder] if folder.is_file() else filter(lambda path: path.is_file(), folder.rglob("*"))
+    return {file: hashlib.sha256(file.read_bytes()).digest() for file in files}
+
+
+def test_the_tour_has_every_pair():
+    assert set(itertools.pairwise(TOUR)) == set(itertools.permutations(USUAL, 2))
+
+
+@settings(
+    max_examples=2, derandomize=True, deadline=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
+)
+@given(TREES, st.randoms(use_true_random=False))
+def test_a_tree_survives_every_conversion_and_one_changed_bit_shows(readers, tmp_path_factory, drawn, random):
+    folder, tree = tmp_path_factory.mktemp("tour"), {"ARRAYS": drawn[0], **drawn[1]}
+    (folder / "first.pkl").write_bytes(pickle.dumps(tree))
+    paths = [folder / "first.pkl", *(folder / f"{number}{to}x" for number, to in enumerate(TOUR))]
+    for to, (source, target) in zip(TOUR, itertools.pairwise(paths), strict=True):
+        convert(readers, source, target, to)
+    # Held to the bytes themselves, and not only to our own reading of the first file.
+    expected = {path_text(keys): np.asarray(leaf) for keys, leaf in leaves_of(tree)}
+    last = leaves(readers, paths[-1])
+    assert last.keys() == expected.keys()
+    for path, array in expected.items():
+        record, data = last[path].record, array.tobytes()
+        assert (record["dtype"], record["shape"]) == (array.dtype.name, list(array.shape))
+        assert {data.hex(), hashlib.sha256(data).hexdigest()} & set(map(str, record["shards"][0].values()))
+    for number, converted in enumerate(paths[1:5]):
+        path, array = random.choice([pair for pair in leaves_of(tree) if isinstance(pair[1], np.ndarray)])
+        data = array.reshape(-1).view("uint8")
+        place, bit = random.randrange(data.size), 1 if array.dtype == np.bool_ else 1 << random.randrange(8)
+        data[place] ^= bit
+        (folder / f"changed-{number}.pkl").write_bytes(pickle.dumps(tree))
+        data[place] ^= bit
+        found = compare(readers, converted, folder / f"changed-{number}.pkl")
+        assert list(found.differing) == [path_text(path)]
+        assert not array.shape or found.differing[path_text(path)].startswith(f"1 of {array.size:,} differ")
+
+
+def test_a_trainers_state_keeps_its_ties_keys_and_tuples_and_torch_resumes(readers, samples, environments, tmp_path):
+    said = convert(readers, samples / "trainer.pt", tmp_path / "new.pt", "torch", renames=[("^model/", "net/")])
+    assert "Tied in the source, and in the target: model/0.weight and model/1.weight" in said
+    assert "DCP holds a copy under each name" in convert(readers, samples / "trainer.pt", tmp_path / "dcp", "dcp")
+    source = """if 1:
+        import torch, torch.distributed.checkpoint as dcp
+        state = torch.load("new.pt")
+        assert state["net"]["0.weight"].data_ptr() == state["net"]["1.weight"].data_ptr()
+        assert list(state["optimizer"]["state"]) == [0, 1] and state["note"] == "hello"
+        assert state["optimizer"]["param_groups"][0]["betas"] == (0.9, 0.999)
+        target = {"model": {"1.bias": torch.zeros(5)}, "optimizer": {"param_groups": [{"lr": 0}]}}
+        dcp.load(target, checkpoint_id="dcp")
+        assert torch.equal(target["model"]["1.bias"], state["net"]["1.bias"])
+        assert target["optimizer"]["param_groups"][0]["lr"] == 0.001
+        """
+    subprocess.run([environments["torch2.13"].interpreter, "-W", "ignore", "-c", source], cwd=tmp_path, check=True)
+
+
+def test_a_step_stays_a_step_that_an_older_manager_restores(readers, samples, environments, tmp_path):
+    convert(readers, samples / "run", tmp_path / "old/10", "orbax", "0.6")
+    source = """if 1:
+        import os, orbax.checkpoint as ocp
+        args = ocp.args.Composite(params=ocp.args.PyTreeRestore(), loader_0=ocp.args.JsonRestore())
+        got = ocp.CheckpointManager(os.path.abspath("old"), item_names=("params", "loader_0")).restore(10, args=args)
+        assert (got.loader_0, got.params["step"], got.params["name"]) == ({"seen": 10}, 7, "run")
+        assert type(got.params["step"]) is int and got.params["layers"][1] is None
+        """
+    subprocess.run([environments["0.6"].interpreter, "-c", source], cwd=tmp_path, check=True)
+
+
+def test_what_the_format_cannot_hold_is_named_and_dropped_only_when_asked(readers, samples, tmp_path):
+    with pytest.raises(UsageError, match=r"(?s)layers/1: None.*name: the str 'run'.*--drop '\^\(layers/1\|name\)\$'"):
+        convert(readers, samples / "zarr2", tmp_path / "new/a.safetensors", "safetensors")
+    assert not any(tmp_path.iterdir())
+    said = convert(readers, samples / "zarr2", tmp_path / "a.safetensors", "safetensors", drops=["^(layers/1|name)$"])
+    assert "Dropped, as asked: layers/1, name" in said and "Python numbers became tensors" in said
+    with pytest.raises(UsageError, match=r"sparse: a torch\.Tensor \(sparse_coo\)"):
+        convert(readers, samples / "exotic.pt", tmp_path / "b", "orbax")
+    with pytest.raises(UsageError, match=r"--trust, or leave it out with --drop '\^training_args\$'"):
+        convert(readers, samples / "beside", tmp_path / "c", "torch")
+    assert "3 leaves are bit for bit" in convert(readers, samples / "exotic.pt", tmp_path / "d.pt", "torch")
+
+
+def test_what_does_not_come_back_leaves_no_target(readers, tmp_path):
+    """Orbax stores these two under one name."""
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps({"a.b": np.zeros(3), "a": {"b": np.ones(3)}}))
+    with pytest.raises(NotConvertedError, match="nothing was written"):
+        convert(readers, tmp_path / "a.pkl", tmp_path / "new", "orbax", "0.6")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.pkl"]
+
+
+def test_the_command_keeps_side_files_and_never_writes_over_or_into_anything(cli, copy_of, tmp_path):
+    source = copy_of("shards")
+    (source / "config.json").write_text("{}")
+    before, options = digests(source), ("--to", "safetensors", "--for", "0.6", "--from", "0.11")
+    done = cli("convert", source, "new", *options)
+    assert (done.status, done.stdout[:10]) == (0, "CONVERTED:"), done.output
+    assert sorted(file.name for file in (tmp_path / "new").iterdir()) == ["config.json", "model.safetensors"]
+    (tmp_path / "link").symlink_to(source)
+    for target, cause in (("new", "never written over"), ("link/inner", "never written into"), ("s3://a/b", "TARGET")):
+        done = cli("convert", source, target, *options)
+        assert (done.status, cause in done.output) == (2, True)
+    assert "needs torch" in cli("convert", source, "other", "--to", "dcp", "--for", "0.6").output
+    assert digests(source) == before
+
+
+def test_killed_half_way_it_leaves_the_source_and_no_target(cli, tmp_path):
+    np.savez(tmp_path / "a.npz", **{f"w{n}": np.random.default_rng(n).random(1 << 20) for n in range(8)})
+    before, arguments = digests(tmp_path), ["convert", "a.npz", "b", "--to", "orbax", "--for", "0.6", "--from", "0.6"]
+    with subprocess.Popen([*COMMAND, *arguments], cwd=tmp_path) as process:
+        wait_until(lambda: any(tmp_path.glob("*/made/*")))
+        process.kill()
+    assert process.returncode == -9 and not (tmp_path / "b").exists()
+    assert digests(tmp_path / "a.npz") == before
+    assert cli(*arguments).status == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npz", "b"]

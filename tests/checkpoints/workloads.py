@@ -1,0 +1,26 @@
+"""The folders that the workloads really write, and their own resume from a changed one."""
+
+import shutil
+from dataclasses import replace
+
+from compat.subjects.training.catalog import catalog
+from compat.subjects.training.subject import TrainingSubject
+
+
+def history_of(workload, save, load):
+    family = "-".join("torch" if stack.startswith("torch") else "jax" for stack in (save, load))
+    [setup] = [each for each in catalog().workload_setups(family) if (each.workload, each.move) == (workload, "same")]
+    return TrainingSubject(setup).history(save, load)
+
+
+def written_by(workload, stack, evaluator, folder):
+    history = history_of(workload, stack, stack)
+    ending = evaluator.ending(replace(history, steps=history.steps[:1]))
+    assert ending.saved, ending.outcome.detail
+    return replace(ending.saved, path=shutil.copytree(ending.saved.path, folder))
+
+
+def resumed(workload, stack, evaluator, checkpoint, folder):
+    """The outcome of the workload's own load from that folder, held to what it had saved."""
+    history = history_of(workload, stack, stack)
+    return evaluator.ending(replace(history, steps=history.steps[1:], start=replace(checkpoint, path=folder))).outcome
