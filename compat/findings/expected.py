@@ -51,6 +51,12 @@ class Where(Frozen):
         return all(_meets(stack, text) for text in getattr(self, action))
 
 
+class Cure(Where):
+    """Options with which `convert` gets round a finding, within this block of its range."""
+
+    options: Text
+
+
 class Expectation(Frozen):
     id: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
     title: Text
@@ -72,6 +78,7 @@ class Expectation(Frozen):
     workloads: OneOrMore[str] = ()  # whose users can meet it
     ordinary: bool = False  # so many of them do, that a move which brings it needs care
     errors: OneOrMore[re.Pattern[str]] = ()  # how it reads in other people's tracebacks, if not as `symptom`
+    convert: tuple[Cure, ...] = ()
     seen_with: tuple[str, str] | None = None  # two stacks that show it, if no pinned ones do
 
     @model_validator(mode="after")

@@ -13,7 +13,7 @@ from compat.findings.expected import shipped_expectations
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import PARTS
 from compat.model.topology import Topology, in_words
-from compat.report.sentences import basis_of, basis_sentence, sentence, workaround_of
+from compat.report.sentences import basis_of, basis_sentence, cure_sentences, sentence, workaround_of
 from compat.report.words import LABELS, listed
 from compat.subjects.training.catalog import catalog
 
@@ -81,10 +81,13 @@ def _answer_lines(answerer: Answerer, answer: Answer, asked: Question) -> Iterat
 def _finding_lines(answerer: Answerer, name: str, asked: Question, kind: str = "") -> Iterator[str]:
     entry = shipped_expectations().get(name)
     yield from _wrapped(f"{kind}{entry.title if entry else answerer.evidence.titles.get(name, name)} [{name}]", "- ")
+    cures = list(cure_sentences(entry, (asked.save.versions, asked.load.versions))) if entry else []
+    for words, _, command in (cure.partition(": ") for cure in cures):
+        yield from (*_wrapped(f"{words}:", "  "), f"      {command}")  # in one line, to be copied
     if workaround := entry and workaround_of(entry):
         tested = "tested with" if answerer.is_cured(name, asked.save, asked.load) else "not verified for"
         yield from _wrapped(f"Workaround, {tested} these versions: {workaround.advice}", "  ")
-    elif entry and not kind:
+    elif entry and not kind and not cures:
         yield from _wrapped(f"{entry.reason} No workaround is known.", "  ")
 
 

@@ -16,7 +16,7 @@ from compat.model.topology import in_words
 from compat.report.cells import describe_cells
 from compat.report.drawn import Report
 from compat.report.numbering import Numbering
-from compat.report.sentences import workaround_of
+from compat.report.sentences import cure_sentences, workaround_of
 from compat.report.words import MOVE_RULES, range_in_words, stack_title, state_of_finding
 from compat.subjects.subject import SCRIPT
 from compat.subjects.training.catalog import catalog
@@ -66,6 +66,7 @@ def _of_entry(entry: Expectation, report: Report) -> dict[str, Any]:
         "state": entry.verdict,
         "range": range_in_words(entry),
         "advice": workaround and workaround.advice,
+        "cures": [cure.split(": ", 1) for cure in cure_sentences(entry)],
         "patterns": error_patterns(entry),
         "words": " ".join(dict.fromkeys(_search_words(entry, [side.versions for side in sides if side.is_whole]))),
         "sides": "".join("01"[each] for each in involved),

@@ -6,10 +6,11 @@ from typing import Literal
 from compat.answers.answer import STORED, Answer
 from compat.findings.expected import Expectation, shipped_expectations
 from compat.model.locations import MATRIX
+from compat.model.results import StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.model.topology import Topology, in_words
 from compat.report.cells import CellSummary
-from compat.report.words import LABELS, NATURES, listed, range_in_words
+from compat.report.words import LABELS, NATURES, block_in_words, listed, range_in_words
 from compat.subjects.scenarios.built_in import Workaround, built_in
 
 Basis = Literal["here", "class", "unknown"]
@@ -78,6 +79,16 @@ def workaround_of(entry: Expectation) -> Workaround | None:
     return built_in().workarounds.get(entry.workaround or "")
 
 
+def cure_sentences(entry: Expectation, pair: tuple[StackInfo, StackInfo] | None = None) -> Iterator[str]:
+    """With a pair of stacks, only the command for that."""
+    for cure in entry.convert:
+        command = f"ckpt-compat convert OLD NEW --for STACK {cure.options}"
+        if not cure.save or (pair and cure.holds(*pair)):
+            yield f"Convert it for the stack that loads it: {command}"
+        elif not pair:
+            yield f"If it was {block_in_words(cure)}, convert it: {command}"
+
+
 def resemblance_lines(names: Iterable[str]) -> Iterator[str]:
     """For an error of the user's own."""
     for entry in filter(None, map(shipped_expectations().get, dict.fromkeys(names))):
@@ -85,8 +96,10 @@ def resemblance_lines(names: Iterable[str]) -> Iterator[str]:
         yield f"This error matches the known finding {entry.id}{kind}: {entry.title}"
         yield f"  Why: {entry.reason}"
         yield f"  When: {range_in_words(entry)}"
+        yield from (f"  {line}" for line in cure_sentences(entry))
         workaround = workaround_of(entry)
-        yield f"  Workaround: {workaround.advice if workaround else 'none is known.'}"
+        if workaround or not entry.convert:
+            yield f"  Workaround: {workaround.advice if workaround else 'none is known.'}"
         if workaround:
             yield f"  Its code, as it was tested: {MATRIX / workaround.file}"
         if entry.upstream:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from packaging.requirements import Requirement
 
-from compat.findings.expected import Expectation
+from compat.findings.expected import Expectation, Where
 from compat.model.history import ACTIONS
 from compat.model.results import Finding, Nature, StackInfo
 from compat.model.setup import Move
@@ -70,13 +70,16 @@ def stack_title(label: str, info: StackInfo) -> str:
 
 def range_in_words(entry: Expectation) -> str:
     """Such as `saved with torch 2.15.0 or later and loaded with torch before 2.15.0`."""
-    blocks = []
-    for block in entry.where:
-        save, load = (_requirements(getattr(block, action)) for action in ACTIONS)
-        sides = [f"{verb} with {text}" for verb, text in (("saved", save), ("loaded", load)) if text]
-        blocks.append(f"saved and loaded with {save}" if save == load and save else ", and ".join(sides))
     moves = [MOVE_RULES[need] for need in entry.needs if need in MOVE_RULES]
-    return ("; or ".join(blocks) or "any versions") + "".join(f", when {move}" for move in moves)
+    return ("; or ".join(map(block_in_words, entry.where)) or "any versions") + "".join(
+        f", when {move}" for move in moves
+    )
+
+
+def block_in_words(block: Where) -> str:
+    save, load = (_requirements(getattr(block, action)) for action in ACTIONS)
+    sides = [f"{verb} with {text}" for verb, text in (("saved", save), ("loaded", load)) if text]
+    return f"saved and loaded with {save}" if save == load and save else ", and ".join(sides)
 
 
 def printable(text: str) -> str:

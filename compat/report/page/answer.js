@@ -11,9 +11,11 @@ function findingLine(id) {
   const finding = findings.get(id);
   const verified = placeIn(finding, state)?.[3] === "pass";
   const advice = finding.advice ?? (verified && "See its code.");
-  const way = advice ? `Workaround, ${verified ? "tested with" : "not verified for"} these versions: ${advice}` : "No workaround is known.";
-  return el("li", {}, badge(finding.state), el("div", {}, link(toFinding(id), finding.title), el("small", {}, way)));
+  const way = advice ? `Workaround, ${verified ? "tested with" : "not verified for"} these versions: ${advice}` : !finding.cures?.length && "No workaround is known.";
+  return el("li", {}, badge(finding.state), el("div", {}, link(toFinding(id), finding.title), cureLines(finding), way && el("small", {}, way)));
 }
+
+const cureLines = (finding) => (finding.cures ?? []).map(([words, command]) => el("small", { class: "cure" }, `${words}: `, el("code", {}, command)));
 
 const findingLines = (ids) => ids.length > 0 && el("ul", { class: "lines" }, ids.map(findingLine));
 

@@ -71,7 +71,8 @@ function findingBody(finding) {
     }),
     finding.report && disclosure("The text of a report, ready to file", () => code(finding.report, "Markdown"), { class: "report" }),
     el("h4", {}, "Workaround"),
-    el("p", {}, finding.advice ?? (!finding.verified && "None is known.")),
+    cureLines(finding),
+    el("p", {}, finding.advice ?? (!finding.verified && !finding.cures?.length && "None is known.")),
     finding.verified
       ? [el("p", { class: "hint" }, `This code ran and passed when ${finding.verified}.`), filesShown(finding.workaround, false)]
       : finding.advice && el("p", { class: "hint" }, "It was not verified in this run."),

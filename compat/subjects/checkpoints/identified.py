@@ -46,7 +46,8 @@ class Identified:
     arrays: Mapping[str, StoredArray] = field(default_factory=dict)
     nesting: Mapping[str, tuple[str | int, ...]] = field(default_factory=dict)  # the key paths behind DCP's flat keys
     ties: tuple[tuple[str, ...], ...] = ()  # key paths that share one tensor
-    settings: Mapping[str, Any] = field(default_factory=dict)  # a trainer's arguments, or a safetensors header's notes
+    # A trainer's arguments, or the notes in a safetensors header.
+    settings: Mapping[str, Any] = field(default_factory=dict, compare=False)
     is_one_shard: bool = False  # it holds only one rank's part of each tensor
     has_typed_keys: bool = False
 

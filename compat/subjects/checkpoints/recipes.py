@@ -78,7 +78,8 @@ def reading(found: Identified, recipe: str, stack: str, topology: Topology, keep
         folder=str(keeping.folder),
         wanted=keeping.wanted,
     )
-    step = Step(stack, topology, (framework,) if framework else (), load=call)
+    preload = ("numpy", "torch") if found.kind == "safetensors" else ("numpy",)  # it reads with torch if that is there
+    step = Step(stack, topology, (framework,) if framework else (), load=call, preload=preload)
     conduct = Conduct(recipe, ours=True, read_only=True, folders=(path.parent,))
     return History(id_of(repr((path, recipe, topology))), (step,), conduct, start=Checkpoint(path))
 

@@ -28,7 +28,7 @@ ALLOWED = re.compile(
     | torch\._utils\ _rebuild_(
         tensor(_v[23])?|parameter(_with_state)?|(sparse_|nested_|q)tensor|meta_tensor_no_storage|wrapper_subclass
         |device_tensor_from_(numpy|cpu_tensor))
-    | torch\.nested\._internal\.nested_tensor\ (NestedTensor|_rebuild_njt)
+    | torch\.nested\._internal\.nested_tensor\ (NestedTensor|_rebuild_njt) | torch\._dynamo\.decorators\ _DimRange
     | torch\.distributed\.(device_mesh\ DeviceMesh|_mesh_layout\ _(Flat|Mesh)Layout)
     | torch\.distributed\._?tensor(\.(_?api|_dtensor_spec|placement_types))?\ (
         DTensor(Spec)?|ShardOrderEntry|TensorMeta|Partial|Replicate|(_Strided)?Shard)
