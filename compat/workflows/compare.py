@@ -1,6 +1,7 @@
 """The flow of `compare`: hash every leaf of both, then fetch the values of only those that differ."""
 
 import filecmp
+import json
 import math
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -79,6 +80,10 @@ class Comparer:
         for letter, side in zip("AB", sides, strict=True):
             used = dict.fromkeys(self.readers.used[i.path][0].label for i in side.items if i.path in self.readers.used)
             found.notes.append("; ".join([f"{letter} is {side.path}, read in {', '.join(used)}", *side.notes]))
+            found.notes += [f"Not compared: {what}" for what in side.beyond_leaves()]
+        notes = [{k: v for i in side.items if i.kind == "safetensors" for k, v in i.settings.items()} for side in sides]
+        if keys := [key for key in notes[0] | notes[1] if notes[0].get(key) != notes[1].get(key) and key != "format"]:
+            found.notes.append(f"Not counted: the notes in the safetensors headers differ at {', '.join(keys)}")
         _side_files([self._beside(side) for side in sides], found)
         return found
 
@@ -119,7 +124,12 @@ class Comparer:
 
     def _beside(self, side: Inventory) -> dict[str, Path]:
         files = [*side.side_files, *side.unread, *(i.path for i in side.items if self._is_set_aside(i, side))]
-        return {str(f.relative_to(side.base if f.is_relative_to(side.base) else side.path)): f for f in files}
+        found: dict[str, Path] = {}
+        for file in files:  # by the shortest name that is free, so that those of two steps meet
+            folders = [each for each in (side.base, *side.steps[::-1], side.path) if each in file.parents]
+            names = [str(file.relative_to(folder)) for folder in folders]
+            found[next((name for name in names if name not in found), str(file))] = file
+        return found
 
 
 def _side_files(sides: Sequence[Mapping[str, Path]], found: Comparison) -> None:
@@ -135,12 +145,19 @@ def _side_files(sides: Sequence[Mapping[str, Path]], found: Comparison) -> None:
             left.append(name)
             continue
         if isinstance(one, dict) and isinstance(other, dict):
-            keys = [key for key in {**one, **other} if repr(one.get(key, ...)) != repr(other.get(key, ...))]
+            keys = [
+                key for key in {**one, **other} if key not in one or key not in other or _unlike(one[key], other[key])
+            ]
             found.files += [f"{name} differs at {', '.join(keys)}"] * bool(keys)
-        elif repr(one) != repr(other):
+        elif _unlike(one, other):
             found.files.append(f"{name} differs")
     if left:
         found.notes.append(f"Not compared: {', '.join(left[:20])}" + f" and {len(left) - 20} more" * bool(left[20:]))
+
+
+def _unlike(one: object, other: object) -> bool:
+    """NaN is like NaN, 1 is not like 1.0, and the order of keys does not count."""
+    return json.dumps(one, sort_keys=True) != json.dumps(other, sort_keys=True)
 
 
 def _lacks_values(pair: Pair) -> bool:

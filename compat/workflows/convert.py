@@ -206,7 +206,7 @@ class Conversion:
 
     def _copy_side_files(self, made: Path) -> None:
         """Such as config.json. Those in other folders belong to the run, or to the source's own format."""
-        source, copied, left = self.source, [], []
+        source, copied, left = self.source, [], self.source.beyond_leaves()
         for file in (*source.side_files, *source.unread):
             is_beside = made.is_dir() and file.is_file() and file.parent == source.base
             if is_beside and not (made / file.name).exists() and not _is_of_a_format(file):

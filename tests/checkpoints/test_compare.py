@@ -81,6 +81,22 @@ def test_json_beside_both_counts_and_other_files_are_named(readers, saved, write
     assert "Not compared: a.log, b.log" in found.notes
 
 
+def test_the_json_of_two_runs_steps_meets_and_the_order_of_its_keys_does_not_count(readers, saved, write, tmp_path):
+    for name, state in (("a/step_1", '{"lr": {"x": 1, "y": 2}}'), ("b/step_2", '{"lr": {"y": 2, "x": 1}}')):
+        write(f"{name}/state.json", state)
+        write(f"{name[0]}/step_0/state.json", "{}")
+        saved(f"{name}/model", w=W)
+    assert compare(readers, tmp_path / "a", tmp_path / "b").is_same
+    write("b/step_2/state.json", '{"lr": {"y": 3, "x": 1}}')
+    assert compare(readers, tmp_path / "a", tmp_path / "b").files == ["state.json differs at lr"]
+
+
+def test_what_is_stored_beside_the_leaves_is_named(readers, copy_of):
+    step = copy_of("run") / "10"
+    (step / "_CHECKPOINT_METADATA").write_text('{"custom_metadata": {"tokens": 5}}')
+    assert any(note.startswith("Not compared: the custom metadata") for note in compare(readers, step, step).notes)
+
+
 def test_renames_that_collide_are_refused(readers, saved):
     file = saved("a", w1=W, w2=W)
     with pytest.raises(UsageError, match="gives w1 and w2 the same path"):

@@ -50,6 +50,7 @@ class Identified:
     settings: Mapping[str, Any] = field(default_factory=dict, compare=False)
     is_one_shard: bool = False  # it holds only one rank's part of each tensor
     has_typed_keys: bool = False
+    beyond_leaves: str = ""  # what else its files hold
 
     @property
     def size(self) -> int:

@@ -31,6 +31,11 @@ COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x04\x22\
 TEXT = (".html", ".htm", ".xml", ".md", ".txt", ".log", ".jinja", ".svg")
 
 
+def is_needed(path: Path) -> bool:
+    """Whether its name says that it belongs to a checkpoint."""
+    return bool(_named(path)) or path.suffix in (".json", ".bin") or path.name in ("checkpoint", "metadata")
+
+
 def refuse_stand_in(path: Path) -> None:
     """What a failed download leaves in place of a file."""
     if not path.exists():
@@ -44,12 +49,15 @@ def refuse_stand_in(path: Path) -> None:
 
 def identify(path: Path, deep: bool) -> Identified | None:
     """None if nothing says that it is part of a checkpoint."""
-    head = _head(path, 64)
-    named = next((each for name, each in BY_NAME.items() if re.fullmatch(name, path.name, re.I | re.S)), None)
-    if named and not head:
+    head, named = _head(path, 64), _named(path)
+    if (named or path.name == "checkpoint") and not head:
         raise DamageError(f"{path} is an empty file")
     examine = _by_contents(path, head, named) or (None if head.startswith(COMPRESSED) else named)
     return examine(path, deep) if examine else None
+
+
+def _named(path: Path) -> Examine | None:
+    return next((each for name, each in BY_NAME.items() if re.fullmatch(name, path.name, re.I | re.S)), None)
 
 
 def _by_contents(path: Path, head: bytes, named: Examine | None) -> Examine | None:

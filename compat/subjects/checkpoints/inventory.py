@@ -1,9 +1,8 @@
 """Account for every file under a path: each belongs to an item, is whole JSON, is not read, or is a desktop's stray."""
 
 import os
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -11,18 +10,15 @@ from typing import TypeVar
 from compat.subjects.checkpoints import orbax_files
 from compat.subjects.checkpoints.dcp_files import dcp_folder, is_dcp_file
 from compat.subjects.checkpoints.identified import DamageError, Identified, UnknownFormatError, read_json
-from compat.subjects.checkpoints.identify import identify, refuse_stand_in
+from compat.subjects.checkpoints.identify import identify, is_needed, refuse_stand_in
+from compat.subjects.checkpoints.names import files_in, is_someone_elses, own_name, visible
 from compat.subjects.checkpoints.orbax_files import COMMIT, JSON_ITEMS, STEP_METADATA
 from compat.subjects.checkpoints.shards import indexed, is_index, without_index
-from compat.subjects.checkpoints.steps import TEMPORARY, choose_step
+from compat.subjects.checkpoints.steps import STEP, TEMPORARY, UNRENAMED, choose_step
 from compat.subjects.checkpoints.trainers import RankFiles, layout_of
 from compat.subjects.checkpoints.zarr_stores import ARRAY_FILES
-from compat.worker.readers.shards import SHARD
+from compat.worker.readers.shards import SHARD, files_of
 
-STRAY = re.compile(
-    r"(?is)\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini|\.directory|.*:Zone\.Identifier|\.Trash.*|\.nfs[0-9a-f]+"
-    r"|\.git(attributes|ignore)?|\.cache|\.ipynb_checkpoints|.*_\$folder\$"
-)
 ORBAX_JSON = (STEP_METADATA, "_ROOT_METADATA")
 ORBAX_MARKERS = (COMMIT, "orbax.checkpoint")
 T = TypeVar("T")
@@ -35,6 +31,7 @@ class Inventory:
     side_files: list[Path] = field(default_factory=list)  # JSON that is whole
     markers: list[Path] = field(default_factory=list)  # Orbax's own, of a step and of a run
     unread: list[Path] = field(default_factory=list)
+    steps: list[Path] = field(default_factory=list)  # that were chosen
     other_steps: list[Path] = field(default_factory=list)
     earlier: Path | None = None  # the step before the one that was chosen
     ignored: list[Path] = field(default_factory=list)
@@ -48,7 +45,13 @@ class Inventory:
         """The folder that the names of the items start from."""
         if len(self.items) == 1:
             return self.items[0].path if self.items[0].path.is_dir() else self.items[0].path.parent
-        return Path(os.path.commonpath([_place(item).parent for item in self.items] or [self.path]))
+        return Path(os.path.commonpath([_place(item) for item in self.items] or [self.path]))
+
+    def beyond_leaves(self) -> list[str]:
+        """What the items' own files hold that no reader gives as a leaf."""
+        found = [f"{item.beyond_leaves} of {item.path}" for item in self.items if item.beyond_leaves]
+        marked = [file for file in self.markers if file.name in ORBAX_JSON and orbax_files.has_custom_metadata(file)]
+        return [*found, *(f"the custom metadata in {file}" for file in marked)]
 
     def require_whole(self, for_resume: bool = False, any_format: bool = False) -> None:
         """With `any_format`, it need hold nothing that we can read."""
@@ -69,9 +72,9 @@ class Inventory:
 
 def take_inventory(path: Path, deep: bool = True, needs_commit: bool = False) -> Inventory:
     """With `deep`, all data is read for its checksums."""
-    if TEMPORARY.fullmatch(path.name):
+    if TEMPORARY.fullmatch(own_name(path)):
         raise DamageError(f"{path} is an unfinished save: its library renames it when the save completes")
-    if not any(_files_in(path)):
+    if not any(files_in(path)):
         raise DamageError(f"{path} is an empty folder")
     if path.is_file() and not path.stat().st_size:
         raise DamageError(f"{path} is an empty file")
@@ -81,16 +84,15 @@ def take_inventory(path: Path, deep: bool = True, needs_commit: bool = False) ->
     found = walk.found
     if found.path.is_dir():
         walk.folder(found.path)
+    elif SHARD.fullmatch(path.name):
+        walk.files(files_of(path))
+        found.notes.append(f"{path.name} is one shard of a model, so all its shards were read")
     else:
         walk.files([path])
-    if not found.items and (temporary := [each.name for each in found.other_steps if TEMPORARY.fullmatch(each.name)]):
+    if not found.items and (temporary := [each.name for each in found.other_steps if UNRENAMED.fullmatch(each.name)]):
         raise DamageError(f"{path} holds an unfinished save: {temporary[0]} was never renamed")
     found.items = _named(found)
     return found
-
-
-def visible(folder: Path) -> list[Path]:
-    return sorted(child for child in folder.iterdir() if not STRAY.fullmatch(child.name))
 
 
 @dataclass
@@ -106,14 +108,15 @@ class _Walk:
         self.seen.add(path.resolve())
         found.ignored += sorted(set(path.iterdir()) - set(children))
         if self._tried(lambda: orbax_files.is_tree(path)):
-            self._whole_folder(path, list(_files_in(path)), lambda: orbax_files.tree_folder(path))
+            self._whole_folder(path, list(files_in(path)), lambda: orbax_files.tree_folder(path))
             return
         if dcp_files := [child for child in children if is_dcp_file(child)]:
             self._whole_folder(path, dcp_files, lambda: dcp_folder(path, self.deep))
             children = [child for child in children if child not in dcp_files]
         if not (choice := self._tried(lambda: choose_step(path, children, self.needs_commit))):
             return
-        found.notes += filter(None, [choice.note])
+        found.notes += choice.notes
+        found.steps += choice.chosen
         found.other_steps += sorted(choice.passed_over, key=lambda step: (len(step.name), step))
         found.earlier = found.earlier or choice.earlier
         children = [child for child in children if child not in choice.passed_over]
@@ -122,13 +125,14 @@ class _Walk:
         items = {item.path.name: item for item in found.items[before:]}
         folders = [child for child in children if child.is_dir()]
         for child in sorted(folders, key=Path.is_symlink):
-            if child.resolve() in self.seen or (child.is_symlink() and child.resolve().parent == path.resolve()):
+            is_alias = child.resolve() in self.seen or (child.is_symlink() and child.resolve().parent == path.resolve())
+            if is_alias or is_someone_elses(child):
                 found.unread.append(child)
-            elif choice.is_made and (child / "metadata").is_file() and child.name == "metadata":
+            elif choice.chosen and (child / "metadata").is_file() and child.name == "metadata":
                 self._tried(lambda: read_json(child / "metadata"))  # noqa: B023  (a manager's own notes on its run)
-                found.markers += _files_in(child)
+                found.markers += files_in(child)
             elif any((child / name).exists() for name in ARRAY_FILES):  # only what points at it can say what it is
-                found.unread += [file for file in _files_in(child) if file not in self.claimed]
+                self._array(child)
             else:
                 self.folder(child)
         self._orbax_step(path, folders, found.items[before:])
@@ -144,14 +148,15 @@ class _Walk:
             if path not in self.claimed and (item := self._tried(lambda: self._file(path))):  # noqa: B023
                 self.claimed |= item.files
                 loose.append(item)
-        if paths == [self.found.path] or self.found.damage:  # a shard that is damaged is not missing too
+        if self.found.damage:  # a shard that is damaged is not missing too
             self.found.items += loose
         else:
             self.found.items += self._tried(lambda: list(without_index(loose))) or []
 
     def _file(self, path: Path) -> Identified | None:
         found = self.found
-        if path.exists() and not path.is_file():  # a pipe or a device
+        is_due = is_needed(path) or path in found.steps
+        if not path.is_file() and (path.exists() or not is_due):  # a pipe, a device or a link to something else
             found.unread.append(path)
             return None
         refuse_stand_in(path)
@@ -167,8 +172,6 @@ class _Walk:
                 return item
             found.side_files.append(path)
         elif item := identify(path, self.deep):
-            if path == found.path and SHARD.fullmatch(path.name):
-                found.notes.append("it is one shard of several; give the folder to read them all")
             return item
         else:
             found.unread.append(path)
@@ -187,13 +190,24 @@ class _Walk:
             if is_beside:
                 self.files(is_beside)
 
+    def _is_step(self, folder: Path) -> bool:
+        return folder in self.found.steps or bool(STEP.fullmatch(own_name(folder)))
+
+    def _array(self, folder: Path) -> None:
+        left, item = [file for file in files_in(folder) if file not in self.claimed], folder.parent
+        self.found.unread += left
+        is_dataset = ".zarr" in (folder.suffix, item.suffix) or (item / ".zgroup").exists()
+        is_orphan = left and self.claimed.isdisjoint(files_in(item)) and not self.found.damage
+        if is_orphan and not is_dataset and (self._is_step(item) or self._is_step(item.parent)):
+            self.found.damage.append(f"{item} holds arrays, but its _METADATA or checkpoint file is missing")
+
     def _orbax_step(self, path: Path, folders: list[Path], items: list[Identified]) -> None:
         listed = self._tried(lambda: orbax_files.listed_items(path)) or []
-        is_step = any(item.kind == "orbax" and item.path.parent == path for item in items) and path.name[-1:].isdigit()
+        is_step = any(item.kind == "orbax" and item.path.parent == path for item in items) and self._is_step(path)
         for item in {*(path / name for name in listed), *(folders if is_step else ())}:
             if not item.exists():
                 self.found.damage.append(f"{item} is missing, though {STEP_METADATA} lists that item")
-            elif all(file.name in (*ORBAX_JSON, COMMIT) for file in _files_in(item)):
+            elif all(file.name in (*ORBAX_JSON, COMMIT) for file in files_in(item)):
                 self.found.damage.append(f"{item} is an empty item: its files are missing")
 
     def _tried(self, examine: Callable[[], T]) -> T | None:
@@ -205,15 +219,6 @@ class _Walk:
         except PermissionError as error:
             self.found.damage.append(f"{error.filename} cannot be read: {error.strerror}")
         return None
-
-
-def _files_in(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-    for parent, folders, names in os.walk(path):
-        folders[:] = sorted(name for name in folders if not STRAY.fullmatch(name))
-        yield from (Path(parent, name) for name in sorted(names) if not STRAY.fullmatch(name))
-        yield from filter(Path.is_symlink, (Path(parent, name) for name in folders))
 
 
 def _is_item(folder: Path) -> bool:
@@ -241,7 +246,7 @@ def _named(found: Inventory) -> list[Identified]:
         shard = SHARD.fullmatch(place.name)
         stem = place.name if place.is_dir() else shard["stem"] if shard else place.name.removesuffix(".index.json")
         stem = stem if place.is_dir() or shard else Path(stem).stem
-        stems.append((place.parent.relative_to(base) / stem).as_posix())
+        stems.append("" if place == base else (place.parent.relative_to(base) / stem).as_posix())
     uses = Counter(stems)
     return [
         replace(item, name=stem if uses[stem] == 1 else _place(item).relative_to(base).as_posix())

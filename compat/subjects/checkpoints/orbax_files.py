@@ -23,6 +23,7 @@ from compat.worker.readers.trees import leaves_of
 
 STEP_METADATA, COMMIT = "_CHECKPOINT_METADATA", "commit_success.txt"
 PLACEHOLDER = "PLACEHOLDER://"
+EMPTY_TYPES = ("None", "Dict", "List", "Tuple", "NamedTuple")
 # What a JSON item of a step is called inside its folder.
 JSON_ITEMS = ("metadata", "metrics")
 
@@ -83,12 +84,18 @@ def tree_folder(path: Path) -> Identified:
         keys=tuple(promised),
         arrays={name: StoredArray(store.shapes.get(name, ()), _parts(each)) for name, each in shardings.items()},
         has_typed_keys=bool(has_typed_keys),
+        beyond_leaves="the custom metadata" if metadata.get("custom_metadata") else "",
     )
 
 
 def json_item(file: Path) -> Identified:
     read_json(file)
     return Identified("json", file, "a JSON item", frozenset([file]), "it is whole JSON", has_arrays=False)
+
+
+def has_custom_metadata(file: Path) -> bool:
+    found = read_object(file)
+    return bool(found.get("custom_metadata") or found.get("custom"))
 
 
 def listed_items(step: Path) -> list[str]:
@@ -100,7 +107,9 @@ def listed_items(step: Path) -> list[str]:
 def _promised(metadata: dict[str, Any], aggregate: Any) -> Iterator[str]:
     """The leaves whose data must lie outside these two files."""
     for leaf in metadata.get("tree_metadata", {}).values():
-        if not leaf["value_metadata"]["skip_deserialize"]:
+        value = leaf["value_metadata"]
+        # An early Orbax keeps some leaves in its checkpoint file, and says of those too that they are not to be read.
+        if not value["skip_deserialize"] or (not aggregate and value["value_type"] not in EMPTY_TYPES):
             yield ".".join(str(key["key"]) for key in leaf["key_metadata"])
     for _, leaf in leaves_of(aggregate):
         if isinstance(leaf, str) and leaf.startswith(PLACEHOLDER):

@@ -11,7 +11,9 @@ from typing import Any
 
 from compat.model.errors import CompatError, UsageError
 from compat.subjects.checkpoints.identified import DamageError, counted
-from compat.subjects.checkpoints.inventory import Inventory, take_inventory, visible
+from compat.subjects.checkpoints.inventory import Inventory, take_inventory
+from compat.subjects.checkpoints.names import visible
+from compat.subjects.checkpoints.orbax_files import is_tree
 from compat.subjects.checkpoints.steps import MARKERS, choose_step
 
 URL = re.compile(r"([A-Za-z][\w+]*)://.*", re.S)
@@ -111,6 +113,8 @@ def _download(files: Any, source: Source, say: Callable[[str], None]) -> None:
 def _passed_over(folder: Path, needs_commit: bool) -> Iterator[Path]:
     children = visible(folder)
     with contextlib.suppress(DamageError):  # the inventory will meet it too
+        if is_tree(folder):  # its leaves may be numbered as steps are
+            return
         passed_over = choose_step(folder, children, needs_commit).passed_over
         yield from passed_over
         for child in children:

@@ -16,7 +16,7 @@ def is_index(path: Path, contents: Any) -> bool:
 
 
 def indexed(index: Path, contents: Any, deep: bool) -> Identified | None:
-    """None if its shards are in a format that does not name its tensors as the index does."""
+    """None if its shards are in a format that does not name its tensors as the index does, or are not wanted."""
     listed = contents.get("weight_map") if isinstance(contents, dict) else None
     if not isinstance(listed, dict) or not listed:
         raise DamageError(f"{index} is damaged: it has no weight_map")
@@ -25,6 +25,10 @@ def indexed(index: Path, contents: Any, deep: bool) -> Identified | None:
         for file in files if isinstance(files, list) else [files]:
             wanted[index.parent / str(file)].add(name)
     if missing := sorted(file.name for file in wanted if not file.is_file()):
+        # A hub's model often comes with the index of each format, and the weights of only the one that is preferred.
+        is_spare = len(missing) == len(wanted) and not missing[0].endswith(".safetensors")
+        if is_spare and any(index.parent.glob("*model*.safetensors")):
+            return None
         raise DamageError(f"{index} lists {', '.join(missing)}, which {'are' if missing[1:] else 'is'} missing")
     shards = []
     for file, names in sorted(wanted.items()):

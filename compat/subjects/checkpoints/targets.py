@@ -90,6 +90,11 @@ def changes_of_form(leaves: Sequence[Leaf], to: Format) -> Iterator[str]:
     kept = {"torch": ("str", "int", *POSITIONS), "safetensors": ("str",)}.get(to, ("str", *POSITIONS))
     if retyped := [leaf.path for leaf in leaves if any(kind not in kept for kind, _ in leaf.keys)]:
         yield f"Keys that were not text became text: {_some(retyped)}"
+    tupled = [leaf.path for leaf in leaves if any(kind == "InTuple" for kind, _ in leaf.keys)]
+    if tupled and to == "orbax":
+        yield f"Tuples became lists: {_some(tupled)}"
+    if any(leaf.item.kind in ("torch-file", "pickle") for leaf in leaves):
+        yield "Any named tuple, or dict of a class of its own, became a plain dict, and any Parameter a plain tensor"
     if any(leaf.item.has_typed_keys for leaf in leaves):
         yield "Typed random keys became their uint32 data; jax.random.wrap_key_data gives them back"
 

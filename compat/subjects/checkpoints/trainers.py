@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from compat.subjects.checkpoints.identified import Identified, counted, read_object
+from compat.subjects.checkpoints.names import own_name
 from compat.subjects.checkpoints.pickled import attributes
 
-WEIGHTS = r"(model|pytorch_model|adapter_model)([-_.].*)?|global_step\d+"
+WEIGHTS = r"(model|pytorch_model|adapter_model)([-_.].*)?(?<!\.json)(?<!\.md)(?<!\.txt)(?<!\.yaml)|global_step\d+"
 # What Hugging Face's Trainer saves beside the weights, and what it does without a word if that is not there.
 TRAINER_STATE = {
     "optimizer.pt": (r".*optimizer.*|global_step\d+", "start the optimiser and the schedule afresh"),
@@ -18,6 +19,7 @@ TRAINER_STATE = {
     "rng_state.pth": (r"rng_state(_\d+)?\.pth", "draw other random numbers"),
 }
 RANK_IN_NAME = re.compile(r"(?i)(?!.*lora)(.*?(?:rng_state_|random_states_|process_(?=\d+-of-)|rank[-_]?))(\d+)(.*)")
+ZERO = "zero_pp_rank_"  # DeepSpeed's
 WORLD_IN_NAME = re.compile(r"(?:world_size_|-of-)(\d+)")
 
 
@@ -58,9 +60,13 @@ def layout_of(folder: Path, names: Sequence[str], items: Mapping[str, Identified
         and not _has(names, r".*index.*json")
     ):
         layout.gaps.append(f"{folder} lacks the index of its shards, without which transformers does not find them")
+    if _has(names, f".*{ZERO}.*optim_states\\.pt") and not _has(names, r".*model_states\.pt"):
+        layout.gaps.append(f"{folder} lacks the model_states.pt that DeepSpeed saves beside its optimiser's files")
     for files in layout.rank_files:
         stated = WORLD_IN_NAME.search(files.before) or WORLD_IN_NAME.search(files.after)
         count = int(stated[1]) if stated else world if world and "rng_state" in files.before else max(files.ranks) + 1
+        if files.before.endswith(ZERO):  # each of its ranks writes a file of each kind
+            count = max(max(each.ranks) + 1 for each in layout.rank_files if each.before.endswith(ZERO))
         layout.notes.append(f"{files.before}N{files.after} is there for {counted(len(files.ranks), 'rank')}")
         if (first := next((rank for rank in range(count) if rank not in files.ranks), None)) is not None:
             layout.gaps.append(f"{folder / files.name(first)} is missing, though at least {count} ranks saved")
@@ -93,11 +99,12 @@ def _trainer(
     known = ", ".join(filter(None, facts))
     layout.notes.append(f"it is from Hugging Face's Trainer{f' ({known})' if known else ''}")
     absent = {name: effect for name, (pattern, effect) in TRAINER_STATE.items() if not _has(names, pattern)}
-    if not _has(names, WEIGHTS):
+    is_elsewhere = _has(names, r"checkpoint-\d+") or any(folder.glob("*/adapter_model.*"))
+    if not _has(names, WEIGHTS) and not is_elsewhere:
         layout.gaps.append(f"{folder} lacks the model's weights: model.safetensors is missing")
     if "generation_config.json" in names and "config.json" not in names and "adapter_config.json" not in names:
         layout.gaps.append(f"{folder / 'config.json'} is missing, so from_pretrained cannot build the model")
-    is_step = bool(re.fullmatch(r"checkpoint-\d+", folder.name)) and not (arguments or {}).get("save_only_model")
+    is_step = bool(re.fullmatch(r"checkpoint-\d+", own_name(folder))) and not (arguments or {}).get("save_only_model")
     if len(absent) == len(TRAINER_STATE) and not (is_step and arguments):
         layout.notes.append("it holds the model alone, so a resume starts the optimiser afresh")
         return

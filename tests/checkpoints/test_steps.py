@@ -1,0 +1,107 @@
+"""Folders as runs really leave them: which step is taken, and what beside it is no damage."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from compat.subjects.checkpoints.identified import DamageError
+from tests.checkpoints.flows import whole
+
+SECOND = "model-00002-of-00002.safetensors"
+
+
+@pytest.fixture
+def folder_of(samples, tmp_path):
+    """A name that ends in .pt is a whole checkpoint, and any other is a line of text."""
+
+    def make(*names):
+        for file in (tmp_path / "run" / name for name in names):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(samples / "zip-2.pt", file) if ".pt" in file.name else file.write_text("text\n")
+        return tmp_path / "run"
+
+    return make
+
+
+def read(folder):
+    return sorted(item.path.relative_to(folder).as_posix() for item in whole(folder).items)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["step_9.pt", "step_10.pt", "epoch_1.pt", "epoch_2.pt"], ["epoch_2.pt", "step_10.pt"]),
+        (["state_100/m.pt", "state_200/m.pt"], ["state_200/m.pt"]),
+        (["net_0/m.pt", "net_1/m.pt"], ["net_0/m.pt", "net_1/m.pt"]),
+        (["seed_1/m.pt", "seed_42/m.pt"], ["seed_1/m.pt", "seed_42/m.pt"]),
+        (["0.pt", "1.pt"], ["0.pt", "1.pt"]),
+        (["step_1/m.pt", "step_2/sample.png"], ["step_1/m.pt"]),
+        (["step_1/m.pt", "step_2.tmp/m.pt"], ["step_1/m.pt"]),
+        (["m.pt", "100/sample.png", "200/sample.png"], ["m.pt"]),
+        (["m.pt", "wandb/run/files/m.pt", "env/pyvenv.cfg", "env/lib/site.pth"], ["m.pt"]),
+    ],
+)
+def test_what_is_read(folder_of, names, expected):
+    assert read(folder_of(*names)) == expected
+
+
+def test_a_link_named_latest_chooses_the_step_and_one_to_a_log_is_no_damage(folder_of):
+    run = folder_of("step_1/m.pt", "step_2/m.pt")
+    (run / "debug.log").symlink_to("gone.log")
+    (run / "latest").symlink_to("step_1")
+    assert read(run) == ["step_1/m.pt"]
+    shutil.rmtree(run / "step_1")
+    with pytest.raises(DamageError, match="names step 1, which is missing"):
+        whole(run)
+
+
+def test_a_dcp_step_one_level_down_is_unfinished_without_its_metadata(samples, tmp_path):
+    for step in (1, 2):
+        shutil.copytree(samples / "dcp", tmp_path / f"step_{step}/model")
+    (tmp_path / "step_2/model/.metadata").unlink()
+    assert read(tmp_path) == ["step_1/model"]
+
+
+def test_arrays_without_their_tree_are_damage(copy_of, samples):
+    step = copy_of("run") / "10"
+    shutil.copytree(samples / "zarr2", step / "extra")
+    whole(step)
+    (step / "extra/_METADATA").unlink()
+    with pytest.raises(DamageError, match="extra holds arrays, but its _METADATA"):
+        whole(step)
+
+
+def test_one_shard_stands_for_all(copy_of):
+    first = copy_of("shards") / "model-00001-of-00002.safetensors"
+    assert sorted(whole(first).items[0].keys) == list("abcd")
+    first.with_name(SECOND).unlink()
+    with pytest.raises(DamageError, match="missing"):
+        whole(first)
+
+
+def test_the_index_of_a_format_that_was_not_downloaded_is_no_damage(copy_of):
+    folder = copy_of("shards")
+    spare = folder / "pytorch_model.bin.index.json"
+    spare.write_text(json.dumps({"weight_map": {"a": "pytorch_model-00001-of-00001.bin"}}))
+    assert len(whole(folder).items) == 1
+    for file in folder.glob("model*"):
+        file.unlink()
+    with pytest.raises(DamageError, match="which is missing"):
+        whole(folder)
+
+
+def test_deepspeeds_files_must_be_there_for_each_rank(folder_of):
+    optimisers = [f"zero_pp_rank_{rank}_mp_rank_00_optim_states.pt" for rank in range(2)]
+    with pytest.raises(DamageError, match=r"lacks the model_states\.pt"):
+        whole(folder_of(*optimisers))
+    with pytest.raises(DamageError, match=r"rank_1_mp_rank_00_model_states\.pt is missing"):
+        whole(folder_of("zero_pp_rank_0_mp_rank_00_model_states.pt"))
+    assert len(whole(folder_of("zero_pp_rank_1_mp_rank_00_model_states.pt")).items) == 4
+
+
+def test_the_working_directory_is_known_by_its_name(folder_of, monkeypatch):
+    monkeypatch.chdir(folder_of("tmp-checkpoint-5/m.pt") / "tmp-checkpoint-5")
+    with pytest.raises(DamageError, match="is an unfinished save"):
+        whole(Path())
