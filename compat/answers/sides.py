@@ -20,7 +20,7 @@ from compat.model.sweep import Sweep
 from compat.stacks.catalog import Stack
 from compat.stacks.environments import inspect_interpreter
 from compat.stacks.projects.builds import requirement_in
-from compat.stacks.projects.files import lines_of
+from compat.stacks.projects.lines import lines_of
 from compat.stacks.references import RELEASE, find_stacks
 from compat.subjects.training.catalog import catalog
 

@@ -21,6 +21,7 @@ from uv import find_uv_bin
 from compat.model.errors import HarnessError, UsageError
 from compat.stacks.catalog import Stack, as_pins, end_of
 from compat.stacks.indexes import indexes, settings_folder
+from compat.stacks.projects.lines import with_logins
 
 RESOLVE_SECONDS, INSTALL_SECONDS = 600, 7200
 STACK_FAULT = re.compile(r"No solution found|Failed to build|doesn't have a source distribution or wheel")
@@ -176,6 +177,7 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
     for source in ("-", *([str(stack.requirements)] if stack.requirements and not stack.lines else [])):
         options += ["--requirements", source] if command == "install" else [source]
     lines = "\n".join([*stack.pins, *stack.companions, *stack.lines, *map(_requirement_line, stack.extras)])
+    lines = with_logins(lines, stack.requirements)
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
         for name, text in (("constraints", constraints), ("overrides", "\n".join(stack.overrides))):
             Path(folder, f"{name}.txt").write_text(text, encoding="utf-8")

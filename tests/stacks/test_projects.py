@@ -1,5 +1,6 @@
 """Stacks as people have them: lock files, conda environments, builds for accelerators, and indexes of their own."""
 
+import base64
 import contextlib
 import functools
 import http.server
@@ -255,7 +256,7 @@ def test_an_open_extra_is_said_to_be_todays(cli, write):
     assert f"flax 0.9.0, six {done.data['stacks']['0.6']['packages']['six']}" in done.stdout
 
 
-def test_a_date_spares_an_index_that_has_no_dates(cli, write, tmp_path):
+def own_index(write):
     page = write("simple/own/index.html", '<a href="own-1.0-py3-none-any.whl">own</a>')
     with zipfile.ZipFile(page.with_name("own-1.0-py3-none-any.whl"), "w") as wheel:
         wheel.writestr(
@@ -263,11 +264,36 @@ def test_a_date_spares_an_index_that_has_no_dates(cli, write, tmp_path):
         )
         wheel.writestr("own-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any")
         wheel.writestr("own-1.0.dist-info/RECORD", "")
+
+
+def test_a_date_spares_an_index_that_has_no_dates(cli, write, tmp_path):
+    own_index(write)
     file = write("r.txt", f"# date: 2021-01-01\n--extra-index-url {(tmp_path / 'simple').as_uri()}\nown")
     run = ("run", "--save", file, "--load", file, "--scenario", write("s.py", ROUND_TRIP))
     done = cli(*run, CKPT_COMPAT_CACHE=str(tmp_path / "cache"))
     assert (done.verdicts, done.data["stacks"]["r"]["packages"]) == (["pass"], {"own": "1.0", "six": "1.15.0"})
     assert "its date does not apply to own" in done.stdout
+
+
+class Private(http.server.SimpleHTTPRequestHandler):
+    def send_head(self):
+        is_known = self.headers["Authorization"] == f"Basic {base64.b64encode(b'me:hunter2').decode()}"
+        return super().send_head() if is_known else self.send_error(401)
+
+
+def test_a_password_reaches_its_index_and_no_file_of_the_report(cli, write, tmp_path):
+    own_index(write)
+    handler = functools.partial(Private, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server, contextlib.ExitStack() as ending:
+        threading.Thread(target=functools.partial(server.serve_forever, 0.01)).start()
+        ending.callback(server.shutdown)
+        write("index.txt", f"--find-links http://me:hunter2@127.0.0.1:{server.server_port}/simple/own/")
+        file = write("r.txt", "-r index.txt\nown\nlibtpu")  # the last is left out, so the lines are rewritten
+        run = ("run", "--save", file, "--load", file, "--scenario", write("s.py", ROUND_TRIP))
+        done = cli(*run, CKPT_COMPAT_CACHE=str(tmp_path / "cache"))
+    assert (done.verdicts, done.data["stacks"]["r"]["packages"]["own"]) == (["pass"], "1.0")
+    written = {path.name: path.read_text() for path in done.out.rglob("*") if path.is_file()}
+    assert "/simple/own/" in written["plan.json"] and "hunter2" not in done.stdout + "".join(written.values())
 
 
 class Index(http.server.BaseHTTPRequestHandler):

@@ -2,7 +2,6 @@
 
 import datetime
 import re
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from compat.stacks.catalog import PYTHON_VERSION, Stack, end_of
 from compat.stacks.projects import conda, locks
 from compat.stacks.projects.builds import requirement_in, with_usual_builds
 from compat.stacks.projects.contents import Contents, python_for
+from compat.stacks.projects.lines import flattened, lines_of, without_logins
 
 USUAL_NAMES = (*locks.NAMES, "environment.yml", "environment.yaml")
 
@@ -22,9 +22,7 @@ def stack_of(path: Path) -> Stack:
     stack = Stack(label=label, requirements=path, **_settings(path))
     if path.suffix in (".yml", ".yaml"):
         contents = conda.read_environment(path)
-        return _holding(
-            stack, Contents(tuple(_flattened(contents.lines, path, set())), contents.python, contents.notes)
-        )
+        return _holding(stack, Contents(tuple(flattened(contents.lines, path, set())), contents.python, contents.notes))
     if path.name == "pyproject.toml":
         return _project(stack, path)
     # A requirements file may be called NAME.lock too.
@@ -38,27 +36,6 @@ def stack_of(path: Path) -> Stack:
     contents = conda.without_build_folders(path, lines)
     changed = _holding(stack, contents)
     return changed if changed.notes or list(contents.lines) != lines else stack
-
-
-def lines_of(path: Path) -> Iterator[str]:
-    """Of a requirements file, with those of the files that it includes in their place."""
-    return _flattened(_own_lines(path), path, {path.resolve()})
-
-
-def _own_lines(path: Path) -> list[str]:
-    return re.sub(r"\\\n", " ", read_text(path)).splitlines()
-
-
-def _flattened(lines: Iterable[str], path: Path, seen: set[Path]) -> Iterator[str]:
-    for line in filter(None, (re.sub(r"(^|\s)#.*", "", raw).strip() for raw in lines)):
-        included = re.fullmatch(r"(-r|--requirement|-c|--constraint)[ =]*(.+)", line)
-        if not included or not (file := (path.parent / included[2]).resolve()).is_file():
-            yield line
-        elif included[1] in ("-c", "--constraint"):
-            yield f"-c {file}"
-        elif file not in seen:
-            seen.add(file)
-            yield from _flattened(_own_lines(file), file, seen)
 
 
 def _project(stack: Stack, path: Path) -> Stack:
@@ -95,7 +72,8 @@ def _holding(stack: Stack, contents: Contents) -> Stack:
     if not swapped.lines:
         raise UsageError(f"{stack.requirements} names no package that can be installed here")
     notes = (*stack.notes, *contents.notes, *swapped.notes)
-    return revise(stack, lines=swapped.lines, python=stack.python or contents.python, notes=notes)
+    lines = without_logins(swapped.lines, stack.requirements) if stack.requirements else swapped.lines
+    return revise(stack, lines=lines, python=stack.python or contents.python, notes=notes)
 
 
 def _settings(path: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from compat.model.runtimes import MAIN_PACKAGES
 from compat.stacks import uv
 from compat.stacks.catalog import Stack, end_of, package_name
 from compat.stacks.projects.builds import requirement_in
-from compat.stacks.projects.files import lines_of
+from compat.stacks.projects.lines import lines_of
 from compat.stacks.pythons import find_python
 from compat.stacks.releases import releases
 from compat.worker.wire import shortened
