@@ -152,7 +152,9 @@ def _with_the_like(answer: Answer, measurements: list[Measurement]) -> Answer:
 
 
 def _word(measurement: Measurement, parts: list[Part]) -> Word:
-    return word_of(part_words(measurement.parts, parts), needs_care=bool(measurement.findings))
+    """A rollback is asked only about the stored state."""
+    asked = [part for part in parts if part in STORED or measurement.move != "rollback"]
+    return word_of(part_words(measurement.parts, asked), needs_care=bool(measurement.findings))
 
 
 def _is_unsupported(measurement: Measurement) -> bool:

@@ -17,7 +17,7 @@ Basis = Literal["here", "class", "unknown"]
 PART_NAMES = {"weights": "the weights", "training": "the training state"}
 GOES_ON = {"yes": "the run goes on as if it had never stopped", "no": "the run goes on differently"}
 ALSO = {
-    "rollback": "Going back to the saving versions after a resume",
+    "rollback": "A rollback, where the run began with the versions that now resume it,",
     "resplit": "Resuming with the state split otherwise over the same devices",
 }
 ALSO_WORDS = {"no": "does not work", "care": "needs care", "unknown": "was not measured"}

@@ -30,7 +30,7 @@ def test_the_four_words(parts, needs_care, word):
 def answer_from(verdicts_by_move, move):
     measurements = [
         Measurement(
-            workload="msgpack", move=name, save_on="1x4", load_on="1x4" if name == "same" else "1x2", parts=each
+            workload="msgpack", move=name, save_on="1x4", load_on="1x2" if name == "fewer" else "1x4", parts=each
         )
         for name, each in verdicts_by_move.items()
     ]
@@ -51,6 +51,9 @@ def answer_from(verdicts_by_move, move):
         ({"same": ALL_PASS | {"continuation": "corrupt"}}, "same", "care"),
         ({"same": dict.fromkeys(ALL_PASS, "harness-error")}, "same", "unknown"),
         ({"same": ALL_PASS | {"continuation": "harness-error"}}, "same", "unknown"),
+        ({"same": ALL_PASS, "rollback": {"weights": "pass", "training": "pass"}}, "same", "yes"),
+        ({"same": ALL_PASS, "rollback": {"weights": "pass", "training": "corrupt"}}, "same", "care"),
+        ({"same": ALL_PASS, "rollback": {"weights": "pass", "training": "harness-error"}}, "same", "unknown"),
         ({"same": {}}, "same", "unknown"),
         ({}, "same", "unknown"),
     ],
