@@ -20,6 +20,8 @@ from compat.model.setup import Move, Part
 from compat.model.sweep import NO_SWEEP, Sweep, sweep_in
 from compat.subjects.training.catalog import catalog
 
+NOT_THIS_MOVE = "this move was not measured for these releases"
+
 
 class Answerer:
     def __init__(self, evidence: Evidence, sweep: Sweep = NO_SWEEP) -> None:
@@ -115,6 +117,8 @@ def _as_measured(blank: Answer, measured: Measured) -> Answer:
     # Stacks that hold both frameworks measure a workload of both twice. The worse one stands.
     worst_last = sorted(measured.measurements, key=lambda each: -WORST_FIRST.index(_word(each, parts)))
     by_move = {each.move: each for each in worst_last}
+    # That a move cannot run on CPUs does not mean that the versions lack the workload.
+    refused = by_move.pop(blank.move) if _is_refused(blank.move, by_move) else None
     if not (own := by_move.get(blank.move) or by_move.get("same")):
         return replace(blank, gap="this move was not measured")
     words, gap = part_words(own.parts, parts), ""
@@ -123,7 +127,7 @@ def _as_measured(blank: Answer, measured: Measured) -> Answer:
         gap = own.detail or "the run was interrupted"
     elif own.move != blank.move:  # what fails with the topology held still fails in every move
         words = {part: "no" if word == "no" else "unknown" for part, word in words.items()}
-        gap = "this move was not measured for these releases"
+        gap = f"this move could not be measured ({refused.detail})" if refused else NOT_THIS_MOVE
     elif "unknown" in words.values() and not failure:
         gap = "no step was taken after the load with these releases"
     answer = replace(
@@ -155,6 +159,10 @@ def _word(measurement: Measurement, parts: list[Part]) -> Word:
     """A rollback is asked only about the stored state."""
     asked = [part for part in parts if part in STORED or measurement.move != "rollback"]
     return word_of(part_words(measurement.parts, asked), needs_care=bool(measurement.findings))
+
+
+def _is_refused(move: Move, by_move: dict[Move, Measurement]) -> bool:
+    return move != "same" and {move, "same"} <= by_move.keys() and _is_unsupported(by_move[move])
 
 
 def _is_unsupported(measurement: Measurement) -> bool:

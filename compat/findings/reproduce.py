@@ -19,6 +19,7 @@ from compat.model.results import Example, Finding
 from compat.model.verdicts import SILENT
 from compat.processes.group import describe_ending
 from compat.stacks.environments import Environment, process_environment
+from compat.stacks.pythons import find_python
 from compat.subjects.subject import SCRIPT
 
 ATTEMPTS_IF_FLAKY = 5
@@ -49,7 +50,10 @@ def run_script(files: Mapping[str, str], stages: Mapping[str, Environment]) -> t
 def run_download(example: Example) -> tuple[str | None, str]:
     """As `run_script`, but the way a reader of the page would: uv makes the environments from the commands."""
     variables = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
-    variables["PATH"] = os.pathsep.join([str(Path(find_uv_bin()).parent), *os.get_exec_path()])
+    # uv does not look into pyenv, and cannot download a Python everywhere.
+    pythons = map(find_python, dict.fromkeys(re.findall(r"--python=(\S+)", " ".join(example.commands))))
+    folders = [str(program.parent) for program in (Path(find_uv_bin()), *pythons)]
+    variables["PATH"] = os.pathsep.join([*folders, *os.get_exec_path()])
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
         write_text(Path(folder, "download.sh"), "".join(download_pieces(example)))
         failed, output = _run(["sh", "download.sh", folder], folder, variables)

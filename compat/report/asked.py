@@ -81,9 +81,10 @@ def _answer_lines(answerer: Answerer, answer: Answer, asked: Question) -> Iterat
 def _finding_lines(answerer: Answerer, name: str, asked: Question, kind: str = "") -> Iterator[str]:
     entry = shipped_expectations().get(name)
     yield from _wrapped(f"{kind}{entry.title if entry else answerer.evidence.titles.get(name, name)} [{name}]", "- ")
-    cures = list(cure_sentences(entry, (asked.save.versions, asked.load.versions))) if entry else []
+    pair = asked.save.versions, asked.load.versions
+    cures = list(cure_sentences(entry, pair, asked.load.reference)) if entry else []
     for words, _, command in (cure.partition(": ") for cure in cures):
-        yield from (*_wrapped(f"{words}:", "  "), f"      {command}")  # in one line, to be copied
+        yield from (*_wrapped(f"{words}:", "  "), f"{'':{INDENT + 4}}{command}")  # in one line, to be copied
     if workaround := entry and workaround_of(entry):
         tested = "tested with" if answerer.is_cured(name, asked.save, asked.load) else "not verified for"
         yield from _wrapped(f"Workaround, {tested} these versions: {workaround.advice}", "  ")

@@ -1,5 +1,6 @@
 """An answer and a known finding in sentences, the same for the terminal and the page. What works comes first."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
@@ -79,10 +80,12 @@ def workaround_of(entry: Expectation) -> Workaround | None:
     return built_in().workarounds.get(entry.workaround or "")
 
 
-def cure_sentences(entry: Expectation, pair: tuple[StackInfo, StackInfo] | None = None) -> Iterator[str]:
+def cure_sentences(
+    entry: Expectation, pair: tuple[StackInfo, StackInfo] | None = None, load: str = "STACK"
+) -> Iterator[str]:
     """With a pair of stacks, only the command for that."""
     for cure in entry.convert:
-        command = f"ckpt-compat convert OLD NEW --for STACK {cure.options}"
+        command = f"ckpt-compat convert OLD NEW --for {shlex.quote(load)} {cure.options}"
         if not cure.save or (pair and cure.holds(*pair)):
             yield f"Convert it for the stack that loads it: {command}"
         elif not pair:

@@ -60,3 +60,13 @@ def answer_from(verdicts_by_move, move):
 )
 def test_only_a_measurement_of_that_move_gives_a_yes(measured, move, word):
     assert answer_from(measured, move).word == word
+
+
+@pytest.mark.parametrize(
+    ("unmoved", "word", "is_absent"),
+    [("pass", "unknown", False), ("load-error", "no", False), ("unsupported", "unknown", True)],
+)
+def test_a_move_that_cannot_run_is_not_a_workload_that_is_absent(unmoved, word, is_absent):
+    measured = {"same": dict.fromkeys(ALL_PASS, unmoved), "fewer": dict.fromkeys(ALL_PASS, "unsupported")}
+    answer = answer_from(measured, "fewer")
+    assert (answer.word, answer.is_absent) == (word, is_absent)

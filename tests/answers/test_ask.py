@@ -61,7 +61,9 @@ def test_what_was_never_measured_is_unknown_and_comes_with_its_command(cli):
 def lock_with(**versions):
     source = 'source = { registry = "https://index.example/simple" }'
     packages = (f'[[package]]\nname = "{name}"\nversion = "{each}"\n{source}\n' for name, each in versions.items())
-    return 'version = 1\nrequires-python = ">=3.12"\n' + "".join(packages)
+    needs = ", ".join(f'{{ name = "{name}" }}' for name in versions)
+    root = f'[[package]]\nname = "trainer"\nversion = "1"\nsource = {{ virtual = "." }}\ndependencies = [{needs}]\n'
+    return 'version = 1\nrequires-python = ">=3.12"\n' + "".join(packages) + root
 
 
 def test_lock_files_are_read_with_no_cache_and_no_index(cli, write, tmp_path):

@@ -9,6 +9,6 @@ def test_each_cure_has_a_trial():
 def test_the_command_that_ask_shows_lets_nnx_resume(cli, evaluator, tmp_path):
     entry = shipped_expectations()["nnx-optimizer"]
     said = cli("ask", "--save", "0.6", "--load", "0.11", "--workload", "nnx").stdout
-    [cure] = [cure for cure in entry.convert if f"--for STACK {cure.options}\n" in said and "drop" in cure.options]
+    [cure] = [cure for cure in entry.convert if f"--for 0.11 {cure.options}\n" in said and "drop" in cure.options]
     before, after = before_and_after(entry, cure, "0.6", "0.11", evaluator, tmp_path)
     assert (before.verdict, after.verdict) == ("load-error", "pass"), after.detail

@@ -68,16 +68,17 @@ def test_arrays_without_their_tree_are_damage(copy_of, samples):
     step = copy_of("run") / "10"
     shutil.copytree(samples / "zarr2", step / "extra")
     whole(step)
-    (step / "extra/_METADATA").unlink()
-    with pytest.raises(DamageError, match="extra holds arrays, but its _METADATA"):
-        whole(step)
+    for name, cause in (("_METADATA", "has neither _METADATA"), ("_sharding", "extra holds arrays, but its _METADATA")):
+        (step / "extra" / name).unlink()
+        with pytest.raises(DamageError, match=cause):
+            whole(step)
 
 
 def test_one_shard_stands_for_all(copy_of):
     first = copy_of("shards") / "model-00001-of-00002.safetensors"
     assert sorted(whole(first).items[0].keys) == list("abcd")
     first.with_name(SECOND).unlink()
-    with pytest.raises(DamageError, match="missing"):
+    with pytest.raises(DamageError, match="1 of the 2 shards"):
         whole(first)
 
 

@@ -18,7 +18,7 @@ NUMPY_STATE = """
     def load(directory):
         return torch.load(directory / "state.pt")
     """
-NAMED = ("matches the known finding weights-only ", "Why: ", "When: loaded with torch 2.6", "Workaround: ")
+NAMED = ("matches the known finding weights-only ", "Why: ", "loaded with torch 2.6 or later", "Workaround: ")
 
 
 def test_run_verify_check_and_the_assertions_name_the_finding_and_still_fail(cli, write, tmp_path):

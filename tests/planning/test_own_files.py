@@ -52,7 +52,7 @@ def test_files_as_people_save_them(tmp_path, encode):
         ("scenario:s", "leaf:array|scenario:s", "too wide"),
         ("wrong value", "w", "too wide"),
         ("reason", "raeson", "reason"),
-        ("[[finding]]", "format = 2\n[[finding]]", "upgrade"),
+        ("[[finding]]", "format = 3\n[[finding]]", "upgrade"),
     ],
 )
 def test_a_wide_or_misspelt_expectation_is_refused(write, old, new, message):

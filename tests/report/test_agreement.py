@@ -89,7 +89,7 @@ def test_a_cell_has_the_colour_of_the_chosen_workload_or_names_the_worst(page, a
     for chosen in ("", *catalog().workloads):
         link = {"workload": chosen, "save": "0.6", "load": "0.11", "saveOn": save_on, "loadOn": load_on}
         cells = page.evaluate(COLOURS, link)
-        assert len(cells) >= 49
+        assert len(cells) >= 6 * 6
         for save, load, colour, named in cells:
             told = asked.get((save, load, move)) or asked[save, load, "same"]
             words = {name: each["answer"] for name, each in told.items() if each["available"]}

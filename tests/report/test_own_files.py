@@ -64,4 +64,5 @@ def test_the_last_releases_report_is_replaced_whole(cli, write, tmp_path):
     out = shutil.copytree(RELEASE / "report", tmp_path / "out")
     assert cli("run", *PLAIN, "--scenario", write("s.py", ROUND_TRIP), "--out", out).status == 0
     assert not (out / "findings").exists()
-    assert "key-collision" not in (out / "index.html").read_text()
+    assert "key-collision" not in (out / "results.json").read_text()
+    assert (out / "index.html").read_text() != (RELEASE / "report/index.html").read_text()

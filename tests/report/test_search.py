@@ -58,7 +58,7 @@ def test_an_everyday_error_has_no_match(page, address):
 @pytest.mark.parametrize(
     ("query", "wanted", "unwanted"),
     [
-        ("rollback", "dcp-from-2.15", "prng-default"),
+        ("rollback", "dcp-from-2.15", "key-collision"),
         ("torch 2.16", "dcp-from-2.15", "key-collision"),
         ("orbax 0.4", "loader-0.4", "dcp-from-2.15"),
         ("fewer ranks", "rank-keys-lost", "rank-keys-missing"),
