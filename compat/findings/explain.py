@@ -133,6 +133,10 @@ def _with_reruns(finding: Finding, cluster: Cluster, again: Sequence[Outcome]) -
     flaky = any(finding.verdict not in seen for seen in verdicts)
     allowed = cluster.entry is not None and cluster.entry.flaky
     example = revise(finding.example, traceback=next((o.traceback for o in again if o.shows(finding.signature)), ""))
+    # A known finding may raise one of several errors, and another one this time.
+    quotes = cluster.entry.symptom if cluster.entry and not example.traceback else ()
+    if other := next((o for o in again if o.traceback and any(quote in o.detail for quote in quotes)), None):
+        example = revise(example, detail=other.detail, traceback=other.traceback)
     return revise(
         finding, flaky=flaky or allowed, expected=finding.expected and (allowed or not flaky), example=example
     )

@@ -71,9 +71,12 @@ def stack_title(label: str, info: StackInfo) -> str:
 def range_in_words(entry: Expectation) -> str:
     """Such as `saved with torch 2.15.0 or later and loaded with torch before 2.15.0`."""
     moves = [MOVE_RULES[need] for need in entry.needs if need in MOVE_RULES]
-    return ("; or ".join(map(block_in_words, entry.where)) or "any versions") + "".join(
-        f", when {move}" for move in moves
-    )
+    blocks, sides = [], [(block.save, block.load) for block in entry.where]
+    for position, block in enumerate(entry.where):
+        is_mirrored = block.save != block.load and (block.load, block.save) in sides
+        if not (is_mirrored and sides.index((block.load, block.save)) < position):
+            blocks.append(block_in_words(block) + ", or the other way round" * is_mirrored)
+    return ("; or ".join(blocks) or "any versions") + "".join(f", when {move}" for move in moves)
 
 
 def block_in_words(block: Where) -> str:

@@ -3,7 +3,9 @@
 import pytest
 
 import compat
+from compat.findings.expected import shipped_expectations
 from compat.findings.recognition import entries_quoting
+from compat.report.words import range_in_words
 from compat.worker.wire import shortened
 from tests.conftest import PLAIN
 from tests.published import published_report
@@ -39,6 +41,11 @@ def test_the_same_words_from_versions_outside_its_range_match_nothing(cli, write
     assert entries_quoting(source)
     done = cli("run", "--save", "0.11", "--load", "0.11", "--scenario", write("s.py", source), "--no-explain")
     assert (done.status, "known finding" in done.stdout) == (1, False)
+
+
+def test_a_range_that_holds_both_ways_is_said_once():
+    said = range_in_words(shipped_expectations()["prng-default"])
+    assert said == "saved with jax before 0.5.0, and loaded with jax 0.5.0 or later, or the other way round"
 
 
 def test_each_loud_finding_is_recognised_from_its_own_error():
