@@ -53,7 +53,8 @@ def difference(expected: Sequence[Piece], got: Sequence[Piece], tolerance: Toler
         wrong = np.flatnonzero(~elements.same_elements(theirs, ours, tolerance))
         if not wrong.size:
             continue
-        theirs, ours = theirs[wrong], ours[wrong]
+        if wrong.size < ours.size:
+            theirs, ours = theirs[wrong], ours[wrong]
         if first is None:
             offset = np.unravel_index(wrong[0], extent(region))
             index = tuple(int(a + b) for a, b in zip(region[0], offset, strict=True))

@@ -49,8 +49,11 @@ def largest_errors(expected: Array, got: Array) -> tuple[float, float]:
     """Absolute and relative. A NaN is infinitely far from a number, and no distance from another NaN."""
     with warnings.catch_warnings(action="ignore"):
         one, other = _wide(expected), _wide(got)
+        absolute = abs(other - one)
+        if np.isfinite(largest := absolute.max()):  # the usual case, and far cheaper; `fmax` skips 0 / 0
+            return float(largest), float(np.fmax.reduce(absolute / abs(one), initial=0))
         alike = (one == other) | (np.isnan(one) & np.isnan(other))
-        absolute = np.where(alike, 0, np.nan_to_num(abs(other - one), nan=np.inf, posinf=np.inf))
+        absolute = np.where(alike, 0, np.nan_to_num(absolute, nan=np.inf, posinf=np.inf))
         relative = np.where(alike, 0, np.nan_to_num(absolute / abs(one), nan=np.inf, posinf=np.inf))
         return float(absolute.max()), float(relative.max())
 
@@ -87,4 +90,4 @@ def _bits(values: Array) -> Array:
         return rows & 0x0F
     if values.dtype.name == "float128" and np.finfo(values.dtype).nmant == 63:  # nor is the padding of an x87 number
         return rows[:, :10]
-    return rows
+    return rows.view(f"u{math.gcd(rows.shape[1], 8)}")  # whole words compare faster than their bytes

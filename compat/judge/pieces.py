@@ -12,7 +12,7 @@ from compat.model.dtypes import dtype_named
 from compat.worker.records import ArrayRecord, Shard
 
 Array = NDArray[Any]
-BLOCK_ELEMENTS = 1 << 20
+BLOCK_ELEMENTS = 1 << 17  # so that the temporaries of a block stay in the processor's cache
 # Where a block starts, and where it stops.
 Region = tuple[tuple[int, ...], tuple[int, ...]]
 
