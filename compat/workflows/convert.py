@@ -18,7 +18,7 @@ from compat.subjects.checkpoints.contents import Leaf, Rename, by_path, idle_ren
 from compat.subjects.checkpoints.identified import DamageError, Identified, counted
 from compat.subjects.checkpoints.inventory import Inventory, take_inventory
 from compat.subjects.checkpoints.recipes import Keeping
-from compat.subjects.checkpoints.targets import TARGETS, Format, changes_of_form, misfit, planned
+from compat.subjects.checkpoints.targets import TARGETS, Format, changes_of_form, misfit, orbax_folders, planned
 from compat.worker.messages import WriteCall
 from compat.worker.spooled import INDEX, Spooled
 from compat.workflows.compare import Comparer
@@ -67,11 +67,14 @@ class Conversion:
             self._check_room(scratch)
             leaves, sources = self._read(scratch)
             made = scratch / "made" / self.target.name
-            made.parent.mkdir()
-            for number, (place, part) in enumerate(self._parts(leaves, made).items()):
-                self._write(part, sources, place, scratch / f"plan-{number}.json")
-            self._prove(leaves, made)
-            self._copy_side_files(made)
+            base = made / orbax_folders(self.source, self.target) if self.to == "orbax" else made
+            parts = self._parts(leaves, base)
+            for number, (place, part) in enumerate(parts.items()):
+                is_json = place != base and part[0].item.kind == "json"
+                self._write(part, sources, place, scratch / f"plan-{number}.json", is_json)
+            # The paths of an item that is alone do not start with its name.
+            self._prove(leaves if len(parts) > 1 else next(iter(parts.values())), made)
+            self._copy_side_files(base)
             _put_in_place(made, self.target)
         reads = [self.readers.used[item.path] for item in self.source.items if item.path in self.readers.used]
         yield (
@@ -80,6 +83,8 @@ class Conversion:
         )
         stacks = ", ".join(dict.fromkeys(stack.label for stack, _ in reads))
         yield "; ".join([f"The source is {self.source.path}, read in {stacks}", *self.source.notes])
+        if base != made:
+            yield f"As in the source, it lies in {self.target / base.relative_to(made)}"
         yield from (*self.notes, *changes_of_form(leaves, self.to))
         memory = max(self.memory, *(read.memory for _, read in self.readers.used.values()))
         yield f"No worker used more than {memory / 1e6:,.0f} MB above its idle memory."
@@ -148,7 +153,7 @@ class Conversion:
         if self.to == "safetensors" and made.suffix != ".safetensors":
             return {made / "model.safetensors": list(leaves)}
         names = {item.name for item in self.source.items if item.kind in ("orbax", "json") and "/" not in item.name}
-        is_step = len({leaf.item.name for leaf in leaves}) > 1 and names == {each.name for each in self.source.items}
+        is_step = len(names) > 1 and names == {each.name for each in self.source.items}
         if self.to != "orbax" or not is_step or any(leaf.keys[0][1] != leaf.item.name for leaf in leaves):
             return {made: list(leaves)}
         parts = defaultdict(list)
@@ -156,14 +161,11 @@ class Conversion:
             parts[made / leaf.item.name].append(replace(leaf, keys=leaf.keys[1:]))
         return parts
 
-    def _write(self, leaves: Sequence[Leaf], sources: Sources, place: Path, plan: Path) -> None:
+    def _write(self, leaves: Sequence[Leaf], sources: Sources, place: Path, plan: Path, is_json: bool) -> None:
         target, label, item = TARGETS[self.to], self.stack.label, leaves[0].item
-        place.parent.mkdir(exist_ok=True)
+        (place if is_json else place.parent).mkdir(parents=True, exist_ok=True)
         own = planned(leaves, {leaf: sources[leaf.item.path, leaf.stored] for leaf in leaves}, self.to)
         plan.write_text(json.dumps(own))
-        is_json = item.kind == "json" and place.parent.name != "made"
-        if is_json:
-            place.mkdir()
         call = WriteCall(
             kind="write",
             action="save",

@@ -106,6 +106,22 @@ def test_a_step_stays_a_step_that_an_older_manager_restores(readers, samples, en
     subprocess.run([environments["0.6"].interpreter, "-c", source], cwd=tmp_path, check=True)
 
 
+def test_a_step_of_one_item_keeps_the_folders_that_a_manager_looks_for(readers, samples, environments, tmp_path):
+    start = "import os, numpy as np, orbax.checkpoint as ocp\n"
+    start += "at = lambda run: ocp.CheckpointManager(os.path.abspath(run))\n"
+    save = "with at('run') as manager: manager.save(5, args=ocp.args.StandardSave({'w': np.arange(3)}))"
+    subprocess.run([environments["0.11"].interpreter, "-c", start + save], cwd=tmp_path, check=True)
+    for source, target in (("run/5", "a/7"), ("run", "b"), ("run", "c/7"), ("run/5", "d/7/default")):
+        convert(readers, tmp_path / source, tmp_path / target, "orbax", "0.6")
+    convert(readers, samples / "run", tmp_path / "e", "orbax", "0.6", drops=["^(params|loader_0)/"])
+    load = """if 1:
+        for run, step in zip("abcd", (7, 5, 7, 7)):
+            assert at(run).restore(step, args=ocp.args.StandardRestore())["w"].tolist() == [0, 1, 2]
+        manager = ocp.CheckpointManager(os.path.abspath("e"), item_names=("ema_1",))
+        assert list(manager.restore(10, args=ocp.args.Composite(ema_1=ocp.args.PyTreeRestore())).ema_1) == ["w"]"""
+    subprocess.run([environments["0.6"].interpreter, "-c", start + load], cwd=tmp_path, check=True)
+
+
 def test_what_the_format_cannot_hold_is_named_and_dropped_only_when_asked(readers, samples, tmp_path):
     with pytest.raises(UsageError, match=r"(?s)layers/1: None.*name: the str 'run'.*--drop '\^\(layers/1\|name\)\$'"):
         convert(readers, samples / "zarr2", tmp_path / "new/a.safetensors", "safetensors")

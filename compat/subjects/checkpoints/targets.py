@@ -4,11 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, cast
 
 from compat.judge.describing import show
 from compat.model.errors import UsageError
 from compat.subjects.checkpoints.contents import Key, Leaf
+from compat.subjects.checkpoints.inventory import Inventory
+from compat.subjects.checkpoints.steps import STEP
 from compat.worker.records import PYTHON_NUMBER
 from compat.worker.spooled import KeyKind, PlannedLeaf, Spooled
 from compat.worker.writers.safetensors_file import DTYPES
@@ -80,6 +83,16 @@ def planned(leaves: Sequence[Leaf], sources: Mapping[Leaf, Spooled], to: Format)
         typed = [(kinds[_texts(keys[:depth])][text], text) for depth, (_, text) in enumerate(keys)]
         plan.append(PlannedLeaf(keys=typed, source=source))
     return plan
+
+
+def orbax_folders(source: Inventory, target: Path) -> Path:
+    """Those above an Orbax source's leaves, as in 100/default, less the ones that the target's own name stands for."""
+    if any(item.kind not in ("orbax", "json") for item in source.items):
+        return Path()
+    names = source.base.relative_to(source.path).parts
+    steps = {step.name for step in source.steps} if STEP.fullmatch(target.name) else set()
+    named = [depth for depth, name in enumerate(names, 1) if name == target.name or name in steps]
+    return Path(*names[max(named, default=0) :])
 
 
 def changes_of_form(leaves: Sequence[Leaf], to: Format) -> Iterator[str]:
