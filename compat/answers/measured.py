@@ -39,8 +39,8 @@ class Measurements:
         return Measured(found, (self._swept[save.title], self._swept[load.title]))
 
     def own_stack(self, side: Side) -> Side | None:
-        """The run's stack with the very same versions."""
-        same = [stack for stack in self._stacks if stack.versions == side.versions]
+        """The run's stack with the very same versions. A run does not record the patch release of its Python."""
+        same = [stack for stack in self._stacks if _identity(stack) == _identity(side)]
         return max(same, key=lambda stack: stack.reference == side.reference, default=None)
 
     def candidates(self, workload: str, side: Side) -> list[StackInfo]:
@@ -71,6 +71,10 @@ class Measurements:
         if not family or side.title not in self._swept:
             return []
         return [(family, table) for table in family.tables if table.workload == workload]
+
+
+def _identity(side: Side) -> tuple[object, ...]:
+    return side.framework, side.versions.packages, (side.versions.python or "").split(".")[:2]
 
 
 def _release(side: Side) -> str:

@@ -65,7 +65,7 @@ def _workload(report: Report, name: str, told: Numbering) -> dict[str, Any]:
     return {
         "name": name,
         "title": described.title,
-        "library": described.libraries[0],
+        "libraries": described.libraries,
         "families": ["-".join(family) for family in families],
         "rows": rows,
         "table": [[entry(save, load) for load in standing] for save in standing],

@@ -1,14 +1,15 @@
 """A card for each finding of a run, and for each known one that an answer or a pasted error can lead to."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from packaging.version import Version
 
+from compat.answers.sides import Side
 from compat.findings.download import download_pieces
 from compat.findings.elsewhere import findings_seen_elsewhere
-from compat.findings.expected import Expectation, shipped_expectations
+from compat.findings.expected import Cure, Expectation, shipped_expectations
 from compat.findings.recognition import error_patterns, pattern_of_unknown
 from compat.model.history import ACTIONS
 from compat.model.results import Cell, Finding, Results, StackInfo
@@ -16,7 +17,7 @@ from compat.model.topology import in_words
 from compat.report.cells import describe_cells
 from compat.report.drawn import Report
 from compat.report.numbering import Numbering
-from compat.report.sentences import cure_sentences, workaround_of
+from compat.report.sentences import CONVERT_IT, cure_sentences, workaround_of
 from compat.report.words import MOVE_RULES, range_in_words, stack_title, state_of_finding
 from compat.subjects.subject import SCRIPT
 from compat.subjects.training.catalog import catalog
@@ -66,12 +67,24 @@ def _of_entry(entry: Expectation, report: Report) -> dict[str, Any]:
         "state": entry.verdict,
         "range": range_in_words(entry),
         "advice": workaround and workaround.advice,
-        "cures": [cure.split(": ", 1) for cure in cure_sentences(entry)],
+        "cures": [
+            _cure(cure, sentence, sides) for cure, sentence in zip(entry.convert, cure_sentences(entry), strict=True)
+        ],
         "patterns": error_patterns(entry),
         "words": " ".join(dict.fromkeys(_search_words(entry, [side.versions for side in sides if side.is_whole]))),
         "sides": "".join("01"[each] for each in involved),
         "places": [],
     }
+
+
+def _cure(cure: Cure, sentence: str, sides: Sequence[Side]) -> dict[str, str]:
+    """`save` and `load` have a digit for each side, which says whether the command is for it."""
+    words, _, command = sentence.partition(": ")
+    admitted: dict[str, str] = {
+        action: "".join("01"[not cure.save or cure.admits(action, side.versions)] for side in sides)
+        for action in ACTIONS
+    }
+    return {"words": words, "fittingWords": CONVERT_IT, "command": command, **admitted}
 
 
 def _search_words(entry: Expectation, stacks: list[StackInfo]) -> Iterator[str]:

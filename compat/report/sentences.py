@@ -21,6 +21,7 @@ ALSO = {
     "rollback": "A rollback, where the run began with the versions that now resume it,",
     "resplit": "Resuming with the state split otherwise over the same devices",
 }
+CONVERT_IT = "Convert it for the stack that loads it"
 ALSO_WORDS = {"no": "does not work", "care": "needs care", "unknown": "was not measured"}
 
 
@@ -43,7 +44,7 @@ def sentence(answer: Answer) -> str:
     if not failing:
         said += [f"{ALSO[move]} {ALSO_WORDS[w]}" for move, w in answer.also if w not in ("yes", answer.own_word)]
     if answer.findings and set(words.values()) == {"yes"} and answer.own_word == "care":
-        said.append("But many who checkpoint this way meet the following")
+        said.append("But many trainers do something that ours does not, and then meet the following")
     return " ".join(f"{each[0].upper()}{each[1:]}." for each in said)
 
 
@@ -87,7 +88,7 @@ def cure_sentences(
     for cure in entry.convert:
         command = f"ckpt-compat convert OLD NEW --for {shlex.quote(load)} {cure.options}"
         if not cure.save or (pair and cure.holds(*pair)):
-            yield f"Convert it for the stack that loads it: {command}"
+            yield f"{CONVERT_IT}: {command}"
         elif not pair:
             yield f"If it was {block_in_words(cure)}, convert it: {command}"
 

@@ -61,7 +61,7 @@ def run_plan(
                 sightings_in(outcomes.items()), known, journal if settings.explain else None, progress.say
             )
             if settings.explain and clusters:
-                progress.say(f"Running the controls and workarounds of {len(clusters)} findings")
+                progress.say(f"Running the controls and workarounds of each finding ({len(clusters)})")
                 explained = explain(clusters, plan.stacks, known, journal)
                 remarks = renames_in(outcomes, journal.evaluator)
             else:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from compat.model.evidence import read_evidence
+from compat.model.locations import PUBLISHED
 from tests.published import ask
 
 ROOT = Path(__file__).parents[2]
@@ -75,6 +77,14 @@ def test_lock_files_are_read_with_no_cache_and_no_index(cli, write, tmp_path):
     assert (done.status, told["dcp"]["answer"], told["torch-save"]["answer"]) == (1, "no", "yes")
     assert not told["lightning"]["available"]
     assert not (tmp_path / "cache").exists()
+
+
+def test_a_workaround_counts_as_tested_for_a_file_with_the_very_versions_that_were_measured(cli, write):
+    measured = read_evidence(PUBLISHED / "answers.json").stacks["0.6"]
+    lines = [f"{name}=={version}\n" for name, version in measured.packages.items()]
+    for name, kept, words in (("same.txt", lines, "tested with"), ("other.txt", lines[1:], "not verified for")):
+        old = f"{write(name, ''.join(kept))}@{measured.python}.7"
+        assert f"Workaround, {words}" in cli("ask", "--save", old, "--load", "0.11", "--workload", "linen").stdout
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,28 @@ def test_any_release_can_be_typed_and_one_that_was_never_measured_gets_its_comma
     )
 
 
+def test_a_workloads_own_library_is_named_and_never_takes_a_bare_torch_version(page, address):
+    page.goto(address)
+    page.select_option("#workload", "lightning")
+    type_in(page, save="2.4", load="2.6")
+    expect(page.locator(".sentence")).to_contain_text("torch 2.4.1 and resumed with torch 2.6.0")
+    expect(page.locator("#answer .basis")).to_contain_text("Saved with lightning 2.4.0, and resumed with 2.5.0")
+    type_in(page, load="lightning 1.9")
+    expect(page.locator("#answer")).to_contain_text(re.compile(r"There are answers for lightning .*2\.4\.0"))
+    expect(page.locator("#answer pre")).to_contain_text("--load uv.lock --workload lightning")
+
+
+@pytest.mark.parametrize(("save", "load"), [("0.10", "0.11"), ("0.5", "0.10"), ("torch2.16", "torch2.13")])
+def test_an_answer_shows_the_convert_commands_that_ask_prints(page, address, cli, save, load):
+    workload = "dcp" if "torch" in save else "nnx"
+    printed = re.findall(
+        "ckpt-compat convert .*", cli("ask", "--save", save, "--load", load, "--workload", workload).stdout
+    )
+    page.goto(f"{address}#workload={workload}&save={save}&load={load}")
+    assert printed
+    expect(page.locator("#answer .cure code")).to_have_text(printed)
+
+
 def test_another_framework_resets_the_topologies(page, address):
     page.goto(f"{address}#save=0.6&load=0.11&saveOn=1x8&loadOn=2x2")
     expect(page.locator(".sentence")).to_contain_text("on 4 devices in 2 processes")

@@ -1,23 +1,38 @@
 // The answer to the question at the top. Its words and sentences are looked up, never worked out here.
 const PARTS = { weights: "weights", training: "optimiser, schedule and counters", continuation: "same next step" };
 
+const quote = (word) => (/^[\w.@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
 function command(name, more = []) {
-  const quote = (word) => (/^[\w.@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
   const flags = [["--save", state.save], ["--load", state.load], ...more].filter(([, value]) => value);
   return [`ckpt-compat ${name}`, ...flags.map(([flag, value]) => `${flag} ${quote(value)}`)].join(" ");
 }
 
 function findingLine(id) {
   const finding = findings.get(id);
+  const cures = curesHere(finding);
   const verified = placeIn(finding, state)?.[3] === "pass";
   const advice = finding.advice ?? (verified && "See its code.");
-  const way = advice ? `Workaround, ${verified ? "tested with" : "not verified for"} these versions: ${advice}` : !finding.cures?.length && "No workaround is known.";
-  return el("li", {}, badge(finding.state), el("div", {}, link(toFinding(id), finding.title), cureLines(finding), way && el("small", {}, way)));
+  const way = advice ? `Workaround, ${verified ? "tested with" : "not verified for"} these versions: ${advice}` : !cures.length && "No workaround is known.";
+  return el("li", {}, badge(finding.state), el("div", {}, link(toFinding(id), finding.title), cureLines(cures), way && el("small", {}, way)));
 }
 
-const cureLines = (finding) => (finding.cures ?? []).map(([words, command]) => el("small", { class: "cure" }, `${words}: `, el("code", {}, command)));
+// Only the commands for the two chosen versions, with the stack filled in.
+function curesHere({ cures = [] }) {
+  const fitting = cures.filter((cure) => pairsOf(state).some((pair) => STEPS.every((step, n) => cure[step][pair[n].number] === "1")));
+  return fitting.map((cure) => ({ words: cure.fittingWords, command: cure.command.replace("STACK", () => quote(state.load)) }));
+}
+
+const cureLines = (cures = []) => cures.map(({ words, command }) => el("small", { class: "cure" }, `${words}: `, el("code", {}, command)));
 
 const findingLines = (ids) => ids.length > 0 && el("ul", { class: "lines" }, ids.map(findingLine));
+
+// A stack is named after its Orbax or torch, which does not tell the Flax or the transformers that comes with it.
+function librariesInWords(name) {
+  const [pair] = pairsOf(state);
+  const shown = workloads.get(name).libraries.filter((library) => !isLead(library) && pair.every((side) => side.versions[library]));
+  return shown.map((library) => ` Saved with ${library} ${pair[0].versions[library]}, and resumed with ${pair[1].versions[library]}.`);
+}
 
 function answerCard([name, answer]) {
   const asked = chosenTopologies();
@@ -25,7 +40,7 @@ function answerCard([name, answer]) {
   const parts = Object.entries(answer.parts).map(([part, word]) => el("span", { class: `part ${word}`, title: data.labels[word] }, `${mark(word)} ${PARTS[part]}`));
   const basis = answer.basis[!asked || String(asked) === String(answer.measuredOn) ? 0 : 1];
   const body = () => [
-    el("p", { class: "parts" }, parts, el("span", { class: "hint basis" }, basis)),
+    el("p", { class: "parts" }, parts, el("span", { class: "hint basis" }, basis, librariesInWords(name))),
     findingLines(answer.findings),
     edges.length > 0 && disclosure(`${plural(edges.length, "edge case")}, for unusual state or code`, () => findingLines(edges), { class: "edges" }),
     answer.word === "unknown" && !answer.absent && code(command("run", [["--workload", name]]), "Measure it yourself"),
@@ -37,10 +52,16 @@ function answerCard([name, answer]) {
 function unknownAnswer() {
   const strangers = STEPS.map((step) => state[step]).filter((reference) => !sides.has(reference) && !stacks.has(reference));
   const why = strangers.length ? `Nothing was measured for ${[...new Set(strangers)].map(sideName).join(" or ")}.` : "This combination was not run.";
-  const titles = [...Map.groupBy(data.sides, (side) => side.framework).values()].map((some) => some.map((side) => side.title).sort((a, b) => a.localeCompare(b, "en", { numeric: true })));
+  const titles = [...Map.groupBy(data.sides, (side) => side.framework).values()].map((some) => inVersionOrder(some.map((side) => side.title)));
   const hint = strangers.length > 0 && titles.length > 0 && ` There are answers from ${titles.map((some) => `${some[0]} to ${some.at(-1)}`).join(", and from ")}.`;
   const canRun = STEPS.every((step) => frameworkOf(state[step]) || stacks.has(state[step]));
   const more = [["--workload", state.workload], ...(workloads.size ? [] : [["--save-on", state.saveOn], ["--load-on", state.loadOn]])];
+  const library = strangers.map((reference) => reference.split("==")[0]).find((name) => !isLead(name) && data.sides.some((side) => Object.hasOwn(side.versions, name)));
+  if (library) {
+    const measured = inVersionOrder([...new Set(data.sides.map((side) => side.versions[library]).filter(Boolean))]);
+    const own = ["ckpt-compat run --save old/uv.lock --load uv.lock", state.workload && `--workload ${state.workload}`];
+    return [el("p", {}, badge("unknown"), ` ${why} There are answers for ${library} ${measured.join(", ")}.`), code(own.filter(Boolean).join(" "), "Measure it with your own two lock files")];
+  }
   return [el("p", {}, badge("unknown"), ` ${why}`, hint), canRun && code(command("run", more), "Measure it yourself")];
 }
 
@@ -75,9 +96,11 @@ function showMatches() {
   const card = (finding) => el("div", { class: "match" },
     el("p", {}, badge(finding.state), " ", link(toFinding(finding.id), el("b", {}, finding.title))),
     el("p", {}, finding.reason),
-    facts({ When: finding.range ?? finding.where, Workaround: finding.advice ?? "None is known." }));
+    facts({ When: finding.range ?? finding.where, Workaround: finding.advice ?? (!finding.cures?.length && "None is known.") }),
+    cureLines(finding.cures));
+  const hint = "Only its words were compared. If your versions are outside a finding's range, your error has another cause.";
   const sentence = matched.length ? `This error matches ${plural(matched.length, "known finding")}.` : "No match: this error is not one that we know.";
-  fill(byId("answer"), el("p", { class: "sentence" }, sentence), matched.length > 1 && el("p", { class: "hint" }, "The versions tell them apart."), matched.map(card),
+  fill(byId("answer"), el("p", { class: "sentence" }, sentence), matched.length > 0 && el("p", { class: "hint" }, hint), matched.map(card),
     !matched.length && el("p", {}, "Choose your versions above to see what is known about them, or ", link({ at: "install" }, "test your own checkpoint"), "."));
 }
 

@@ -71,7 +71,7 @@ function findingBody(finding) {
     }),
     finding.report && disclosure("The text of a report, ready to file", () => code(finding.report, "Markdown"), { class: "report" }),
     el("h4", {}, "Workaround"),
-    cureLines(finding),
+    cureLines(finding.cures),
     el("p", {}, finding.advice ?? (!finding.verified && !finding.cures?.length && "None is known.")),
     finding.verified
       ? [el("p", { class: "hint" }, `This code ran and passed when ${finding.verified}.`), filesShown(finding.workaround, false)]

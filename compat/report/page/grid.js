@@ -21,7 +21,7 @@ function drawGrid() {
     const stack = stacks.get(labels[n]);
     const [kind, ...version] = stack.title.split(" ");
     const versions = sides.get(stack.label)?.[0].versions ?? {};
-    const library = [workloads.get(state.workload)?.library, "jax"].find((name) => versions[name] && !stack.title.endsWith(` ${versions[name]}`));
+    const library = [workloads.get(state.workload)?.libraries[0], "jax"].find((name) => versions[name] && !stack.title.endsWith(` ${versions[name]}`));
     const attributes = { scope, title: stack.summary, "data-stack": stack.label, class: startsBlock(labels, n) && scope === "col" && "gap" };
     return el("th", attributes, el("small", {}, kind), " ", el("b", {}, version.join(" ")), library && el("small", { class: "under" }, `${library} ${versions[library]}`));
   };

@@ -9,6 +9,8 @@ const frameworkOf = (reference) => sides.get(reference)?.[0].framework ?? stacks
   ?? Object.keys(data.runtimes).find((name) => reference.startsWith(`${data.runtimes[name][0]}==`));
 const hasRanks = (reference) => data.runtimes[frameworkOf(reference)]?.[2] === false;
 const sideName = (reference) => stacks.get(reference)?.title ?? sides.get(reference)?.[0].title ?? reference.replace("==", " ");
+const isLead = (library) => Object.values(data.runtimes).some(([lead]) => lead === library);
+const inVersionOrder = (texts) => texts.toSorted((a, b) => a.localeCompare(b, "en", { numeric: true }));
 const countsOf = (topology) => topology.split("x").map(Number);
 const devicesOf = (topology) => countsOf(topology)[0] * countsOf(topology)[1];
 const chosenTopologies = () => (state.saveOn ? [state.saveOn, state.loadOn || state.saveOn] : null);
@@ -56,7 +58,8 @@ function referenceOf(typed, step) {
   if (named || !version) return named?.reference ?? typed.trim();
   const usual = frameworkOf(state[step]);
   const leads = Object.entries(data.runtimes).sort(([name]) => (name === usual ? -1 : 1)).map(([, [lead]]) => lead);
-  const libraries = word ? [LIBRARY_NAMES[word] ?? word] : [workloads.get(state.workload)?.library, ...leads];
+  // The field shows a release of Orbax or torch, so a bare number is first of all another such release.
+  const libraries = word ? [LIBRARY_NAMES[word] ?? word] : [leads[0], ...(workloads.get(state.workload)?.libraries ?? []), ...leads];
   const holders = libraries.flatMap((library) => {
     const having = (test) => all.filter((side) => test(side.versions[library] ?? ""));
     // A version such as 2.7 stands for a measured stack of that series, or else for its last release.
@@ -101,7 +104,7 @@ function chooseTopology(step) {
 function showQuestion() {
   byId("how").hidden = !workloads.size;
   byId("workload").value = state.workload;
-  const library = workloads.get(state.workload)?.library;
+  const library = workloads.get(state.workload)?.libraries[0];
   const offered = [...sides.values()].flat().filter((side) => !library || side.versions[library]);
   const beside = (side) => (library && !side.title.endsWith(side.versions[library]) ? `with ${library} ${side.versions[library]}` : null);
   const options = offered.length ? offered : data.stacks;
