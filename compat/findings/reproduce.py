@@ -23,6 +23,7 @@ from compat.stacks.pythons import find_python
 from compat.subjects.subject import SCRIPT
 
 ATTEMPTS_IF_FLAKY = 5
+RANK_PREFIX = r"(?m)^\[rank\d+\]:"  # torch puts it before each line of a traceback, within a message too
 # What we add to an error: its causes, which a traceback prints first, and remarks in brackets.
 OUR_REMARKS = r" <- | \((?:during the export|while importing|the link|<saved> is|only in)| \.\.\. |\.\.\.$"
 
@@ -92,7 +93,7 @@ def reproduce(finding: Finding, environments: Mapping[str, Environment] | None) 
 
 def shows_finding(finding: Finding, action: str, output: str) -> bool:
     """Whether a step that failed did so in the finding's own way."""
-    detail, text = finding.example.detail, " ".join(output.split())
+    detail, text = finding.example.detail, " ".join(re.sub(RANK_PREFIX, "", output).split())
     if finding.verdict in SILENT:
         return action == "load" and any(each in text for each in finding.example.shows)
     if finding.example.short:

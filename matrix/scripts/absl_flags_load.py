@@ -1,4 +1,4 @@
-"""Orbax 0.5.17 fails to restore in a program that has not parsed absl's flags."""
+"""The CheckpointManager of Orbax 0.5.17 fails to restore in a program that has not parsed absl's flags."""
 
 import sys
 from pathlib import Path
@@ -10,6 +10,6 @@ step, path = sys.argv[1], Path(sys.argv[2]).resolve()
 state = {"weights": np.ones(2)}
 
 if step == "save":
-    ocp.PyTreeCheckpointer().save(path, state)
+    ocp.PyTreeCheckpointer().save(path / "1" / "default", state)
 else:
-    print(ocp.PyTreeCheckpointer().restore(path))
+    print(ocp.CheckpointManager(path).restore(1, args=ocp.args.PyTreeRestore()))

@@ -4,7 +4,7 @@ import subprocess
 
 from compat.findings.download import download_pieces
 from compat.findings.expected import shipped_expectations
-from compat.findings.reproduce import reproduce
+from compat.findings.reproduce import reproduce, shows_finding
 from compat.findings.script import short_script
 from compat.model.results import Example
 from tests.published import published_report
@@ -38,3 +38,10 @@ def test_a_download_writes_any_text_as_it_is(tmp_path):
     example = Example(save="a", load="b", save_on="1x1", load_on="1x1", case="c", detail="", files=files)
     subprocess.run(["sh", "-c", "".join(download_pieces(example)), "sh", tmp_path], cwd=tmp_path, check=True)
     assert {str(p.relative_to(tmp_path)): p.read_text() for p in tmp_path.rglob("*") if p.is_file()} == files
+
+
+def test_an_error_is_recognised_with_torchs_rank_before_each_of_its_lines():
+    [finding] = (each for each in published_report().results.findings if each.id == "safetensors-tied")
+    kind, _, message = finding.example.detail.partition(": ")
+    assert shows_finding(finding, "save", f"[rank0]: {kind}: \n[rank0]:      {message}\n")
+    assert not shows_finding(finding, "save", f"[rank0]: {kind}: \n[rank0]:      No space left\n")
