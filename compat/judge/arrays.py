@@ -9,7 +9,7 @@ import numpy as np
 
 from compat.judge import elements
 from compat.judge.elements import Tolerance
-from compat.judge.pieces import Piece, Region, extent, overlap, pieces_of
+from compat.judge.pieces import BLOCK_ELEMENTS, Piece, Region, extent, overlap, pieces_of
 from compat.judge.sparse import side_by_side
 from compat.worker.records import ArrayRecord
 
@@ -44,6 +44,9 @@ def array_difference(expected: ArrayRecord, got: ArrayRecord, tolerance: Toleran
 
 def difference(expected: Sequence[Piece], got: Sequence[Piece], tolerance: Tolerance | None) -> Difference | None:
     """Every piece of `got`, replicas too, is held to every piece of `expected` that it overlaps."""
+    # Once glibc has freed so much in one piece, it keeps a block's temporaries for the next one. Otherwise it gives
+    # them back to the system each time, and the page faults take four times as long as the arithmetic.
+    np.empty(128 * BLOCK_ELEMENTS, np.uint8)
     first, counts, errors, only_special = None, Counter[Region](), [], True
     blocks = ((one, other, region) for other in got for one in expected for region in overlap(one.region, other.region))
     for reference, piece, region in blocks:
