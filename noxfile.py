@@ -48,7 +48,8 @@ def tests(session: nox.Session) -> None:
     session.install("-e", ".[test]")
     # The tests start the command hundreds of times. Without bytecode, each start would compile every import again.
     caching = {"PYTHONDONTWRITEBYTECODE": None}
-    session.run("pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs, env=caching)
+    # Three on two cores, since some tests wait for a download or a timeout.
+    session.run("pytest", "--numprocesses=3", "--dist=loadfile", *session.posargs, env=caching)
 
 
 @nox.session

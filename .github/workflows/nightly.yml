@@ -86,6 +86,14 @@ jobs:
       - uses: ./.github/setup
       - run: pip install "nox[uv]" && nox -s real-model
 
+  slow-tests:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/setup
+      - run: python -m pip install "nox[uv]" && python -m nox -s tests -- -m slow
+
   publish:
     needs: [plan, grid, drift]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}

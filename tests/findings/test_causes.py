@@ -75,6 +75,7 @@ def test_within_one_framework(cli, write, python_with, fails, otherwise, then, c
     assert summarise(read_results(done.out))["old", "new"].state == cell
 
 
+@pytest.mark.slow
 def test_across_frameworks(cli, write):
     def causes(*options):
         done = cli("run", "--save", "torch2.13", "--load", "0.11", *options)

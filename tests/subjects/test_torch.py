@@ -15,6 +15,7 @@ def scenario(name, save_on="1x1", load_on="1x1"):
     return revise(built_in().scenarios[name].runs(name)[0], save_on=save_on, load_on=load_on)
 
 
+@pytest.mark.slow
 def test_generated_cases_reshard_and_nothing_is_unexpected(cli):
     done = cli("run", "--save", TORCH, "--load", TORCH, "--examples", 50, "--no-scenarios")
     assert done.status == 0, done.output

@@ -63,6 +63,7 @@ def test_a_run_can_be_narrowed_to_a_workload_or_a_hazard(cli, tmp_path):
     assert (refused.status, "hf-trainer" in refused.output) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_setup_shrinks_to_the_hazard_that_matters(evaluator):
     def loses_moments(subject):
         return "body.weight.exp_avg: missing" in evaluator.outcome(Trial(subject, TORCH, TORCH)).detail
@@ -78,6 +79,7 @@ def test_torch_workloads_resume(evaluator, name):
     assert evaluator.outcome(Trial(workload(name), TORCH, TORCH)).verdict == "pass"
 
 
+@pytest.mark.slow
 def test_keras_carries_its_training_state_from_jax_to_torch(evaluator):
     outcome = evaluator.outcome(Trial(workload("keras-same", "jax-torch"), "0.11", TORCH))
     assert {symptom.path for symptom in outcome.symptoms} == {("next_draw",)}
@@ -117,6 +119,7 @@ def test_what_a_stack_cannot_train_is_not_blamed_on_its_checkpoints(evaluator):
     assert (outcome.verdict, "cannot train it" in outcome.detail) == ("unsupported", True)
 
 
+@pytest.mark.slow
 def test_the_script_of_a_rollback_runs_all_three_programs(environments):
     stack = environments[TORCH]
     setup = Setup(trainer="torch", workload="dcp", move="rollback")

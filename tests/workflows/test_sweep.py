@@ -132,6 +132,7 @@ def test_only_neighbours_are_folded(members):
     assert len(folded(members, "aba")) == 3
 
 
+@pytest.mark.slow
 def test_the_command_measures_a_real_boundary(cli, tmp_path):
     done = cli("releases", "orbax-checkpoint>=0.5.20,<=0.5.21", "--no-findings", CKPT_COMPAT_CACHE=str(tmp_path / "c"))
     assert done.status == 0, done.output
