@@ -35,7 +35,8 @@ class Rules:
         for family in sweep.families.values():
             used = {n for table in family.tables if table.workload == workload for row in table.cells for n in row}
             shown |= {name for position in used for name in family.answers[position].findings}
-        self.entries = [e for e in shipped_expectations().values() if workload in e.workloads or e.id in shown]
+        about_whole_saves = (entry for entry in shipped_expectations().values() if not entry.is_of_a_fault)
+        self.entries = [entry for entry in about_whole_saves if workload in entry.workloads or entry.id in shown]
         # Only what the workload itself has shown, or what its ordinary user meets, can decide its answer.
         self._deciding = {entry.id for entry in self.entries if entry.id in shown or entry.ordinary}
         self._blocks = [(entry.id, block) for entry in self.entries for block in entry.where]

@@ -127,6 +127,11 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
         raise UsageError("--hazard chooses among generated cases, and a run of your own scenarios has none")
     if entries and (asked["workload"] or asked["setups"]):
         raise UsageError("--workload and --setups choose among the built-in trainers; a run of your scenarios has none")
+    if asked["points"] and not asked["fault"]:
+        raise UsageError("--points limits the points of a --fault")
+    if asked["fault"] and (asked["hazard"] or asked["setups"] or asked["examples"] or asked["examples_across"]):
+        raise UsageError("a run with --fault has no generated cases or setups; leave those options out")
+    runs = [run for entry in entries for run in revise(entry, **given).runs(stepped=bool(asked["fault"]))]
     return config, Selection(
         seed=asked["seed"] or 0,
         examples=EXAMPLES if asked["examples"] is None else asked["examples"],
@@ -136,7 +141,9 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
         hazards=asked["hazard"],
         workloads=asked["workload"],
         setups=asked["setups"],
-        scenarios=[scenario for entry in entries for scenario in revise(entry, **given).runs()],
+        scenarios=runs,
         built_in_scenarios=not asked["no_scenarios"],
         known=not asked["no_known"],
+        faults=asked["fault"],
+        points=asked["points"],
     )

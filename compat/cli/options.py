@@ -114,6 +114,13 @@ selection = together(
     click.option("--workload", multiple=True, metavar="NAME", help="Only this workload. May be repeated."),
     click.option("--seed", type=int, help="For generating cases.  [default: 0]"),
     click.option("--hazard", multiple=True, metavar="NAME", help="Only generated cases or setups with this hazard."),
+    click.option(
+        "--fault",
+        multiple=True,
+        type=click.Choice(["kill", "damage", "next-save", "full-disk"], case_sensitive=False),
+        help="Kill a save at each of its file operations, or damage each file. May be repeated.",
+    ),
+    click.option("--points", type=click.IntRange(1, 100_000), help="The most to try of one fault.  [default: 200]"),
     click.option("--no-scenarios", is_flag=True, help="Leave out the built-in scenarios, workloads and setups."),
     click.option("--no-known", is_flag=True, help="Search afresh: no stored cases, and no finding is expected."),
     project,

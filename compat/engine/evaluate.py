@@ -138,7 +138,7 @@ class Evaluator:
         for number, (name, history) in enumerate(histories):
             level = first
             for position, step in enumerate(history.steps):
-                key = self._key(step, position)
+                key = self.key(step, position)
                 if number == 0:  # or a core would idle through one stack's import, and again through the next one's
                     executor.submit(self.pool.warm_up, key)
                 is_own = position == len(history.steps) - 1 or step.control or (history.start and position == 0)
@@ -148,7 +148,7 @@ class Evaluator:
                 level = branch.following
         return first.values()
 
-    def _key(self, step: Step, position: int) -> GroupKey:
+    def key(self, step: Step, position: int) -> GroupKey:
         environment = self.environments[step.stack]
         frameworks = environment.frameworks if step.frameworks is None else step.frameworks
         call = step.load or step.save

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -74,11 +74,21 @@ class Journal:
             is_ours = outcome.verdict == "harness-error"
             yield trial, outcome if is_ours else self._known.add(self._path, self._key(trial.history), outcome)
 
+    def remembered(self, name: str, labels: tuple[str, ...], find: Callable[[], Outcome]) -> Outcome:
+        """For work that is no history, in the stacks with these labels."""
+        key = self._key_of(id_of(name), labels)
+        if outcome := self._known.get(key):
+            return outcome
+        outcome = find()
+        return outcome if outcome.verdict == "harness-error" else self._known.add(self._path, key, outcome)
+
     def recorded(self, trials: Iterable[T]) -> dict[T, Outcome]:
         return {trial: outcome for trial in trials if (outcome := self._known.get(self._key(trial.history)))}
 
     def _key(self, history: History) -> str:
+        return self._key_of(history.id, tuple(step.stack for step in history.steps))
+
+    def _key_of(self, name: str, labels: tuple[str, ...]) -> str:
         """What a judge passed that saw less than today's is done again."""
-        labels = tuple(step.stack for step in history.steps)
         stacks = " ".join(self._stacks[label] for label in labels)
-        return f"{RECORD_FORMAT} {history.id} {stacks} {id_of(repr(labels))[:4]}"
+        return f"{RECORD_FORMAT} {name} {stacks} {id_of(repr(labels))[:4]}"

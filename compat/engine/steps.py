@@ -84,7 +84,7 @@ class StepRun:
             return Ending(outcome_of(failure, "save", self.conduct, self._scratch))
         lasting.mkdir(exist_ok=True)
         (writing / "checkpoint").rename(lasting / "checkpoint")
-        states = _states(saved)
+        states = states_in(saved)
         if not self.conduct.well_formed:
             try:
                 check_saved(states)
@@ -100,11 +100,9 @@ class StepRun:
         jobs: list[Job] = []
         if step.load and given:
             directory = given.path if in_place else reading / "checkpoint"
-            jobs.append(_job(step.load, directory, reading, given.record_format, hold=step.save is not None))
+            jobs.append(call_job(step.load, directory, reading, given.record_format, hold=step.save is not None))
         if step.save:
-            jobs.append(_job(step.save, writing / "checkpoint", lasting, RECORD_FORMAT, hold=False))
-        if step.save and not conduct.tidy:  # a thread or an exit handler may still be writing
-            jobs.append(ExitJob(do="exit", folders=list(map(str, conduct.folders))))
+            jobs += [call_job(step.save, writing / "checkpoint", lasting), *exit_jobs(conduct)]
 
         def prepare() -> None:
             if given and not in_place:
@@ -120,7 +118,7 @@ class StepRun:
     def _loaded(self, given: Checkpoint, reply: Reply) -> Ending:
         if reply.failure:
             return Ending(outcome_of(told_of_the_move(reply.failure, given), "load", self.conduct, self._scratch))
-        states, first = _states(reply), reply.ranks[0]
+        states, first = states_in(reply), reply.ranks[0]
         if not given.states:
             outcome = Outcome("pass", "load raised no error; nothing was saved to compare its values with")
             return Ending(outcome, reply.ranks)
@@ -140,12 +138,21 @@ def discard(checkpoint: Checkpoint) -> None:
     shutil.rmtree(checkpoint.path.parent, ignore_errors=True)
 
 
-def _job(call: Call, directory: Path, folder: Path, record_format: int, hold: bool) -> CallJob:
-    spill = str(folder / "spill")
-    return CallJob(do="call", call=call, directory=str(directory), spill=spill, record_format=record_format, hold=hold)
+def call_job(
+    call: Call, directory: Path, folder: Path, record_format: int = RECORD_FORMAT, hold: bool = False, step: int = 0
+) -> CallJob:
+    place, spill = str(directory), str(folder / "spill")
+    return CallJob(
+        do="call", call=call, directory=place, spill=spill, record_format=record_format, hold=hold, step=step
+    )
 
 
-def _states(reply: Reply) -> list[Record]:
+def exit_jobs(conduct: Conduct) -> list[ExitJob]:
+    """After a save, a thread or an exit handler may still be writing."""
+    return [] if conduct.tidy else [ExitJob(do="exit", folders=list(map(str, conduct.folders)))]
+
+
+def states_in(reply: Reply) -> list[Record]:
     states = [rank["state"] for rank in reply.ranks]
     join_shards(states)
     return states

@@ -10,6 +10,7 @@ from typing import Annotated, Literal, Self
 from packaging.requirements import Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
+from compat.model.faults import FAULTS
 from compat.model.files import Frozen, OneOrMore, read_toml
 from compat.model.history import ACTIONS
 from compat.model.locations import MATRIX
@@ -17,7 +18,7 @@ from compat.model.results import Nature, StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.model.verdicts import SILENT, Symptom
 from compat.stacks.catalog import package_name
-from compat.subjects.subject import Features
+from compat.subjects.subject import FAULT, Features
 from compat.worker.messages import Action
 
 Range = Annotated[str, AfterValidator(lambda text: str(Requirement(text)))]
@@ -35,6 +36,7 @@ COMMON = (
     *(f"{action}:many-{name}" for action in ACTIONS for name in ("devices", "processes")),
     *(f"{name}:{move}" for name in ("topology", "devices", "processes") for move in ("changed", "fewer", "more")),
     *(f"{name}:\0\0\0" for name in ("scenario", "trainer", "workload", "hazard")),
+    *(f"{FAULT}{name}" for name in FAULTS),
 )
 
 
@@ -126,7 +128,13 @@ class Expectation(Frozen):
         )
 
     def applies_to(self, features: Features) -> bool:
-        return all(has_feature(features, need) for need in self.needs)
+        is_struck = any(feature.startswith(FAULT) for feature in features)
+        return is_struck == self.is_of_a_fault and all(has_feature(features, need) for need in self.needs)
+
+    @property
+    def is_of_a_fault(self) -> bool:
+        """Whether it takes a kill, a full disk or a damage. Only such an entry can excuse what one of those does."""
+        return any(need.startswith(FAULT) for need in self.needs)
 
     def allows_move(self, features: Features) -> bool:
         """Its other needs say what the user's code or state must hold, which no question tells."""

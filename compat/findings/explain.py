@@ -60,7 +60,7 @@ def explain(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known: Kno
     for cluster, finding in zip(clusters, unexplained(clusters, stacks, known).findings, strict=True):
         if cluster.id in places:
             again = [rerun[cluster.example.trial] for rerun in reruns]
-            finding = _with_reruns(revise(finding, occurrences=tuple(places[cluster.id])), cluster, again)
+            finding = with_reruns(revise(finding, occurrences=tuple(places[cluster.id])), cluster, again)
             finding = with_workaround(finding, tries.get(cluster.id, {}))
         findings.append(finding)
     return Explained(findings, {trial: outcome for tried in tries.values() for trial, outcome in tried.items()})
@@ -128,7 +128,7 @@ def _representatives(cluster: Cluster, journal: Journal) -> list[Sighting]:
     return list(chosen.values())
 
 
-def _with_reruns(finding: Finding, cluster: Cluster, again: Sequence[Outcome]) -> Finding:
+def with_reruns(finding: Finding, cluster: Cluster, again: Sequence[Outcome]) -> Finding:
     verdicts = [{s.verdict for s in outcome.symptoms} for outcome in again if outcome.verdict != "harness-error"]
     flaky = any(finding.verdict not in seen for seen in verdicts)
     allowed = cluster.entry is not None and cluster.entry.flaky

@@ -94,7 +94,7 @@ def reproduce(finding: Finding, environments: Mapping[str, Environment] | None) 
 def shows_finding(finding: Finding, action: str, output: str) -> bool:
     """Whether a step that failed did so in the finding's own way."""
     detail, text = finding.example.detail, " ".join(re.sub(RANK_PREFIX, "", output).split())
-    if finding.verdict in SILENT:
+    if finding.verdict in SILENT or finding.is_of_a_fault:
         return action == "load" and any(each in text for each in finding.example.shows)
     if finding.example.short:
         return finding.verdict == f"{action}-error" and any(

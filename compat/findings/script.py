@@ -54,7 +54,7 @@ def example_of(
     return revise(
         example,
         files=script_files(trial, held, _comparison(symptom), tolerant=symptom.signature != LOSSY_CAST),
-        commands=commands[:-1] if symptom.verdict == "save-error" else commands,
+        commands=commands[:-1] if symptom.verdict == "save-error" and trial.subject.kind != "kill" else commands,
         shows=[_shows(sighting)],
         rollback=FIRST in stages,
     )
@@ -67,12 +67,16 @@ def has_short_script(entry: Expectation) -> bool:
 
 def with_short_script(example: Example, entry: Expectation, stacks: Mapping[str, Stack]) -> Example:
     """A script that was written for the finding takes the place of the one that is made from its case."""
-    actions = ACTIONS[:1] if entry.verdict == "save-error" else ACTIONS
+    actions = ACTIONS[:1] if entry.verdict == "save-error" and not entry.is_of_a_fault else ACTIONS
     return revise(
         example,
         files={SCRIPT: short_script(entry).read_text(encoding="utf-8")},
         commands=[_command(stacks[getattr(example, action)], action, example) for action in actions],
-        shows=[DIFFERS] if entry.verdict in SILENT else entry.symptom,
+        shows=[DIFFERS]
+        if entry.verdict in SILENT
+        else [each.pattern for each in entry.errors]
+        if entry.is_of_a_fault
+        else entry.symptom,
         short=True,
     )
 
@@ -107,11 +111,12 @@ def script_files(
         on, starters = step.topology, ", ".join(f"start_{framework}" for framework in started)
         sides.append(f'        "{action}": ({action}, {processes(on)}, {local_devices(on)}, [{starters}]),\n')
     target = ", target" if comparison == "target" else ""
-    excerpt.add("standalone", "main")
+    if not parts.start:
+        excerpt.add("standalone", "main")
     ending = 'if __name__ == "__main__":\n    steps = {  # function, processes, devices each, setup\n'
     ending += f"{''.join(sides)}    }}\n"
     rules = ", rules=tolerance" if tolerant and parts.has_tolerance else ""
-    ending += f"    main(steps, {comparison!r}{target}{rules})"
+    ending += "    " + (parts.start or f"main(steps, {comparison!r}{target}{rules})")
     usage = (
         USAGE.replace("Run ", f"Run `python {SCRIPT} {FIRST} DIR` in the loading stack,\nthen ")
         if FIRST in stages
@@ -143,6 +148,8 @@ def _comparison(symptom: Symptom) -> str:
 
 def _shows(sighting: Sighting) -> str:
     subject, symptom = sighting.trial.subject, sighting.symptom
+    if subject.kind in ("kill", "damage"):
+        return f"Found: {symptom.signature}"
     if symptom.verdict in SILENT:
         # Of two leaves that collide, either can be the one that comes back wrong.
         collides = subject.generated and any(each.endswith("-twin") for each in subject.features(symptom.path))

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from compat.model.case import Case
+from compat.model.faults import Fault
 from compat.model.files import Frozen, is_blank, read_json, write_text
 from compat.model.migrations import migrate_results
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES, Runtime, frameworks_in
@@ -13,8 +14,8 @@ from compat.model.setup import Move, Part, Setup
 from compat.model.topology import Topology
 from compat.model.verdicts import Verdict
 
-Kind = Literal["case", "scenario", "guard", "check", "setup"]
-Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "undetermined"]
+Kind = Literal["case", "scenario", "guard", "check", "setup", "kill", "damage"]
+Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "stop", "damage", "undetermined"]
 Cell = tuple[str, str]
 # A bug of the library, a change that it made on purpose, or something that works as designed and catches people out.
 Nature = Literal["fault", "announced", "pitfall"]
@@ -67,6 +68,7 @@ class Result(Frozen):
     move: Move | None = Field(default=None, exclude_if=is_blank, description="Of a workload")
     parts: dict[Part, Verdict] = Field(default_factory=dict, exclude_if=is_blank, description="Of a workload")
     resembles: tuple[str, ...] = Field(default=(), exclude_if=is_blank, description="Known findings with its error")
+    checked: Verdict | None = Field(default=None, exclude_if=is_blank, description="What `check` says of a damage")
 
     @property
     def key(self) -> tuple[str | None, ...]:
@@ -79,8 +81,8 @@ class Result(Frozen):
 
     @property
     def is_refusal(self) -> bool:
-        """A guard's good outcome. With a finding, the load failed for another reason than the wrong target."""
-        return self.kind == "guard" and self.verdict == "load-error" and not self.findings
+        """The good outcome of a guard or a damage. With a finding, the load failed for another reason."""
+        return self.kind in ("guard", "damage") and self.verdict == "load-error" and not self.findings
 
 
 class Occurrence(Frozen):
@@ -140,6 +142,30 @@ class Finding(Frozen):
     occurrences: tuple[Occurrence, ...]
     workaround: dict[str, str] = Field(default_factory=dict, description="The files that ran, the main one first")
 
+    @property
+    def is_of_a_fault(self) -> bool:
+        """Whether it takes a kill, a full disk or a damage."""
+        return any(place.cause in ("stop", "damage") for place in self.occurrences)
+
+
+class Tally(Frozen):
+    """What one fault did to one way of saving, in one cell."""
+
+    name: str
+    workload: str | None = None
+    save: str
+    load: str
+    save_on: Topology
+    load_on: Topology
+    fault: Fault
+    saves_again: bool = Field(default=False, description="Whether the save after each kill was tried too")
+    points: int = Field(description="All that there are. If `verdicts` counts fewer, those were sampled")
+    verdicts: dict[Verdict, int]
+    unnoticed: tuple[str, ...] = Field(default=(), description="The harms after which a load went wrong")
+    unchecked: tuple[str, ...] | None = Field(default=None, description="Those that `check` passed. Null if not run")
+    findings: tuple[str, ...] = ()
+    detail: str = Field(default="", description="Why no point could be tried")
+
 
 class Stale(Frozen):
     """An expectation that matched nothing where it should have."""
@@ -195,6 +221,7 @@ class Results(Frozen):
     changes: tuple[Change, ...] = ()
     history: tuple[Past, ...] = ()
     drift: tuple[Drift, ...] = ()
+    faults: tuple[Tally, ...] = Field(default=(), exclude_if=is_blank)
 
     @model_validator(mode="before")
     @classmethod
@@ -207,6 +234,7 @@ class Results(Frozen):
     def _check_references(self) -> Self:
         used = {label for result in self.results for label in (result.save, result.load) if label is not None}
         used |= {label for finding in self.findings for place in finding.occurrences for label in place.cell}
+        used |= {label for tally in self.faults for label in (tally.save, tally.load)}
         if unknown := sorted(used.union(*self.run.cells) - self.stacks.keys()):
             raise ValueError(f"stack {unknown[0]} is used but not listed under stacks")
         if unknown := sorted({name for r in self.results for name in r.findings} - {f.id for f in self.findings}):

@@ -7,11 +7,18 @@ from compat.model.verdicts import COMPARED, FAILURES
 
 
 def exit_status(results: Results, fail_on: Collection[str] = FAILURES) -> int:
-    if any(result.verdict == "harness-error" for result in results.results):
+    if any("harness-error" in (result.verdict, result.checked) for result in results.results):
         return 3
     unexpected = [finding.verdict for finding in results.findings if not finding.expected]
     # `check` and `verify` have results without findings.
     unexpected += [r.verdict for r in results.results if not (r.findings or r.is_refusal or r.workaround)]
     if any(verdict in fail_on for verdict in unexpected):
         return 1
-    return 0 if any(result.verdict in COMPARED for result in results.results) else 1
+    return 0 if says_something(results) else 1
+
+
+def says_something(results: Results) -> bool:
+    return any(
+        r.verdict in COMPARED or (r.kind == "damage" and r.is_refusal) or (r.kind == "kill" and r.findings)
+        for r in results.results
+    )

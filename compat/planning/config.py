@@ -27,14 +27,14 @@ class ScenarioEntry(Frozen):
     save_params: Values = Field(default_factory=dict)
     load_params: Values = Field(default_factory=dict)
 
-    def runs(self, actions: Sequence[Action] = ACTIONS) -> list[ScenarioRun]:
+    def runs(self, actions: Sequence[Action] = ACTIONS, stepped: bool = False) -> list[ScenarioRun]:
         if not (self.save_on and self.load_on) or "\0" in self.file:
             raise UsageError(f"scenario {self.file!r} needs a file name and at least one topology for each side")
         path = Path(os.path.expanduser(self.file)).resolve()  # noqa: PTH111  (pathlib's raises for an unknown user)
         parameters = tuple(self.save_params.items()), tuple(self.load_params.items())
         moves = ((save_on, load_on) for save_on in self.save_on for load_on in self.load_on)
         name = self.name or Path(self.file).stem
-        return [scenario_run(name, str(path), *move, *parameters, actions) for move in moves]
+        return [scenario_run(name, str(path), *move, *parameters, actions, stepped) for move in moves]
 
 
 class Config(Frozen):

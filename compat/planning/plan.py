@@ -15,8 +15,10 @@ from compat.model.ids import id_of
 from compat.model.locations import MATRIX
 from compat.model.results import Cell
 from compat.model.setup import Setup
+from compat.planning.searches import select_searches
 from compat.planning.selection import Selection, check_names, select_cases, select_scenarios, select_setups
 from compat.stacks.catalog import Stack
+from compat.subjects.faults.subject import Search
 from compat.subjects.scenarios.built_in import built_in
 from compat.subjects.scenarios.files import file_digest, imported_names
 from compat.subjects.scenarios.subject import ScenarioRun
@@ -38,6 +40,7 @@ class Plan(Frozen):
     cases: dict[str, tuple[Case, ...]] = Field(default_factory=dict)
     scenarios: dict[str, tuple[ScenarioRun, ...]] = Field(default_factory=dict)
     setups: dict[str, tuple[Setup, ...]] = Field(default_factory=dict, exclude_if=is_blank)  # workloads too
+    searches: tuple[Search, ...] = Field(default=(), exclude_if=is_blank)  # for faults, in place of all those
     known: bool = True  # whether the shipped list of expected findings applies
 
     @property
@@ -47,7 +50,7 @@ class Plan(Frozen):
     @property
     def imports(self) -> set[str]:
         """The top-level modules that its scenarios and trainers name."""
-        files = {run.path for runs in self.scenarios.values() for run in runs}
+        files = {run.path for runs in self.scenarios.values() for run in runs} | {s.run.path for s in self.searches}
         files |= {MATRIX / catalog().trainer_of(setup).file for setups in self.setups.values() for setup in setups}
         return {name for file in files for name in imported_names(file)}
 
@@ -77,6 +80,10 @@ def make_plan(
         cells=tuple(dict.fromkeys((save.label, load.label) for save in saves for load in loads)),
         known=selection.known,
     )
+    if selection.faults:
+        if not (searches := tuple(select_searches(plan.cells, frameworks, selection))):
+            raise UsageError("no built-in way to save fits these stacks and workloads; both need the same framework")
+        return revise(plan, searches=searches, cells=tuple(dict.fromkeys(search.cell for search in searches)))
     if selection.scenarios:
         return revise(plan, scenarios={EVERY_FAMILY: tuple(selection.scenarios)})
     families = sorted({family for cell in plan.cells for family in plan.families(cell)})
@@ -94,7 +101,7 @@ def read_plan(path: Path) -> Plan:
     if unknown := {label for cell in plan.cells for label in cell} - (plan.stacks.keys() & plan.frameworks.keys()):
         raise UsageError(f"{path} has cells for {min(unknown)}, but does not describe that stack")
     plan = revise(plan, scenarios={name: tuple(map(_as_shipped, runs)) for name, runs in plan.scenarios.items()})
-    for scenario in itertools.chain(*plan.scenarios.values()):
+    for scenario in itertools.chain(*plan.scenarios.values(), (search.run for search in plan.searches)):
         if not scenario.path.is_file() or file_digest(scenario.path) != scenario.digest:
             raise UsageError(f"scenario {scenario.file} has changed or gone since {path} was made; make a new plan")
     for setup in itertools.chain(*plan.setups.values()):

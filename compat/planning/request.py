@@ -1,12 +1,15 @@
 """From what the user asked for to a plan. The command line and the Python API share this."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from compat.model.errors import UsageError
+from compat.model.files import revise
 from compat.model.runtimes import RUNTIMES
 from compat.planning.config import Config
 from compat.planning.plan import Plan, make_plan
 from compat.planning.preparation import Prepared, Say, environments_in, prepare_stacks
+from compat.planning.searches import usual_stacks
 from compat.planning.selection import Selection
 from compat.stacks.catalog import Stack, pinned_stacks
 from compat.stacks.locking import with_settled_companions
@@ -25,6 +28,9 @@ def plan_for(config: Config, selection: Selection, say: Say) -> tuple[Plan, Prep
     names = [(run.id, run.save_on, run.load_on) for run in dict.fromkeys(selection.scenarios)]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise UsageError(f"two scenarios are called {twice[0]}; rename one, since results go by that name")
+    if selection.faults and not (selection.scenarios or config.save or config.load):
+        usual, selection = usual_stacks(selection), replace(selection, usual_cells=True)
+        config = revise(config, save=usual, load=usual)
     saves, loads = chosen_stacks(config, config.save, config.load)
     stacks = {stack.label: stack for stack in (*saves, *loads)}
     paths = [run.path for run in selection.scenarios] + [s.requirements or s.interpreter for s in stacks.values()]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from compat.model.case import Case
 from compat.model.errors import UsageError
+from compat.model.faults import Fault
 from compat.model.setup import Setup
 from compat.model.topology import Topology
 from compat.subjects.scenarios.built_in import built_in
@@ -37,6 +38,9 @@ class Selection:
     scenarios: Sequence[ScenarioRun] = ()
     built_in_scenarios: bool = True  # and workloads and setups
     known: bool = True
+    faults: Sequence[Fault] = ()  # with any, only searches for faults run
+    points: int | None = None
+    usual_cells: bool = False  # each built-in search runs only in its own cells
 
     @property
     def is_narrowed(self) -> bool:

@@ -1,6 +1,7 @@
 """A group of ranks with one topology, and what it means when some of them raise, die or hang."""
 
 import contextlib
+import os
 import selectors
 import signal
 import socket
@@ -15,7 +16,8 @@ from compat.model.topology import Topology, local_devices, processes
 from compat.processes.server import FROM_OUTSIDE, Server
 from compat.worker import wire
 from compat.worker.failures import MACHINE_FAULT, failure
-from compat.worker.messages import Answer, Failure, FailureStatus, Job, Returned, StartJob
+from compat.worker.faults.watching import Watch, WatchedRank
+from compat.worker.messages import Answer, Done, Failure, FailureStatus, Job, Returned, StartJob, WatchedJob
 
 # Failures this close together count as simultaneous, and then the lowest rank's decides.
 TIE_SECONDS = 0.15
@@ -72,6 +74,24 @@ class Group:
     def run(self, job: Job, timeout: float) -> Reply:
         return self._exchange([job] * self.size, timeout)
 
+    def run_watched(self, job: WatchedJob, watch: Watch, timeout: float) -> Reply:
+        """The ranks can do no other job after it. If a kill has struck, the reply says no more than that they died."""
+        listeners: list[int] = []
+        try:
+            self._send([job] * self.size, timeout)
+            for channel in self._channels:
+                answer: Answer = wire.receive(channel, listeners) or failure("harness-error", "a rank died")
+                if answer["status"] != "ok":
+                    return Reply(answer)
+            self._send([Done(status="ok")] * self.size, timeout)
+            ranks = zip(self._pids, listeners, self._channels, strict=True)
+            watch.follow([WatchedRank(pid, listener, channel.fileno()) for pid, listener, channel in ranks], timeout)
+            return self._decide(self._collect(TIE_SECONDS), timeout)
+        finally:
+            self.stop()
+            for listener in listeners:
+                os.close(listener)
+
     def stop(self) -> list[int]:
         pids, self._pids = self._pids, []
         try:
@@ -82,13 +102,20 @@ class Group:
             self._folder.cleanup()
 
     def _exchange(self, jobs: Sequence[Job], timeout: float) -> Reply:
+        self._send(jobs, timeout)
+        return self._decide(self._collect(timeout), timeout)
+
+    def _send(self, messages: Sequence[Job | Done], timeout: float) -> None:
+        for channel, message in zip(self._channels, messages, strict=True):
+            channel.settimeout(timeout)
+            with contextlib.suppress(OSError):  # a dead rank shows by its answer
+                wire.send(channel, message)
+
+    def _collect(self, timeout: float) -> dict[int, Answer]:
         answers: dict[int, Answer] = {}
         deadline = time.monotonic() + timeout
         with selectors.DefaultSelector() as selector:
-            for rank, (channel, job) in enumerate(zip(self._channels, jobs, strict=True)):
-                channel.settimeout(timeout)
-                with contextlib.suppress(OSError):  # a dead rank shows below
-                    wire.send(channel, job)
+            for rank, channel in enumerate(self._channels):
                 selector.register(channel, selectors.EVENT_READ, rank)
             while len(answers) < self.size and (events := selector.select(deadline - time.monotonic())):
                 for event, _ in events:
@@ -96,7 +123,7 @@ class Group:
                     answers[event.data] = answer = self._receive(event.data)
                     if answer["status"] != "ok":
                         deadline = min(deadline, time.monotonic() + TIE_SECONDS)
-        return self._decide(answers, timeout)
+        return answers
 
     def _receive(self, rank: int) -> Answer:
         """A rank that died cannot say so, and no living one answers `crash`."""

@@ -16,7 +16,8 @@ from compat.processes.scratch import quick_place, scratch_folder
 from compat.processes.server import Server
 from compat.stacks.environments import Environment
 from compat.worker.failures import failure
-from compat.worker.messages import Failure, Job
+from compat.worker.faults.watching import Watch
+from compat.worker.messages import Failure, Job, WatchedJob
 
 IDLE_RANKS = 10
 START_ATTEMPTS = 3  # another program can take a port between our choosing and binding it
@@ -96,6 +97,16 @@ class Pool:
             except (HarnessError, OSError) as error:
                 return [Reply(failure("harness-error", str(error)))]
             return [*earlier, last]
+
+    def run_watched(self, key: GroupKey, job: WatchedJob, watch: Watch, preload: tuple[str, ...]) -> Reply:
+        """In ranks of its own, and only once."""
+        with self._slots:
+            try:
+                self._check_open()
+                group = self._start(key, preload)
+                return group.run_watched(job, watch, self.timeout) if isinstance(group, Group) else Reply(group)
+            except (HarnessError, OSError) as error:
+                return Reply(failure("harness-error", str(error)))
 
     def warm_up(self, key: GroupKey) -> None:
         """Import ahead of the first job. If that fails, the job will say so."""

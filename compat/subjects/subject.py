@@ -18,6 +18,7 @@ Features = frozenset[str]
 SCRIPT = "reproduce.py"
 # The feature of a use that many people write, but that the library does not document.
 PITFALL = "use:undocumented"
+FAULT = "fault:"  # begins the feature of a kill, a full disk or a damage
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class ScriptParts:
     definitions: list[str]  # of a function for each step of its history, and what they use
     beside: dict[str, str] = field(default_factory=dict)  # files by name
     has_tolerance: bool = False  # whether it defines `tolerance()`
+    start: str = ""  # the statement that runs `steps`, if not the usual save, load and comparison
 
 
 class Subject(Protocol):

@@ -79,6 +79,7 @@ class CallJob(TypedDict):
     spill: str  # the folder for the larger arrays of the record
     record_format: int
     hold: bool  # keep what was loaded for the next call
+    step: int  # for a scenario's `save` to be told, unless it is 0
 
 
 class ExitJob(TypedDict):
@@ -86,7 +87,14 @@ class ExitJob(TypedDict):
     folders: Sequence[str]  # the modules in these are torn down
 
 
-Job = Union[StartJob, CallJob, ExitJob]
+class WatchedJob(TypedDict):
+    """The rank first answers with the descriptor of its held file operations, and then does these in one go."""
+
+    do: Literal["watched"]
+    jobs: Sequence[CallJob | ExitJob]
+
+
+Job = Union[StartJob, CallJob, ExitJob, WatchedJob]
 
 
 # Requests: what the host asks of the parent of the ranks.

@@ -11,9 +11,11 @@ from typing import Any
 from . import failures, lifetime, wire
 from .calls import recipe, scenario, tree, write
 from .calls.context import Context
-from .messages import Answer, Done, Job, StartJob
+from .faults.holding import hold_file_calls
+from .messages import Answer, Done, Job, StartJob, WatchedJob
 
 CALLS = {"tree": tree, "scenario": scenario, "recipe": recipe, "write": write}
+CANNOT_WATCH = "to stop a save at a file operation takes Linux 5.7 or later on x86-64, with seccomp's user notification"
 
 
 def serve(channel: socket.socket) -> None:
@@ -22,7 +24,7 @@ def serve(channel: socket.socket) -> None:
     held: list[Any] = []
     while (job := wire.receive(channel)) is not None:
         try:
-            answer = _do(job, held)
+            answer = _do(job, held, channel)
         except failures.BrokenImportError as error:
             answer = failures.from_import(error)
         except failures.UnsupportedError as error:
@@ -35,13 +37,31 @@ def serve(channel: socket.socket) -> None:
     os._exit(0)
 
 
-def _do(job: Job, held: list[Any]) -> Answer:
+def _do(job: Job, held: list[Any], channel: socket.socket) -> Answer:
+    if job["do"] == "watched":
+        return _watched(job, held, channel)
     if job["do"] == "start":
         return _start(job)
     if job["do"] == "exit":
         folders = [Path(folder) for folder in job["folders"]]
         return failures.attempt(lambda: lifetime.finish_as_at_exit(folders), lambda _: Done(status="ok"))
     answer: Answer = CALLS[job["call"]["kind"]].perform(job["call"], Context(job, held))
+    return answer
+
+
+def _watched(job: WatchedJob, held: list[Any], channel: socket.socket) -> Answer:
+    try:
+        listener = hold_file_calls()
+    except OSError as error:
+        return failures.failure("harness-error", f"{CANNOT_WATCH} ({error})")
+    wire.send(channel, Done(status="ok"), [listener])
+    os.close(listener)
+    wire.receive(channel)  # the sides take turns
+    first, *later = job["jobs"]
+    answer = _do(first, held, channel)
+    for each in later:
+        if answer["status"] == "ok" and (ending := _do(each, held, channel))["status"] != "ok":
+            return ending
     return answer
 
 

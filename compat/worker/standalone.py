@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -99,21 +99,34 @@ def elements(array: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
             yield tuple(n + (start.start or 0) for n, start in zip(index, origin)), value
 
 
-def run_ranks(processes: int, directory: Path) -> None:
+def start_ranks(processes: int, directory: Path, arguments: Sequence[str] = (), inputs: Any = None) -> list[Any]:
+    """With a standard input for each, each also leads a process group."""
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
         shared = {"MASTER_PORT": str(one.getsockname()[1]), "JAX_PORT": str(other.getsockname()[1])}
     shared.update(MASTER_ADDR="127.0.0.1", WORLD_SIZE=str(processes), OMP_NUM_THREADS="1")
-    shared.update(GLOO_SOCKET_IFNAME=socket.if_nameindex()[0][1], RENDEZVOUS_FILE=f"{directory}/ranks-{os.getpid()}")
+    shared.update(GLOO_SOCKET_IFNAME=socket.if_nameindex()[0][1], RENDEZVOUS_FILE=f"{directory}/ranks-{time.time_ns()}")
     own = [{**os.environ, **shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(processes)]
-    ranks = [subprocess.Popen([sys.executable, *sys.argv, "rank"], env=variables) for variables in own]
-    deadline = time.monotonic() + 120 + 15 * processes
+    command = [sys.executable, *sys.argv, "rank", *arguments]
+    return [
+        subprocess.Popen(command, env=own[rank], stdin=inputs and inputs[rank], start_new_session=bool(inputs))
+        for rank in range(processes)
+    ]
+
+
+def await_ranks(ranks: list[Any]) -> list[int | None]:
+    deadline = time.monotonic() + 120 + 15 * len(ranks)
     while None in (codes := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
         deadline = min(deadline, time.monotonic() + 3) if any(codes) else deadline
         time.sleep(0.1)
     for rank in ranks:
         rank.kill()
-    if set(codes) != {0}:
-        sys.exit(f"{sys.argv[1]} did not finish: the ranks ended with {codes}")
+    return codes
+
+
+def end_rank() -> None:
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    os._exit(0)  # gloo can abort while Python tears down its modules
 
 
 def differences(saved: list[dict[str, Any]], loaded: list[dict[str, Any]], rules: Any) -> Iterator[str]:
@@ -138,14 +151,13 @@ def main(steps: dict[str, Any], compare: str, target: Any = None, rules: Any = d
         found = dict(facts(function(directory / step), "", compare, {}))
         asked = dict(facts(target(), "", compare, {})) if target and step == "load" else None
         (directory / f"{step}-{os.environ['RANK']}.pickle").write_bytes(pickle.dumps((found, asked, rules())))
-        threading._shutdown()  # type: ignore[attr-defined]
-        atexit._run_exitfuncs()
-        os._exit(0)  # gloo can abort while Python tears down its modules
+        end_rank()
     if step != "load":
         (directory / step).mkdir(parents=True)
     elif not (directory / "load").exists():  # it is loaded from another place, as on another machine
         (directory / "save").rename(directory / "load")
-    run_ranks(processes, directory)
+    if set(codes := await_ranks(start_ranks(processes, directory))) != {0}:
+        sys.exit(f"{step} did not finish: the ranks ended with {codes}")
     if step == "load":
         saved, loaded = (
             [pickle.loads((directory / f"{s}-{r}.pickle").read_bytes()) for r in range(steps[s][1])]

@@ -3,10 +3,12 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from compat.engine.evaluate import Evaluator
 from compat.findings.recognition import recognised
 from compat.judge.agreement import disagreements
+from compat.model.errors import UsageError
 from compat.model.history import Checkpoint
 from compat.model.results import Result, Results
 from compat.model.runtimes import RUNTIMES
@@ -20,7 +22,7 @@ from compat.processes.threads import in_threads
 from compat.report.checked import Checked, ItemLoads
 from compat.stacks.catalog import Stack
 from compat.subjects.checkpoints.identified import Identified
-from compat.subjects.checkpoints.inventory import Inventory
+from compat.subjects.checkpoints.inventory import Inventory, take_inventory
 from compat.subjects.checkpoints.recipes import Keeping, framework_of, usual_recipes
 from compat.subjects.scenarios.subject import ScenarioRun
 from compat.workflows.assembly import describe_run
@@ -84,6 +86,20 @@ class Check:
 
     def _refusal(self, item: Identified) -> Outcome | None:
         return Outcome("unsupported", f"not tried: {distrust(item)}") if item.untrusted and not self.trust else None
+
+
+def quick_check(path: Path, stack: str, evaluator: Evaluator) -> Outcome:
+    """What `check --trust` says of a folder, in one stack that is ready. A refusal is `load-error`."""
+    try:
+        inventory = take_inventory(path)
+        inventory.require_whole(for_resume=True)
+    except UsageError as error:
+        return Outcome("load-error", str(error))
+    for item in (item for item in inventory.items if item.kind != "json"):
+        read = read_by_recipes(item, usual_recipes(item, "1x1", True), (stack, "1x1"), Keeping("census"), evaluator)
+        if read.outcome.verdict != "pass":
+            return Outcome(read.outcome.verdict, read.outcome.detail)
+    return Outcome("pass")
 
 
 def _agreed(item: Identified, reads: Mapping[Place, Read]) -> ItemLoads:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from compat.findings.expected import read_own_expectations
 from compat.model.errors import HarnessError, UsageError
+from compat.model.faults import FAULTS, Fault
 from compat.model.files import revise
 from compat.model.results import Results
 from compat.model.status import exit_status
@@ -42,16 +43,26 @@ def assert_survives(
     expect: PathLike | None = None,
     fail_on: Sequence[str] = FAILURES,
     timeout: float = TIMEOUT,
+    faults: Sequence[Fault] = (),
+    points: int | None = None,
 ) -> None:
-    """Run a scenario's `save` in one stack and its `load` in another, and raise AssertionError unless all came back."""
+    """Run a scenario's `save` in one stack and its `load` in another, and raise AssertionError unless all came back.
+
+    With `faults`, it must do so after a kill at each file operation, or refuse or survive each damage.
+    """
     __tracebackhide__ = True
+    if not set(faults) <= set(FAULTS):
+        raise UsageError(f"faults takes a list of {', '.join(FAULTS)}, not {faults!r}")
+    if points is not None and (points < 1 or not faults):
+        raise UsageError("points limits the points of `faults`, to 1 or more")
     if unknown := sorted(set(fail_on) - set(FAILURES)):
         raise UsageError(f"fail_on takes a list of {', '.join(FAILURES)}, not {unknown[0]!r}")
     entry = _entry(
         scenario, save_on=save_on, load_on=load_on, save_params=save_params or {}, load_params=load_params or {}
     )
     config, quiet = revise(_config(with_packages), save=(str(save),), load=(str(load),)), Progress(quiet=True)
-    plan, prepared = plan_for(config, Selection(scenarios=entry.runs()), quiet.say)
+    selection = Selection(scenarios=entry.runs(stepped=bool(faults)), faults=faults, points=points)
+    plan, prepared = plan_for(config, selection, quiet.say)
     expectations = read_own_expectations(map(Path, filter(None, (*config.expect, expect))), warnings.warn)
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
         results = run_plan(
@@ -100,7 +111,7 @@ def _fail(results: Results, explanation: Sequence[str]) -> None:
     lines = [
         f"{r.case}: {r.verdict} from {r.save} on {r.save_on} to {r.load} on {r.load_on}: {r.detail}"
         for r in results.results
-        if r.verdict != "pass"
+        if r.verdict != "pass" and not r.is_refusal
     ]
     lines += [*explanation, *version_lines(results)]
     raise (HarnessError if exit_status(results) == 3 else AssertionError)("\n".join(lines))

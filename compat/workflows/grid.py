@@ -22,6 +22,7 @@ from compat.report.progress import Progress
 from compat.subjects.stored import stored_subjects
 from compat.subjects.subject import Trial
 from compat.workflows.assembly import assemble, describe_run, with_remarks
+from compat.workflows.faults import FaultSearches, Searching
 from compat.workflows.renames import renames_in
 
 TIMEOUT = 120.0
@@ -46,8 +47,20 @@ def run_plan(
     stacks = {label: stack_info(stack, prepared.get(label), imports) for label, stack in plan.stacks.items()}
     ours, stored = (read_expectations(), stored_subjects()) if plan.known else ((), {})
     known = Known(stacks, ours, settings.expectations, stored)
+    if plan.searches:
+        searches = [
+            Searching(search, _failure(search.cell, prepared)) for search in plan.searches if search.cell in cells
+        ]
+        faults, finished = FaultSearches(searches, plan.stacks, known), tuple(cells)
+        try:
+            with Pool(settings.timeout, settings.jobs or default_jobs()) as pool:
+                evaluator = Evaluator(pool, environments_in(prepared))
+                faults.carry_out(Journal(evaluator, journal_file), progress, settings.explain)
+        except KeyboardInterrupt:
+            finished = ()
+        return faults.results(revise(run, seconds=round(time.monotonic() - started, 1), finished=finished))
     trials = list(dict.fromkeys(plan.trials(cells)))
-    outcomes = {t: o for t in trials for label in t.cell[::-1] if isinstance(o := prepared[label], Outcome)}
+    outcomes = {trial: failure for trial in trials if (failure := _failure(trial.cell, prepared))}
     finished, journal = tuple(cells), None
     parts: PartVerdicts = {}
     remarks: dict[Trial, str] = {}
@@ -73,3 +86,8 @@ def run_plan(
     run = revise(run, seconds=round(time.monotonic() - started, 1), finished=finished)
     in_order = {trial: outcomes[trial] for trial in trials if trial in outcomes}
     return recognised(with_remarks(assemble(run, in_order, clusters, explained, known, parts), remarks))
+
+
+def _failure(cell: Cell, prepared: Prepared) -> Outcome | None:
+    """Of a stack that could not be built."""
+    return next((each for each in map(prepared.get, cell) if isinstance(each, Outcome)), None)

@@ -34,7 +34,7 @@ class Watching(TrainerCallback):
         self.watcher.stepped(parts["model"])
 
 
-def run(seed: int, output: Path, steps: int, upto: str, device: str, checkpoint: Any = None) -> Any:
+def run(seed: int, output: Path, steps: int, upto: str, device: str, checkpoint: Any = None, **options: Any) -> Any:
     # Left alone, accelerate calls a rank's device "cpu:0", which torch.load does not know. A GPU has no such trouble.
     if device:
         os.environ["ACCELERATE_TORCH_DEVICE"] = device
@@ -56,6 +56,7 @@ def run(seed: int, output: Path, steps: int, upto: str, device: str, checkpoint:
         ddp_backend="gloo" if WORLD > 1 else None,
         report_to=[],
         disable_tqdm=True,
+        **options,
     )
     trainer = Trainer(model=model, args=arguments, train_dataset=DATA)
     trainer.add_callback(Watching(watcher, trainer))

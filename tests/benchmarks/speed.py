@@ -100,7 +100,7 @@ def hot_loop(calls, gate, directory, groups):
         parameters={"jobs": calls, "gate": str(gate), "groups": groups},
         built_in=False,
     )
-    job = CallJob(do="call", call=call, directory=str(directory), spill=str(gate), record_format=2, hold=False)
+    job = CallJob(do="call", call=call, directory=str(directory), spill=str(gate), record_format=2, hold=False, step=0)
     return Work([job], lambda: directory.mkdir(parents=True, exist_ok=True))
 
 

@@ -65,24 +65,25 @@ def _literal(tree: ast.Module, name: str, path: Path, default: Any) -> Any:
     return default
 
 
-def check_function(path: Path, action: str, given: Mapping[str, Value]) -> None:
+def check_function(path: Path, action: str, given: Mapping[str, Value], stepped: bool = False) -> None:
     """A call that does not fit is the user's slip, and must not show as an error of the library."""
     tree = parse_scenario(path)
-    nodes = list(ast.walk(tree))
+    nodes, arguments = list(ast.walk(tree)), ["directory", "step"] if stepped else ["directory"]
     bound = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     bound |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
     bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     if bound.isdisjoint({action, "*"}):
         is_async = any(isinstance(node, ast.AsyncFunctionDef) and node.name == action for node in nodes)
         remark = " that is not async" if is_async else ""
-        raise UsageError(f"scenario {path.name} has no function {action}(directory){remark}")
+        raise UsageError(f"scenario {path.name} has no function {action}({', '.join(arguments)}){remark}")
     for node in tree.body:
         if isinstance(node, ast.FunctionDef) and node.name == action and not node.decorator_list:
             try:
-                _signature(node.args).bind("directory", **given)
+                _signature(node.args).bind(*arguments, **given)
             except (TypeError, ValueError) as error:
+                first = "With --fault it gets the directory and the step" if stepped else "It gets the directory first"
                 raise UsageError(
-                    f"scenario {path.name}: {action} cannot be called: {error}. It gets the directory first, "
+                    f"scenario {path.name}: {action} cannot be called: {error}. {first}, "
                     f"and then each --{action}-param NAME=VALUE by name"
                 ) from error
 

@@ -124,22 +124,25 @@ class ScenarioRun(Frozen):
 
     def script(self, excerpt: Excerpt, before: Self | None = None) -> ScriptParts:
         """In a rollback, the run `before` comes first, and this one's save follows its load."""
-        files = self.files()
-        name = self.path.name if self.path.name != SCRIPT else f"_{SCRIPT}"
+        files, name = self.files(), self._name_beside_a_script
         files[name] = files.pop(self.path.name)
         excerpt.add("standalone", "sibling")
-
-        def call(run: ScenarioRun, action: Action, directory: str = "directory") -> str:
-            return f"sibling({name!r}).{action}({directory}, **{run.parameters(action)})"
-
         parts, resume = [], ""
         if before:
-            parts.append(f"def first(directory):\n    return {call(before, 'save')}")
-            resume = "    " + call(before, "load", 'directory.with_name("first")') + "\n"
-        parts.append(f"def save(directory):\n{resume}    return {call(self, 'save')}")
-        parts.append(f"def load(directory):\n    return {call(self, 'load')}")
+            parts.append(f"def first(directory):\n    return {before.call_text('save')}")
+            resume = "    " + before.call_text("load", 'directory.with_name("first")') + "\n"
+        parts.append(f"def save(directory):\n{resume}    return {self.call_text('save')}")
+        parts.append(f"def load(directory):\n    return {self.call_text('load')}")
         parts.append(f'def tolerance():\n    return getattr(sibling({name!r}), "TOLERANCE", {{}})')
         return ScriptParts(parts, files, has_tolerance=True)
+
+    def call_text(self, action: Action, arguments: str = "directory") -> str:
+        """In a script."""
+        return f"sibling({self._name_beside_a_script!r}).{action}({arguments}, **{self.parameters(action)})"
+
+    @property
+    def _name_beside_a_script(self) -> str:
+        return self.path.name if self.path.name != SCRIPT else f"_{SCRIPT}"
 
 
 def scenario_run(
@@ -150,12 +153,14 @@ def scenario_run(
     save: Parameters = (),
     load: Parameters = (),
     actions: Sequence[Action] = ACTIONS,
+    stepped: bool = False,
 ) -> ScenarioRun:
+    """With `stepped`, its `save` is also given the number of a step."""
     path = MATRIX / file
     read_header(path)
     if odd := [key for key, value in (*save, *load) if storable(str(value)) != str(value)]:
         raise UsageError(f"the parameter {odd[0]} is not text in this locale; set PYTHONUTF8=1")
     for action in actions:
-        check_function(path, action, dict(save if action == "save" else load))
+        check_function(path, action, dict(save if action == "save" else load), stepped and action == "save")
     layout = {"save_on": save_on, "load_on": load_on, "save_parameters": save, "load_parameters": load}
     return ScenarioRun.model_validate({"id": name, "file": file, "digest": file_digest(path), **layout})

@@ -29,7 +29,8 @@ def perform(call: ScenarioCall, context: Context) -> Answer:
         tolerance, note = _tolerance(module), str(getattr(module, "NOTE", ""))
         return returned(context.record(state), tolerance=tolerance, note=note)
 
-    run = functools.partial(getattr(module, call["action"]), context.directory, **call["parameters"])
+    step = [context.job["step"]] if context.job["step"] else []
+    run = functools.partial(getattr(module, call["action"]), context.directory, *step, **call["parameters"])
     # A trainer of ours raises this when the stack cannot train it, with no checkpoint involved.
     return attempt(run, record, unsupported=(unittest.SkipTest,) if call["built_in"] else ())
 

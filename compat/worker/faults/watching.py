@@ -1,0 +1,116 @@
+"""Let the file operations of a save go one by one, and strike before one of them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import os
+import select
+import signal
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from .holding import HeldCall, next_held
+from .points import Point
+
+TICK_SECONDS = 0.02
+QUIET_TICKS = 4  # in which no thread of any rank runs, before the next rank has its turn
+LONGEST_TURN_SECONDS = 5  # without an operation, for a rank that waits by spinning
+
+
+@dataclasses.dataclass(frozen=True)
+class WatchedRank:
+    pid: int  # which leads a process group
+    listener: int
+    ending: int  # a descriptor that can be read once it has finished or died
+
+
+@dataclasses.dataclass(frozen=True)
+class Operation:
+    rank: int
+    what: str
+    takes_space: bool
+
+
+class Watch:
+    """Ranks take turns, each for as long as it can go on, so that their operations come in one order in every run.
+
+    Operations count if they lie in `directory` or beside it. Once the fault has struck, the ranks that live go on
+    freely, until they have finished or have done nothing to a file for `patience` seconds.
+    """
+
+    def __init__(self, directory: Path, point: Point | None = None, patience: float = 0) -> None:
+        self.directory, self.point, self.patience = directory, point, patience
+        self.done: list[Operation] = []
+        self.struck: Operation | None = None
+        self._held: list[tuple[int, HeldCall]] = []
+        self._turn = self._quiet = self._fitting = 0
+        self._last = time.monotonic()
+
+    def follow(self, ranks: Sequence[WatchedRank], timeout: float) -> None:
+        listeners = {rank.listener: number for number, rank in enumerate(ranks)}
+        running, poll = {rank.ending for rank in ranks}, select.poll()
+        for descriptor in (*listeners, *running):
+            poll.register(descriptor, select.POLLIN)
+        deadline, tick = time.monotonic() + timeout, 0.0
+        while running and time.monotonic() < (min(deadline, self._last + self.patience) if self.struck else deadline):
+            for descriptor, event in poll.poll(1000 * TICK_SECONDS):
+                if descriptor in running or not event & select.POLLIN:
+                    running.discard(descriptor)
+                    poll.unregister(descriptor)
+                elif call := next_held(descriptor):
+                    if any(self.directory.parent in path.parents for path in call.paths):
+                        self._held.append((listeners[descriptor], call))
+                    else:
+                        call.let_go()
+            self._let_go(ranks)
+            if self._held and time.monotonic() > tick:
+                tick = time.monotonic() + TICK_SECONDS
+                self._pass_the_turn(ranks)
+
+    def _let_go(self, ranks: Sequence[WatchedRank]) -> None:
+        for rank, call in [each for each in self._held if self.struck or each[0] == self._turn]:
+            self._held.remove((rank, call))
+            self._last, self._quiet = time.monotonic(), 0
+            if self._is_killed(rank):
+                continue
+            if call.changes_nothing:
+                call.let_go()
+                continue
+            names = " to ".join(f"`{os.path.relpath(path, self.directory)}`" for path in call.paths)
+            operation = Operation(rank, f"{call.verb} {names}", call.takes_space)
+            fits = bool(self.point and rank == self.point.rank and self.point.fits(operation.what))
+            if self.point and fits and not self.struck and self._fitting + 1 == self.point.nth:
+                self._strike(operation, ranks)
+            is_refused = self.point and self.struck and self.point.how == "full-disk" and operation.takes_space
+            if not self._is_killed(rank) and call.let_go(errno.ENOSPC if is_refused else 0):
+                self.done.append(operation)
+                self._fitting += fits
+
+    def _strike(self, operation: Operation, ranks: Sequence[WatchedRank]) -> None:
+        time.sleep(TICK_SECONDS)  # for what other threads were just allowed to do
+        self.struck = operation
+        for number, rank in enumerate(ranks):
+            if self._is_killed(number):
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(rank.pid, signal.SIGKILL)
+
+    def _is_killed(self, rank: int) -> bool:
+        if not (self.point and self.struck):
+            return False
+        return self.point.how == "kill-all" or (self.point.how == "kill" and rank == self.point.rank)
+
+    def _pass_the_turn(self, ranks: Sequence[WatchedRank]) -> None:
+        self._quiet += not any(is_running(rank.pid) for rank in ranks)
+        if self._quiet >= QUIET_TICKS or time.monotonic() > self._last + LONGEST_TURN_SECONDS:
+            self._turn = min(rank for rank, _ in self._held)
+
+
+def is_running(pid: int) -> bool:
+    """Whether one of its threads computes, or waits for a core or for the disk."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        threads = Path(f"/proc/{pid}/task").iterdir()
+        return any((thread / "stat").read_bytes().rpartition(b") ")[2][:1] in b"RD" for thread in threads)
+    return Path(f"/proc/{pid}").exists()  # then a thread has just ended

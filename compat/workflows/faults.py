@@ -1,0 +1,187 @@
+"""The flow of a run with `--fault`: survey each search, try its points, and replay an example of each finding."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compat.engine.faults import FaultRun
+from compat.engine.journal import Journal
+from compat.engine.sites import CallError
+from compat.findings.clusters import Cluster, Known, cluster_sightings, sightings_in
+from compat.findings.explain import Explained, unexplained, with_reruns
+from compat.model.faults import HARMS, Fault, Survey
+from compat.model.files import revise
+from compat.model.results import Cause, Finding, Results, Run, Tally
+from compat.model.topology import processes
+from compat.model.verdicts import NOT_MEASURED, Outcome
+from compat.processes.threads import in_threads
+from compat.report.progress import Progress
+from compat.stacks.catalog import Stack
+from compat.subjects.checkpoints.identified import counted
+from compat.subjects.faults.points import damage_points, sampled, stop_points
+from compat.subjects.faults.subject import FaultSubject, Search
+from compat.subjects.faults.ways import ways
+from compat.subjects.subject import Trial
+from compat.worker.faults.points import Point
+from compat.workflows.assembly import assemble
+from compat.workflows.check import quick_check
+
+
+@dataclass
+class Searching:
+    """One search, and what it has found so far."""
+
+    search: Search
+    failure: Outcome | None = None  # with no fault at all
+    points: dict[Fault, dict[Point, int]] = field(default_factory=dict)
+    tried: dict[FaultSubject, Outcome] = field(default_factory=dict)
+    checked: dict[FaultSubject, Outcome] = field(default_factory=dict)
+
+    def survey(self, journal: Journal) -> None:
+        self._journal, self._run = journal, FaultRun(journal.evaluator, self.search.history)
+        try:
+            survey = self._run.survey()
+        except CallError as error:
+            self.failure = self._without_a_fault(error.outcome)
+            return
+        self.points = {fault: self._points(survey, fault) for fault in self._faults}
+        # Of a format that `check` does not know, or does not pass even when it is whole, its word says nothing.
+        self._is_checkable = "damage" in self.points and self._check(survey.checkpoints[0]).verdict == "pass"
+
+    def subjects(self) -> list[FaultSubject]:
+        chosen = (point for points in self.points.values() for point in sampled(list(points), self.search.points))
+        return [FaultSubject(self.search, point, position) for position, point in enumerate(chosen)]
+
+    def attempt(self, subject: FaultSubject) -> None:
+        key = f"{subject.history(*self.search.cell).id} {self.search.faults} {subject.id}"
+        outcome = self._journal.remembered(key, self.search.cell, lambda: self.replay(subject))
+        if subject.fault == "damage" and self._is_checkable:
+            unknown = Outcome("harness-error", "`check` was stopped before it answered")
+            found = self.checked.get(subject, unknown)
+            self.checked[subject] = self._journal.remembered(f"{key} check", self.search.cell, lambda: found)
+        self.tried[subject] = outcome
+
+    def replay(self, subject: FaultSubject) -> Outcome:
+        assert subject.point and subject.fault
+
+        def examine(directory: Path) -> None:
+            if self._is_checkable and subject not in self.checked:
+                self.checked[subject] = self._check(directory)
+
+        try:
+            if subject.fault == "damage":
+                return self._run.damaged(subject.point, examine)
+            return self._run.stopped(subject.point, self.points[subject.fault][subject.point])
+        except (CallError, OSError) as error:
+            return Outcome("harness-error", f"{subject.id} could not be set up: {error}")
+
+    def outcomes(self) -> dict[Trial, Outcome]:
+        found = {FaultSubject(self.search): self.failure} if self.failure else dict(self.tried)
+        return {Trial(each, *self.search.cell): found[each] for each in sorted(found, key=lambda each: each.position)}
+
+    def tallies(self, findings: Mapping[tuple[str | None, ...], Sequence[str]]) -> Iterator[Tally]:
+        search, run = self.search, self.search.run
+        for fault in self._faults:
+            tried = {subject: outcome for subject, outcome in dict(self.tried).items() if subject.fault == fault}
+            failing = [subject for subject, outcome in tried.items() if outcome.symptoms]
+            passed = [each for each in failing if each in self.checked and self.checked[each].verdict == "pass"]
+            named = (findings[*search.cell, run.save_on, run.load_on, subject.id] for subject in failing)
+            yield Tally(
+                name=run.id,
+                workload=ways()[run.id].workload if run.built_in else None,
+                save=search.save,
+                load=search.load,
+                save_on=run.save_on,
+                load_on=run.load_on,
+                fault=fault,
+                saves_again=fault == "kill" and "next-save" in search.faults,
+                points=len(self.points.get(fault, ())),
+                verdicts=Counter(outcome.verdict for outcome in tried.values()),
+                unnoticed=_harms(failing),
+                unchecked=_harms(passed) if fault == "damage" and self.checked else None,
+                findings=tuple(sorted(set(itertools.chain(*named)))),
+                detail=self.failure.detail if self.failure else "",
+            )
+
+    @property
+    def _faults(self) -> list[Fault]:
+        return [fault for fault in self.search.faults if fault != "next-save"]
+
+    def _points(self, survey: Survey, fault: Fault) -> dict[Point, int]:
+        if fault == "damage":
+            return dict.fromkeys(damage_points(survey), 0)
+        return stop_points(survey, fault, processes(self.search.run.save_on))
+
+    def _check(self, directory: Path) -> Outcome:
+        return quick_check(directory, self.search.load, self._journal.evaluator)
+
+    def _without_a_fault(self, outcome: Outcome) -> Outcome:
+        """For a way of ours that is the grid's affair, which has its findings."""
+        if outcome.verdict in NOT_MEASURED:
+            return Outcome(outcome.verdict, outcome.detail)
+        verdict = (
+            "unsupported" if self.search.run.built_in and self.search.save != self.search.load else outcome.verdict
+        )
+        return Outcome(verdict, f"it fails even when nothing is killed or damaged: {outcome.detail}")
+
+
+@dataclass
+class FaultSearches:
+    searches: Sequence[Searching]
+    stacks: Mapping[str, Stack]
+    known: Known
+    replays: dict[Trial, Outcome] = field(default_factory=dict)
+
+    def carry_out(self, journal: Journal, progress: Progress, explain: bool) -> None:
+        jobs, runnable = journal.evaluator.pool.jobs, [each for each in self.searches if not each.failure]
+        surveys = in_threads(lambda each: each.survey(journal), runnable, jobs)
+        list(progress.track("Saving and loading with no fault", surveys, len(runnable)))
+        tasks = [functools.partial(each.attempt, subject) for each in runnable for subject in each.subjects()]
+        list(progress.track("Trying each point", in_threads(lambda task: task(), tasks, jobs), len(tasks)))
+        if explain and (examples := [cluster.example.trial for cluster in self._clusters()]):
+            progress.say(f"Replaying {counted(len(examples), 'finding')}")
+            self.replays = dict(zip(examples, in_threads(self._replay, examples, jobs), strict=True))
+
+    def results(self, run: Run) -> Results:
+        clusters = self._clusters()
+        findings = map(self._explained, clusters, unexplained(clusters, self.stacks, self.known).findings)
+        results = assemble(run, self._outcomes(), clusters, Explained(list(findings)), self.known, {})
+        extras: dict[tuple[str | None, ...], dict[str, str | None]] = {
+            (*each.search.cell, subject.topology("save"), subject.topology("load"), subject.id): {
+                "workload": ways()[each.search.run.id].workload if each.search.run.built_in else None,
+                "checked": each.checked[subject].verdict if subject in each.checked else None,
+            }
+            for each in self.searches
+            for subject in (FaultSubject(each.search), *each.tried)
+        }
+        named = {result.key: result.findings for result in results.results}
+        return revise(
+            results,
+            results=tuple(revise(result, **extras[result.key]) for result in results.results),
+            faults=tuple(tally for each in self.searches for tally in each.tallies(named)),
+        )
+
+    def _outcomes(self) -> dict[Trial, Outcome]:
+        return {trial: outcome for each in self.searches for trial, outcome in each.outcomes().items()}
+
+    def _clusters(self) -> list[Cluster]:
+        return cluster_sightings(sightings_in(self._outcomes().items()), self.known, None, lambda _: None)
+
+    def _replay(self, trial: Trial) -> Outcome:
+        subject = trial.subject
+        assert isinstance(subject, FaultSubject)
+        return next(each for each in self.searches if each.search == subject.search).replay(subject)
+
+    def _explained(self, cluster: Cluster, finding: Finding) -> Finding:
+        cause: Cause = "damage" if cluster.example.trial.subject.kind == "damage" else "stop"
+        finding = revise(finding, occurrences=tuple(revise(place, cause=cause) for place in finding.occurrences))
+        again = self.replays.get(cluster.example.trial)
+        return with_reruns(finding, cluster, [again]) if again else finding
+
+
+def _harms(subjects: Iterable[FaultSubject]) -> tuple[str, ...]:
+    done = {subject.point.how for subject in subjects if subject.point}
+    return tuple(harm for harm in HARMS if harm in done)

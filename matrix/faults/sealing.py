@@ -1,0 +1,56 @@
+"""A safe way to save, in any format: a new folder for each step, and a list of checksums as the last thing in it.
+
+folder = new_folder(directory, step)     # on rank 0; then all ranks wait for each other
+...                                      # all save into `folder`, and wait for each other again
+seal(folder)                             # on rank 0. Only now may older steps be deleted
+
+... = load(newest_folder(directory))     # when the job restarts
+"""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+SEAL = "SHA256SUMS"  # `sha256sum --check` reads it too
+
+
+def folder_for(directory: Path, step: int) -> Path:
+    return directory / f"step-{step}"
+
+
+def new_folder(directory: Path, step: int) -> Path:
+    """What a killed save of this step left is removed."""
+    folder = folder_for(directory, step)
+    if folder.exists() and not (folder / SEAL).exists():
+        shutil.rmtree(folder)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def seal(folder: Path) -> None:
+    partial = folder / f"{SEAL}.partial"
+    partial.write_text(checksums(folder))
+    partial.rename(folder / SEAL)
+
+
+def newest_folder(directory: Path) -> Path:
+    """The last step that was saved to its end. It raises if that is no longer what was saved."""
+    sealed = [file.parent for file in directory.glob(f"step-*/{SEAL}")]
+    if not sealed:
+        raise FileNotFoundError(f"{directory} holds no complete checkpoint")
+    folder = max(sealed, key=lambda each: int(each.name.removeprefix("step-")))
+    if (folder / SEAL).read_text() != checksums(folder):
+        raise ValueError(f"{folder} is damaged: its files are not those that {SEAL} lists")
+    return folder
+
+
+def checksums(folder: Path) -> str:
+    lines = []
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and path != folder / SEAL:
+            digest = hashlib.sha256()
+            with path.open("rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
+            lines.append(f"{digest.hexdigest()}  {path.relative_to(folder)}\n")
+    return "".join(lines)
