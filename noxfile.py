@@ -59,6 +59,12 @@ def grid(session: nox.Session) -> None:
 
 
 @nox.session
+def faults(session: nox.Session) -> None:
+    """Kills, full disks and damage, for each workload on its oldest and its newest stack."""
+    compat(session, "run", "--fault", "kill", "--fault", "damage", "--out", "reports/faults")
+
+
+@nox.session
 def releases(session: nox.Session) -> None:
     """Every release of Orbax and of torch against every other. Give `-- --out reports` to publish it."""
     compat(session, "releases")

@@ -15,15 +15,20 @@ from compat.cli import options
     "--previous", type=click.Path(path_type=Path), help="The run before, for changes and history. May be absent."
 )
 @click.option("--drift", type=options.FILE, help="The results of `ckpt-compat drift`, to show too. May be absent.")
-def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Path | None) -> None:
+@click.option("--faults", type=click.Path(path_type=Path), help="The same, of a run with --fault. May be absent.")
+def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Path | None, faults: Path | None) -> None:
     """Draw the page, grid.svg, summary.md and junit.xml from stored results. Several shards of one plan are merged."""
     from compat.model.files import revise
     from compat.model.results import read_results
-    from compat.report.combine import following, merge
+    from compat.report.combine import following, merge, with_faults
     from compat.report.folder import RunFolder
     from compat.report.terminal import print_results
 
     results = merge({str(file): read_results(file) for file in files})
+    if faults and faults.exists():
+        results = with_faults(results, read_results(faults))
+    elif faults:
+        click.echo(f"There is no {faults}, so the report lacks it.", err=True)
     if previous and previous.exists():
         results = following(read_results(previous), results)
     elif previous:

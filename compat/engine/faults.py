@@ -159,8 +159,6 @@ class FaultRun:
 
     def _restart(self, site: Site, scratch: Path, point: Point, claims_success: bool) -> Outcome:
         directory = site.directory
-        if self._history.conduct.tidy and self._is_movable:  # ranks that serve again may remember a path's contents
-            directory = directory_in(directory.parent.rename(scratch / "job"))
         try:
             loaded = self._caller.load(self._history.load, directory, scratch / "loaded")
         except CallError as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from compat.engine.evaluate import Evaluator
 from compat.engine.failures import broken_contract, outcome_of
-from compat.engine.steps import call_job, exit_jobs, states_in
+from compat.engine.steps import SERIAL, call_job, exit_jobs, states_in
 from compat.judge.ranks import check_saved, judge
 from compat.judge.trees import Rules
 from compat.model.errors import UsageError
@@ -22,8 +22,6 @@ from compat.processes.pool import GroupKey, Work
 from compat.worker.faults.watching import Watch
 from compat.worker.messages import Action, CallJob, ExitJob, Job, WatchedJob
 from compat.worker.records import Record
-
-_serial = itertools.count()
 
 
 class CallError(Exception):
@@ -47,8 +45,13 @@ class Caller:
     evaluator: Evaluator
     conduct: Conduct
 
+    @property
+    def _scratch(self) -> Path:
+        """Ours lie in memory if they can. As on a cluster, that is another file system than the temporary folder's."""
+        return self.evaluator.pool.quick_scratch if self.conduct.ours else self.evaluator.pool.scratch
+
     def new_folder(self) -> Path:
-        folder = self.evaluator.pool.scratch / f"f{next(_serial)}"
+        folder = self._scratch / str(next(SERIAL))
         folder.mkdir()
         return folder
 
@@ -97,7 +100,7 @@ class Caller:
 
     def _state(self, replies: Sequence[Reply], action: Action) -> State:
         if failure := replies[-1].failure:
-            raise CallError(outcome_of(failure, action, self.conduct, self.evaluator.pool.scratch))
+            raise CallError(outcome_of(failure, action, self.conduct, self._scratch))
         return State(states_in(replies[0]), Rules(replies[0].ranks[0]["tolerance"]))
 
 
@@ -131,19 +134,23 @@ class Sites:
     _change: threading.Condition = field(default_factory=threading.Condition)
 
     def add(self) -> Site:
-        site = self._made()
+        site = self._kept()
         self._give_back(site)
         return site
 
     @contextlib.contextmanager
     def borrowed(self, wanted: Site | None = None) -> Iterator[Site]:
         """With step 1 in place, and nothing else."""
+        if self.caller.conduct.tidy and not wanted:  # ranks that serve again may remember what a path held
+            with self.caller.passing_folder() as folder:
+                yield self._made(folder)
+            return
         with self._change:
             if wanted:
                 self._change.wait_for(lambda: any(site is wanted for site in self._idle))
             position = next((n for n, site in enumerate(self._idle) if not wanted or site is wanted), None)
             site = None if position is None else self._idle.pop(position)
-        site = site or self._made()
+        site = site or self._kept()
         try:
             copy_exactly(site.kept, site.directory.parent)
             yield site
@@ -151,10 +158,12 @@ class Sites:
             shutil.rmtree(site.directory.parent, ignore_errors=True)
             self._give_back(site)
 
-    def _made(self) -> Site:
-        folder = self.caller.new_folder()
+    def _made(self, folder: Path) -> Site:
         make_empty(directory_in(folder / "job"))
-        site = Site(folder, self.caller.save(self.saving, 1, directory_in(folder / "job"), folder))
+        return Site(folder, self.caller.save(self.saving, 1, directory_in(folder / "job"), folder))
+
+    def _kept(self) -> Site:
+        site = self._made(self.caller.new_folder())
         site.directory.parent.rename(site.kept)
         return site
 

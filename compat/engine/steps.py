@@ -20,7 +20,7 @@ from compat.processes.scrub import scrub
 from compat.worker.messages import Call, CallJob, ExitJob, Job, Returned
 from compat.worker.records import RECORD_FORMAT, Record
 
-_serial = itertools.count()
+SERIAL = itertools.count()  # names the folders of a run
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class StepRun:
 
     def perform(self) -> Ending:
         """A checkpoint is moved after its save, so that a load cannot reach it by a path that was stored."""
-        reading, writing, lasting = (self._scratch / str(next(_serial)) for _ in range(3))
+        reading, writing, lasting = (self._scratch / str(next(SERIAL)) for _ in range(3))
         ending = None
         try:
             ending = self._perform(reading, writing, lasting)

@@ -246,6 +246,11 @@ class Results(Frozen):
         return list(dict.fromkeys([*self.run.cells, *((r.save, r.load) for r in self.results if r.save is not None)]))
 
     @property
+    def is_of_faults(self) -> bool:
+        """Whether it is a run with `--fault`, and not a grid that also shows the tallies of one."""
+        return bool(self.faults) and not any(result.move or result.kind == "case" for result in self.results)
+
+    @property
     def unfinished(self) -> list[Cell]:
         return [cell for cell in self.run.cells if cell not in self.run.finished]
 

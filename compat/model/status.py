@@ -18,7 +18,8 @@ def exit_status(results: Results, fail_on: Collection[str] = FAILURES) -> int:
 
 
 def says_something(results: Results) -> bool:
+    """Whether a state was compared, or a fault struck."""
     return any(
-        r.verdict in COMPARED or (r.kind == "damage" and r.is_refusal) or (r.kind == "kill" and r.findings)
-        for r in results.results
+        result.verdict in COMPARED or (result.kind in ("kill", "damage") and result.verdict in FAILURES)
+        for result in results.results
     )

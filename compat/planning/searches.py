@@ -7,21 +7,24 @@ from compat.model.errors import UsageError
 from compat.model.faults import FAULTS, POINTS, Fault
 from compat.model.results import Cell
 from compat.planning.selection import Selection
+from compat.stacks.catalog import pinned_stacks
 from compat.subjects.faults.subject import Search
 from compat.subjects.faults.ways import Way, ways
 
 
 def usual_stacks(selection: Selection) -> tuple[str, ...]:
     """For a run that names none: the oldest and the newest of each workload, and those that restart each other."""
-    return tuple(dict.fromkeys(label for way in _chosen(selection).values() for cell in way.cells for label in cell))
+    used = {label for way in _chosen(selection).values() for cell in way.cells for label in cell}
+    return tuple(stack.label for stack in pinned_stacks() if stack.label in used)
 
 
 def select_searches(
     cells: Sequence[Cell], frameworks: Mapping[str, tuple[str, ...]], selection: Selection
 ) -> Iterator[Search]:
     asked = set(selection.faults) | ({"kill"} if "next-save" in selection.faults else set())
+    most = selection.points or POINTS
     for run, (save, load) in itertools.product(selection.scenarios, cells):
-        yield Search(run=run, save=save, load=load, faults=_in_order(asked), points=selection.points or POINTS)
+        yield Search(run=run, save=save, load=load, faults=_in_order(asked), stops=most, damages=most)
     if selection.scenarios:
         return
     asked |= {"next-save", "full-disk"} if "kill" in selection.faults else set()
@@ -33,8 +36,8 @@ def select_searches(
             faults = tuple(fault for fault in faults if fault in ("kill", "next-save"))
         if is_due and faults and set(way.frameworks).intersection(frameworks[save], frameworks[load]):
             for on in itertools.product(selection.save_on or [way.on], selection.load_on or [way.on]):
-                points = selection.points or way.points
-                yield Search(run=way.run(name, *on), save=save, load=load, faults=faults, points=points)
+                run, stops = way.run(name, *on), selection.points or way.stops
+                yield Search(run=run, save=save, load=load, faults=faults, stops=stops, damages=most)
 
 
 def _chosen(selection: Selection) -> dict[str, Way]:

@@ -12,7 +12,7 @@ INDEX_URL = re.compile(r"https?://[^\s/)`]+(?=/(?:simple|packages|whl)\b)")
 
 def scrub(text: str, scratch: Path | None = None, *folders: Path) -> str:
     if scratch:
-        text = re.sub(rf"{re.escape(str(scratch))}(/\d+/checkpoint)?", "<checkpoint>", text)
+        text = re.sub(rf"{re.escape(str(scratch))}(/\d+(/job)?/checkpoint)?", "<checkpoint>", text)
     text = INDEX_URL.sub("<index>", LIBRARY_PATH.sub("", COLOUR_CODE.sub("", text)))
     names = {MATRIX: "matrix/", PACKAGE: "compat/", cache_directory(): "<cache>/", Path.cwd(): "", Path.home(): "~/"}
     names |= dict.fromkeys(folders, "")

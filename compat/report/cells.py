@@ -53,9 +53,10 @@ def summarise(results: Results) -> dict[Cell, CellSummary]:
     cells = {cell: CellSummary(finished=cell not in unfinished) for cell in results.cells}
     for result in results.results:
         if result.save is not None and (result.is_counted or result.verdict == "harness-error"):
-            cells[result.save, result.load].counts[result.verdict] += 1
+            cells[result.save, result.load].counts["pass" if result.is_refusal else result.verdict] += 1
     for finding in results.findings:
-        for place in () if finding.guard else finding.occurrences:
+        is_apart = finding.guard or (finding.is_of_a_fault and not results.is_of_faults)
+        for place in () if is_apart else finding.occurrences:
             summary = cells.setdefault(place.cell, CellSummary())
             if not finding.expected or (place.by_the_move and place.cause != "topology"):
                 summary.breaks.append(finding)
@@ -69,7 +70,7 @@ def by_topologies(summary: CellSummary, results: Iterable[Result]) -> dict[tuple
     parts: dict[tuple[str | None, str], CellSummary] = {}
     for result in (result for result in results if result.is_counted):
         part = parts.setdefault((result.save_on, result.load_on), CellSummary(finished=summary.finished))
-        part.counts[result.verdict] += 1
+        part.counts["pass" if result.is_refusal else result.verdict] += 1
         for ours, theirs in (
             (part.breaks, summary.breaks + summary.reshards),
             (part.never_worked, summary.never_worked),

@@ -49,6 +49,21 @@ def merge(parts: Mapping[str, Results]) -> Results:
         stale=tuple(Stale(id=name, cells=tuple(cells)) for name, cells in stale.items()),
         cases={name: case for part in parts.values() for name, case in part.cases.items()},
         drift=tuple(dict.fromkeys(row for part in parts.values() for row in part.drift)),
+        faults=tuple({tally.model_dump_json(): tally for part in parts.values() for tally in part.faults}.values()),
+    )
+
+
+def with_faults(results: Results, searched: Results) -> Results:
+    """With the table and the findings of a run with `--fault`, in place of any earlier. Its single results stay out."""
+    if not searched.is_of_faults:
+        raise UsageError("--faults takes the results of a run with --fault")
+    earlier = {finding.id for finding in results.findings if finding.is_of_a_fault}
+    return revise(
+        results,
+        stacks=results.stacks | {label: info for label, info in searched.stacks.items() if label not in results.stacks},
+        findings=worst_first([*(f for f in results.findings if f.id not in earlier), *searched.findings]),
+        stale=(*results.stale, *searched.stale),
+        faults=searched.faults,
     )
 
 

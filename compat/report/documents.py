@@ -15,12 +15,25 @@ from compat.report import picture
 from compat.report.cells import axes, describe_cells
 from compat.report.drawn import Report
 from compat.report.page_data import page_data
+from compat.report.survival import survival_table
 from compat.report.versions import version_lines
 from compat.report.words import LABELS, MARKS, MOVES
 from compat.worker.wire import shortened
 
 PAGE = Path(__file__).parent / "page"
-SCRIPTS = ("base", "question", "answer", "search", "findings", "grid", "cell", "releases", "tables", "start")
+SCRIPTS = (
+    "base",
+    "question",
+    "answer",
+    "search",
+    "findings",
+    "grid",
+    "cell",
+    "releases",
+    "survival",
+    "tables",
+    "start",
+)
 NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -56,10 +69,12 @@ def svg(report: Report) -> str:
 def markdown(report: Report) -> str:
     results, cells = report.results, report.grid
     (saves, loads), order = axes(results), list(results.stacks)
-    rows = [["save ↓ load →", *map(plain, loads)], ["---"] * (1 + len(loads))]
+    rows = [["save ↓ load →", *map(plain, loads)]]
     for save in saves:
         rows.append([plain(save), *(f"{c.mark} {c.note}" if (c := cells.get((save, load))) else "" for load in loads)])
-    lines = ["# ckpt-compat", "", *(f"| {' | '.join(row)} |" for row in rows), "", report.caption]
+    lines = ["# ckpt-compat"] if results.is_of_faults else ["# ckpt-compat", "", *_table(rows), "", report.caption]
+    if results.faults:
+        lines += ["", "## Kills and damage", "", *_table([list(map(plain, row)) for row in survival_table(results)])]
     sections = {
         "Missing cells": [describe_cells(results.unfinished, order)] if results.unfinished else [],
         "Harness errors": list(dict.fromkeys(r.detail for r in results.results if r.verdict == "harness-error"))[:10],
@@ -76,6 +91,10 @@ def markdown(report: Report) -> str:
     for heading, items in sections.items():
         lines += ["", f"## {heading}", "", *(f"- {plain(item)}" for item in items)] if items else []
     return "\n".join(lines) + "\n"
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    return [f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])]
 
 
 def junit(report: Report) -> str:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from compat.findings.recognition import SOURCE_LINES
-from compat.model.results import Cell, Result, StackInfo
+from compat.model.results import Cell, Result, Results, StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.report import page_subjects as subjects
 from compat.report.cells import CellSummary, axes, by_topologies
@@ -14,8 +15,10 @@ from compat.report.numbering import Numbering
 from compat.report.page_answers import answer_data
 from compat.report.page_findings import finding_cards, where_in_words
 from compat.report.sentences import summary_sentence
+from compat.report.survival import COLUMNS, survival_rows
 from compat.report.tables import feature_table, guard_table
 from compat.report.words import LABELS, MARKS, MOVES, NATURES, stack_title, state_of_result
+from compat.subjects.faults.ways import SAFE_CODE
 
 
 def page_data(report: Report) -> dict[str, Any]:
@@ -59,6 +62,7 @@ def page_data(report: Report) -> dict[str, Any]:
         "stale": [{"id": stale.id, "where": where_in_words(list(stale.cells), results)} for stale in results.stale],
         "history": [past.started for past in results.history],
         "drift": [row.model_dump() for row in results.drift],
+        "survival": _survival(results),
         "checks": [result.model_dump() for result in results.results if result.save is None],
     }
 
@@ -78,6 +82,12 @@ def _cell(report: Report, cell: Cell, results: Sequence[Result]) -> dict[str, An
         "summary": None if has_answers else _summary(summary),
         "byTopologies": {f"{save_on} {load_on}": _summary(part) for (save_on, load_on), part in parts.items()},
     }
+
+
+def _survival(results: Results) -> dict[str, Any]:
+    rows = survival_rows(results)
+    sealing = SAFE_CODE.read_text(encoding="utf-8") if any(row.safe for row in rows) else ""
+    return {"rows": list(map(asdict, rows)), "columns": COLUMNS, "sealing": sealing}
 
 
 def _summary(summary: CellSummary) -> dict[str, Any]:

@@ -44,8 +44,8 @@ def _about(result: Result, case: Case | None) -> str:
     if case:
         features = (each.split(":", 1) for each in sorted(triggers(case) - {"dtype:int32", "in:nested"}))
         return ", ".join([case.route, *(TELLING[kind].format(value) for kind, value in features if kind in TELLING)])
-    if workload := catalog().workloads.get(result.workload or ""):
-        return f"{workload.title}, {MOVES[result.move or 'same']}"
+    if result.move and (workload := catalog().workloads.get(result.workload or "")):
+        return f"{workload.title}, {MOVES[result.move]}"
     if result.kind == "setup":
         trainer, _, hazards = result.case.partition("@")[0].partition(":")
         return f"{trainer} trainer: {hazards.replace('+', ', ')}"

@@ -11,13 +11,16 @@ from rich.text import Text
 
 from compat.model.results import Cell, Finding, Results
 from compat.model.setup import PARTS
-from compat.model.verdicts import COMPARED
+from compat.model.status import says_something
 from compat.report.cells import axes, describe_cells
 from compat.report.drawn import Report
 from compat.report.sentences import resemblance_lines
+from compat.report.survival import survival_table
 from compat.report.versions import version_lines
 from compat.report.words import LABELS, NATURES, printable
+from compat.worker.wire import shortened
 
+POINTS_SHOWN = 20
 COLOURS = {
     **dict.fromkeys(("yes", "pass"), "green"),
     **dict.fromkeys(("care", "changed", "diverges"), "yellow"),
@@ -81,16 +84,34 @@ def _print_workloads(report: Report, cell: Cell) -> None:
         print_table(("Workload", "Devices", "Can I resume?", *(part.capitalize() for part in PARTS)), rows)
 
 
-def print_results(report: Report, folder: Path) -> None:
-    out, results = console(), report.results
-    saves, loads = axes(results)
-    for line in version_lines(results):
-        out.print(printable(line))
+def _print_faults(results: Results) -> None:
+    headings, *rows = survival_table(results)
+    print_table(headings, rows)
+    unexpected = {finding.id for finding in results.findings if not finding.expected}
+    failing = [r for r in results.results if r.kind in ("kill", "damage") and unexpected.intersection(r.findings)]
+    for result in failing[:POINTS_SHOWN]:
+        console().print(printable(f"{result.verdict}: {shortened(result.detail, 300)}"))
+    if failing[POINTS_SHOWN:]:
+        console().print(f"The report has {len(failing) - POINTS_SHOWN} more.")
+
+
+def _print_grid(report: Report) -> None:
+    out, (saves, loads) = console(), axes(report.results)
     shown = {cell: Text(f"{c.mark} {c.note}", COLOURS.get(c.state, "red")) for cell, c in report.grid.items()}
     print_table(("save \\ load", *loads), ([save, *(shown.get((save, load), "") for load in loads)] for save in saves))
     out.print(report.caption)
     if len(shown) == 1:
         _print_workloads(report, *shown)
+
+
+def print_results(report: Report, folder: Path) -> None:
+    out, results = console(), report.results
+    for line in version_lines(results):
+        out.print(printable(line))
+    if not results.is_of_faults:
+        _print_grid(report)
+    if results.faults:
+        _print_faults(results)
     for expected, heading in ((True, "Expected findings"), (False, "UNEXPECTED FINDINGS")):
         if chosen := [finding for finding in results.findings if finding.expected == expected]:
             out.print(f"\n{heading} ({len(chosen)})", style="bold")
@@ -109,6 +130,6 @@ def print_results(report: Report, folder: Path) -> None:
     counts = Counter("refused as it should be" if r.is_refusal else r.verdict for r in results.results)
     totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
     out.print(f"\n{len(results.results)} results in {results.run.seconds:.0f} s: {totals or 'none'}")
-    if not any(result.verdict in COMPARED for result in results.results):
+    if not says_something(results):
         out.print("Nothing could be compared.")
     out.print(f"Report: {folder / 'index.html'}")

@@ -10,6 +10,7 @@ from compat.model.history import ACTIONS
 from compat.model.results import Finding, Nature, StackInfo
 from compat.model.setup import Move
 from compat.model.verdicts import GOES_ON_DIFFERENTLY
+from compat.subjects.subject import FAULT
 
 LABELS = {
     "yes": "yes",
@@ -51,6 +52,11 @@ MOVE_RULES = {
     "processes:fewer": "there are fewer ranks",
     "processes:more": "there are more ranks",
 }
+FAULT_RULES = {
+    "fault:kill": "a save is killed",
+    "fault:full-disk": "the disk is full",
+    "fault:damage": "a file is damaged",
+}
 
 
 def state_of_finding(finding: Finding) -> str:
@@ -76,6 +82,11 @@ def range_in_words(entry: Expectation) -> str:
         is_mirrored = block.save != block.load and (block.load, block.save) in sides
         if not (is_mirrored and sides.index((block.load, block.save)) < position):
             blocks.append(block_in_words(block) + ", or the other way round" * is_mirrored)
+    moves += [
+        " or ".join(FAULT_RULES[each] for each in need.split("|") if each in FAULT_RULES)
+        for need in entry.needs
+        if need.startswith(FAULT)
+    ]
     return ("; or ".join(blocks) or "any versions") + "".join(f", when {move}" for move in moves)
 
 

@@ -52,7 +52,8 @@ class Searching:
         self._is_checkable = "damage" in self.points and self._check(survey.checkpoints[0]).verdict == "pass"
 
     def subjects(self) -> list[FaultSubject]:
-        chosen = (point for points in self.points.values() for point in sampled(list(points), self.search.points))
+        limits = {fault: self.search.damages if fault == "damage" else self.search.stops for fault in self.points}
+        chosen = (point for fault, most in limits.items() for point in sampled(list(self.points[fault]), most))
         return [FaultSubject(self.search, point, position) for position, point in enumerate(chosen)]
 
     def attempt(self, subject: FaultSubject) -> None:

@@ -1,6 +1,5 @@
 """A few sharded arrays through Orbax, with the options that change what it does on disk."""
 
-import importlib
 import inspect
 import unittest
 from pathlib import Path
@@ -31,9 +30,7 @@ def make_manager(directory: Path, sync: bool = False, keep: int = 0, commit_file
     if commit_file:
         if "temporary_path_class" not in OPTIONS:
             raise unittest.SkipTest("this Orbax writes a commit file only on GCS")
-        options["temporary_path_class"] = importlib.import_module(
-            "orbax.checkpoint.path.atomicity"
-        ).CommitFileTemporaryPath
+        options["temporary_path_class"] = ocp.path.atomicity.CommitFileTemporaryPath
     handler = ocp.PyTreeCheckpointHandler(
         **{"plain": {"use_ocdbt": False}, "zarr3": {"use_zarr3": True}}.get(store, {})
     )

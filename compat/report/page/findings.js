@@ -7,6 +7,8 @@ const CAUSES = {
   load: "the load in the other framework",
   save: "the save, before any export",
   stack: "those versions themselves, with nothing changed",
+  stop: "a save that was killed, or that filled the disk",
+  damage: "a file that was damaged after the save",
   undetermined: "not determined",
 };
 const GROUPS = {

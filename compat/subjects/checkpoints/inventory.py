@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from compat.subjects.checkpoints import orbax_files
+from compat.subjects.checkpoints.checksums import CHECKSUMS, listed_checksums, mismatches
 from compat.subjects.checkpoints.dcp_files import dcp_folder, is_dcp_file
-from compat.subjects.checkpoints.identified import DamageError, Identified, UnknownFormatError, read_json
+from compat.subjects.checkpoints.identified import DamageError, Identified, UnknownFormatError, counted, read_json
 from compat.subjects.checkpoints.identify import identify, is_needed, refuse_stand_in
 from compat.subjects.checkpoints.names import files_in, is_someone_elses, own_name, visible
 from compat.subjects.checkpoints.orbax_files import COMMIT, JSON_ITEMS, STEP_METADATA
@@ -29,7 +30,7 @@ class Inventory:
     path: Path
     items: list[Identified] = field(default_factory=list)
     side_files: list[Path] = field(default_factory=list)  # JSON that is whole
-    markers: list[Path] = field(default_factory=list)  # Orbax's own, of a step and of a run
+    markers: list[Path] = field(default_factory=list)  # Orbax's own, of a step and of a run, and checksums
     unread: list[Path] = field(default_factory=list)
     steps: list[Path] = field(default_factory=list)  # that were chosen
     other_steps: list[Path] = field(default_factory=list)
@@ -107,6 +108,8 @@ class _Walk:
         found, children = self.found, visible(path)
         self.seen.add(path.resolve())
         found.ignored += sorted(set(path.iterdir()) - set(children))
+        if (path / CHECKSUMS).is_file() and self.deep:
+            self._checksums(path / CHECKSUMS)
         if self._tried(lambda: orbax_files.is_tree(path)):
             self._whole_folder(path, list(files_in(path)), lambda: orbax_files.tree_folder(path))
             return
@@ -184,11 +187,24 @@ class _Walk:
         if len(self.found.damage) == before and (item := self._tried(examine)):
             self.found.items.append(item)
             self.claimed |= item.files
-            left = [file for file in files if file not in item.files]
+            left = [file for file in files if file not in self.claimed]
             is_beside = [file for file in left if file.parent == path and not is_dcp_file(file)]
             self.found.unread += [file for file in left if file not in is_beside]
             if is_beside:
                 self.files(is_beside)
+
+    def _checksums(self, file: Path) -> None:
+        """Outside a step, a file that is absent may just be one of several downloads."""
+        found, checksums = self.found, self._tried(lambda: listed_checksums(file)) or {}
+        found.damage += self._tried(lambda: list(mismatches(checksums))) or []
+        absent = [path for path in checksums if not path.is_file()]
+        remarks = found.gaps if self._is_step(file.parent) else found.notes
+        remarks += [f"{path} is missing, though {CHECKSUMS} lists it" for path in absent]
+        found.notes.append(
+            f"{counted(len(checksums) - len(absent), 'file')} compared with the checksums in {CHECKSUMS}"
+        )
+        found.markers.append(file)
+        self.claimed.add(file)
 
     def _is_step(self, folder: Path) -> bool:
         return folder in self.found.steps or bool(STEP.fullmatch(own_name(folder)))

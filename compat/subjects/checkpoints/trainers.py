@@ -98,13 +98,16 @@ def _trainer(
     facts.append(counted(world, "rank") if isinstance(world, int) else "")
     known = ", ".join(filter(None, facts))
     layout.notes.append(f"it is from Hugging Face's Trainer{f' ({known})' if known else ''}")
+    named = re.fullmatch(r"checkpoint-(\d+)", own_name(folder))
+    if named and arguments and isinstance(step, int) and step != int(named[1]):
+        layout.gaps.append(f"{folder / 'trainer_state.json'} is of step {step}, but its folder is of step {named[1]}")
     absent = {name: effect for name, (pattern, effect) in TRAINER_STATE.items() if not _has(names, pattern)}
     is_elsewhere = _has(names, r"checkpoint-\d+") or any(folder.glob("*/adapter_model.*"))
     if not _has(names, WEIGHTS) and not is_elsewhere:
         layout.gaps.append(f"{folder} lacks the model's weights: model.safetensors is missing")
     if "generation_config.json" in names and "config.json" not in names and "adapter_config.json" not in names:
         layout.gaps.append(f"{folder / 'config.json'} is missing, so from_pretrained cannot build the model")
-    is_step = bool(re.fullmatch(r"checkpoint-\d+", own_name(folder))) and not (arguments or {}).get("save_only_model")
+    is_step = bool(named) and not (arguments or {}).get("save_only_model")
     if len(absent) == len(TRAINER_STATE) and not (is_step and arguments):
         layout.notes.append("it holds the model alone, so a resume starts the optimiser afresh")
         return

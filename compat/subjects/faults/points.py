@@ -53,15 +53,18 @@ def damage_points(survey: Survey) -> Iterator[Point]:
 
 
 def sampled(points: Sequence[Point], most: int) -> list[Point]:
-    """Evenly, with the first and the last, and within each way to strike apart, so that none is left out."""
-    if len(points) <= most:
-        return list(points)
+    """Evenly, with the first and the last. Each way to strike gets its share, and repeats of an operation go first."""
     chosen: set[Point] = set()
     by_how = {how: [each for each in points if each.how == how] for how in dict.fromkeys(each.how for each in points)}
     for done, alike in enumerate(sorted(by_how.values(), key=len)):
-        share = min(len(alike), max(1, (most - len(chosen)) // (len(by_how) - done)))
-        chosen |= {alike[round(position)] for position in np.linspace(len(alike) - 1, 0, share)}
+        share = max(1, (most - len(chosen)) // (len(by_how) - done))
+        firsts = _evenly([each for each in alike if each.nth == 1], share)
+        chosen |= {*firsts, *_evenly([each for each in alike if each.nth > 1], share - len(firsts))}
     return [each for each in points if each in chosen]
+
+
+def _evenly(points: Sequence[Point], most: int) -> list[Point]:
+    return [points[round(position)] for position in np.linspace(len(points) - 1, 0, min(most, len(points)))]
 
 
 def _generaliser(others: Iterable[str]) -> Callable[[str], str]:

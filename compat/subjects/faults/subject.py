@@ -27,7 +27,8 @@ class Search(Frozen):
     save: str
     load: str
     faults: tuple[Fault, ...] = Field(min_length=1)
-    points: int = Field(default=POINTS, ge=1)
+    stops: int = Field(default=POINTS, ge=1)  # the most points to try of a kill, and of a full disk
+    damages: int = Field(default=POINTS, ge=1)
 
     @property
     def cell(self) -> Cell:

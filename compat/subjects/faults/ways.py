@@ -13,6 +13,7 @@ from compat.model.topology import Topology
 from compat.subjects.scenarios.subject import ScenarioRun, scenario_run
 
 SAFE = "-sealed"  # ends the name of a way's safe form
+SAFE_STOPS = 16
 SAFE_CODE = MATRIX / "faults" / "sealing.py"
 
 
@@ -26,7 +27,7 @@ class Way(Frozen):
     cells: tuple[Cell, ...]  # when no stacks are named
     faults: tuple[Fault, ...] = FAULTS
     unsafe: tuple[Fault, ...] = ()  # those that its safe form is tried with
-    points: int = POINTS
+    stops: int = POINTS  # fewer for a way whose every save costs seconds
 
     def run(self, name: str, save_on: Topology, load_on: Topology) -> ScenarioRun:
         both = tuple(self.parameters.items())
@@ -45,5 +46,11 @@ def ways() -> dict[str, Way]:
     for name, way in read_toml(MATRIX / "faults.toml", WayFile).ways.items():
         found[name] = way
         if way.unsafe:
-            found[name + SAFE] = revise(way, parameters=way.parameters | {"sealed": True}, faults=way.unsafe, unsafe=())
+            found[name + SAFE] = revise(
+                way,
+                parameters=way.parameters | {"sealed": True},
+                faults=way.unsafe,
+                unsafe=(),
+                stops=min(way.stops, SAFE_STOPS),
+            )
     return found

@@ -79,8 +79,7 @@ class Watch:
             if call.changes_nothing:
                 call.let_go()
                 continue
-            names = " to ".join(f"`{os.path.relpath(path, self.directory)}`" for path in call.paths)
-            operation = Operation(rank, f"{call.verb} {names}", call.takes_space)
+            operation = Operation(rank, f"{call.verb} {' to '.join(map(self._name, call.paths))}", call.takes_space)
             fits = bool(self.point and rank == self.point.rank and self.point.fits(operation.what))
             if self.point and fits and not self.struck and self._fitting + 1 == self.point.nth:
                 self._strike(operation, ranks)
@@ -88,6 +87,10 @@ class Watch:
             if not self._is_killed(rank) and call.let_go(errno.ENOSPC if is_refused else 0):
                 self.done.append(operation)
                 self._fitting += fits
+
+    def _name(self, path: Path) -> str:
+        is_near = self.directory.parent in path.parents
+        return f"`{os.path.relpath(path, self.directory)}`" if is_near else f"`{path.name}` from another folder"
 
     def _strike(self, operation: Operation, ranks: Sequence[WatchedRank]) -> None:
         time.sleep(TICK_SECONDS)  # for what other threads were just allowed to do

@@ -1,0 +1,29 @@
+"""A list of checksums beside a checkpoint, as `sha256sum` writes it. Few formats have any of their own."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from compat.subjects.checkpoints.identified import DamageError
+
+CHECKSUMS = "SHA256SUMS"
+LINE = re.compile(rb"([0-9a-fA-F]{64}) [ *](.+)")
+
+
+def listed_checksums(file: Path) -> dict[Path, str]:
+    """Only of what lies in its own folder."""
+    lines = [line for line in file.read_bytes().splitlines() if line.strip() and not line.startswith(b"#")]
+    matches = [match for line in lines if (match := LINE.fullmatch(line)) and b"\0" not in line]
+    if not lines or len(matches) < len(lines):
+        raise DamageError(f"{file} is damaged: each of its lines must be a SHA-256 and a file's name")
+    names = {Path(os.path.normpath(os.fsdecode(match[2]))): match[1].decode().lower() for match in matches}
+    return {file.parent / name: names[name] for name in names if not name.is_absolute() and ".." not in name.parts}
+
+
+def mismatches(checksums: dict[Path, str]) -> Iterator[str]:
+    for path in filter(Path.is_file, checksums):
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != checksums[path]:
+                yield f"{path} is damaged: its checksum is not the one that {CHECKSUMS} lists"
