@@ -67,16 +67,12 @@ def has_short_script(entry: Expectation) -> bool:
 
 def with_short_script(example: Example, entry: Expectation, stacks: Mapping[str, Stack]) -> Example:
     """A script that was written for the finding takes the place of the one that is made from its case."""
-    actions = ACTIONS[:1] if entry.verdict == "save-error" and not entry.is_of_a_fault else ACTIONS
+    actions = ACTIONS[:1] if entry.verdict == "save-error" else ACTIONS
     return revise(
         example,
         files={SCRIPT: short_script(entry).read_text(encoding="utf-8")},
         commands=[_command(stacks[getattr(example, action)], action, example) for action in actions],
-        shows=[DIFFERS]
-        if entry.verdict in SILENT
-        else [each.pattern for each in entry.errors]
-        if entry.is_of_a_fault
-        else entry.symptom,
+        shows=[DIFFERS] if entry.verdict in SILENT else entry.symptom,
         short=True,
     )
 

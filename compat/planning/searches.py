@@ -36,8 +36,8 @@ def select_searches(
             faults = tuple(fault for fault in faults if fault in ("kill", "next-save"))
         if is_due and faults and set(way.frameworks).intersection(frameworks[save], frameworks[load]):
             for on in itertools.product(selection.save_on or [way.on], selection.load_on or [way.on]):
-                run, stops = way.run(name, *on), selection.points or way.stops
-                yield Search(run=run, save=save, load=load, faults=faults, stops=stops, damages=most)
+                limits = {"stops": selection.points or way.stops, "damages": selection.points or way.damages}
+                yield Search(run=way.run(name, *on), save=save, load=load, faults=faults, **limits)
 
 
 def _chosen(selection: Selection) -> dict[str, Way]:

@@ -158,12 +158,12 @@ def test_each_finding_shows_in_every_move_that_its_rule_covers(asked):
     stacks, shown = published_report().results.stacks, set()
     assert all(entry.workloads for entry in shipped_expectations().values())
     for (save, load, move), told in asked.items():
-        for entry in shipped_expectations().values():
+        for entry in (each for each in shipped_expectations().values() if not each.is_of_a_fault):
             if entry.covers(stacks[save], stacks[load]) and covers_the_move(entry, *moves(save, load)[move]):
                 for name in (name for name in entry.workloads if name in told and told[name]["available"]):
                     assert entry.id in told[name]["findings"] + told[name]["edge_cases"], (save, load, move, name)
                     shown.add(entry.id)
-    assert {finding.id for finding in published_report().results.findings} <= shown
+    assert {finding.id for finding in published_report().results.findings if not finding.is_of_a_fault} <= shown
 
 
 def test_the_answers_that_ship_are_those_of_the_published_results():

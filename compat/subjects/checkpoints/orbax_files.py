@@ -59,7 +59,7 @@ def tree_folder(path: Path) -> Identified:
         more = f" and {counted(len(absent) - 1, 'other leaf', 'other leaves')}" if absent[1:] else ""
         raise DamageError(f"{path} is incomplete: its metadata lists {absent[0]}{more}, whose data is missing")
     details = sorted(path.glob("array_metadatas/process_*"))
-    has_typed_keys = [each for each in details if "random_key_impl" in json.dumps(read_json(each))]
+    has_typed_keys = [each for each in details if "random_key_impl" in json.dumps(_array_details(each))]
     meshes = {
         str(dict(zip(s.get("axis_names", ()), s["shape"], strict=False))): math.prod(s["shape"])
         for s in shardings.values()
@@ -102,6 +102,15 @@ def listed_items(step: Path) -> list[str]:
     """Newer versions list the items of a step."""
     handlers = read_object(step / STEP_METADATA).get("item_handlers")
     return list(handlers) if isinstance(handlers, dict) else []
+
+
+def _array_details(file: Path) -> list[Any]:
+    """A manager's restore reads these, though a load with no target does not."""
+    try:
+        arrays = [each["array_metadata"] for each in read_object(file)["array_metadatas"]]
+        return [(each["param_name"], each["write_shape"], each["chunk_shape"], each) for each in arrays]
+    except (LookupError, TypeError) as error:
+        raise DamageError(f"{file} is damaged: it is not as Orbax writes it") from error
 
 
 def _promised(metadata: dict[str, Any], aggregate: Any) -> Iterator[str]:

@@ -13,7 +13,7 @@ from compat.model.topology import Topology
 from compat.subjects.scenarios.subject import ScenarioRun, scenario_run
 
 SAFE = "-sealed"  # ends the name of a way's safe form
-SAFE_STOPS = 16
+SAFE_POINTS = {"stops": 16, "damages": 48}
 SAFE_CODE = MATRIX / "faults" / "sealing.py"
 
 
@@ -27,7 +27,9 @@ class Way(Frozen):
     cells: tuple[Cell, ...]  # when no stacks are named
     faults: tuple[Fault, ...] = FAULTS
     unsafe: tuple[Fault, ...] = ()  # those that its safe form is tried with
-    stops: int = POINTS  # fewer for a way whose every save costs seconds
+    # The most points to try, which are fewer for a way whose every save or load costs seconds.
+    stops: int = POINTS
+    damages: int = POINTS
 
     def run(self, name: str, save_on: Topology, load_on: Topology) -> ScenarioRun:
         both = tuple(self.parameters.items())
@@ -46,11 +48,7 @@ def ways() -> dict[str, Way]:
     for name, way in read_toml(MATRIX / "faults.toml", WayFile).ways.items():
         found[name] = way
         if way.unsafe:
-            found[name + SAFE] = revise(
-                way,
-                parameters=way.parameters | {"sealed": True},
-                faults=way.unsafe,
-                unsafe=(),
-                stops=min(way.stops, SAFE_STOPS),
-            )
+            most = {field: min(getattr(way, field), points) for field, points in SAFE_POINTS.items()}
+            sealed = way.parameters | {"sealed": True}
+            found[name + SAFE] = revise(way, parameters=sealed, faults=way.unsafe, unsafe=(), **most)
     return found

@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import operator
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,13 @@ def read_with_no_target(path: Path) -> Iterator[tuple[Any, Any]]:
 
 
 def read_metadata(path: Path) -> Iterator[tuple[Any, Any]]:
-    metadata = ocp.PyTreeCheckpointHandler().metadata(epath.Path(path))
+    try:
+        metadata = ocp.PyTreeCheckpointHandler().metadata(epath.Path(path))
+    except ValueError:  # Orbax 0.4 rebuilds the saved mesh even for this, which takes as many devices as saved
+        with tempfile.TemporaryDirectory() as view:
+            for child in (child for child in path.resolve().iterdir() if child.name != "_sharding"):
+                Path(view, child.name).symlink_to(child)
+            metadata = ocp.PyTreeCheckpointHandler().metadata(epath.Path(view))
     yield from leaves_of(getattr(metadata, "tree", metadata))
 
 
