@@ -29,15 +29,16 @@ jobs:
             --save jax --save latest --save torch --save torchlatest \
             --load jax --load latest --load torch --load torchlatest)
           echo "shards=$shards" >> "$GITHUB_OUTPUT"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: plan
           path: plan.json
+          overwrite: true
 
   grid:
     needs: plan
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 180
     strategy:
       fail-fast: false
       matrix:
@@ -45,17 +46,18 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/setup
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: plan
       - run: ckpt-compat run --plan plan.json --shard "$SHARD" --out shard
         env:
           SHARD: ${{ matrix.shard }}
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: shard-${{ strategy.job-index }}
           path: shard/results.json
+          overwrite: true
 
   drift:
     runs-on: ubuntu-latest
@@ -64,10 +66,56 @@ jobs:
       - uses: actions/checkout@v5
       - uses: ./.github/setup
       - run: ckpt-compat drift --out drift.json
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: drift
           path: drift.json
+          overwrite: true
+
+  faults:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/setup
+      - run: ckpt-compat run --fault kill --fault damage --out faults
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: faults
+          path: faults/results.json
+          overwrite: true
+
+  # The archive of the night before makes a new release cost one row and one column.
+  sweep:
+    runs-on: ubuntu-latest
+    timeout-minutes: 350
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/setup
+      - uses: actions/cache/restore@v5
+        with:
+          path: |
+            ~/.cache/ckpt-compat/sweep/archive
+            ~/.cache/ckpt-compat/sweep/locks
+          key: sweep-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: sweep-
+      - run: mkdir sweep && cp reports/releases.json reports/releases.md sweep
+      - run: ckpt-compat releases --disk 8 --out sweep
+        timeout-minutes: 330
+      - if: ${{ !cancelled() }}
+        uses: actions/cache/save@v5
+        with:
+          path: |
+            ~/.cache/ckpt-compat/sweep/archive
+            ~/.cache/ckpt-compat/sweep/locks
+          key: sweep-${{ github.run_id }}-${{ github.run_attempt }}
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: sweep
+          path: sweep
+          overwrite: true
 
   # One leaf above 2 GiB through each format. They run one at a time, and each needs up to 9 GB of disk.
   huge:
@@ -95,7 +143,7 @@ jobs:
       - run: python -m pip install "nox[uv]" && python -m nox -s tests -- -m slow
 
   publish:
-    needs: [plan, grid, drift]
+    needs: [plan, grid, drift, faults, sweep]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
     permissions:
@@ -108,21 +156,29 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/setup
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
+          pattern: "{plan,shard-*,drift,faults,sweep}"
           path: parts
       - id: pages
-        uses: actions/configure-pages@v5
+        uses: actions/configure-pages@v6
       - name: Fetch the last published run, or take the committed one
         run: curl --fail --location --retry 3 --output previous.json "$SITE/results.json" || cp reports/results.json previous.json
         env:
           SITE: ${{ steps.pages.outputs.base_url }}
-      - run: mkdir site && cp reports/releases.json reports/releases.md site
-      - run: ckpt-compat report parts/shard-*/results.json --previous previous.json --drift parts/drift/drift.json --out site
+      - name: Take tonight's sweep, or the committed one
+        run: mkdir site && { cp parts/sweep/releases.* site || cp reports/releases.* site; }
+      - run: >-
+          ckpt-compat report parts/shard-*/results.json --previous previous.json
+          --drift parts/drift/drift.json --faults parts/faults/results.json --out site
       - run: cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-pages-artifact@v4
+      # A rerun keeps the artifacts of its earlier attempts, and two of one name cannot be deployed.
+      - uses: actions/upload-pages-artifact@v5
         with:
+          name: pages-${{ github.run_attempt }}
           path: site
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
+        with:
+          artifact_name: pages-${{ github.run_attempt }}
       - run: ckpt-compat diff previous.json site/results.json

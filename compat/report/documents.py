@@ -14,11 +14,11 @@ from compat.model.results import Result
 from compat.report import picture
 from compat.report.cells import axes, describe_cells
 from compat.report.drawn import Report
+from compat.report.news import news_of
 from compat.report.page_data import page_data
 from compat.report.survival import survival_table
 from compat.report.versions import version_lines
 from compat.report.words import LABELS, MARKS, MOVES
-from compat.worker.wire import shortened
 
 PAGE = Path(__file__).parent / "page"
 SCRIPTS = (
@@ -72,16 +72,19 @@ def markdown(report: Report) -> str:
     rows = [["save ↓ load →", *map(plain, loads)]]
     for save in saves:
         rows.append([plain(save), *(f"{c.mark} {c.note}" if (c := cells.get((save, load))) else "" for load in loads)])
-    lines = ["# ckpt-compat"] if results.is_of_faults else ["# ckpt-compat", "", *_table(rows), "", report.caption]
+    lines = ["# ckpt-compat"]
+    if news := list(news_of(results, report.sweep)):
+        lines += ["", "## Unexpected findings", ""]
+    for heading, facts in news:
+        lines += [f"- {plain(heading)}", *(f"  - {name}: {plain(text)}" for name, text in facts.items() if text)]
+    if not results.is_of_faults:
+        lines += ["", "## The grid", "", *_table(rows), "", report.caption]
     if results.faults:
         lines += ["", "## Kills and damage", "", *_table([list(map(plain, row)) for row in survival_table(results)])]
     sections = {
         "Missing cells": [describe_cells(results.unfinished, order)] if results.unfinished else [],
         "Harness errors": list(dict.fromkeys(r.detail for r in results.results if r.verdict == "harness-error"))[:10],
         "Since the previous run": [f"{change.change}: {change.title}" for change in results.changes],
-        "Unexpected findings": [
-            f"{f.verdict}: {f.title}: {shortened(f.example.detail, 300)}" for f in results.findings if not f.expected
-        ],
         "Stale expectations": [f"{stale.id}: {describe_cells(list(stale.cells), order)}" for stale in results.stale],
         "Expected findings": [
             f"{finding.verdict}: {finding.title}" for finding in results.findings if finding.expected

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from compat.model.errors import HarnessError, UsageError
+from compat.model.locations import cache_directory
 from compat.stacks.catalog import Stack, as_pins, end_of
 from compat.stacks.indexes import indexes, settings_folder
 from compat.stacks.projects.lines import with_logins
@@ -115,6 +116,19 @@ def install(stack: Stack, python: Path, rebuild: Iterable[str]) -> None:
     _run_on(stack, "install", *options, "--python", python)
 
 
+@contextlib.contextmanager
+def passing_cache() -> Iterator[None]:
+    """What uv downloads meanwhile, in any thread, is deleted afterwards. The user's own cache is not touched."""
+    before = os.environ.get("UV_CACHE_DIR")
+    cache_directory().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="downloads-", dir=cache_directory()) as os.environ["UV_CACHE_DIR"]:
+        try:
+            yield
+        finally:
+            del os.environ["UV_CACHE_DIR"]
+            os.environ.update({"UV_CACHE_DIR": before} if before else {})
+
+
 def sync(versions: Mapping[str, str], python: Path, cache: Path) -> None:
     """Make an environment hold exactly these."""
     options = [*_links(), *_backend(), "--only-binary=:all:", "--cache-dir", str(cache), "--python", str(python)]
@@ -127,7 +141,7 @@ def versions_of(stack: Stack, preferring: Mapping[str, str] | None = None) -> di
         Path(folder, "near.txt").write_text("\n".join(as_pins(preferring or {})))
         options: list[str | Path] = ["--no-header", "--no-annotate", "--output-file", Path(folder, "near.txt")]
         options += ["--python", sys.executable, *(["--python-version", stack.python] if stack.python else [])]
-        lines = _pip(stack, "compile", options, "").output.splitlines()
+        lines = _pip(stack, "compile", options, "", False).output.splitlines()
     return {name: version.partition("+")[0] for name, equals, version in (s.partition("==") for s in lines) if equals}
 
 
@@ -155,18 +169,19 @@ def _run_on(stack: Stack, command: str, *arguments: str | Path) -> _Answer:
             raise UsageError(f"stack {stack.label} has no lock; run `ckpt-compat lock {stack.label}`")
         return _pip(stack, command, [*_links(), *arguments], stack.lock.read_text())
     dated = ""
-    if _links() and stack.cutoff:
-        # A local wheel has no date, so it would win however new it is. The index decides the versions, if it can.
+    if (_links() or _backend()) and stack.cutoff:
+        # A local wheel has no date, and nor has every file on PyTorch's index. The usual index decides, if it can.
         with contextlib.suppress(BrokenStackError):
             python = arguments[arguments.index("--python") + 1]
-            pinned = _pip(stack, "compile", ["--no-header", "--no-annotate", "--python", python], "").output
+            pinned = _pip(stack, "compile", ["--no-header", "--no-annotate", "--python", python], "", False).output
             dated = "\n".join(line for line in pinned.splitlines() if "==" in line)
     return _pip(stack, command, [*_links(), *arguments], dated)
 
 
-def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str) -> _Answer:
+def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str, backend: bool = True) -> _Answer:
     """As constraints, a lock also serves a CPU build of torch, which needs none of the CUDA packages in it."""
-    options += _backend()
+    if backend and _backend():
+        options += [*_backend(), *(["--exclude-newer-package=torch=false"] if constraints and not stack.lock else [])]
     if not stack.lock:
         # Building an old release from source takes many minutes, and would not be what its users had.
         options += date_options(stack)

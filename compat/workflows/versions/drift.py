@@ -10,6 +10,7 @@ from compat.model.runtimes import RUNTIMES
 from compat.processes.pool import cores
 from compat.processes.threads import in_threads
 from compat.stacks.catalog import Stack, package_name
+from compat.stacks.uv import passing_cache
 from compat.worker.wire import shortened
 from compat.workflows.versions.examine import examine
 
@@ -39,6 +40,10 @@ def drift_stacks(stacks: Sequence[Stack]) -> dict[Drift, Stack]:
 
 
 def measure_drift(stacks: dict[Drift, Stack], timeout: float) -> Iterator[Drift]:
-    examined = in_threads(lambda stack: examine(stack, timeout), stacks.values(), cores())
-    for row, found in zip(stacks, examined, strict=True):
-        yield revise(row, stage=found.failed, detail=shortened(found.error, 300))
+    """Column by column, since those share their jaxlib. Each column's downloads are then deleted."""
+    for column in dict.fromkeys(row.column for row in stacks):
+        rows = [row for row in stacks if row.column == column]
+        with passing_cache():
+            examined = in_threads(lambda row: examine(stacks[row], timeout), rows, cores())
+            for row, found in zip(rows, examined, strict=True):
+                yield revise(row, stage=found.failed, detail=shortened(found.error, 300))
