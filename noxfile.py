@@ -85,7 +85,7 @@ def reproduce(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Speed against fresh processes and the libraries' own calls. Or give `-- page`, `check`, `convert` or `cures`."""
+    """Speed against fresh processes and the libraries' own calls. Or give `-- NAME`, as docs/figures.md says."""
     session.install("-e", ".[test]")
     name, *arguments = (
         session.posargs if session.posargs and session.posargs[0].isalpha() else ["speed", *session.posargs]

@@ -10,8 +10,25 @@ import click
 from compat.cli import ask, check, grid, kept, releases, reports, stacks, versions
 from compat.model.errors import CompatError
 
+# By what a person wants.
+TOPICS = {
+    "Get an answer": ("ask", "doctor"),
+    "Examine my checkpoint": ("check", "compare", "convert"),
+    "Test my code": ("run", "keep", "verify", "bisect"),
+    "Run the grid, which is `run` without a scenario": ("plan", "releases", "drift", "report", "diff", "reproduce"),
+    "Housekeeping": ("stacks", "lock", "schema"),
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+class Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for topic, names in TOPICS.items():
+            with formatter.section(topic):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="ckpt-compat")
 def cli() -> None:
     """Save a checkpoint under one pinned stack and topology, load it under another, and compare every bit.

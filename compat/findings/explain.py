@@ -1,7 +1,7 @@
 """Turn clusters of symptoms into findings: rerun, find the cause in each cell, and try the workaround there."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compat.engine.journal import Journal
@@ -13,6 +13,7 @@ from compat.findings.workarounds import try_workarounds, with_workaround
 from compat.model.files import revise
 from compat.model.results import Cell, Finding, Occurrence, Stale
 from compat.model.verdicts import COMPARED, FAILURES, Outcome
+from compat.processes.threads import in_threads, meanwhile
 from compat.stacks.catalog import Stack
 from compat.subjects.subject import PITFALL, Trial
 
@@ -50,12 +51,17 @@ def unexplained(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known:
     return Explained(findings)
 
 
-def explain(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known: Known, journal: Journal) -> Explained:
+def explain(
+    clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known: Known, journal: Journal, say: Callable[[str], None]
+) -> Explained:
     runnable = [cluster for cluster in clusters if cluster.example.symptom.verdict != "broken-stack"]
     examples = list(dict.fromkeys(cluster.example.trial for cluster in runnable))
-    reruns = [dict(journal.evaluator.evaluate(examples)) for _ in range(RERUNS)]
-    places = _places(runnable, journal)
-    tries = try_workarounds({c.entry: [each.cell for each in places[c.id]] for c in runnable if c.entry}, journal)
+    repeats = in_threads(lambda _: dict(journal.evaluator.evaluate(examples)), range(RERUNS), RERUNS)
+    with meanwhile(lambda: list(repeats)) as repeated:
+        places = _places(runnable, journal)
+        say("The controls are done; waiting for the repeats and the workarounds")
+        tries = try_workarounds({c.entry: [each.cell for each in places[c.id]] for c in runnable if c.entry}, journal)
+        reruns = repeated()
     findings = []
     for cluster, finding in zip(clusters, unexplained(clusters, stacks, known).findings, strict=True):
         if cluster.id in places:

@@ -1,5 +1,6 @@
 """Map a function over items in threads."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -15,3 +16,13 @@ def in_threads(function: Callable[[Item], Made], items: Iterable[Item], threads:
         yield from executor.map(function, items)
     finally:
         executor.shutdown(wait=False, cancel_futures=True)
+
+
+@contextlib.contextmanager
+def meanwhile(function: Callable[[], Made]) -> Iterator[Callable[[], Made]]:
+    """Call it in a thread. What the block is given waits for its result."""
+    executor = ThreadPoolExecutor(1)
+    try:
+        yield executor.submit(function).result
+    finally:
+        executor.shutdown(wait=False)

@@ -7,11 +7,11 @@ from typing import Literal
 from compat.answers.answer import STORED, Answer
 from compat.findings.expected import Expectation, shipped_expectations
 from compat.model.locations import MATRIX
-from compat.model.results import StackInfo
+from compat.model.results import Result, StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.model.topology import Topology, in_words
 from compat.report.cells import CellSummary
-from compat.report.words import LABELS, NATURES, block_in_words, listed, range_in_words
+from compat.report.words import LABELS, NATURES, block_in_words, listed, printable, range_in_words
 from compat.subjects.scenarios.built_in import Workaround, built_in
 
 Basis = Literal["here", "class", "unknown"]
@@ -75,6 +75,11 @@ def summary_sentence(summary: CellSummary) -> str:
     text = f"{summary.counts['pass']} of {ran} tests came back intact." if ran else "Nothing could be compared."
     lost = summary.counts["harness-error"]
     return text + (f" {lost} failed on our side, so the answer is unknown." if lost else "")
+
+
+def result_line(result: Result) -> str:
+    move = f"from {result.save} on {result.save_on} to {result.load} on {result.load_on}"
+    return printable(f"{result.case}: {result.verdict} {move}: {result.detail}")
 
 
 def workaround_of(entry: Expectation) -> Workaround | None:

@@ -1,5 +1,6 @@
 """The flow of a run, from a plan to its results."""
 
+import functools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,10 +19,12 @@ from compat.model.verdicts import Outcome
 from compat.planning.plan import Plan
 from compat.planning.preparation import Prepared, environments_in, prepare_stacks, stack_info
 from compat.processes.pool import Pool, default_jobs
+from compat.processes.threads import meanwhile
 from compat.report.progress import Progress
+from compat.report.sentences import result_line
 from compat.subjects.stored import stored_subjects
 from compat.subjects.subject import Trial
-from compat.workflows.assembly import assemble, describe_run, with_remarks
+from compat.workflows.assembly import assemble, describe_run, result_of, with_remarks
 from compat.workflows.faults import FaultSearches, Searching
 from compat.workflows.renames import renames_in
 
@@ -68,15 +71,18 @@ def run_plan(
         with Pool(settings.timeout, settings.jobs or default_jobs()) as pool:
             journal = Journal(Evaluator(pool, environments_in(prepared)), journal_file)
             runnable = [trial for trial in trials if trial not in outcomes]
-            outcomes.update(progress.track("Saving and loading", journal.evaluate(runnable), len(runnable)))
+            for trial, outcome in progress.track("Saving and loading", journal.evaluate(runnable), len(runnable)):
+                outcomes[trial] = outcome
+                if outcome.symptoms and not trial.subject.conduct.ours:  # its controls can take many times as long
+                    progress.say(result_line(result_of(trial, outcome)))
             parts = part_verdicts(outcomes, journal)
             clusters = cluster_sightings(
                 sightings_in(outcomes.items()), known, journal if settings.explain else None, progress.say
             )
             if settings.explain and clusters:
                 progress.say(f"Running the controls and workarounds of each finding ({len(clusters)})")
-                explained = explain(clusters, plan.stacks, known, journal)
-                remarks = renames_in(outcomes, journal.evaluator)
+                with meanwhile(functools.partial(renames_in, outcomes, journal.evaluator)) as renamed:
+                    explained, remarks = explain(clusters, plan.stacks, known, journal, progress.say), renamed()
             else:
                 explained = unexplained(clusters, plan.stacks, known)
     except KeyboardInterrupt:

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from compat.cli import TOPICS
+from compat.cli import cli as commands
 from tests.conftest import PLAIN, ROUND_TRIP
 
 EXPECTED = """
@@ -131,3 +133,13 @@ def test_a_project_config_gives_the_stacks_scenarios_and_expectations(cli, write
     config += '[[scenario]]\nfile = "s.py"\nload_on = "2x1"'
     done = cli("run", "--config", write("gate/ckpt-compat.toml", config))
     assert (done.status, done.results[0]["load_on"], done.verdicts) == (0, "2x1", ["corrupt"])
+
+
+def test_a_failing_scenario_gets_its_verdict_before_its_controls_run(cli, write):
+    done = cli("run", *PLAIN, "--scenario", write("s.py", "save = lambda _: 1\nload = lambda _: 2"))
+    said = done.output.removeprefix(done.stdout)
+    assert said.index("s: corrupt from ") < said.index("Running the controls") < said.index("The controls are done")
+
+
+def test_the_help_lists_each_command_under_one_topic():
+    assert sorted(name for names in TOPICS.values() for name in names) == sorted(commands.commands)
