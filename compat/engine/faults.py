@@ -1,6 +1,7 @@
 """Run one program with a fault at one point after another, and judge each restart."""
 
 import contextlib
+import filecmp
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,8 +15,8 @@ from compat.judge.ranks import judge
 from compat.model.faults import FaultHistory, Survey
 from compat.model.topology import processes
 from compat.model.verdicts import NOT_MEASURED, Outcome, Symptom, Verdict
-from compat.processes.folders import copy_exactly
 from compat.worker.faults import failings
+from compat.worker.faults.copies import copy_job
 from compat.worker.faults.harms import do_harm, names_under
 from compat.worker.faults.points import Point
 from compat.worker.faults.watching import Operation, Watch
@@ -53,7 +54,7 @@ class FaultRun:
                 self._second, operations = self._second_step(site, self._later.parents[1])
                 # A rank that outlives its peer gets longer than the whole save took.
                 self._patience = 1 + 1.5 * (time.monotonic() - started)
-                copy_exactly(site.directory.parent, self._later.parent)
+                copy_job(site.directory.parent, self._later.parent)
                 if self._history.stops:
                     self._control(self._second, 2, site.directory, scratch / "2")
             listings = [operations, self._same_again(sites[1], scratch / "3")] if self._history.stops else []
@@ -72,7 +73,8 @@ class FaultRun:
                 if watch.struck:
                     what = each.what or watch.struck.what
                     outcome = self._restart(site, scratch, each, claims_success=not failure)
-                    return _after(_stop_in_words(each, what, processes(self._history.save.topology)), outcome)
+                    cause = _stop_in_words(each, what, processes(self._history.save.topology))
+                    return _after(cause + (_reaction(failure) if each.how == "full-disk" else ""), outcome)
                 if failure:
                     return Outcome("harness-error", f"step 2 failed before the point `{point.what}`: {failure.detail}")
         return Outcome("unsupported", f"this time the save was over before rank {point.rank} {point.what}")
@@ -80,10 +82,10 @@ class FaultRun:
     def damaged(self, point: Point, examine: Callable[[Path], object]) -> Outcome:
         """`examine` sees the damaged folder before the load does."""
         with self._caller.passing_folder() as scratch, self._first_step(scratch) as directory:
-            is_alone = len(names_under(directory)) == 1
             name = f"`{point.what}`" + (f" (number {point.nth} by size)" if point.nth > 1 else "")
             done = HARMS_DONE[point.how].format(name=name, offset=point.offset, length=point.length)
             do_harm(directory, point, self._later)
+            is_second = point.how == "swap" and _is_all_of(directory, self._later)
             examine(directory)
             try:
                 loaded = self._caller.load(self._history.load, directory, scratch)
@@ -93,8 +95,8 @@ class FaultRun:
                 return _after(done, Outcome("pass", "step 1 came back"))
             if self._wrong(self._second, loaded):
                 text = mixture(self._home.first.ranks, self._second.ranks, loaded.ranks) or wrong[0].text
-            elif is_alone:
-                return _after(done, Outcome("unsupported", "that is step 2 whole, since there is no other file"))
+            elif is_second:
+                return _after(done, Outcome("unsupported", "that is step 2 whole, since no other file differs"))
             else:
                 text = "step 2 came back"
             return _after(done, _failing("corrupt", failings.UNNOTICED, text))
@@ -136,7 +138,7 @@ class FaultRun:
         self._usual |= {(symptom.signature, symptom.path) for symptom in outcome.symptoms}
 
     def _loads_elsewhere(self, scratch: Path) -> bool:
-        copy_exactly(self._home.kept, scratch / "job")
+        copy_job(self._home.kept, scratch / "job")
         try:
             loaded = self._caller.load(self._history.load, directory_in(scratch / "job"), scratch)
         except CallError:
@@ -147,7 +149,7 @@ class FaultRun:
     def _first_step(self, scratch: Path) -> Iterator[Path]:
         """A copy, so that several can be damaged at once, unless it loads only where it was saved."""
         if self._is_movable:
-            copy_exactly(self._home.kept, scratch / "job")
+            copy_job(self._home.kept, scratch / "job")
             yield directory_in(scratch / "job")
         else:
             with self._sites.borrowed(self._home) as site:
@@ -171,7 +173,7 @@ class FaultRun:
             return _failing("corrupt", failings.MIXED, text)
         step = 2 if wrong[0] else 1
         if claims_success and step == 1:
-            return _failing("corrupt", failings.UNSAID, "the save raised no error, but step 1 came back")
+            return _failing("corrupt", failings.UNSAID, "step 1 came back")
         is_killed = point.how != "full-disk"
         return (is_killed and self._next_save(step, directory, scratch)) or Outcome("pass", f"step {step} came back")
 
@@ -198,10 +200,22 @@ class FaultRun:
         return replace(_failing(outcome.verdict, signature, f"{meaning} ({error})"), traceback=outcome.traceback)
 
 
+def _reaction(failure: Outcome | None) -> str:
+    """Of a save to its full disk."""
+    if not failure:
+        return ", and the save raised no error"
+    return ", and the save did not end" if any(symptom.hung for symptom in failure.symptoms) else ""
+
+
 def _refusal(outcome: Outcome) -> Outcome:
     if outcome.verdict == "crash":
         return replace(_failing("crash", failings.FATAL, outcome.detail), traceback=outcome.traceback)
     return Outcome(outcome.verdict, shortened(outcome.detail, ERROR_LENGTH))
+
+
+def _is_all_of(swapped: Path, later: Path) -> bool:
+    names = names_under(swapped)
+    return len(names) == 1 or filecmp.cmpfiles(swapped, later, names, shallow=False)[0] == names
 
 
 def _failing(verdict: Verdict, signature: str, text: str) -> Outcome:

@@ -16,9 +16,10 @@ from compat.judge.trees import Rules
 from compat.model.errors import UsageError
 from compat.model.history import Conduct, Step
 from compat.model.verdicts import Outcome
-from compat.processes.folders import copy_exactly, make_empty
+from compat.processes.folders import make_empty
 from compat.processes.group import Reply
 from compat.processes.pool import GroupKey, Work
+from compat.worker.faults.copies import copy_job
 from compat.worker.faults.watching import Watch
 from compat.worker.messages import Action, CallJob, ExitJob, Job, WatchedJob
 from compat.worker.records import Record
@@ -96,7 +97,7 @@ class Caller:
             return self.evaluator.pool.run(key, Work(jobs, lambda: None, step.preload))
         with self.passing_folder() as spare:
             ends = itertools.chain([(directory, spare / "copy")], itertools.repeat((spare / "copy", directory)))
-            return self.evaluator.pool.run(key, Work(jobs, lambda: copy_exactly(*next(ends)), step.preload, True))
+            return self.evaluator.pool.run(key, Work(jobs, lambda: copy_job(*next(ends)), step.preload, True))
 
     def _state(self, replies: Sequence[Reply], action: Action) -> State:
         if failure := replies[-1].failure:
@@ -152,7 +153,7 @@ class Sites:
             site = None if position is None else self._idle.pop(position)
         site = site or self._kept()
         try:
-            copy_exactly(site.kept, site.directory.parent)
+            copy_job(site.kept, site.directory.parent)
             yield site
         finally:
             shutil.rmtree(site.directory.parent, ignore_errors=True)

@@ -42,7 +42,7 @@ def run_script(files: Mapping[str, str], stages: Mapping[str, Environment]) -> t
             write_text(path, text)
         for action, environment in stages.items():
             command = [str(environment.interpreter), SCRIPT, action, "checkpoint"]
-            failed, output = _run(command, folder, process_environment(environment.stack))
+            failed, output = _run(command, folder, process_environment(environment.stack) | {"TMPDIR": folder})
             if failed:
                 return action, output
     return None, output

@@ -164,7 +164,8 @@ class Tally(Frozen):
     unnoticed: tuple[str, ...] = Field(default=(), description="The harms after which a load went wrong")
     unchecked: tuple[str, ...] | None = Field(default=None, description="Those that `check` passed. Null if not run")
     findings: tuple[str, ...] = ()
-    detail: str = Field(default="", description="Why no point could be tried")
+    detail: str = Field(default="", description="Why not all of its points could be tried")
+    caveats: tuple[str, ...] = Field(default=(), exclude_if=is_blank, description="What a pass does not vouch for")
 
 
 class Stale(Frozen):

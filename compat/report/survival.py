@@ -8,6 +8,7 @@ from compat.model.faults import Fault
 from compat.model.results import Results, Tally
 from compat.model.verdicts import FAILURES, NOT_MEASURED
 from compat.report.words import MARKS, listed, stack_title
+from compat.subjects.checkpoints.identified import counted
 from compat.subjects.faults.ways import SAFE, ways
 
 COLUMNS: dict[Fault, str] = {"kill": "A kill", "full-disk": "A full disk", "damage": "Damage"}
@@ -19,9 +20,10 @@ HARM_WORDS = {
     "zero": "a block of zeros",
     "swap": "a file of another step",
 }
+NO_POINTS = {"full-disk": "the save needs no space in its directory", "damage": "its directory holds no file"}
 STOP_WORDS = {
     "corrupt": "silently wrong",
-    "crash": "crashes",
+    "crash": "crashes or hangs",
     "load-error": "does not load",
     "save-error": "cannot save again",
 }
@@ -88,11 +90,15 @@ def _entry(tally: Tally) -> Entry:
     counts = tally.verdicts
     tried = sum(count for verdict, count in counts.items() if verdict not in NOT_MEASURED)
     if not tried:
-        return Entry("unknown", "not measured", tally.detail or "no point of the save can meet it")
-    extent = f"{tried} points" + (f", sampled from {tally.points}" if sum(counts.values()) < tally.points else "")
+        return Entry("unknown", "not measured", tally.detail or NO_POINTS.get(tally.fault, ""))
+    extent = counted(tried, "point") + (f", sampled from {tally.points}" if sum(counts.values()) < tally.points else "")
     failing = [v for v in FAILURES if counts.get(v) and (tally.fault, v) != ("damage", "load-error")]
     if not failing and counts.get("harness-error"):
         return Entry("unknown", "not known", f"{counts['harness-error']} points failed on our side")
+    if not failing and tally.detail:
+        return Entry("unknown", "not known", tally.detail)
+    if not failing and tally.caveats:
+        return Entry("care", "survives here", f"{extent}; but {'; and '.join(tally.caveats)}")
     if not failing:
         words = "noticed or harmless" if tally.fault == "damage" else "survives"
         return Entry("pass", words, extent)
@@ -101,8 +107,8 @@ def _entry(tally: Tally) -> Entry:
         return Entry(failing[0], " or ".join(STOP_WORDS[verdict] for verdict in failing), note, tally.findings)
     missed = tally.unchecked
     note = "" if missed is None else f"`check` misses {_harms(missed)}" if missed else "`check` notices each"
-    note = "`check` misses them too" if missed == tally.unnoticed else note
-    words = "unnoticed" if "corrupt" in failing else "crashes at"
+    note = "`check` misses that too" if missed == tally.unnoticed else note
+    words = "unnoticed" if "corrupt" in failing else "crashes or hangs"
     return Entry(failing[0], f"{words}: {_harms(tally.unnoticed)}", note, tally.findings)
 
 

@@ -21,7 +21,7 @@ from compat.processes.threads import in_threads
 from compat.report.progress import Progress
 from compat.stacks.catalog import Stack
 from compat.subjects.checkpoints.identified import counted
-from compat.subjects.faults.points import damage_points, sampled, stop_points
+from compat.subjects.faults.points import blind_spots, damage_points, sampled, stop_points
 from compat.subjects.faults.subject import FaultSubject, Search
 from compat.subjects.faults.ways import ways
 from compat.subjects.subject import Trial
@@ -39,15 +39,18 @@ class Searching:
     points: dict[Fault, dict[Point, int]] = field(default_factory=dict)
     tried: dict[FaultSubject, Outcome] = field(default_factory=dict)
     checked: dict[FaultSubject, Outcome] = field(default_factory=dict)
+    caveats: tuple[str, ...] = ()
 
     def survey(self, journal: Journal) -> None:
         self._journal, self._run = journal, FaultRun(journal.evaluator, self.search.history)
         try:
             survey = self._run.survey()
         except CallError as error:
-            self.failure = self._without_a_fault(error.outcome)
+            self.failure = None if journal.evaluator.pool.closed else self._without_a_fault(error.outcome)
             return
         self.points = {fault: self._points(survey, fault) for fault in self._faults}
+        # Ours lie on another file system than their temporary folder, so such a move has been tried.
+        self.caveats = () if self.search.run.built_in else tuple(blind_spots(survey))
         # Of a format that `check` does not know, or does not pass even when it is whole, its word says nothing.
         self._is_checkable = "damage" in self.points and self._check(survey.checkpoints[0]).verdict == "pass"
 
@@ -59,6 +62,8 @@ class Searching:
     def attempt(self, subject: FaultSubject) -> None:
         key = f"{subject.history(*self.search.cell).id} {self.search.faults} {subject.id}"
         outcome = self._journal.remembered(key, self.search.cell, lambda: self.replay(subject))
+        if self._journal.evaluator.pool.closed:
+            return
         if subject.fault == "damage" and self._is_checkable:
             unknown = Outcome("harness-error", "`check` was stopped before it answered")
             found = self.checked.get(subject, unknown)
@@ -83,7 +88,7 @@ class Searching:
         found = {FaultSubject(self.search): self.failure} if self.failure else dict(self.tried)
         return {Trial(each, *self.search.cell): found[each] for each in sorted(found, key=lambda each: each.position)}
 
-    def tallies(self, findings: Mapping[tuple[str | None, ...], Sequence[str]]) -> Iterator[Tally]:
+    def tallies(self, findings: Mapping[tuple[str | None, ...], Sequence[str]], finished: bool) -> Iterator[Tally]:
         search, run = self.search, self.search.run
         for fault in self._faults:
             tried = {subject: outcome for subject, outcome in dict(self.tried).items() if subject.fault == fault}
@@ -104,7 +109,8 @@ class Searching:
                 unnoticed=_harms(failing),
                 unchecked=_harms(passed) if fault == "damage" and self.checked else None,
                 findings=tuple(sorted(set(itertools.chain(*named)))),
-                detail=self.failure.detail if self.failure else "",
+                detail=self.failure.detail if self.failure else "" if finished else "the run was interrupted",
+                caveats=self.caveats if fault == "kill" else (),
             )
 
     @property
@@ -162,7 +168,7 @@ class FaultSearches:
         return revise(
             results,
             results=tuple(revise(result, **extras[result.key]) for result in results.results),
-            faults=tuple(tally for each in self.searches for tally in each.tallies(named)),
+            faults=tuple(tally for each in self.searches for tally in each.tallies(named, bool(run.finished))),
         )
 
     def _outcomes(self) -> dict[Trial, Outcome]:

@@ -20,7 +20,7 @@ from compat.planning.config import Config, ScenarioEntry, read_config
 from compat.planning.request import plan_for
 from compat.planning.selection import Selection
 from compat.report.progress import Progress
-from compat.report.sentences import resemblance_lines
+from compat.report.sentences import resemblance_lines, result_line
 from compat.report.terminal import finding_lines
 from compat.report.versions import version_lines
 from compat.workflows.grid import TIMEOUT, Settings, run_plan
@@ -70,6 +70,8 @@ def assert_survives(
         )
     if not results.run.finished:
         raise KeyboardInterrupt
+    for caveat in (caveat for tally in results.faults for caveat in tally.caveats):
+        warnings.warn(f"{scenario}: {caveat}", stacklevel=2)
     if exit_status(results, fail_on):
         _fail(results, [line for f in results.findings if not f.expected for line in finding_lines(f, results)])
 
@@ -108,10 +110,6 @@ def _config(extras: Sequence[PathLike]) -> Config:
 
 def _fail(results: Results, explanation: Sequence[str]) -> None:
     __tracebackhide__ = True
-    lines = [
-        f"{r.case}: {r.verdict} from {r.save} on {r.save_on} to {r.load} on {r.load_on}: {r.detail}"
-        for r in results.results
-        if r.verdict != "pass" and not r.is_refusal
-    ]
+    lines = [result_line(result) for result in results.results if result.verdict != "pass" and not result.is_refusal]
     lines += [*explanation, *version_lines(results)]
     raise (HarnessError if exit_status(results) == 3 else AssertionError)("\n".join(lines))

@@ -4,8 +4,11 @@ import hashlib
 import json
 import os
 import random
+import shutil
+import tempfile
 import threading
 import time
+from pathlib import Path
 
 RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
@@ -66,6 +69,32 @@ def swallowing(directory, step):
         right(directory, step)
     except OSError as error:
         print(error)
+
+
+def hard_linked(directory, step):
+    (directory / "work").write_text(json.dumps(state_at(step)))
+    if not (directory / "all").exists():
+        os.link(directory / "work", directory / "all")
+
+
+def making_room(directory, step):
+    try:
+        right(directory, step)
+    except OSError:
+        time.sleep(2)
+        (directory / "all").unlink()
+        raise
+
+
+def moving_in(directory, step):
+    file = Path(tempfile.gettempdir(), "state")
+    file.write_text(json.dumps(state_at(step)))
+    shutil.move(file, directory / "all")
+
+
+def with_notes(directory, step):
+    right(directory, step)
+    replace(directory / "README", "Never read.")
 
 
 def in_a_thread(directory, step):

@@ -62,6 +62,12 @@ def test_a_load_that_refuses_every_damage_passes():
     compat.assert_survives(SAVERS, faults=["damage"], save_params=how, load_params=how)
 
 
+def test_a_swap_that_gives_step_2_whole_is_no_damage(cli):
+    how = ("--save-param", "how=with_notes", "--load-param", "how=with_notes")
+    done = cli("run", *PLAIN, "--scenario", SAVERS, *how, "--fault", "damage")
+    assert [result["verdict"] for result in done.results if "swap" in result["case"]] == ["unsupported"]
+
+
 def test_a_sample_keeps_each_distinct_operation_and_both_ends():
     writes = [Point("kill", "wrote to `a`", nth) for nth in range(1, 101)]
     points = [Point("kill", "opened `a`"), *writes, Point("kill", "renamed `a` to `b`")]

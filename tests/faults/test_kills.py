@@ -27,7 +27,7 @@ def searched(tmp_path_factory):
     entries = [
         f'[[scenario]]\nfile = "{SAVERS}"\nname = "{how}"\n'
         f'save_params = {{ how = "{how}" }}\nload_params = {{ how = "{how}" }}\n'
-        for how in (*HOWS, "in_a_thread", "for_each_rank")
+        for how in (*HOWS, "hard_linked", "making_room", "moving_in", "in_a_thread", "for_each_rank")
     ]
     (folder / "ckpt-compat.toml").write_text("".join(entries) + 'save_on = "2x1"\nload_on = "2x1"\n')
     faults = [word for fault in ("kill", "next-save", "full-disk") for word in ("--fault", fault)]
@@ -85,6 +85,19 @@ def test_a_save_that_hides_a_full_disk_is_silently_wrong(searched):
     assert {verdict for verdict, _ in told(searched, "swallowing", "full-disk")} == {"corrupt"}
 
 
+def test_a_hard_link_still_ties_the_steps(searched):
+    assert [verdict for verdict, _ in told(searched, "hard_linked")] == ["pass", "load-error"]
+
+
+def test_a_save_on_a_full_disk_is_waited_for(searched):
+    assert [verdict for verdict, _ in told(searched, "making_room", "full-disk")] == ["load-error"] * 2
+
+
+def test_a_pass_names_what_it_cannot_vouch_for(searched):
+    assert [each["name"] for each in searched.data["faults"] if "caveats" in each] == ["moving_in"]
+    assert "survives here (1 point; but it moves a file in" in searched.stdout
+
+
 def test_one_rank_is_killed_while_the_other_goes_on_and_ranks_take_turns(searched):
     assert [verdict for verdict, _ in told(searched, "for_each_rank")] == ["corrupt"] * 6
     assert [verdict for verdict, _ in told(searched, "for_each_rank", "kill-all")] == ["pass"] * 3 + ["corrupt"] * 3
@@ -109,26 +122,22 @@ def test_no_process_or_file_is_left(searched):
     assert not [variables for variables in others if variables.get("TMPDIR", "").startswith(str(temporary))]
 
 
-def test_native_threads_are_seen(write):
+def test_the_operations_of_another_program_are_seen(write):
     scenario = write(
-        "store.py",
+        "shell.py",
         """
-        import tensorstore
-
-        def store(directory):
-            return tensorstore.KvStore.open(f"file://{directory}/").result()
+        import subprocess
 
         def save(directory, step):
-            for key in "ab":
-                store(directory)[key] = str(step)
+            subprocess.run(f"for key in a b; do echo {step} > new; mv new $key; done", shell=True, cwd=directory)
             return dict.fromkeys("ab", step)
 
         def load(directory):
-            return {key: int(store(directory)[key]) for key in "ab"}
+            return {key: int((directory / key).read_text()) for key in "ab"}
         """,
     )
-    with pytest.raises(AssertionError, match=r"before it renamed `b.__lock` to `b`: `b` is step 1, but `a` is step 2"):
-        compat.assert_survives(scenario, faults=["kill"], points=2)
+    with pytest.raises(AssertionError, match=r"before it renamed `new` to `b`.*: `b` is step 1, but `a` is step 2"):
+        compat.assert_survives(scenario, faults=["kill"])
 
 
 def test_the_api_passes_a_right_saver_and_names_bad_arguments():
@@ -154,7 +163,9 @@ def test_a_scenario_that_could_prove_nothing_is_refused(write, signature, value,
 
 
 def test_what_fails_with_no_fault_is_not_blamed_on_one(write):
-    scenario = write("broken.py", "def save(directory, step):\n return step\ndef load(directory):\n raise KeyError(7)\n")
+    scenario = write(
+        "broken.py", "def save(directory, step):\n return step\ndef load(directory):\n raise KeyError(7)\n"
+    )
     with pytest.raises(AssertionError, match="it fails even when nothing is killed or damaged: KeyError: 7"):
         compat.assert_survives(scenario, faults=["damage"])
 
@@ -183,4 +194,6 @@ def test_dcp_over_an_old_folder_gives_half_of_each_step(write, environments):
     stack = os.fspath(environments["torch2.13"].interpreter)
     said = "killed rank 1 before it opened `__1_0.distcp`: `w` is half step 1 and half step 2"
     with pytest.raises(AssertionError, match=said):
-        compat.assert_survives(scenario, save=stack, load=stack, save_on="2x1", load_on="2x1", faults=["kill"], points=16)
+        compat.assert_survives(
+            scenario, save=stack, load=stack, save_on="2x1", load_on="2x1", faults=["kill"], points=16
+        )

@@ -13,6 +13,7 @@ from compat.judge.pieces import pieces_of
 from compat.model.faults import Fault, Survey
 from compat.worker.faults.harms import counterpart, names_under
 from compat.worker.faults.points import NAME_PART, VARYING, Point
+from compat.worker.faults.watching import FROM_ELSEWHERE
 from compat.worker.records import Record
 
 BLOCK = 4096
@@ -36,6 +37,15 @@ def stop_points(survey: Survey, fault: Fault, ranks: int) -> dict[Point, int]:
             ways = ["kill", "kill-all"] if ranks > 1 else ["kill"]
         points |= {Point(how, what, seen[rank, what], rank): positions[rank] for how in ways}
     return points
+
+
+def blind_spots(survey: Survey) -> Iterator[str]:
+    """What this save does that a pass at every point does not vouch for."""
+    done = [operation.what for listing in survey.operations for operation in listing]
+    if {f"mapped `{name}`" for name in names_under(survey.checkpoints[0])}.intersection(done):
+        yield "it changes a file of step 1 through a mapping, and a kill between two such writes was not tried"
+    if any(FROM_ELSEWHERE in what for what in done):
+        yield "it moves a file in from another folder, which between two file systems is a copy that a kill can cut"
 
 
 def damage_points(survey: Survey) -> Iterator[Point]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import shutil
 import signal
 import socket
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..standalone import await_ranks, differences, end_rank, facts, start_ranks
+from .copies import copy_job
 from .failings import BLOCKED, FATAL, LOST, MIXED, NOT_BACK, UNNOTICED, UNSAID
 from .harms import do_harm
 from .holding import hold_file_calls
@@ -59,9 +59,8 @@ class Replay:
         for step in (1, 2):
             if set(self.run("save", step, f"step{step}")) != {0}:
                 sys.exit(f"step {step} could not be saved")
-            shutil.copytree(job, self.folder / f"after{step}", symlinks=True)
-        shutil.rmtree(job)
-        shutil.copytree(self.folder / "after1", job, symlinks=True)
+            copy_job(job, self.folder / f"after{step}")
+        copy_job(self.folder / "after1", job)
         if self.is_damage:
             do_harm(self.directory, self.point, self.folder / "after2" / "checkpoint")
             return

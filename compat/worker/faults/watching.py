@@ -15,6 +15,7 @@ from pathlib import Path
 from .holding import HeldCall, next_held
 from .points import Point
 
+FROM_ELSEWHERE = " from another folder"
 TICK_SECONDS = 0.02
 QUIET_TICKS = 4  # in which no thread of any rank runs, before the next rank has its turn
 LONGEST_TURN_SECONDS = 5  # without an operation, for a rank that waits by spinning
@@ -38,7 +39,7 @@ class Watch:
     """Ranks take turns, each for as long as it can go on, so that their operations come in one order in every run.
 
     Operations count if they lie in `directory` or beside it. Once the fault has struck, the ranks that live go on
-    freely, until they have finished or have done nothing to a file for `patience` seconds.
+    freely. Those that outlive a peer are given up when they have done nothing to a file for `patience` seconds.
     """
 
     def __init__(self, directory: Path, point: Point | None = None, patience: float = 0) -> None:
@@ -55,9 +56,13 @@ class Watch:
         for descriptor in (*listeners, *running):
             poll.register(descriptor, select.POLLIN)
         deadline, tick = time.monotonic() + timeout, 0.0
-        while running and time.monotonic() < (min(deadline, self._last + self.patience) if self.struck else deadline):
+        while running and time.monotonic() < deadline:
+            is_abandoned = self.struck and (len(running) < len(ranks) or self._is_killed(self.struck.rank))
+            if is_abandoned and time.monotonic() > self._last + self.patience:
+                return
             for descriptor, event in poll.poll(1000 * TICK_SECONDS):
                 if descriptor in running or not event & select.POLLIN:
+                    self._last = time.monotonic()
                     running.discard(descriptor)
                     poll.unregister(descriptor)
                 elif call := next_held(descriptor):
@@ -90,7 +95,7 @@ class Watch:
 
     def _name(self, path: Path) -> str:
         is_near = self.directory.parent in path.parents
-        return f"`{os.path.relpath(path, self.directory)}`" if is_near else f"`{path.name}` from another folder"
+        return f"`{os.path.relpath(path, self.directory)}`" if is_near else f"`{path.name}`{FROM_ELSEWHERE}"
 
     def _strike(self, operation: Operation, ranks: Sequence[WatchedRank]) -> None:
         time.sleep(TICK_SECONDS)  # for what other threads were just allowed to do
