@@ -50,7 +50,8 @@ def example_of(
     if entry and has_short_script(entry):
         return with_short_script(example, entry, stacks)
     stages = _stages(trial)
-    commands = [_command(stacks[step.stack], name, example) for name, step in stages.items()]
+    is_trainer = bool(example.setup) or (trial.subject.kind in ("kill", "damage") and trial.subject.conduct.ours)
+    commands = [_command(stacks[step.stack], name, is_trainer) for name, step in stages.items()]
     return revise(
         example,
         files=script_files(trial, held, _comparison(symptom), tolerant=symptom.signature != LOSSY_CAST),
@@ -71,7 +72,7 @@ def with_short_script(example: Example, entry: Expectation, stacks: Mapping[str,
     return revise(
         example,
         files={SCRIPT: short_script(entry).read_text(encoding="utf-8")},
-        commands=[_command(stacks[getattr(example, action)], action, example) for action in actions],
+        commands=[_command(stacks[getattr(example, action)], action, bool(example.setup)) for action in actions],
         shows=[DIFFERS] if entry.verdict in SILENT else entry.symptom,
         short=True,
     )
@@ -81,8 +82,8 @@ def short_script(entry: Expectation) -> Path:
     return MATRIX / "scripts" / (re.sub(r"\W", "_", entry.id) + ".py")
 
 
-def _command(stack: Stack, stage: str, example: Example) -> str:
-    return shlex.join([*_python(stack, with_companions=example.setup is not None), SCRIPT, stage, "checkpoint"])
+def _command(stack: Stack, stage: str, with_companions: bool) -> str:
+    return shlex.join([*_python(stack, with_companions), SCRIPT, stage, "checkpoint"])
 
 
 def _stages(trial: Trial) -> dict[str, Step]:

@@ -20,13 +20,15 @@ from compat.report.tables import feature_table, guard_table
 from compat.report.words import LABELS, MARKS, MOVES, NATURES, stack_title, state_of_result
 from compat.subjects.faults.ways import SAFE_CODE
 
+BETWEEN_DEFINITIONS = "\n\n\n"  # most of those are the same in many scripts, and are held once
+
 
 def page_data(report: Report) -> dict[str, Any]:
     results = report.results
     by_cell: dict[Cell, list[Result]] = defaultdict(list)
     for result in results.results:
         by_cell[result.save or "", result.load].append(result)
-    numbers, outcomes, texts = Numbering(), Numbering(), Numbering()
+    numbers, outcomes, texts, parts = Numbering(), Numbering(), Numbering(), Numbering()
     described: list[dict[str, Any]] = []
     cells = []
     for cell in report.summaries:
@@ -55,7 +57,8 @@ def page_data(report: Report) -> dict[str, Any]:
         "outcomes": list(outcomes),
         "cells": cells,
         "findings": findings,
-        "texts": list(texts),
+        "texts": [[parts[part] for part in str(text).split(BETWEEN_DEFINITIONS)] for text in texts],
+        "textParts": list(parts),
         "features": feature_table(results),
         "guards": guard_table(results),
         "changes": [c.model_dump() | {"cells": where_in_words(list(c.cells), results)} for c in results.changes],

@@ -194,3 +194,14 @@ def test_keys_errors_and_names_stay_text(page, cli, write):
     type_in(page, save=hostile)
     expect(page.locator("#answer")).to_contain_text(hostile)
     assert page.locator("img").count() == 0
+
+
+def test_the_table_of_kills_leads_to_a_finding_and_to_the_safe_way(page, address):
+    page.goto(f"{address}#at=survival")
+    row = page.locator("#survival tr", has_text="dcp.save into the same folder")
+    expect(row.locator("td").first).to_contain_text("silently wrong")
+    row.locator("td").last.get_by_role("link").click()
+    page.locator("#sealing summary").click()
+    expect(page.locator("#sealing pre")).to_contain_text("def newest_folder")
+    row.locator("td").first.get_by_role("link", name="silently wrong").click()
+    expect(page.locator("#finding-dcp-overwrite-mixed")).to_contain_text("half step 1 and half step 2")
