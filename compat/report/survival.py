@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from compat.model.faults import Fault
+from compat.model.files import revise
 from compat.model.results import Results, Tally
 from compat.model.verdicts import FAILURES, NOT_MEASURED
 from compat.report.words import MARKS, listed, stack_title
@@ -55,7 +56,10 @@ class Row:
 
 def survival_rows(results: Results) -> list[Row]:
     grouped: dict[tuple[str, ...], list[Tally]] = defaultdict(list)
-    for tally in results.faults:
+    gravity = {finding.id: FAILURES.index(finding.verdict) for finding in results.findings}
+    for each in results.faults:
+        # An entry's words begin with the worst that happens, and lead to its first finding.
+        tally = revise(each, findings=sorted(each.findings, key=lambda name: gravity.get(name, len(FAILURES))))
         grouped[tally.name, tally.save, tally.load, tally.save_on, tally.load_on].append(tally)
     names, stacks = list(dict.fromkeys([*ways(), *(key[0] for key in grouped)])), list(results.stacks)
     rows = []
