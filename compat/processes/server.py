@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import cast
 
 from compat.model.errors import HarnessError
+from compat.model.ids import id_of
 from compat.model.locations import WORKER
 from compat.model.runtimes import RUNTIMES
 from compat.stacks.environments import Environment, process_environment
 from compat.worker import wire
+from compat.worker.compiled import FOLDER_VARIABLE
 from compat.worker.failures import failure
 from compat.worker.messages import Answer, Forked, ForkRequest, ImportRequest, Request, Stopped, StopRequest
 
@@ -43,6 +45,9 @@ class Server:
         self._channel.settimeout(timeout)
         variables = {**process_environment(environment.stack), **WORKER_VARIABLES, "TMPDIR": str(scratch)}
         variables.pop("JAX_NUM_CPU_DEVICES", None)
+        self._shares_nothing = bool(os.environ.get("CKPT_COMPAT_NO_FORK"))
+        own_folder = scratch / "compiled" / id_of(str(environment.interpreter))
+        variables[FOLDER_VARIABLE] = "" if self._shares_nothing else str(own_folder)
         with theirs:
             self._process = subprocess.Popen(
                 [environment.interpreter, WORKER / "__main__.py", "server", str(theirs.fileno())],
@@ -65,7 +70,7 @@ class Server:
             return self._imported[more]
 
     def fork(self, channels: list[socket.socket], logs: list[Path]) -> list[int]:
-        request = ForkRequest(do="fork", logs=list(map(str, logs)), fresh=bool(os.environ.get("CKPT_COMPAT_NO_FORK")))
+        request = ForkRequest(do="fork", logs=list(map(str, logs)), fresh=self._shares_nothing)
         answer = self._request(request, [channel.fileno() for channel in channels])
         if answer["status"] != "ok":
             raise HarnessError(f"cannot start a rank: {answer['error']}")

@@ -15,7 +15,9 @@ from compat.model.setup import Setup
 from compat.model.verdicts import Symptom
 from compat.planning.plan import read_plan
 from compat.planning.preparation import stack_info
+from compat.processes.pool import Pool
 from compat.stacks.catalog import named_stacks
+from compat.subjects.scenarios.subject import scenario_run
 from compat.subjects.subject import Trial
 from compat.subjects.training.catalog import catalog
 from compat.subjects.training.generate import generate_setups, turns_of
@@ -132,3 +134,13 @@ def test_the_commands_of_a_trainers_script_install_its_libraries():
     sighting = Sighting(Trial(workload("hf-trainer-same"), TORCH, TORCH), Symptom("corrupt", "wrong value", "w"))
     commands = example_of(sighting, named_stacks(), {TORCH: StackInfo(packages={"torch": "2.13.0"})}).commands
     assert ["--with=transformers==5.14.1" in command for command in commands] == [True, True]
+
+
+def test_our_trainers_share_compiled_programs_and_a_users_code_does_not(environments, write):
+    source = "import jax\ndef save(d):\n    assert not jax.config.jax_compilation_cache_dir\n    return 1\n"
+    theirs = scenario_run("s", str(write("s.py", f"{source}load = save")), "1x1", "1x1")
+    with Pool(120, 2) as pool:
+        evaluator = Evaluator(pool, {"0.11": environments["0.11"]})
+        assert evaluator.outcome(Trial(workload("msgpack-same", "jax-jax"), "0.11", "0.11")).verdict == "pass"
+        assert len(list(pool.scratch.glob("compiled/*/jit_step-*cache"))) == 1  # for the save and the load
+        assert evaluator.outcome(Trial(theirs, "0.11", "0.11")).verdict == "pass"

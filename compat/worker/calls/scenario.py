@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..compiled import share_compiled_programs
 from ..failures import BrokenImportError, ContractError, attempt, require
 from ..messages import Answer, Returned, ScenarioCall
 from .context import Context, returned
@@ -18,6 +19,8 @@ from .context import Context, returned
 
 def perform(call: ScenarioCall, context: Context) -> Answer:
     require(call["requires"])
+    if call["built_in"]:
+        share_compiled_programs()
     sys.path[:] = dict.fromkeys([*call["import_path"], *sys.path])
     module = _import_file(Path(call["module"]), call["built_in"])
     if not callable(getattr(module, call["action"], None)):
