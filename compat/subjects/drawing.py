@@ -7,6 +7,11 @@ from typing import TypeVar
 
 import hypothesis
 from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir
+
+from compat.model.locations import cache_directory
+
+set_hypothesis_home_dir(cache_directory() / "hypothesis")  # or it leaves a folder wherever the command is run
 
 # Hypothesis starts to mutate earlier examples after its first ten, which would give near-duplicates.
 DRAWS_PER_BATCH = 8

@@ -4,24 +4,22 @@ import contextlib
 import functools
 import importlib
 import os
+import sys
 import time
 from pathlib import Path
 
 NOTE = ""
+jax = sys.modules.get("jax")
 
 
 def prepared(call, directory):
-    import jax
-
     tree = importlib.import_module("_ckpt_compat_worker.calls.tree")
     ready = functools.partial(tree.function_of(call), Path(directory), tree.build(call))
-    return jax.config.jax_enable_x64, ready
+    return jax and jax.config.jax_enable_x64, ready
 
 
 def save(directory, jobs, gate, groups):
     global NOTE
-    import jax
-
     calls = []
     for call, place in jobs:
         if call["action"] == "save" or any(Path(place).glob("*")):
@@ -34,7 +32,8 @@ def save(directory, jobs, gate, groups):
         time.sleep(0.005)
     started = time.monotonic()
     for x64, call in calls:
-        jax.config.update("jax_enable_x64", x64)
+        if jax:
+            jax.config.update("jax_enable_x64", x64)
         with contextlib.suppress(Exception):
             call()
     NOTE = str(time.monotonic() - started)

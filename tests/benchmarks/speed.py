@@ -23,20 +23,23 @@ import psutil
 
 from compat.engine.evaluate import Evaluator
 from compat.model.history import ACTIONS
+from compat.model.topology import processes
 from compat.model.verdicts import COMPARED
-from compat.processes.pool import GroupKey, Pool, Work, cores, default_jobs
+from compat.processes.pool import Pool, Work, cores, default_jobs
 from compat.processes.server import Server
 from compat.stacks.catalog import named_stacks
 from compat.stacks.environments import prepare
 from compat.subjects.subject import Trial
-from compat.subjects.trees.families import JAX_TOPOLOGIES, ONE_PROCESS
+from compat.subjects.trees.families import JAX_TOPOLOGIES, TORCH_TOPOLOGIES
 from compat.subjects.trees.generate import generate
 from compat.subjects.trees.subject import TreeSubject
 from compat.worker.messages import CallJob, ScenarioCall
 
-RATIOS = "{:.1f} a second, {:.1f} times as fast as fresh processes, {:.2f} times as long as the floor"
-CELL = ("0.6", "0.11")
-MANY_PROCESSES = [topology for topology in JAX_TOPOLOGIES if topology not in ONE_PROCESS]
+RATIOS = (
+    "{:.1f} a second, {:.1f} times as fast as fresh processes, {:.2f} times as long as the floor, "
+    "{:.2f} times as long as the floor and the imports"
+)
+PAIRS = {"jax": (("0.6", "0.11"), JAX_TOPOLOGIES), "torch": (("torch2.6", "torch2.13"), TORCH_TOPOLOGIES)}
 
 
 class Peaks(threading.Thread):
@@ -66,11 +69,19 @@ def ours(cases, environments, watch=False):
         peaks = Peaks(pool.quick_scratch)
         if watch:
             peaks.start()
-        verdicts = {
-            t.subject: o.verdict for t, o in Evaluator(pool, environments).evaluate(Trial(c, *CELL) for c in cases)
-        }
+        trials = (Trial(case, *environments) for case in cases)
+        verdicts = {trial.subject: outcome.verdict for trial, outcome in Evaluator(pool, environments).evaluate(trials)}
         peaks.done.set()
     return time.monotonic() - started, verdicts, peaks
+
+
+def imports(case, environments):
+    """What the libraries take to import, which the floor leaves out: both stacks at once."""
+    started = time.monotonic()
+    with Pool(120, 2) as pool, ThreadPoolExecutor(2) as executor:
+        keys = map(Evaluator(pool, environments).key, case.history(*environments).steps, itertools.count())
+        list(executor.map(pool.warm_up, keys))
+        return time.monotonic() - started
 
 
 def fresh(cases, environments):
@@ -78,7 +89,7 @@ def fresh(cases, environments):
 
     def one(case):
         with Pool(120, 1) as pool:
-            return Evaluator(pool, environments).outcome(Trial(case, *CELL)).verdict
+            return Evaluator(pool, environments).outcome(Trial(case, *environments)).verdict
 
     started = time.monotonic()
     with (
@@ -104,8 +115,9 @@ def hot_loop(calls, gate, directory, groups):
     return Work([job], lambda: directory.mkdir(parents=True, exist_ok=True))
 
 
-def trees(count, topologies):
-    return list(map(TreeSubject, generate(("jax", "jax"), count, 0, topologies, topologies)))
+def trees(framework, count, several):
+    topologies = [topology for topology in PAIRS[framework][1] if (processes(topology) > 1) == several]
+    return list(map(TreeSubject, generate((framework, framework), count, 0, topologies, topologies)))
 
 
 def floor(cases, environments):
@@ -115,7 +127,7 @@ def floor(cases, environments):
         for position, action in enumerate(ACTIONS):
             by_key = defaultdict(list)
             for case in cases:
-                key = GroupKey(environments[CELL[position]], ("jax",), case.topology(action), position)
+                key = Evaluator(pool, environments).key(case.history(*environments).steps[position], position)
                 by_key[key].append((case.calls[action], str(pool.quick_scratch / case.id)))
             for key, work in by_key.items():
                 parts = [part for n in range(jobs) if (part := work[n::jobs])]
@@ -141,7 +153,8 @@ def compare(title, cases, sample, rounds, environments):
         same_seconds = seconds if len(looped) == len(cases) else ours(looped, environments)[0]
         fresh_seconds, fresh_verdicts = fresh(sampled[number::rounds], environments)
         rate = len(cases) / seconds
-        measured.append((rate, rate * fresh_seconds / sample, same_seconds / floor_seconds))
+        floors = floor_seconds, floor_seconds + imports(cases[0], environments)
+        measured.append((rate, rate * fresh_seconds / sample, *(same_seconds / each for each in floors)))
         agreeing = sum(verdicts[case] == verdict for case, verdict in fresh_verdicts.items())
         print(f"  round {number + 1}: {RATIOS.format(*measured[-1])}; same verdict when fresh: {agreeing} of {sample}")
     print(f"  median: {RATIOS.format(*map(statistics.median, zip(*measured, strict=True)))}")
@@ -154,23 +167,27 @@ def main():
     parser.add_argument(
         "--scale", action="store_true", help="instead, run ten times the cases, for time, memory and disk"
     )
+    parser.add_argument("--framework", choices=PAIRS, action="append", help="by default, both")
     options = parser.parse_args()
-    environments = {name: prepare(named_stacks()[name], print) for name in CELL}
     times = []
     for _ in range(5):
         started = time.monotonic()
         subprocess.run([sys.executable, "-m", "compat", "--help"], stdout=subprocess.DEVNULL, check=True)
         times.append(time.monotonic() - started)
-    print(f"{cores()} cores, {' to '.join(CELL)}. --help: {sorted(times)[2]:.2f} s")
-    single = trees(options.cases, ONE_PROCESS)
-    if options.scale:
-        for cases in (single, trees(10 * options.cases, ONE_PROCESS)):
-            seconds, _, peaks = ours(cases, environments, watch=True)
-            print(f"{len(cases)} cases: {seconds:.1f} s, memory {peaks.memory >> 20} MiB, disk {peaks.disk >> 20} MiB")
-        return
-    compare("single-process", single, 16, options.rounds, environments)
-    several = trees(options.cases // 5, MANY_PROCESSES)
-    compare("multi-process", several, 6, options.rounds, environments)
+    print(f"{cores()} cores. --help: {sorted(times)[2]:.2f} s")
+    for framework in options.framework or PAIRS:
+        environments = {name: prepare(named_stacks()[name], print) for name in PAIRS[framework][0]}
+        print(" to ".join(environments))
+        single = trees(framework, options.cases, several=False)
+        if options.scale:
+            for cases in (single, trees(framework, 10 * options.cases, several=False)):
+                seconds, _, peaks = ours(cases, environments, watch=True)
+                sizes = f"memory {peaks.memory >> 20} MiB, disk {peaks.disk >> 20} MiB"
+                print(f"{len(cases)} cases: {seconds:.1f} s, {sizes}")
+        else:
+            compare("single-process", single, 16, options.rounds, environments)
+            several = trees(framework, options.cases // 5, several=True)
+            compare("multi-process", several, 6, options.rounds, environments)
 
 
 if __name__ == "__main__":

@@ -158,6 +158,7 @@ def test_the_command_keeps_side_files_and_never_writes_over_or_into_anything(cli
     assert digests(source) == before
 
 
+@pytest.mark.slow
 def test_killed_half_way_it_leaves_the_source_and_no_target(cli, tmp_path):
     np.savez(tmp_path / "a.npz", **{f"w{n}": np.random.default_rng(n).random(1 << 20) for n in range(8)})
     before, arguments = digests(tmp_path), ["convert", "a.npz", "b", "--to", "orbax", "--for", "0.6", "--from", "0.6"]

@@ -46,6 +46,7 @@ def test_only_the_step_that_is_read_is_fetched_and_the_copy_is_removed():
     assert not source.path.exists()
 
 
+@pytest.mark.slow
 def test_the_three_commands(cli, samples):
     done = cli("check", "s3://runs/run", "--load", "0.11")
     assert (done.status, "s3://runs/run/10/params is an Orbax" in done.stdout) == (0, True), done.output

@@ -23,6 +23,7 @@ NUMPY_STATE = """
 NAMED = ("matches the known finding weights-only ", "Why: ", "loaded with torch 2.6 or later", "Workaround: ")
 
 
+@pytest.mark.slow
 def test_run_verify_check_and_the_assertions_name_the_finding_and_still_fail(cli, write, tmp_path):
     file, load = write("numpy_state.py", NUMPY_STATE), ("--load", "torch2.13")
     assert cli("keep", "kept", "--scenario", file, "--save", "torch2.13").status == 0

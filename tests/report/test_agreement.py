@@ -73,6 +73,7 @@ def test_the_page_says_what_ask_says(page, address, asked):
     assert_the_page_agrees(page, asked)
 
 
+@pytest.mark.slow
 def test_they_agree_on_releases_that_only_the_sweep_measured(page, address):
     references, draw = [side.reference for side in published_report().answerer.sides], random.Random(0)
     families = [[each for each in references if framework(each) == name] for name in ("jax", "torch")]

@@ -46,6 +46,7 @@ def test_shrinking_from_4_to_2_names_the_lost_ranks_and_the_repeated_samples(eva
         ("fsdp2", "pass"),
     ],
 )
+@pytest.mark.slow
 def test_the_other_designs_from_4_to_2(evaluator, name, verdict):
     assert evaluator.outcome(Trial(scenario(name, "4x1", "2x1"), TORCH, TORCH)).verdict == verdict
 

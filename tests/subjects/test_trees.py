@@ -110,6 +110,7 @@ def test_an_excerpt_brings_the_fallback_of_an_import(tmp_path):
 
 def test_a_hazard_can_run_alone(cli, tmp_path):
     assert cli("plan", "--save", "0.11", "--load", "0.11", "--hazard", "v1", "--examples", 5).status == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["plan.json"]
     plan = read_plan(tmp_path / "plan.json")
     assert [trial.subject.case.save.format for trial in plan.trials(plan.cells)] == ["v1"] * 5
     refused = cli("plan", "--save", "0.11", "--load", "0.11", "--hazard", "torch-file")

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import jsonschema
+import pytest
 
 from compat.engine.evaluate import Evaluator
 from compat.findings.reproduce import run_script
@@ -96,6 +97,7 @@ def test_the_script_of_a_passing_case_passes(environments):
     assert (step, output.splitlines()[-1]) == (None, "The state came back as it was saved.")
 
 
+@pytest.mark.slow
 def test_fresh_processes_give_the_verdicts_of_reused_ones(main_job, environments, monkeypatch):
     monkeypatch.setenv("CKPT_COMPAT_NO_FORK", "1")
     results = read_results(main_job.out)

@@ -90,6 +90,7 @@ def test_bisect_names_the_companion_that_is_responsible(cli, write):
     ],
     ids=["itself", "a companion with its twin", "only together"],
 )
+@pytest.mark.slow
 def test_packages_are_moved_one_at_a_time_as_far_as_they_admit(is_changed, blamed):
     stacks = [release_stack("orbax-checkpoint", release_of("orbax-checkpoint", v)) for v in ("0.6.4", "0.7.0")]
     before, after = (Side(stack, versions_of(stack)) for stack in stacks)
