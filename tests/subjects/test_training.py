@@ -143,4 +143,7 @@ def test_our_trainers_share_compiled_programs_and_a_users_code_does_not(environm
         evaluator = Evaluator(pool, {"0.11": environments["0.11"]})
         assert evaluator.outcome(Trial(workload("msgpack-same", "jax-jax"), "0.11", "0.11")).verdict == "pass"
         assert len(list(pool.scratch.glob("compiled/*/jit_step-*cache"))) == 1  # for the save and the load
+        two_processes = TrainingSubject(Setup(trainer="linen", save_on="2x1", load_on="2x1"))
+        assert evaluator.outcome(Trial(two_processes, "0.11", "0.11")).verdict == "pass"
+        assert len(list(pool.scratch.glob("compiled/*/jit_step-*cache"))) == 1  # JAX 0.12 would hang
         assert evaluator.outcome(Trial(theirs, "0.11", "0.11")).verdict == "pass"

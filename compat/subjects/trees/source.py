@@ -167,6 +167,8 @@ class _TorchWriter(_Writer):
         dtype = f"torch.{values.dtype.name}"
         self.requires.add(dtype)
         self.lacks = leaf.dtype if leaf.dtype in ("int4", "uint4") else self.lacks
+        if not values.size:  # torch 2.4 cannot fill an empty float8 tensor with zeros
+            return f"torch.empty({values.shape}, dtype={dtype})"
         if not any(values.tobytes()):
             return f"torch.zeros({values.shape}, dtype={dtype})"
         if leaf.fill == "count" and values.dtype.kind in "fi" and values.itemsize > 1:

@@ -36,7 +36,7 @@ def column_major(tensor: Any) -> Any:
 
 def every_second(tensor: Any) -> Any:
     """The same values as a view into a larger tensor."""
-    view = torch.zeros((*tensor.shape, 2), dtype=tensor.dtype)[..., 1]
+    view = torch.empty((*tensor.shape, 2), dtype=tensor.dtype)[..., 1]
     return view.copy_(tensor)
 
 
