@@ -18,6 +18,7 @@ class Job:
     """A training run. `seed` differs between the run that saves and the one that loads."""
 
     tolerance = NEXT_STEP
+    changes_the_process = False  # by its load, so that no other job can show afterwards what the stack can train
 
     def train(self, steps: int) -> None:
         raise NotImplementedError
@@ -75,13 +76,16 @@ class Program:
     def load(self, directory: Path, steps: int = 3, upto: str = "continuation", **how: Any) -> Any:
         with no_checkpoint_involved():
             self.resumed = job = self.job(seed=2, **how)
+            if job.changes_the_process:
+                self.job(seed=2, **how).train(1)
         self.tolerance.update(job.tolerance)
         job.read(directory, weights_only=upto == "weights")
         try:
             return job.observed(upto)
         except Exception:
-            with no_checkpoint_involved():
-                self.job(seed=2, **how).train(1)
+            if not job.changes_the_process:
+                with no_checkpoint_involved():
+                    self.job(seed=2, **how).train(1)
             raise
 
 

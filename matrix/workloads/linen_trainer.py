@@ -79,6 +79,7 @@ def compiled(how: Settings) -> tuple[Any, Any, Any]:
 class Job(resuming.Job):
     def __init__(self, seed: int, saving: str = "manager", draw: bool = False, **how: Any) -> None:
         self.how, self.saving, self.draw = Settings(**how), saving, draw
+        self.changes_the_process = saving.startswith("pickle")
         shapes, init, self.step = compiled(self.how)
         variables = filled(shapes, seed)
         training = {"opt_state": init(variables["params"]), "step": np.array(0, "int32")}

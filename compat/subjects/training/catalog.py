@@ -21,6 +21,7 @@ class Hazard(Frozen):
     requires: tuple[str, ...] = ()
     unless: tuple[str, ...] = ()  # hazards that it makes no sense with, although they set other arguments
     pitfall: bool = False  # many people write it, but the library does not document it, or warns against it
+    own_ranks: bool = False  # its load can change the process for good, so those ranks serve no other
 
 
 class Trainer(Frozen):

@@ -49,7 +49,8 @@ class TrainingSubject:
 
     @functools.cached_property
     def conduct(self) -> Conduct:
-        return replace(self._run.conduct, name=self.id)
+        tidy = self._run.conduct.tidy and not any(hazard.own_ranks for hazard in self._hazards)
+        return replace(self._run.conduct, name=self.id, tidy=tidy)
 
     def topology(self, action: Action) -> Topology:
         return self.setup.save_on if action == "save" else self.setup.load_on
