@@ -13,7 +13,7 @@ from tests.conftest import COMMAND
 SHOWN_BY = {
     "loader-0.4": ("linen", "[0-9]*"),
     "nnx-raw-value": ("nnx-linear", "state"),
-    "nnx-optimizer": ("nnx-optimizer", "state"),
+    "nnx-optimizer": ("nnx", "[0-9]*"),
     "nnx-dropout": ("nnx-dropout", "state"),
     **dict.fromkeys(("dcp-from-2.15", "dcp-into-2.3", "dcp-python-3.13"), ("dcp", "")),
 }

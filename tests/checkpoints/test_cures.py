@@ -1,5 +1,5 @@
 from compat.findings.expected import shipped_expectations
-from tests.checkpoints.cures import SHOWN_BY, before_and_after
+from tests.checkpoints.cures import SHOWN_BY, before_and_after, holds_what_was_stored
 
 
 def test_each_cure_has_a_trial():
@@ -11,4 +11,4 @@ def test_the_command_that_ask_shows_lets_nnx_resume(cli, evaluator, tmp_path):
     said = cli("ask", "--save", "0.6", "--load", "0.11", "--workload", "nnx").stdout
     [cure] = [cure for cure in entry.convert if f"--for 0.11 {cure.options}\n" in said and "drop" in cure.options]
     before, after = before_and_after(entry, cure, "0.6", "0.11", evaluator, tmp_path)
-    assert (before.verdict, after.verdict) == ("load-error", "pass"), after.detail
+    assert (before.verdict, holds_what_was_stored(after)) == ("load-error", True), after.detail
