@@ -109,7 +109,7 @@ def workloads_between(save: str, load: str) -> list[str]:
 
 def _lacking(workload: str, side: Side) -> str:
     absent = (name for name in catalog().workloads[workload].libraries if side.is_whole and not side.version_of(name))
-    return next((f"{side.title} comes without {name}" for name in absent), "")
+    return next((f"the stack {side.reference} comes without {name}" for name in absent), "")
 
 
 def _as_measured(blank: Answer, measured: Measured) -> Answer:

@@ -76,6 +76,8 @@ class Rules:
         at_home = self.deciding(Situation(asked.save, asked.save, "same"))
         for entry in map(shipped_expectations().__getitem__, self.deciding(asked)):
             open_parts = [part for part in self._always_breaks(entry.id) if words[part] == "unknown"]
+            if open_parts == ["continuation"] and "no" in map(words.get, STORED):
+                open_parts = []
             if entry.first_changed:  # its range is exact, so it holds where nothing was measured
                 words |= dict.fromkeys(open_parts, "no")
             if open_parts or entry.id not in there or (entry.ordinary and entry.id not in at_home):
@@ -116,4 +118,5 @@ class Rules:
             return ()
         parts = catalog().workloads[self._workload].parts
         words = [part_words(each.parts, parts) for each in covered]
-        return tuple(part for part in parts if all(each[part] == "no" for each in words))
+        # A run that could not load says nothing of how it would have gone on.
+        return tuple(part for part in parts if {each[part] for each in words} - {"unknown"} == {"no"})

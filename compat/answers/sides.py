@@ -17,7 +17,7 @@ from compat.model.results import StackInfo
 from compat.model.runtimes import RUNTIMES, runtime_of
 from compat.model.setup import Move
 from compat.model.sweep import Sweep
-from compat.stacks.catalog import Stack
+from compat.stacks.catalog import Stack, pinned_stacks
 from compat.stacks.environments import inspect_interpreter
 from compat.stacks.projects.builds import requirement_in
 from compat.stacks.projects.lines import lines_of
@@ -102,7 +102,13 @@ def find_sides(reference: str, measured: list[Side], own: Mapping[str, Stack]) -
     first, *others = find_stacks([reference], own)[reference]
     if others:
         raise UsageError(f"{reference} stands for several stacks; ask about one, such as {others[-1].label}")
-    if first.lock_name and (same := [side for side in measured if side.reference == first.label]):
+    if first.floats and first.framework and first.label not in (side.reference for side in measured):
+        newest = [stack.label for stack in pinned_stacks() if stack.framework == first.framework][-1]
+        raise UsageError(
+            f"{reference} is whatever is newest today, and `ask` uses no network. Ask about {newest}, the newest named "
+            f"stack, or about a release, or measure {reference} with `ckpt-compat run`"
+        )
+    if (first.lock_name or first.floats) and (same := [side for side in measured if side.reference == first.label]):
         return same
     packages, python_used = _held_by(first)
     if not (sides := sides_of(reference, StackInfo(python=python_used, packages=packages))):

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -112,8 +113,9 @@ def check(
         else:
             checked = checker.by_recipes(load_on)
         RunFolder(out).publish(checked.results)
-        _show(checked.lines(source), source)
+        _show(checked.lines(source, RunFolder(out).keep_code if sys.stdout.isatty() else None), source)
     print_loads(checked.results, out)
+    _show(["", checked.verdict()], source)
     return checked.status
 
 

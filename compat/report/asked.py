@@ -60,7 +60,8 @@ def as_lines(answerer: Answerer, answers: Mapping[Answer, Question], edge_cases:
         for name in found if edge_cases else ():
             yield from _finding_lines(answerer, name, asked, "Edge case: ")
     if edges and not edge_cases:
-        yield f"\n{len(edges)} edge cases need something unusual in the state or the code. --edge-cases lists them."
+        count, them = (f"{len(edges)} edge cases need", "them") if len(edges) > 1 else ("1 edge case needs", "it")
+        yield f"\n{count} something unusual in the state or the code. --edge-cases lists {them}."
     if unknown := [answer for answer in answers if answer.word == "unknown" and not answer.is_absent]:
         asked = answers[unknown[0]]
         command = ["ckpt-compat", "run", "--save", asked.save.reference, "--load", asked.load.reference]
@@ -72,10 +73,19 @@ def as_lines(answerer: Answerer, answers: Mapping[Answer, Question], edge_cases:
 def _answer_lines(answerer: Answerer, answer: Answer, asked: Question) -> Iterator[str]:
     basis = basis_sentence(answer, basis_of(answer, asked.on), (asked.save.framework, asked.load.framework))
     others = answer.measured_on and answerer.other_versions(answer.workload, asked.save, asked.load)
+    yield from _wrapped(_own_library(answer, asked))
     yield from _wrapped(sentence(answer))
     yield from _wrapped(basis + (f" That was with {listed(others)}." if others else ""))
     for name in answer.findings:
         yield from _finding_lines(answerer, name, asked)
+
+
+def _own_library(answer: Answer, asked: Question) -> str:
+    """The heading of a question names Orbax or torch alone."""
+    library = catalog().workloads[answer.workload].libraries[0]
+    before, after = (side.version_of(library) for side in (asked.save, asked.load))
+    is_named = library == RUNTIMES[asked.save.framework].lead_package
+    return f"From {library} {before} to {after}." if before and after and not is_named else ""
 
 
 def _finding_lines(answerer: Answerer, name: str, asked: Question, kind: str = "") -> Iterator[str]:

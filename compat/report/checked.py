@@ -1,7 +1,7 @@
 """What `check` says: the verdict and what it covers, every file, and then the leaves."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from compat.subjects.checkpoints.recipes import snippet
 from compat.subjects.checkpoints.remote import Source
 from compat.worker.records import Record
 
-LEAVES_SHOWN, FEWEST_SHOWN, REMARKS_SHOWN, FILES_SHOWN = 200, 10, 20, 10
+LEAVES_SHOWN, FEWEST_SHOWN, REMARKS_SHOWN, FILES_SHOWN, CODE_SHOWN = 200, 10, 20, 10, 20
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,9 @@ class Checked:
     def status(self) -> int:
         return exit_status(self.results) or int(any(item.has_arrays for item in self.unloaded))
 
-    def lines(self, source: Source) -> Iterator[str]:
-        yield self._verdict()
+    def lines(self, source: Source, put_aside: Callable[[str], Path] | None = None) -> Iterator[str]:
+        """`put_aside` takes code that would fill a screen, and says where it has put it."""
+        yield self.verdict()
         yield ""
         yield from inventory_lines(self.inventory, self.unloaded)
         if self.left_out:
@@ -62,8 +63,9 @@ class Checked:
                 recipes.add(each.recipe)
                 memory = f"{each.memory / 1e6:,.0f} MB"
                 path = each.item.path.relative_to(source.path.parent) if source.is_remote else each.item.path
-                yield f"\nThis code loaded it in {each.place}, using {memory} above the worker's idle memory:\n"
-                yield snippet(each.item, each.recipe, path)
+                code = snippet(each.item, each.recipe, path)
+                yield f"\nThis code loaded it in {each.place}, using {memory} above the worker's idle memory:"
+                yield f"  {put_aside(code)}" if put_aside and code.count("\n") > CODE_SHOWN else f"\n{code}"
             if each.loaded:
                 agreement = "agree on every byte" if each.agree else "DO NOT AGREE"
                 yield f"It loads in {each.loaded} of {len(each.outcomes)}, and those {agreement}."
@@ -73,7 +75,7 @@ class Checked:
             yield "own load(directory) in a file and run:"
             yield f"  {shlex.join(['ckpt-compat', 'check', source.given, '--scenario', 'my_load.py', '--load', stack])}"
 
-    def _verdict(self) -> str:
+    def verdict(self) -> str:
         results = self.results.results
         failing = listed(dict.fromkeys(r.load for r in results if r.verdict in FAILURES))
         passing = listed(dict.fromkeys(r.load for r in results if r.verdict == "pass"))
@@ -85,7 +87,7 @@ class Checked:
             return f"FAIL: {what} {'do' if broken[1:] else 'does'} not load, or not alike, in {failing}."
         if self.status:
             what = self._names(item.path for item in self.unloaded if item.has_arrays) if self.loads[1:] else "it"
-            return f"NOT CHECKED: no stack could try {what or 'it'}; the table at the end says why."
+            return f"NOT CHECKED: no stack could try {what or 'it'}; the table says why."
         if not self.loads:
             return f"PASS: your load raised no error in {passing}. Its values were not compared with anything."
         found = self.inventory
@@ -94,10 +96,13 @@ class Checked:
         unread = len(found.unread) + skipped
         covers = f"{verified:,} of its {verified + unread:,} files" if unread else f"all its {verified:,} files"
         covers = covers if verified + unread > 1 else "the whole file"
-        rest = "; the others are named below" * bool(unread) + ", but no other step" * bool(found.other_steps)
+        rest = "; the others are named as not read" * bool(unread) + ", but no other step" * bool(found.other_steps)
         remarks = [node for each in self.loads if each.state for _, node in nodes(each.state) if "remark" in node]
         odd = sum(node.get("remark") != "all zero" for node in remarks)
         warning = f" Note that NaN or inf is in {counted(odd, 'leaf', 'leaves')}." if odd else ""
+        if found.unfinished:
+            step = f"That is {self._names(found.steps)}. " if found.steps else ""
+            warning += f" {step}Move the unfinished {self._names(found.unfinished)} aside, unless your code skips it."
         return f"PASS: it loads in {passing}, and no damage shows. This covers {covers}{rest}.{warning}"
 
     def _names(self, paths: Iterable[Path]) -> str:

@@ -12,6 +12,7 @@ from compat.findings.reproduce import files_under
 from compat.model.case import CaseFile
 from compat.model.errors import HarnessError, UsageError
 from compat.model.files import write_text
+from compat.model.ids import id_of
 from compat.model.results import Results, read_results, write_results
 from compat.model.sweep import NO_SWEEP, sweep_in
 from compat.planning.plan import Plan, read_plan
@@ -101,6 +102,13 @@ class RunFolder:
         if in_the_way:
             raise not_ours(in_the_way[0])
         return report
+
+    def keep_code(self, code: str) -> Path:
+        """Named by its content, so that it takes the place of nothing."""
+        file = self.path / f"load_{id_of(code)}.py"
+        check_replaceable(file, lambda _: _holds(file, code))
+        write_text(file, code)
+        return file
 
     def _journals(self) -> list[Path]:
         return [path for path in self.path.glob("journal-*") if re.fullmatch(r"journal-\d+-of-\d+\.jsonl", path.name)]

@@ -1,5 +1,6 @@
 """An answer and a known finding in sentences, the same for the terminal and the page. What works comes first."""
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -7,7 +8,7 @@ from typing import Literal
 from compat.answers.answer import STORED, Answer
 from compat.findings.expected import Expectation, shipped_expectations
 from compat.model.locations import MATRIX
-from compat.model.results import Result, StackInfo
+from compat.model.results import Finding, Occurrence, Result, StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.model.topology import Topology, in_words
 from compat.report.cells import CellSummary
@@ -22,6 +23,12 @@ ALSO = {
     "resplit": "Resuming with the state split otherwise over the same devices",
 }
 CONVERT_IT = "Convert it for the stack that loads it"
+CAUSE_SENTENCES = {
+    "version": "It works within each of the two stacks, so the change of versions is the cause.",
+    "topology": "It works while the devices stay the same, so the change of devices is the cause.",
+    "both": "It takes the change of versions and the change of devices together.",
+}
+FRAME = re.compile(r'File "([^"]+)", line (\d+), in .*\n +(.*)')
 ALSO_WORDS = {"no": "does not work", "care": "needs care", "unknown": "was not measured"}
 
 
@@ -80,6 +87,27 @@ def summary_sentence(summary: CellSummary) -> str:
 def result_line(result: Result) -> str:
     move = f"from {result.save} on {result.save_on} to {result.load} on {result.load_on}"
     return printable(f"{result.case}: {result.verdict} {move}: {result.detail}")
+
+
+def cause_lines(finding: Finding) -> Iterator[str]:
+    """In plain words: what the controls of its example showed, and where in the scenario's own files it raised."""
+    example = finding.example
+    for place in (place for place in finding.occurrences if place.cell == (example.save, example.load)):
+        if place.cause == "stack" and place.fails_within and finding.verdict != "save-error":
+            blame = ", so neither a change of versions nor one of devices is needed for it" * is_at_home(place)
+            yield f"It fails within {' and within '.join(place.fails_within)}, with nothing changed{blame}."
+        elif place.cause in CAUSE_SENTENCES:
+            yield CAUSE_SENTENCES[place.cause]
+    if finding.flaky:
+        yield "It did not fail in the same way each time."
+    frames = [frame for frame in FRAME.findall(example.traceback) if frame[0] in example.files]
+    if frames:
+        yield "Raised under {}, line {}: {}".format(*frames[-1])
+
+
+def is_at_home(place: Occurrence) -> bool:
+    """Whether it fails in the stack that saved, too."""
+    return place.cause == "stack" and place.save in place.fails_within
 
 
 def workaround_of(entry: Expectation) -> Workaround | None:

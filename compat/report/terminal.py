@@ -14,7 +14,7 @@ from compat.model.setup import PARTS
 from compat.model.status import says_something
 from compat.report.cells import axes, describe_cells
 from compat.report.drawn import Report
-from compat.report.sentences import resemblance_lines
+from compat.report.sentences import cause_lines, resemblance_lines
 from compat.report.survival import survival_table
 from compat.report.versions import version_lines
 from compat.report.words import LABELS, NATURES, printable
@@ -58,6 +58,7 @@ def finding_lines(finding: Finding, results: Results) -> list[str]:
         lines.append(f"    {move}: {example.detail}")
         if len(results.cells) > 1:
             lines.append(f"    {describe_cells([place.cell for place in finding.occurrences], list(results.stacks))}")
+        lines += (f"    {line}" for line in cause_lines(finding))
     return lines + [f"    {line}" for line in resemblance_lines(finding.resembles)]
 
 

@@ -8,13 +8,13 @@ from compat.stacks.projects.builds import DRIVER
 MOST_CELLS = 4  # beyond these, each stack's own line has to do
 
 
-def version_lines(results: Results) -> Iterator[str]:
+def version_lines(results: Results, with_changes: bool = True) -> Iterator[str]:
     for label, info in results.stacks.items():
         if info.packages:
             yield f"{label}: {info.summary}"
         yield from (f"{label}: {note}" for note in info.notes)
     cells = [cell for cell in results.cells if cell[0] != cell[1]]
-    for save, load in cells if len(cells) <= MOST_CELLS else ():
+    for save, load in cells if with_changes and len(cells) <= MOST_CELLS else ():
         before, after = results.stacks[save].packages, results.stacks[load].packages
         names = [
             name for name in before if after.get(name, before[name]) != before[name] and not DRIVER.fullmatch(name)

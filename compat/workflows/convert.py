@@ -86,6 +86,10 @@ class Conversion:
         if base != made:
             yield f"As in the source, it lies in {self.target / base.relative_to(made)}"
         yield from (*self.notes, *changes_of_form(leaves, self.to))
+        if self.renames or self.drops:
+            command = ["ckpt-compat", "check", str(self.target), "--scenario", "my_load.py", "--load", self.stack.label]
+            yield "Whether your code asks for these very paths is not proved. To test that, put its load(directory)"
+            yield f"in a file and run: {shlex.join(command)}"
         memory = max(self.memory, *(read.memory for _, read in self.readers.used.values()))
         yield f"No worker used more than {memory / 1e6:,.0f} MB above its idle memory."
 

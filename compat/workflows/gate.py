@@ -1,11 +1,13 @@
 """The Python API: assertions for a project's own tests. docs/gate.md describes it."""
 
+import functools
 import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import ParamSpec
 
 from pydantic import ValidationError
 
@@ -20,16 +22,31 @@ from compat.planning.config import Config, ScenarioEntry, read_config
 from compat.planning.request import plan_for
 from compat.planning.selection import Selection
 from compat.report.progress import Progress
-from compat.report.sentences import resemblance_lines, result_line
-from compat.report.terminal import finding_lines
+from compat.report.sentences import cause_lines, is_at_home, resemblance_lines, result_line
 from compat.report.versions import version_lines
 from compat.workflows.grid import TIMEOUT, Settings, run_plan
 from compat.workflows.kept import verify
 
+P = ParamSpec("P")
 PathLike = str | os.PathLike[str]
 Values = Mapping[str, bool | int | float | str]
 
 
+def _without_our_frames(assertion: Callable[P, None]) -> Callable[P, None]:
+    """For wrong input the message is all that helps, and pytest would print the source of each frame above it."""
+
+    @functools.wraps(assertion)
+    def wrapped(*arguments: P.args, **options: P.kwargs) -> None:
+        __tracebackhide__ = True
+        try:
+            assertion(*arguments, **options)
+        except UsageError as error:
+            raise error.with_traceback(None) from None
+
+    return wrapped
+
+
+@_without_our_frames
 def assert_survives(
     scenario: PathLike,
     *,
@@ -73,9 +90,13 @@ def assert_survives(
     for caveat in (caveat for tally in results.faults for caveat in tally.caveats):
         warnings.warn(f"{scenario}: {caveat}", stacklevel=2)
     if exit_status(results, fail_on):
-        _fail(results, [line for f in results.findings if not f.expected for line in finding_lines(f, results)])
+        new = [finding for finding in results.findings if not finding.expected]
+        lines = [line for each in new for line in (*cause_lines(each), *resemblance_lines(each.resembles))]
+        is_own = bool(new) and all(is_at_home(place) for finding in new for place in finding.occurrences)
+        _fail(results, list(dict.fromkeys(lines)), with_changes=not is_own)
 
 
+@_without_our_frames
 def assert_loads(
     kept: PathLike,
     scenario: PathLike,
@@ -108,8 +129,8 @@ def _config(extras: Sequence[PathLike]) -> Config:
     return revise(config, extras=(*config.extras, *added))
 
 
-def _fail(results: Results, explanation: Sequence[str]) -> None:
+def _fail(results: Results, explanation: Sequence[str], with_changes: bool = True) -> None:
     __tracebackhide__ = True
     lines = [result_line(result) for result in results.results if result.verdict != "pass" and not result.is_refusal]
-    lines += [*explanation, *version_lines(results)]
+    lines += [*explanation, *version_lines(results, with_changes)]
     raise (HarnessError if exit_status(results) == 3 else AssertionError)("\n".join(lines))

@@ -67,7 +67,8 @@ def read_by_recipes(
         outcome = _judged_alone(ending, recipe, may_be_empty=not item.has_arrays or keeping.wanted is not None)
         if outcome.verdict == "pass":
             state, memory = ending.loaded[0]["state"], max(rank["memory"] for rank in ending.loaded)
-            remarks = [f"by {recipe}", not_compared([state]), *(shortened(each.detail, 200) for each in failures)]
+            others = (f"not every way to load it works: {shortened(each.detail, 160)}" for each in failures)
+            remarks = [f"by {recipe}", not_compared([state]), *others]
             return Read(Outcome("pass", "; ".join(filter(None, remarks))), recipe, state, memory)
         if outcome.verdict not in ("load-error", "crash"):
             return Read(outcome)

@@ -54,6 +54,22 @@ def test_a_release_that_is_no_stack_is_answered_by_the_sweep():
     assert words(ask("orbax-checkpoint==0.11.19", "orbax-checkpoint==0.11.20")["linen"]) == "unknown yes yes unknown"
 
 
+def test_a_change_of_random_numbers_is_named_for_a_release_that_only_the_sweep_measured():
+    told = ask("0.6", "orbax-checkpoint==0.11.19")["linen"]
+    assert (words(told), told["findings"]) == ("care yes yes no", ["prng-default"])
+
+
+def test_dropout_is_no_edge_case_of_nnx():
+    assert {"nnx-optimizer", "nnx-dropout"} <= set(ask("0.6", "0.12")["nnx"]["findings"])
+
+
+def test_the_trainers_own_versions_are_named_and_latest_points_to_a_stack(cli):
+    done = cli("ask", "--save", "torch2.6", "--load", "torch2.16", "--workload", "hf-trainer")
+    assert "From transformers 4.49.0 to 5.27.1." in done.stdout
+    refused = cli("ask", "--save", "0.6", "--load", "latest")
+    assert (refused.status, "Ask about 0.12" in refused.output) == (2, True)
+
+
 def test_what_was_never_measured_is_unknown_and_comes_with_its_command(cli):
     done = cli("ask", "--save", "torch2.13", "--load", "torch==9.0.0", "--workload", "dcp")
     assert (done.status, "newer than all that was measured" in done.stdout) == (1, True)

@@ -1,5 +1,6 @@
 """`check` on checkpoints that the stacks and other projects wrote, and on what only looks like one."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from compat.judge.agreement import disagreements
 from compat.model.errors import UsageError
 from compat.subjects.checkpoints.inventory import take_inventory
 from compat.worker.recording.streaming import record_leaves
+from tests.conftest import COMMAND
 
 REAL = Path(__file__).parents[3] / "shared/real-checkpoints"
 WRITERS = {
@@ -60,6 +62,22 @@ def test_a_managers_root_loads_where_it_was_not_saved_and_the_snippet_runs(cli, 
     snippet = done.stdout[done.stdout.index("from __future__") : done.stdout.index("It loads in")]
     assert b"('w',) (8,)" in subprocess.check_output([environments["0.11"].interpreter, "-c", snippet])
     assert listing(written / "root") == before
+
+
+def test_on_a_terminal_the_verdict_stays_in_sight_and_names_an_unfinished_step(written, tmp_path, environments):
+    shutil.copytree(written / "root", tmp_path / "run")
+    (tmp_path / "run/99.orbax-checkpoint-tmp").mkdir()
+    reading, terminal = os.openpty()
+    with os.fdopen(reading, "rb", 0) as screen:
+        with os.fdopen(terminal, "wb") as output:
+            subprocess.run([*COMMAND, "check", "run", "--load", "0.11"], cwd=tmp_path, stdout=output, check=True)
+        lines = []
+        with contextlib.suppress(OSError):  # as a terminal ends
+            lines.extend(line.decode().strip() for line in screen)
+    assert lines[0] == lines[-1] and "Move the unfinished 99.orbax-checkpoint-tmp aside" in lines[0]
+    [code] = tmp_path.glob("reports/local/load_*.py")
+    assert len(lines) < 45 and f"reports/local/{code.name}" in lines
+    assert b"('w',) (8,)" in subprocess.check_output([environments["0.11"].interpreter, code], cwd=tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -69,8 +69,21 @@ def test_the_api_names_what_differs_and_tells_misuse_from_failure(write):
     file = write("s.py", "def save(d):\n    return {'lr': 1}\ndef load(d):\n    return {'lr': 2}")
     with pytest.raises(AssertionError, match=r"corrupt from .* lr: 2, expected 1"):
         compat.assert_survives(file, load_on="2x1")
-    with pytest.raises(compat.UsageError, match="not a topology"):
+    with pytest.raises(compat.UsageError, match="not a topology") as raised:
         compat.assert_survives(file, load_on="many")
+    assert len(raised.traceback) == 2  # this test, and the hidden frame that raised
+    with pytest.raises(compat.UsageError, match=r"No module named 'mine'\) in .*python.*with_packages"):
+        compat.assert_survives(write("t.py", "import mine\nsave = load = print"))
+
+
+def test_a_bug_in_ones_own_load_is_not_blamed_on_the_upgrade(write, python_with):
+    file = write("s.py", "def save(d):\n    return 1\ndef load(d):\n    return open(d / 'step-7')")
+    with pytest.raises(AssertionError) as raised:
+        compat.assert_survives(file, save=python_with("old"), load=python_with("new"))
+    said = str(raised.value)
+    assert "It fails within old and within new, with nothing changed, so neither" in said
+    assert "Raised under s.py, line 4: return open(d / 'step-7')" in said
+    assert said.count("FileNotFoundError") == 1
 
 
 def test_a_damaged_kept_folder_is_refused_and_a_name_excuses_nothing(cli, write, tmp_path):

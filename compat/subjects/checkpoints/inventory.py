@@ -34,6 +34,7 @@ class Inventory:
     unread: list[Path] = field(default_factory=list)
     steps: list[Path] = field(default_factory=list)  # that were chosen
     other_steps: list[Path] = field(default_factory=list)
+    unfinished: list[Path] = field(default_factory=list)  # some of those
     earlier: Path | None = None  # the step before the one that was chosen
     ignored: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -60,6 +61,7 @@ class Inventory:
             lines = [f"{self.path} is damaged or incomplete.", *problems, *self.notes]
             if self.earlier:
                 lines.append(f"the step before it is {self.earlier}; give that path to check it")
+                lines.append("to resume from there, move the damaged step aside, or the library still takes that one")
             raise DamageError("\n  ".join(lines))
         if not any_format and all(item.kind == "json" for item in self.items):
             if self.path.is_dir():
@@ -121,6 +123,7 @@ class _Walk:
         found.notes += choice.notes
         found.steps += choice.chosen
         found.other_steps += sorted(choice.passed_over, key=lambda step: (len(step.name), step))
+        found.unfinished += choice.unfinished
         found.earlier = found.earlier or choice.earlier
         children = [child for child in children if child not in choice.passed_over]
         before = len(found.items)

@@ -31,6 +31,7 @@ Steps = dict[int, list[Path]]
 class Choice:
     chosen: list[Path] = field(default_factory=list)
     passed_over: set[Path] = field(default_factory=set)
+    unfinished: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     earlier: Path | None = None
 
@@ -54,12 +55,13 @@ def choose_step(folder: Path, children: Sequence[Path], needs_commit: bool = Fal
         else:
             raise DamageError(f"{folder} holds only unfinished saves: {_listed(unfinished)}")
         finished = sum(paths[0] not in unfinished for paths in steps.values())
-        note = f"{step.name} is the last of {counted(finished, 'step')}" if finished > 1 else f"its step is {step.name}"
-        choice.notes.append(note)
+        among = counted(finished, "finished step" if unfinished else "step")
+        choice.notes.append(f"{step.name} is the last of {among}" if finished > 1 else f"its step is {step.name}")
         choice.chosen += steps[number]
         choice.passed_over |= {path for other, paths in steps.items() if other != number for path in paths}
         if earlier:
             choice.earlier = steps[max(other for other in steps if other < number)][0]
+    choice.unfinished = list(unfinished)
     choice.notes += [f"unfinished: {_listed(unfinished)}"] * bool(unfinished)
     return choice
 

@@ -16,6 +16,12 @@ from ..failures import BrokenImportError, ContractError, attempt, require
 from ..messages import Answer, Returned, ScenarioCall
 from .context import Context, returned
 
+WHAT_IT_SEES = (
+    "A scenario sees the modules beside it and the packages of its stack. Choose a stack that has what it needs, or "
+    "add that to a named one: `--with .` (in pytest, with_packages=['.']) adds your own project. "
+    "To skip the stacks that lack it, list it in REQUIRES"
+)
+
 
 def perform(call: ScenarioCall, context: Context) -> Answer:
     require(call["requires"])
@@ -53,7 +59,7 @@ def _import_file(path: Path, built_in: bool) -> ModuleType:
         if built_in:
             raise BrokenImportError(path.name, ours=path.parents[1]) from error
         raise ContractError(
-            f"it does not import ({type(error).__name__}: {error}); list what a stack may lack in REQUIRES"
+            f"it does not import ({type(error).__name__}: {error}) in {sys.executable}. {WHAT_IT_SEES}"
         ) from error
     return module
 
