@@ -34,7 +34,7 @@ def save(directory, jobs, gate, groups):
     for x64, call in calls:
         if jax:
             jax.config.update("jax_enable_x64", x64)
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(BaseException):  # which is all that an error of DCP is
             call()
     NOTE = str(time.monotonic() - started)
     return len(calls)
