@@ -102,21 +102,24 @@ def find_sides(reference: str, measured: list[Side], own: Mapping[str, Stack]) -
     first, *others = find_stacks([reference], own)[reference]
     if others:
         raise UsageError(f"{reference} stands for several stacks; ask about one, such as {others[-1].label}")
-    if first.floats and first.framework and first.label not in (side.reference for side in measured):
-        newest = [stack.label for stack in pinned_stacks() if stack.framework == first.framework][-1]
-        raise UsageError(
-            f"{reference} is whatever is newest today, and `ask` uses no network. Ask about {newest}, the newest named "
-            f"stack, or about a release, or measure {reference} with `ckpt-compat run`"
-        )
-    if (first.lock_name or first.floats) and (same := [side for side in measured if side.reference == first.label]):
+    same = [side for side in measured if side.reference == first.label]
+    if first.lock_name and same:
         return same
     packages, python_used = _held_by(first)
-    if not (sides := sides_of(reference, StackInfo(python=python_used, packages=packages))):
+    if sides := sides_of(reference, StackInfo(python=python_used, packages=packages)):
+        return sides
+    if not (first.floats and first.framework):
         raise UsageError(
             f"{reference} gives no exact version of {LEADS}, and `ask` resolves nothing. "
             "Give a lock file or a release such as torch==2.7.1, or measure it with `ckpt-compat run`"
         )
-    return sides
+    if same:
+        return same
+    newest = [stack.label for stack in pinned_stacks() if stack.framework == first.framework][-1]
+    raise UsageError(
+        f"{reference} is whatever is newest today, and `ask` uses no network. Ask about {newest}, the newest named "
+        f"stack, or about a release, or measure {reference} with `ckpt-compat run`"
+    )
 
 
 def _of_release(package: str, version: str, measured: list[Side]) -> StackInfo:

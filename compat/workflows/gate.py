@@ -88,7 +88,7 @@ def assert_survives(
     if not results.run.finished:
         raise KeyboardInterrupt
     for caveat in (caveat for tally in results.faults for caveat in tally.caveats):
-        warnings.warn(f"{scenario}: {caveat}", stacklevel=2)
+        warnings.warn(f"{scenario}: {caveat}", stacklevel=3)  # the caller, beyond the wrapper
     if exit_status(results, fail_on):
         new = [finding for finding in results.findings if not finding.expected]
         lines = [line for each in new for line in (*cause_lines(each), *resemblance_lines(each.resembles))]

@@ -70,6 +70,12 @@ def test_the_trainers_own_versions_are_named_and_latest_points_to_a_stack(cli):
     assert (refused.status, "Ask about 0.12" in refused.output) == (2, True)
 
 
+def test_a_stack_of_ones_own_with_exact_pins_needs_no_date(cli, write):
+    write("ckpt-compat.toml", 'format = 1\n[stacks.production]\npython = "3.11"\npins = ["torch==2.16.0"]')
+    done = cli("ask", "--save", "production", "--load", "torch2.13", "--workload", "dcp")
+    assert (done.status, "dcp-from-2.15" in done.stdout) == (1, True), done.output
+
+
 def test_what_was_never_measured_is_unknown_and_comes_with_its_command(cli):
     done = cli("ask", "--save", "torch2.13", "--load", "torch==9.0.0", "--workload", "dcp")
     assert (done.status, "newer than all that was measured" in done.stdout) == (1, True)

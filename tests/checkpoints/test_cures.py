@@ -12,3 +12,4 @@ def test_the_command_that_ask_shows_lets_nnx_resume(cli, evaluator, tmp_path):
     [cure] = [cure for cure in entry.convert if f"--for 0.11 {cure.options}\n" in said and "drop" in cure.options]
     before, after = before_and_after(entry, cure, "0.6", "0.11", evaluator, tmp_path)
     assert (before.verdict, holds_what_was_stored(after)) == ("load-error", True), after.detail
+    assert [symptom.path[0] for symptom in after.symptoms] == ["next_draw"]  # which JAX 0.5 changed
