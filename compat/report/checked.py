@@ -11,6 +11,7 @@ from compat.model.status import exit_status
 from compat.model.topology import Topology
 from compat.model.verdicts import FAILURES, Outcome
 from compat.report.words import listed
+from compat.stacks.catalog import Stack
 from compat.subjects.checkpoints.identified import Identified, counted
 from compat.subjects.checkpoints.inventory import Inventory
 from compat.subjects.checkpoints.recipes import snippet
@@ -37,6 +38,7 @@ class ItemLoads:
 class Checked:
     inventory: Inventory
     results: Results
+    stacks: Sequence[Stack]
     loads: Sequence[ItemLoads] = ()  # none if the user's own code loaded it
     left_out: Sequence[Path] = ()  # of the copy that this code was given
 
@@ -70,10 +72,11 @@ class Checked:
                 agreement = "agree on every byte" if each.agree else "DO NOT AGREE"
                 yield f"It loads in {each.loaded} of {len(each.outcomes)}, and those {agreement}."
         if any(each.loaded for each in self.loads):
-            stack = next(r.load for r in reversed(self.results.results) if r.verdict != "unsupported")
+            tried = {result.load for result in self.results.results if result.verdict != "unsupported"}
+            stack = next(each for each in reversed(self.stacks) if each.label in tried)
             yield "\nThat some recipe loads it does not mean that your trainer resumes from it. To test that, put your"
             yield "own load(directory) in a file and run:"
-            yield f"  {shlex.join(['ckpt-compat', 'check', source.given, '--scenario', 'my_load.py', '--load', stack])}"
+            yield f"  {own_load_command(source.given, stack)}"
 
     def verdict(self) -> str:
         results = self.results.results
@@ -107,6 +110,10 @@ class Checked:
 
     def _names(self, paths: Iterable[Path]) -> str:
         return _names(paths, self.inventory)
+
+
+def own_load_command(checkpoint: str, stack: Stack) -> str:
+    return shlex.join(["ckpt-compat", "check", checkpoint, "--scenario", "my_load.py", "--load", stack.reference])
 
 
 def inventory_lines(found: Inventory, unloaded: Sequence[Identified] = (), is_verified: bool = True) -> Iterator[str]:

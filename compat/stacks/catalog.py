@@ -50,6 +50,13 @@ class Stack(Frozen):
     notes: tuple[str, ...] = Field(default=(), exclude_if=is_blank)  # for the user: what we chose or changed
 
     @property
+    def reference(self) -> str:
+        """What finds it again on a command line. The label of a stack from a file does not."""
+        if not (path := self.requirements or self.interpreter):
+            return self.label
+        return f"{path}@{self.python}" if self.label.endswith(f"@{self.python}") else str(path)
+
+    @property
     def lock(self) -> Path | None:
         return MATRIX / "locks" / f"{self.lock_name}.txt" if self.lock_name else None
 

@@ -59,7 +59,7 @@ class Check:
             for each in loads
             for place, outcome in each.outcomes.items()
         ]
-        return Checked(self.inventory, _results(stacks, prepared, results), loads)
+        return Checked(self.inventory, _results(stacks, prepared, results), stacks, loads)
 
     def by_scenario(self, start: Checkpoint, runs: Sequence[ScenarioRun]) -> Checked:
         """The user's `load` gets a private copy, as in any scenario, so it cannot change the original."""
@@ -78,7 +78,7 @@ class Check:
             for (label, stack), run in itertools.product(prepared.items(), runs):
                 outcome = stack if isinstance(stack, Outcome) else evaluator.ending(run.loading(start, label)).outcome
                 results.append(_result((label, run.load_on), run.id, outcome))
-        return Checked(self.inventory, _results(stacks, prepared, results), left_out=start.left_out)
+        return Checked(self.inventory, _results(stacks, prepared, results), stacks, left_out=start.left_out)
 
     def _stacks(self) -> list[Stack]:
         needed = dict.fromkeys(filter(None, map(framework_of, self.inventory.items)))

@@ -13,6 +13,7 @@ from pathlib import Path
 from compat.model.errors import CompatError, HarnessError, UsageError
 from compat.model.history import Conduct, History, Step
 from compat.processes.scratch import scratch_folder
+from compat.report.checked import own_load_command
 from compat.stacks.catalog import Stack
 from compat.subjects.checkpoints.contents import Leaf, Rename, by_path, idle_renames
 from compat.subjects.checkpoints.identified import DamageError, Identified, counted
@@ -87,9 +88,8 @@ class Conversion:
             yield f"As in the source, it lies in {self.target / base.relative_to(made)}"
         yield from (*self.notes, *changes_of_form(leaves, self.to))
         if self.renames or self.drops:
-            command = ["ckpt-compat", "check", str(self.target), "--scenario", "my_load.py", "--load", self.stack.label]
             yield "Whether your code asks for these very paths is not proved. To test that, put its load(directory)"
-            yield f"in a file and run: {shlex.join(command)}"
+            yield f"in a file and run: {own_load_command(str(self.target), self.stack)}"
         memory = max(self.memory, *(read.memory for _, read in self.readers.used.values()))
         yield f"No worker used more than {memory / 1e6:,.0f} MB above its idle memory."
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 
@@ -190,6 +191,13 @@ def test_an_unsafe_side_file_is_named_and_the_rest_is_checked(cli, samples):
     assert "NOT READ: its pickle uses argparse.Namespace" in done.stdout
     assert "--scenario my_load.py --load torch2.13" in done.stdout
     assert not (samples / "sprung").exists()
+
+
+def test_the_command_that_check_suggests_runs_for_a_stack_that_has_no_name(cli, samples, write, environments):
+    done = cli("check", samples / "beside", "--load", environments["torch2.13"].interpreter)
+    [suggested] = [shlex.split(line) for line in done.stdout.splitlines() if "my_load.py" in line]
+    suggested[suggested.index("my_load.py")] = write("my_load.py", "def load(directory):\n    pass")
+    assert cli(*suggested[1:]).verdicts == ["pass"]
 
 
 def test_the_users_load_does_not_get_an_unsafe_side_file(cli, samples, write):
