@@ -2,14 +2,14 @@
 
 import shlex
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from compat.answers.answer import Answer
 from compat.answers.answerer import Answerer
 from compat.answers.question import Question
 from compat.answers.sides import Side
-from compat.findings.expected import shipped_expectations
+from compat.findings.expected import Expectation, shipped_expectations
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import PARTS
 from compat.model.topology import Topology, in_words
@@ -57,8 +57,7 @@ def as_lines(answerer: Answerer, answers: Mapping[Answer, Question], edge_cases:
         yield f"{LABELS[answer.word]:{INDENT}}{catalog().workloads[answer.workload].title} [{answer.workload}]"
         yield from _answer_lines(answerer, answer, asked)
         edges.update(found := answerer.edge_cases(answer, asked.save, asked.load))
-        for name in found if edge_cases else ():
-            yield from _finding_lines(answerer, name, asked, "Edge case: ")
+        yield from _finding_lines(answerer, found if edge_cases else (), asked, "Edge case: ")
     if edges and not edge_cases:
         count, them = (f"{len(edges)} edge cases need", "them") if len(edges) > 1 else ("1 edge case needs", "it")
         yield f"\n{count} something unusual in the state or the code. --edge-cases lists {them}."
@@ -76,8 +75,7 @@ def _answer_lines(answerer: Answerer, answer: Answer, asked: Question) -> Iterat
     yield from _wrapped(_own_library(answer, asked))
     yield from _wrapped(sentence(answer))
     yield from _wrapped(basis + (f" That was with {listed(others)}." if others else ""))
-    for name in answer.findings:
-        yield from _finding_lines(answerer, name, asked)
+    yield from _finding_lines(answerer, answer.findings, asked)
 
 
 def _own_library(answer: Answer, asked: Question) -> str:
@@ -88,17 +86,26 @@ def _own_library(answer: Answer, asked: Question) -> str:
     return f"From {library} {before} to {after}." if before and after and not is_named else ""
 
 
-def _finding_lines(answerer: Answerer, name: str, asked: Question, kind: str = "") -> Iterator[str]:
-    entry = shipped_expectations().get(name)
-    yield from _wrapped(f"{kind}{entry.title if entry else answerer.evidence.titles.get(name, name)} [{name}]", "- ")
-    pair = asked.save.versions, asked.load.versions
-    cures = list(cure_sentences(entry, pair, asked.load.reference)) if entry else []
+def _finding_lines(answerer: Answerer, names: Iterable[str], asked: Question, kind: str = "") -> Iterator[str]:
+    """A command that gets round two findings is given once, or it would read as one to run twice."""
+    first_with: dict[tuple[str, ...], str] = {}
+    for name in names:
+        entry = shipped_expectations().get(name)
+        title = entry.title if entry else answerer.evidence.titles.get(name, name)
+        yield from _wrapped(f"{kind}{title} [{name}]", "- ")
+        way = tuple(_way_out(answerer, entry, asked, is_edge=bool(kind))) if entry else ()
+        first = first_with.setdefault(way, name) if entry and entry.convert and way else name
+        yield from way if first == name else _wrapped(f"The way out of [{first}] covers this too.", "  ")
+
+
+def _way_out(answerer: Answerer, entry: Expectation, asked: Question, is_edge: bool) -> Iterator[str]:
+    cures = list(cure_sentences(entry, (asked.save.versions, asked.load.versions), asked.load.reference))
     for words, _, command in (cure.partition(": ") for cure in cures):
         yield from (*_wrapped(f"{words}:", "  "), f"{'':{INDENT + 4}}{command}")  # in one line, to be copied
-    if workaround := entry and workaround_of(entry):
-        tested = "tested with" if answerer.is_cured(name, asked.save, asked.load) else "not verified for"
+    if workaround := workaround_of(entry):
+        tested = "tested with" if answerer.is_cured(entry.id, asked.save, asked.load) else "not verified for"
         yield from _wrapped(f"Workaround, {tested} these versions: {workaround.advice}", "  ")
-    elif entry and not kind and not cures:
+    elif not is_edge and not cures:
         yield from _wrapped(f"{entry.reason} No workaround is known.", "  ")
 
 

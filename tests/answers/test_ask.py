@@ -43,6 +43,12 @@ def test_a_workaround_is_shown_beside_a_no(cli):
     assert "Workaround, tested with these versions" in done.stdout
 
 
+def test_a_command_that_gets_round_two_findings_is_given_once(cli):
+    text = cli("ask", "--save", "0.6", "--load", "0.12", "--workload", "nnx").stdout
+    assert text.count("ckpt-compat convert") == 1
+    assert re.search(r"\[nnx-dropout\]\s+The way out of \[nnx-optimizer\] covers this too", text)
+
+
 def test_weights_go_from_jax_to_torch_and_narrowing_is_an_edge_case():
     assert ask("0.11", "torch2.13")["safetensors"]["answer"] == "yes"
     back = ask("torch2.13", "0.11")["safetensors"]
