@@ -1,5 +1,6 @@
 """Every answer that the page can give, worked out beforehand. The page only looks them up."""
 
+import json
 from collections.abc import Hashable
 from typing import Any
 
@@ -18,7 +19,7 @@ FAMILIES = [(save, load) for save in RUNTIMES for load in RUNTIMES]
 
 
 def answer_data(report: Report) -> dict[str, Any]:
-    told, lists = Numbering(), Numbering()
+    told, lists, values = Numbering(), Numbering(), Numbering()
     workloads = [_workload(report, name, told) for name in report.workloads]
     rank = {answer: n for n, answer in enumerate(best_first(answer for answer, _, _ in told))}
     answers = [
@@ -37,7 +38,10 @@ def answer_data(report: Report) -> dict[str, Any]:
     ]
     return {
         "workloads": workloads,
-        "answers": answers,
+        # Thousands of answers are made of a few hundred values, so each field is a position in `answerValues`.
+        "answers": [[values[json.dumps(value)] for value in answer.values()] for answer in answers],
+        "answerFields": list(answers[0]) if answers else [],
+        "answerValues": list(map(json.loads, values)),
         "edgeCases": list(lists),
         "sides": [_side(side) for side in report.answerer.sides],
         "moves": catalog().moves,

@@ -2,6 +2,7 @@
 // The data, the selection (which lives in the URL), and the pieces that every part of the page is built from.
 const data = JSON.parse(document.getElementById("data").textContent);
 data.texts = data.texts.map((parts) => parts.map((number) => data.textParts[number]).join("\n\n\n"));
+data.answers = data.answers.map((row) => Object.fromEntries(row.map((number, n) => [data.answerFields[n], data.answerValues[number]])));
 const stacks = new Map(data.stacks.map((stack) => [stack.label, stack]));
 const findings = new Map(data.findings.map((finding) => [finding.id, finding]));
 const cells = new Map(data.cells.map((cell) => [JSON.stringify([cell.save, cell.load]), cell]));
