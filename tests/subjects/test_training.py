@@ -147,3 +147,11 @@ def test_our_trainers_share_compiled_programs_and_a_users_code_does_not(environm
         assert evaluator.outcome(Trial(two_processes, "0.11", "0.11")).verdict == "pass"
         assert len(list(pool.scratch.glob("compiled/*/jit_step-*cache"))) == 1  # JAX 0.12 would hang
         assert evaluator.outcome(Trial(theirs, "0.11", "0.11")).verdict == "pass"
+
+
+@pytest.mark.parametrize("stack", ["0.6", "0.11"])
+def test_a_step_that_donates_its_arguments_spoils_nothing_when_it_is_compiled_again(evaluator, stack):
+    """Taken from the cache of JAX 0.4 or 0.5, Keras's step writes into memory that NumPy has been given since."""
+    for _ in range(3):
+        outcome = evaluator.outcome(Trial(workload("keras-same", "jax-jax"), stack, stack))
+        assert [symptom.path for symptom in outcome.symptoms] == [("next_draw",)]
