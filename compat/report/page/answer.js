@@ -8,13 +8,18 @@ function command(name, more = []) {
   return [`ckpt-compat ${name}`, ...flags.map(([flag, value]) => `${flag} ${quote(value)}`)].join(" ");
 }
 
-function findingLine(id) {
+// A command that gets round two findings is given once, as in `ask`.
+function findingLine(id, firstWith) {
   const finding = findings.get(id);
   const cures = curesHere(finding);
   const verified = placeIn(finding, state)?.[3] === "pass";
   const advice = finding.advice ?? (verified && "See its code.");
   const way = advice ? `Workaround, ${verified ? "tested with" : "not verified for"} these versions: ${advice}` : !cures.length && "No workaround is known.";
-  return el("li", {}, badge(finding.state), el("div", {}, link(toFinding(id), finding.title), cureLines(cures), way && el("small", {}, way)));
+  const key = JSON.stringify([cures, way]);
+  const first = cures.length > 0 && firstWith.get(key);
+  if (!first) firstWith.set(key, finding);
+  const wayOut = first ? el("small", {}, `The way out of “${first.title}” covers this too.`) : [cureLines(cures), way && el("small", {}, way)];
+  return el("li", {}, badge(finding.state), el("div", {}, link(toFinding(id), finding.title), wayOut));
 }
 
 // Only the commands for the two chosen versions, with the stack filled in.
@@ -25,7 +30,10 @@ function curesHere({ cures = [] }) {
 
 const cureLines = (cures = []) => cures.map(({ words, command }) => el("small", { class: "cure" }, `${words}: `, el("code", {}, command)));
 
-const findingLines = (ids) => ids.length > 0 && el("ul", { class: "lines" }, ids.map(findingLine));
+function findingLines(ids) {
+  const firstWith = new Map();
+  return ids.length > 0 && el("ul", { class: "lines" }, ids.map((id) => findingLine(id, firstWith)));
+}
 
 // A stack is named after its Orbax or torch, which does not tell the Flax or the transformers that comes with it.
 function librariesInWords(name) {
