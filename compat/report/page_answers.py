@@ -19,7 +19,7 @@ FAMILIES = [(save, load) for save in RUNTIMES for load in RUNTIMES]
 
 
 def answer_data(report: Report) -> dict[str, Any]:
-    told, lists, values = Numbering(), Numbering(), Numbering()
+    told, values = Numbering(), Numbering()
     workloads = [_workload(report, name, told) for name in report.workloads]
     rank = {answer: n for n, answer in enumerate(best_first(answer for answer, _, _ in told))}
     answers = [
@@ -32,7 +32,7 @@ def answer_data(report: Report) -> dict[str, Any]:
             "measuredOn": answer.measured_on,
             "basis": [basis_sentence(answer, basis, frameworks) for basis in ("here", "class")],
             "findings": answer.findings,
-            "edges": lists[edges],
+            "edges": edges,
         }
         for answer, edges, frameworks in told
     ]
@@ -42,7 +42,6 @@ def answer_data(report: Report) -> dict[str, Any]:
         "answers": [[values[json.dumps(value)] for value in answer.values()] for answer in answers],
         "answerFields": list(answers[0]) if answers else [],
         "answerValues": list(map(json.loads, values)),
-        "edgeCases": list(lists),
         "sides": [_side(side) for side in report.answerer.sides],
         "moves": catalog().moves,
         "usualMove": report.move,

@@ -24,7 +24,7 @@ SHOWN = """(links) => links.map((link) => {
   return Object.fromEntries(badges.map((badge) => {
     const name = badge.closest("details").id.replace("answer-", "");
     const { findings, edges, parts } = answersOf(state, chosenMove()).get(name);
-    return [name, { answer: badge.classList[1], findings, edge_cases: data.edgeCases[edges], ...parts }];
+    return [name, { answer: badge.classList[1], findings, edge_cases: edges, ...parts }];
   }));
 })"""
 COLOURS = """(link) => {

@@ -44,7 +44,7 @@ function librariesInWords(name) {
 
 function answerCard([name, answer]) {
   const asked = chosenTopologies();
-  const edges = data.edgeCases[answer.edges];
+  const { edges } = answer;
   const parts = Object.entries(answer.parts).map(([part, word]) => el("span", { class: `part ${word}`, title: data.labels[word] }, `${mark(word)} ${PARTS[part]}`));
   const basis = answer.basis[!asked || String(asked) === String(answer.measuredOn) ? 0 : 1];
   const body = () => [

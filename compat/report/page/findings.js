@@ -96,7 +96,7 @@ function findingCard(finding) {
 
 function showFindings() {
   const answers = [...answersOf(state, chosenMove())].filter(([name]) => !state.workload || name === state.workload);
-  const ruled = new Set(answers.flatMap(([, answer]) => [...answer.findings, ...data.edgeCases[answer.edges]]));
+  const ruled = new Set(answers.flatMap(([, answer]) => [...answer.findings, ...answer.edges]));
   const isHere = (finding) => ruled.has(finding.id) || (!state.workload && placeIn(finding, state));
   const found = state.q ? search(state.q) : data.findings.filter((finding) => finding.listed || finding.id === state.finding);
   const shown = found.filter((finding) => (!state.verdict || finding.state === state.verdict) && (!state.here || isHere(finding)));
