@@ -93,13 +93,14 @@ def _finding_lines(answerer: Answerer, names: Iterable[str], asked: Question, ki
         entry = shipped_expectations().get(name)
         title = entry.title if entry else answerer.evidence.titles.get(name, name)
         yield from _wrapped(f"{kind}{title} [{name}]", "- ")
-        way = tuple(_way_out(answerer, entry, asked, is_edge=bool(kind))) if entry else ()
-        first = first_with.setdefault(way, name) if entry and entry.convert and way else name
+        pair = asked.save.versions, asked.load.versions
+        cures = list(cure_sentences(entry, pair, asked.load.reference)) if entry else []
+        way = tuple(_way_out(answerer, entry, cures, asked, is_edge=bool(kind))) if entry else ()
+        first = first_with.setdefault(way, name) if cures else name
         yield from way if first == name else _wrapped(f"The way out of [{first}] covers this too.", "  ")
 
 
-def _way_out(answerer: Answerer, entry: Expectation, asked: Question, is_edge: bool) -> Iterator[str]:
-    cures = list(cure_sentences(entry, (asked.save.versions, asked.load.versions), asked.load.reference))
+def _way_out(answerer: Answerer, entry: Expectation, cures: list[str], asked: Question, is_edge: bool) -> Iterator[str]:
     for words, _, command in (cure.partition(": ") for cure in cures):
         yield from (*_wrapped(f"{words}:", "  "), f"{'':{INDENT + 4}}{command}")  # in one line, to be copied
     if workaround := workaround_of(entry):

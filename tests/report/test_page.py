@@ -79,12 +79,12 @@ def test_a_workloads_own_library_is_named_and_never_takes_a_bare_torch_version(p
 @pytest.mark.parametrize(("save", "load"), [("0.10", "0.11"), ("0.5", "0.10"), ("torch2.16", "torch2.13")])
 def test_an_answer_shows_the_convert_commands_that_ask_prints(page, address, cli, save, load):
     workload = "dcp" if "torch" in save else "nnx"
-    printed = re.findall(
-        "ckpt-compat convert .*", cli("ask", "--save", save, "--load", load, "--workload", workload).stdout
-    )
+    told = cli("ask", "--save", save, "--load", load, "--workload", workload).stdout
+    printed = re.findall("ckpt-compat convert .*", told)
     page.goto(f"{address}#workload={workload}&save={save}&load={load}")
     assert printed
     expect(page.locator("#answer .cure code")).to_have_text(printed)
+    expect(page.locator("#answer").get_by_text("The way out of")).to_have_count(told.count("The way out of"))
 
 
 def test_another_framework_resets_the_topologies(page, address):
