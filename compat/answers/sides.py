@@ -102,21 +102,23 @@ def find_sides(reference: str, measured: list[Side], own: Mapping[str, Stack]) -
     first, *others = find_stacks([reference], own)[reference]
     if others:
         raise UsageError(f"{reference} stands for several stacks; ask about one, such as {others[-1].label}")
-    same = [side for side in measured if side.reference == first.label]
-    if first.lock_name and same:
-        return same
     packages, python_used = _held_by(first)
-    if sides := sides_of(reference, StackInfo(python=python_used, packages=packages)):
-        return sides
-    if not (first.floats and first.framework):
-        raise UsageError(
+    stated = sides_of(reference, StackInfo(python=python_used, packages=packages))
+    is_as_measured = first.lock_name or (not stated and first.floats and first.framework)
+    same = [side for side in measured if is_as_measured and side.reference == first.label]
+    if not (same or stated):
+        raise _without_versions(reference, first)
+    return same or stated
+
+
+def _without_versions(reference: str, stack: Stack) -> UsageError:
+    if not (stack.floats and stack.framework):
+        return UsageError(
             f"{reference} gives no exact version of {LEADS}, and `ask` resolves nothing. "
             "Give a lock file or a release such as torch==2.7.1, or measure it with `ckpt-compat run`"
         )
-    if same:
-        return same
-    newest = [stack.label for stack in pinned_stacks() if stack.framework == first.framework][-1]
-    raise UsageError(
+    newest = [each.label for each in pinned_stacks() if each.framework == stack.framework][-1]
+    return UsageError(
         f"{reference} is whatever is newest today, and `ask` uses no network. Ask about {newest}, the newest named "
         f"stack, or about a release, or measure {reference} with `ckpt-compat run`"
     )
