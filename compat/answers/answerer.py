@@ -82,7 +82,8 @@ class Answerer:
         return list(dict.fromkeys(found))
 
     def _too_new(self, workload: str, side: Side) -> str:
-        for library in catalog().workloads[workload].libraries:
+        """The framework counts too: a release of JAX alone can break the libraries on it, or change the next step."""
+        for library in (*catalog().workloads[workload].libraries, side.framework):
             version, newest = side.version_of(library), self._newest(library)
             if version and newest and Version(version) > newest:
                 return f"{library} {version} is newer than all that was measured"
