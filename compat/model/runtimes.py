@@ -39,7 +39,8 @@ RUNTIMES = {
         first_release="0.4.0",
         swept_workloads=("linen", "nnx"),
         main_packages=("orbax-checkpoint", "jax", "flax"),
-        companions=("equinox", "keras>=3", "packaging", "grain"),  # Keras 3.0 does not declare packaging
+        # Keras 3.0 does not declare packaging. Nor does Keras declare SciPy, which JAX 0.12.2 no longer brings.
+        companions=("equinox", "keras>=3", "packaging", "scipy", "grain"),
         beside=("orbax-checkpoint", "jax[cpu]", "flax", "optax", "safetensors"),
         family=("orbax-checkpoint", "jax", "jaxlib", "flax", "optax", "tensorstore"),
         suspects=(

@@ -19,7 +19,7 @@ from compat.stacks.projects.contents import Contents, nearest_python
 
 # Any other name may be another project on pip's index, or no Python package at all.
 SAME_PROJECT = {package_name(name) for r in RUNTIMES.values() for name in (*r.suspects, *r.companions)}
-SAME_PROJECT |= {"scipy", "etils", "chex", "protobuf", "msgpack", "torchvision", "torchaudio", "pytorch-lightning"}
+SAME_PROJECT |= {"etils", "chex", "protobuf", "msgpack", "torchvision", "torchaudio", "pytorch-lightning"}
 RENAMED = {"pytorch": "torch", "pytorch-cpu": "torch", "pytorch-gpu": "torch", "msgpack-python": "msgpack"}
 SPECIFICATION = re.compile(
     r"(?:.*::)?(?P<name>[\w.-]+) *(?P<version>[<>=!~]*[^= ]*(,[<>=!]+[^= ]+)*)[= ]*(?P<build>\S*)"
