@@ -96,13 +96,12 @@ def shows_finding(finding: Finding, action: str, output: str) -> bool:
     detail, text = finding.example.detail, " ".join(re.sub(RANK_PREFIX, "", output).split())
     if finding.verdict in SILENT or finding.is_of_a_fault:
         return action == "load" and any(each in text for each in finding.example.shows)
+    is_its_step = finding.verdict in ("broken-stack", f"{action}-error")
     if finding.example.short:
-        return finding.verdict == f"{action}-error" and any(
-            each in searchable(output) for each in finding.example.shows
-        )
+        return is_its_step and any(each in searchable(output) for each in finding.example.shows)
     if finding.verdict == "crash":
         return detail.endswith(f"during {action}") and _ended_alike(detail, output)
-    if finding.verdict not in ("broken-stack", f"{action}-error"):
+    if not is_its_step:
         return False
     error = re.split(OUR_REMARKS, detail)[0]
     kind, _, message = error_signature(error).partition(": ")

@@ -88,6 +88,22 @@ def test_what_was_never_measured_is_unknown_and_comes_with_its_command(cli):
     assert done.stdout.splitlines()[-1] == "ckpt-compat run --save torch2.13 --load torch==9.0.0 --workload=dcp"
 
 
+@pytest.mark.parametrize(("stack", "framework"), [("0.12", "jax"), ("torch2.16", "torch")])
+def test_a_framework_that_is_newer_than_all_leaves_the_libraries_on_it_unknown(write, stack, framework):
+    versions = read_evidence(PUBLISHED / "answers.json").stacks[stack].packages | {framework: "9.0.0"}
+    told = ask(stack, write("requirements.txt", "\n".join(map("==".join, versions.items()))))
+    assert len(told) > 5
+    assert {(each["answer"], each["sentence"]) for each in told.values()} == {
+        ("unknown", f"Not known: {framework} 9.0.0 is newer than all that was measured.")
+    }
+
+
+def test_versions_that_do_not_import_together_are_named(write):
+    new = write("requirements.txt", "orbax-checkpoint==0.12.13\njax==0.12.2\nflax==0.12.12")
+    told = ask("0.12", new)["nnx"]
+    assert (told["answer"], told["findings"]) == ("unknown", ["nnx-import-jax-0.12.2"])
+
+
 def lock_with(**versions):
     source = 'source = { registry = "https://index.example/simple" }'
     packages = (f'[[package]]\nname = "{name}"\nversion = "{each}"\n{source}\n' for name, each in versions.items())

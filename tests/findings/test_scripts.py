@@ -6,7 +6,8 @@ from compat.findings.download import download_pieces
 from compat.findings.expected import shipped_expectations
 from compat.findings.reproduce import reproduce, shows_finding
 from compat.findings.script import short_script
-from compat.model.results import Example
+from compat.model.files import revise
+from compat.model.results import Example, Finding
 from tests.published import published_report
 
 FAULTS = [entry for entry in shipped_expectations().values() if entry.nature == "fault"]
@@ -45,3 +46,13 @@ def test_an_error_is_recognised_with_torchs_rank_before_each_of_its_lines():
     kind, _, message = finding.example.detail.partition(": ")
     assert shows_finding(finding, "save", f"[rank0]: {kind}: \n[rank0]:      {message}\n")
     assert not shows_finding(finding, "save", f"[rank0]: {kind}: \n[rank0]:      No space left\n")
+
+
+def test_a_short_script_may_fail_in_either_step_if_its_stack_does_not_import():
+    entry = shipped_expectations()["nnx-import-jax-0.12.2"]
+    example = Example(save="a", load="b", save_on="1x1", load_on="1x1", case="c", detail="", short=True)
+    fields = {"verdict": entry.verdict, "signature": "", "example": revise(example, shows=entry.symptom)}
+    finding = Finding.model_validate(entry.described | fields | {"occurrences": ()})
+    for action in ("save", "load"):
+        assert shows_finding(finding, action, "ImportError: cannot import name '_registry' from 'jax._src.tree_util'")
+        assert not shows_finding(finding, action, "ModuleNotFoundError: No module named 'flax'")
