@@ -49,6 +49,11 @@ def test_a_command_that_gets_round_two_findings_is_given_once(cli):
     assert re.search(r"\[nnx-dropout\]\s+The way out of \[nnx-optimizer\] covers this too", text)
 
 
+def test_renamed_devices_reach_the_oldest_loader_only_from_a_jax_that_renamed_them():
+    met = {save: "no-target-device-name" in ask(save, "0.4")["linen"]["edge_cases"] for save in ("0.11.0", "0.11")}
+    assert met == {"0.11.0": False, "0.11": True}
+
+
 def test_weights_go_from_jax_to_torch_and_narrowing_is_an_edge_case():
     assert ask("0.11", "torch2.13")["safetensors"]["answer"] == "yes"
     back = ask("torch2.13", "0.11")["safetensors"]
