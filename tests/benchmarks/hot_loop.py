@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import json
 import os
 import sys
 import time
@@ -20,21 +21,24 @@ def prepared(call, directory):
 
 def save(directory, jobs, gate, groups):
     global NOTE
-    calls = []
+    calls, before = [], time.process_time()
     for call, place in jobs:
         if call["action"] == "save" or any(Path(place).glob("*")):
             Path(place).mkdir(exist_ok=True)
             with contextlib.suppress(Exception):  # unsupported
                 calls.append(prepared(call, place))
+    building = time.process_time() - before
     if os.environ["RANK"] == "0":
         (directory / "ready").touch()
     while len(list(Path(gate).glob("*/ready"))) < groups:
         time.sleep(0.005)
-    started = time.monotonic()
+    started, before = time.monotonic(), time.process_time()
     for x64, call in calls:
         if jax:
             jax.config.update("jax_enable_x64", x64)
         with contextlib.suppress(BaseException):  # which is all that an error of DCP is
             call()
-    NOTE = str(time.monotonic() - started)
+    NOTE = json.dumps(
+        {"seconds": time.monotonic() - started, "calls": time.process_time() - before, "building": building}
+    )
     return len(calls)

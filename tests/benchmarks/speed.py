@@ -6,6 +6,7 @@ built, and nothing is compared.
 
 import argparse
 import itertools
+import json
 import os
 import random
 import shutil
@@ -14,7 +15,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -121,8 +122,11 @@ def trees(framework, count, several):
 
 
 def floor(cases, environments):
-    """The clock runs only while warm groups, one for each job, are in their loops of library calls."""
-    seconds, jobs = 0, default_jobs()
+    """The clock runs only while warm groups, one for each job, are in their loops of library calls.
+
+    Beside its `seconds`, it gives the CPU seconds that the first ranks spent on those `calls` and on `building` trees.
+    """
+    spent, jobs = Counter(), default_jobs()
     with Pool(3600, jobs) as pool, ThreadPoolExecutor(jobs) as executor:
         for position, action in enumerate(ACTIONS):
             by_key = defaultdict(list)
@@ -135,10 +139,11 @@ def floor(cases, environments):
                 loops = [hot_loop(part, gate, gate / f"own-{n}", len(parts)) for n, part in enumerate(parts)]
                 replies = [reply for [reply] in executor.map(pool.run, itertools.repeat(key), loops)]
                 assert all(reply.status == "ok" for reply in replies), replies
-                # The mean, as if the work had been shared out perfectly.
-                seconds += sum(float(reply.ranks[0]["note"]) for reply in replies) / len(replies)
+                for note in (json.loads(reply.ranks[0]["note"]) for reply in replies):
+                    # The mean, as if the work had been shared out perfectly.
+                    spent.update(note | {"seconds": note["seconds"] / len(replies)})
                 shutil.rmtree(gate)
-    return seconds
+    return spent
 
 
 def compare(title, cases, sample, rounds, environments):
@@ -149,7 +154,7 @@ def compare(title, cases, sample, rounds, environments):
         seconds, verdicts, _ = ours(cases, environments)
         # A step that fails on some ranks only would leave a hot loop waiting for ever.
         looped = cases if title == "single-process" else [case for case in cases if verdicts[case] in COMPARED]
-        floor_seconds = floor(looped, environments)
+        floor_seconds = floor(looped, environments)["seconds"]
         same_seconds = seconds if len(looped) == len(cases) else ours(looped, environments)[0]
         fresh_seconds, fresh_verdicts = fresh(sampled[number::rounds], environments)
         rate = len(cases) / seconds
