@@ -117,13 +117,18 @@ jobs:
           path: sweep
           overwrite: true
 
-  # One leaf above 2 GiB through each format. They run one at a time, and each needs up to 9 GB of disk.
+  # One leaf above 2 GiB through each format. They run one at a time, and still need more than a plain runner has.
   huge:
     runs-on: ubuntu-latest
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/setup
+      - name: Make room for 12 GB of checkpoints and 17 GB of memory
+        run: |
+          sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/hostedtoolcache/CodeQL
+          sudo fallocate --length 6G /more-swap
+          sudo chmod 600 /more-swap && sudo mkswap /more-swap && sudo swapon /more-swap
       - run: ckpt-compat run --hazard huge --timeout 900 --save 0.12 --save torch2.16 --load 0.12 --load torch2.16
 
   real-model:
