@@ -7,7 +7,7 @@ import traceback
 
 import click
 
-from compat.cli import ask, check, grid, kept, releases, reports, stacks, versions
+from compat.cli import ask, check, convert, grid, kept, releases, reports, stacks, versions
 from compat.model.errors import CompatError
 
 # By what a person wants.
@@ -43,7 +43,7 @@ def cli() -> None:
     """
 
 
-for module in (ask, grid, check, kept, releases, reports, stacks, versions):
+for module in (ask, grid, check, convert, kept, releases, reports, stacks, versions):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

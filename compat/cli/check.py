@@ -1,8 +1,5 @@
-"""The commands for someone's own checkpoint."""
+"""The command that checks someone's own checkpoint."""
 
-import contextlib
-import math
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,56 +10,10 @@ import click
 from compat.cli import options
 
 if TYPE_CHECKING:
-    from compat.subjects.checkpoints.contents import Rename
     from compat.subjects.checkpoints.remote import Source
-    from compat.subjects.checkpoints.targets import Format
 
 
-def _patterns(_: click.Context, __: click.Parameter, texts: Iterable[str]) -> list[re.Pattern[str]]:
-    try:
-        return [re.compile(text) for text in texts]
-    except re.error as error:
-        raise click.BadParameter(f"{error.pattern!r} is not a regular expression: {error}") from error
-
-
-def _renames(context: click.Context, parameter: click.Parameter, pairs: Iterable[str]) -> "list[Rename]":
-    found = []
-    for pair in pairs:
-        source, equals, text = pair.rpartition("=")  # a regular expression can hold an = too
-        if not equals:
-            raise click.BadParameter(f"{pair!r} is not REGEX=TEXT")
-        [pattern] = _patterns(context, parameter, [source])
-        try:
-            pattern.sub(text, "")
-        except (re.error, IndexError) as error:
-            raise click.BadParameter(f"{text!r} cannot replace {source!r}: {error}") from error
-        found.append((pattern, text))
-    return found
-
-
-def _tolerance(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not 0 <= value < math.inf:
-        raise click.BadParameter("give a finite number that is not below 0")
-    return value
-
-
-reading = options.together(
-    click.option("--trust", is_flag=True, help="Let its pickles run any code."),
-    click.option(
-        "--timeout", type=click.FloatRange(0.001, 1e6), default=3600.0, metavar="SECONDS", help="For one load or save."
-    ),
-)
-renaming = click.option(
-    "--rename",
-    "renames",
-    multiple=True,
-    metavar="REGEX=TEXT",
-    callback=_renames,
-    help="Replace in the first checkpoint's key paths, which are joined with /. May be repeated.",
-)
-
-
-def _show(lines: Iterable[str], *sources: "Source") -> None:
+def show(lines: Iterable[str], *sources: "Source") -> None:
     from compat.report.words import printable
 
     for line in lines:
@@ -78,7 +29,7 @@ def _show(lines: Iterable[str], *sources: "Source") -> None:
 @click.option(
     "--resize", type=click.IntRange(1, 1 << 20), metavar="WORLD", help="Only say what that world size would break."
 )
-@reading
+@options.reading
 def check(
     path: str, out: Path, scenario: Path | None, resize: int | None, trust: bool, timeout: float, **asked: Any
 ) -> int:
@@ -104,7 +55,7 @@ def check(
         inventory.require_whole(for_resume=not scenario, any_format=bool(scenario and config.load))
         if resize:
             is_fine, lines = at_world_size(inventory, resize)
-            _show([*lines, "", *inventory_lines(inventory, is_verified=False)], source)
+            show([*lines, "", *inventory_lines(inventory, is_verified=False)], source)
             return 0 if is_fine else 1
         checker = Check(inventory, config, trust, timeout, say)
         if scenario:
@@ -113,89 +64,7 @@ def check(
         else:
             checked = checker.by_recipes(load_on)
         RunFolder(out).publish(checked.results)
-        _show(checked.lines(source, RunFolder(out).keep_code if sys.stdout.isatty() else None), source)
+        show(checked.lines(source, RunFolder(out).keep_code if sys.stdout.isatty() else None), source)
     print_loads(checked.results, out)
-    _show(["", checked.verdict()], source)
+    show(["", checked.verdict()], source)
     return checked.status
-
-
-@click.command()
-@click.argument("a")
-@click.argument("b")
-@renaming
-@click.option("--rtol", type=float, callback=_tolerance, metavar="X", help="Floats may differ by this share of A's.")
-@click.option("--atol", type=float, callback=_tolerance, metavar="X", help="Floats may differ by this much.")
-@click.option("--load", multiple=True, metavar="STACK", help="A stack to read them in. May be repeated.")
-@options.project
-@reading
-def compare(
-    a: str,
-    b: str,
-    renames: "list[Rename]",
-    rtol: float | None,
-    atol: float | None,
-    trust: bool,
-    timeout: float,
-    **asked: Any,
-) -> int:
-    """Say how the checkpoints A and B differ, leaf by leaf, in any two formats.
-
-    The status is 0 if they hold the same key paths, dtypes, shapes and values, and 1 if not.
-    """
-    from compat.planning.request import chosen_stacks
-    from compat.report.progress import Progress
-    from compat.workflows.compare import Comparer
-    from compat.workflows.reading import opened, readers_for
-
-    [stacks], say = chosen_stacks(options.config_of(asked), asked["load"]), Progress().say
-    with contextlib.ExitStack() as held:
-        sources = [held.enter_context(opened(each, say)) for each in (a, b)]
-        sides = [source.inventory(deep=False) for source in sources]
-        for side in sides:
-            side.require_whole()
-        tolerance = (rtol or 0, atol or 0) if rtol or atol else None
-        found = Comparer(held.enter_context(readers_for(timeout, trust, say)), stacks, tolerance).checkpoints(
-            sides, renames
-        )
-        _show(found.lines(), *sources)
-    return 0 if found.is_same else 1
-
-
-@click.command()
-@click.argument("source")
-@click.argument("target")
-@click.option("--to", required=True, type=click.Choice(["orbax", "dcp", "torch", "safetensors"]), help="The format.")
-@click.option("--for", "wanted", required=True, metavar="STACK", help="The stack that writes it, and must load it.")
-@click.option("--from", "reader", metavar="STACK", help="The stack that reads SOURCE.  [default: a recent one]")
-@renaming
-@click.option(
-    "--drop", multiple=True, metavar="REGEX", callback=_patterns, help="Leave out SOURCE's paths that hold a match."
-)
-@options.project
-@reading
-def convert(source: str, target: str, to: "Format", wanted: str, reader: str | None, **asked: Any) -> int:
-    """Write the checkpoint at SOURCE anew, for another stack or in another format.
-
-    TARGET appears only once it has been loaded in that stack and compared with SOURCE. SOURCE is never changed.
-    """
-    from compat.planning.request import chosen_stacks
-    from compat.report.progress import Progress
-    from compat.subjects.checkpoints.remote import URL
-    from compat.workflows.convert import Conversion, check_target
-    from compat.workflows.reading import opened, readers_for
-
-    if URL.fullmatch(target):
-        raise click.UsageError("TARGET must be a path on this machine; upload it afterwards")
-    check_target(Path(target), None if URL.fullmatch(source) else Path(source))
-    writers, read_in = chosen_stacks(options.config_of(asked), [wanted], [reader] if reader else [])
-    if writers[1:]:
-        raise click.UsageError(f"--for needs one stack, and {wanted} stands for {len(writers)}")
-    say = Progress().say
-    with opened(source, say) as found:
-        inventory = found.inventory()
-        inventory.require_whole()
-        check_target(Path(target), inventory.path)
-        with readers_for(asked["timeout"], asked["trust"], say) as readers:
-            job = Conversion(inventory, Path(target), to, writers[0], readers, read_in, asked["renames"], asked["drop"])
-            _show(job.run(), found)
-    return 0

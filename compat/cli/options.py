@@ -125,3 +125,11 @@ selection = together(
     click.option("--no-known", is_flag=True, help="Search afresh: no stored cases, and no finding is expected."),
     project,
 )
+
+
+reading = together(
+    click.option("--trust", is_flag=True, help="Let its pickles run any code."),
+    click.option(
+        "--timeout", type=click.FloatRange(0.001, 1e6), default=3600.0, metavar="SECONDS", help="For one load or save."
+    ),
+)
