@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -10,12 +10,10 @@ from typing import Annotated, Literal, Self
 from packaging.requirements import Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from compat.model.faults import FAULTS
+from compat.findings.width import UNIVERSAL, is_a_range, singles_out
 from compat.model.files import Frozen, OneOrMore, read_toml
-from compat.model.history import ACTIONS
 from compat.model.locations import MATRIX
 from compat.model.results import Nature, StackInfo
-from compat.model.runtimes import RUNTIMES
 from compat.model.verdicts import SILENT, Symptom
 from compat.stacks.catalog import package_name
 from compat.subjects.subject import FAULT, Features
@@ -25,19 +23,6 @@ Range = Annotated[str, AfterValidator(lambda text: str(Requirement(text)))]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 SHORTEST_SYMPTOM = 10
 ABOUT_THE_MOVE = ("topology:", "devices:", "processes:")
-# Nearly every case has these, so they single out nothing.
-UNIVERSAL = ("leaf:array", "dtype:float32", "dtype:int32", "mode:abstract", "mode:concrete", "values:edge", "in:nested")
-USUAL_FORMATS = ("standard", *(name for r in RUNTIMES.values() for name in (r.usual_format, r.export_format)))
-# Nor do the usual formats, placements and moves, or a pattern that fits a scenario or a trainer of any name.
-COMMON = (
-    *UNIVERSAL,
-    *(f"{action}-format:{name}" for action in ACTIONS for name in USUAL_FORMATS),
-    *(f"{action}:{name}" for action in ACTIONS for name in ("on-mesh", "sharded", "replicated", "one-device")),
-    *(f"{action}:many-{name}" for action in ACTIONS for name in ("devices", "processes")),
-    *(f"{name}:{move}" for name in ("topology", "devices", "processes") for move in ("changed", "fewer", "more")),
-    *(f"{name}:\0\0\0" for name in ("scenario", "trainer", "workload", "hazard")),
-    *(f"{FAULT}{name}" for name in FAULTS),
-)
 
 
 class Where(Frozen):
@@ -87,7 +72,10 @@ class Expectation(Frozen):
     def _check_width(self) -> Self:
         if min(map(len, self.symptom)) < SHORTEST_SYMPTOM:
             raise ValueError(f"{self.id} is too wide: quote at least {SHORTEST_SYMPTOM} characters of the symptom")
-        if self._excuses_all(UNIVERSAL):
+        # Only what every release refused is refused, so that stored files still open. See `warning` for the rest.
+        has_versions = all(any(Requirement(r).specifier for r in (*b.save, *b.load)) for b in self.where)
+        fits_all = all(has_feature(frozenset(UNIVERSAL), need) for need in self.needs)
+        if fits_all and (self.verdict in SILENT or not has_versions):
             raise ValueError(self._too_wide())
         return self
 
@@ -99,16 +87,19 @@ class Expectation(Frozen):
 
     @property
     def warning(self) -> str | None:
-        """These are not refused, because a file that an earlier release read must stay readable."""
-        return f"{self._too_wide()}. As it is, it can hide a new fault" if self._excuses_all(COMMON) else None
+        """Say why the entry could hide a new fault, if it could. Such an entry applies to nothing."""
+        if any(map(singles_out, self.needs)):
+            return None
+        has_range = all(any(map(is_a_range, (*block.save, *block.load))) for block in self.where)
+        return None if has_range and self._quotes_an_error else self._too_wide()
 
-    def _excuses_all(self, common: Sequence[str]) -> bool:
-        singles_out = any(not has_feature(frozenset(common), need) for need in self.needs)
-        has_range = all(any(Requirement(r).specifier for r in (*b.save, *b.load)) for b in self.where)
-        return not singles_out and (self.verdict in SILENT or not has_range)
+    @property
+    def _quotes_an_error(self) -> bool:
+        """Other symptoms are in our own few words, which are the same whatever the cause."""
+        return self.verdict not in (*SILENT, "crash") and not self.is_of_a_fault
 
     def _too_wide(self) -> str:
-        other = "" if self.verdict in SILENT else ", or the versions in `where`"
+        other = ", or the versions in `where`" if self._quotes_an_error else ""
         return f"{self.id} is too wide: name its scenario or the feature behind it in `needs`{other}"
 
     def covers(self, save: StackInfo, load: StackInfo) -> bool:
@@ -129,7 +120,8 @@ class Expectation(Frozen):
 
     def applies_to(self, features: Features) -> bool:
         is_struck = any(feature.startswith(FAULT) for feature in features)
-        return is_struck == self.is_of_a_fault and all(has_feature(features, need) for need in self.needs)
+        fits = is_struck == self.is_of_a_fault and all(has_feature(features, need) for need in self.needs)
+        return fits and not self.warning
 
     @property
     def is_of_a_fault(self) -> bool:
@@ -167,7 +159,7 @@ def read_own_expectations(paths: Iterable[Path], warn: Callable[[str], object]) 
     found = [(path, entry) for path in paths for entry in read_expectations(path)]
     for path, entry in found:
         if entry.warning:
-            warn(f"{path}: {entry.warning}")
+            warn(f"{path}: {entry.warning}. As it is, it excuses nothing")
     return [entry for _, entry in found]
 
 
