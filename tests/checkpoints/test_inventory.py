@@ -132,7 +132,7 @@ def test_the_step_is_the_one_that_the_library_would_take(copy_of):
     assert chosen(run)[0] == "10"  # as after a rollback to a version that writes no such file
     assert chosen(run, needs_commit=True)[0] == "9"
     (run / "10/_CHECKPOINT_METADATA").write_text(json.dumps({"commit_timestamp_nsecs": None}))
-    assert chosen(run)[0] == "9"
+    assert chosen(run)[0] == "10"  # on a local disk, Orbax goes by the name alone
 
 
 def test_files_for_each_rank(samples, tmp_path):

@@ -1,12 +1,14 @@
 """Folders as runs really leave them: which step is taken, and what beside it is no damage."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 from compat.subjects.checkpoints.identified import DamageError
+from compat.subjects.checkpoints.series import AmbiguousStepError
 from tests.checkpoints.flows import whole
 
 SECOND = "model-00002-of-00002.safetensors"
@@ -37,6 +39,16 @@ def read(folder):
         (["net_0/m.pt", "net_1/m.pt"], ["net_0/m.pt", "net_1/m.pt"]),
         (["seed_1/m.pt", "seed_42/m.pt"], ["seed_1/m.pt", "seed_42/m.pt"]),
         (["0.pt", "1.pt"], ["0.pt", "1.pt"]),
+        (["step_9/0/m.pt", "step_9/1/m.pt"], ["step_9/0/m.pt", "step_9/1/m.pt"]),
+        (["step_9/0/m.pt", "step_9/1.pt", "step_8/0/m.pt"], ["step_9/0/m.pt", "step_9/1.pt"]),
+        (["checkpoint-5/1.pt", "checkpoint-5/2.pt"], ["checkpoint-5/1.pt", "checkpoint-5/2.pt"]),
+        (["500/model/0/m.pt", "500/model/8/m.pt"], ["500/model/0/m.pt", "500/model/8/m.pt"]),
+        (["step_9/ckpt_1.pt", "step_9/ckpt_2.pt"], ["step_9/ckpt_1.pt", "step_9/ckpt_2.pt"]),
+        (["stage_0/m.pt", "stage_7/m.pt"], ["stage_0/m.pt", "stage_7/m.pt"]),
+        (["ranks/0/m.pt", "ranks/1/m.pt"], ["ranks/0/m.pt", "ranks/1/m.pt"]),
+        (["100/m.pt", "200/m.pt"], ["200/m.pt"]),
+        (["epoch_1/step_1/m.pt", "epoch_1/step_2/m.pt"], ["epoch_1/step_2/m.pt"]),
+        (["checkpoint-5/m.pt", "checkpoint-9.zip"], ["checkpoint-5/m.pt"]),
         (["step_1/m.pt", "step_2/sample.png"], ["step_1/m.pt"]),
         (["step_1/m.pt", "step_2.tmp/m.pt"], ["step_1/m.pt"]),
         (["m.pt", "100/sample.png", "200/sample.png"], ["m.pt"]),
@@ -45,6 +57,43 @@ def read(folder):
 )
 def test_what_is_read(folder_of, names, expected):
     assert read(folder_of(*names)) == expected
+
+
+@pytest.mark.parametrize("step", ["step_100", "checkpoint-5", "100"])
+def test_a_damaged_first_rank_fails_whether_the_run_or_the_step_is_given(folder_of, step):
+    run = folder_of(f"{step}/0/m.pt", f"{step}/1/m.pt")
+    assert [item.name for item in whole(run / step).items] == ["0/m", "1/m"]
+    os.truncate(run / step / "0/m.pt", 200)
+    for path in (run, run / step):
+        with pytest.raises(DamageError, match=r"0/m\.pt is truncated"):
+            whole(path)
+
+
+@pytest.mark.parametrize("names", [("0/m.pt", "1/m.pt"), ("0/m.pt", "2/m.pt"), ("1.pt", "2.pt")])
+def test_numbers_that_may_be_steps_or_ranks_are_asked_about_and_both_answers_work(folder_of, names):
+    run = folder_of(*names)
+    with pytest.raises(AmbiguousStepError, match="give the path of the step"):
+        whole(run)
+    assert len(whole(run / Path(names[1]).parts[0]).items) == 1
+    (run.parent / "step_0").symlink_to(run)
+    assert read(run.parent / "step_0") == list(names)
+
+
+@pytest.mark.parametrize("is_old", [False, True], ids=["with step metadata", "before it"])
+@pytest.mark.parametrize("form", ["{}", "model_{}", "my.net-v2_{:04}", "ckpt_{}"])
+def test_a_managers_steps_are_known_by_any_prefix(copy_of, form, is_old):
+    run = copy_of("run")
+    first, last = ((run / old).rename(run / form.format(new)) for old, new in (("9", 1), ("10", 2)))
+    for file in run.rglob("_CHECKPOINT_METADATA") if is_old else ():
+        file.unlink()
+    found = whole(run)
+    assert (found.steps, found.other_steps, found.base) == ([last], [first], last)
+
+
+def test_numbered_trees_that_no_manager_wrote_are_all_read(samples, tmp_path):
+    for name in ("net_1", "net_2"):
+        shutil.copytree(samples / "zarr2", tmp_path / name)
+    assert read(tmp_path) == ["net_1", "net_2"]
 
 
 def test_a_link_named_latest_chooses_the_step_and_one_to_a_log_is_no_damage(folder_of):

@@ -14,8 +14,9 @@ from compat.subjects.checkpoints.identified import DamageError, Identified, Unkn
 from compat.subjects.checkpoints.identify import identify, is_needed, refuse_stand_in
 from compat.subjects.checkpoints.names import files_in, is_someone_elses, own_name, visible
 from compat.subjects.checkpoints.orbax_files import COMMIT, JSON_ITEMS, STEP_METADATA
+from compat.subjects.checkpoints.series import STEP, Within, place_of
 from compat.subjects.checkpoints.shards import indexed, is_index, without_index
-from compat.subjects.checkpoints.steps import STEP, TEMPORARY, UNRENAMED, choose_step
+from compat.subjects.checkpoints.steps import TEMPORARY, UNRENAMED, choose_step
 from compat.subjects.checkpoints.trainers import RankFiles, layout_of
 from compat.subjects.checkpoints.zarr_stores import ARRAY_FILES
 from compat.worker.readers.shards import SHARD, files_of
@@ -86,7 +87,7 @@ def take_inventory(path: Path, deep: bool = True, needs_commit: bool = False) ->
     walk = _Walk(Inventory(path.parent if is_part else path), deep, needs_commit)
     found = walk.found
     if found.path.is_dir():
-        walk.folder(found.path)
+        walk.folder(found.path, place_of(found.path))
     elif SHARD.fullmatch(path.name):
         walk.files(files_of(path))
         found.notes.append(f"{path.name} is one shard of a model, so all its shards were read")
@@ -106,7 +107,7 @@ class _Walk:
     claimed: set[Path] = field(default_factory=set)
     seen: set[Path] = field(default_factory=set)
 
-    def folder(self, path: Path) -> None:
+    def folder(self, path: Path, within: Within) -> None:
         found, children = self.found, visible(path)
         self.seen.add(path.resolve())
         found.ignored += sorted(set(path.iterdir()) - set(children))
@@ -118,7 +119,7 @@ class _Walk:
         if dcp_files := [child for child in children if is_dcp_file(child)]:
             self._whole_folder(path, dcp_files, lambda: dcp_folder(path, self.deep))
             children = [child for child in children if child not in dcp_files]
-        if not (choice := self._tried(lambda: choose_step(path, children, self.needs_commit))):
+        if not (choice := self._tried(lambda: choose_step(path, children, within, self.needs_commit))):
             return
         found.notes += choice.notes
         found.steps += choice.chosen
@@ -140,7 +141,7 @@ class _Walk:
             elif any((child / name).exists() for name in ARRAY_FILES):  # only what points at it can say what it is
                 self._array(child)
             else:
-                self.folder(child)
+                self.folder(child, choice.place_of(child, within))
         self._orbax_step(path, folders, found.items[before:])
         if layout := self._tried(lambda: layout_of(path, [child.name for child in children], items)):
             found.notes += layout.notes

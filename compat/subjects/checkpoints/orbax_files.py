@@ -28,8 +28,28 @@ EMPTY_TYPES = ("None", "Dict", "List", "Tuple", "NamedTuple")
 JSON_ITEMS = ("metadata", "metrics")
 
 
+def has_tree_files(path: Path) -> bool:
+    return any((path / name).exists() for name in ("_METADATA", MANIFEST, "_sharding", "ocdbt.process_0"))
+
+
+def is_manager_step(path: Path) -> bool:
+    """Return whether a folder has one folder for each item, as a CheckpointManager writes it."""
+    if not path.is_dir() or has_tree_files(path):
+        return False
+    if (path / STEP_METADATA).exists():
+        return True
+    # An Orbax that writes that file would have written one for the step too.
+    items = (item for item in path.iterdir() if not item.name.isdigit() and not (item / STEP_METADATA).exists())
+    return any(has_tree_files(item) or (item.name == "default" and (item / "checkpoint").is_file()) for item in items)
+
+
+def is_orbax_save(path: Path) -> bool:
+    """Return whether Orbax wrote a folder with one call, as a step or as a tree."""
+    return path.is_dir() and (is_manager_step(path) or is_tree(path))
+
+
 def is_tree(path: Path) -> bool:
-    if any((path / name).exists() for name in ("_METADATA", MANIFEST, "_sharding", "ocdbt.process_0")):
+    if has_tree_files(path):
         return True
     if not (aggregate := path / "checkpoint").is_file():
         return False

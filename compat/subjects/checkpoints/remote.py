@@ -12,8 +12,9 @@ from typing import Any
 from compat.model.errors import CompatError, UsageError
 from compat.subjects.checkpoints.identified import DamageError, counted
 from compat.subjects.checkpoints.inventory import Inventory, take_inventory
-from compat.subjects.checkpoints.names import visible
+from compat.subjects.checkpoints.names import is_someone_elses, visible
 from compat.subjects.checkpoints.orbax_files import is_tree
+from compat.subjects.checkpoints.series import Within, place_of
 from compat.subjects.checkpoints.steps import MARKERS, choose_step
 
 URL = re.compile(r"([A-Za-z][\w+]*)://.*", re.S)
@@ -101,7 +102,8 @@ def _download(files: Any, source: Source, say: Callable[[str], None]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     get([path for path in objects if path.name in MARKERS])
-    passed_over = set(_passed_over(source.path, _needs_commit(source.given))) if source.path.is_dir() else set()
+    others = _passed_over(source.path, place_of(source.path), _needs_commit(source.given))
+    passed_over = set(others) if source.path.is_dir() else set()
     wanted = [path for path in objects if path.name not in MARKERS and passed_over.isdisjoint([path, *path.parents])]
     size, free = sum(objects[path]["size"] for path in wanted), shutil.disk_usage(source.path).free
     if size > free:
@@ -110,13 +112,13 @@ def _download(files: Any, source: Source, say: Callable[[str], None]) -> None:
     get(wanted)
 
 
-def _passed_over(folder: Path, needs_commit: bool) -> Iterator[Path]:
+def _passed_over(folder: Path, within: Within, needs_commit: bool) -> Iterator[Path]:
     children = visible(folder)
     with contextlib.suppress(DamageError):  # the inventory will meet it too
         if is_tree(folder):  # its leaves may be numbered as steps are
             return
-        passed_over = choose_step(folder, children, needs_commit).passed_over
-        yield from passed_over
+        choice = choose_step(folder, children, within, needs_commit)
+        yield from choice.passed_over
         for child in children:
-            if child.is_dir() and child not in passed_over:
-                yield from _passed_over(child, needs_commit)
+            if child.is_dir() and child not in choice.passed_over and not is_someone_elses(child):
+                yield from _passed_over(child, choice.place_of(child, within), needs_commit)

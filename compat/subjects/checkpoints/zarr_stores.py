@@ -87,7 +87,7 @@ def _database(folder: Path) -> Store:
         require_size(file, 1, "the OCDBT database")
         store.files.add(file)
         try:
-            base = tensorstore.KvStore.open({"driver": "file", "path": f"{database.absolute()}/"}).result()
+            base = tensorstore.KvStore.open({"driver": "file", "path": f"{database.resolve()}/"}).result()
             return tensorstore.ocdbt.dump(base, reference).result()
         except ValueError as error:
             raise DamageError(f"{file} is truncated or damaged ({str(error).partition(' [')[0]})") from error
@@ -104,7 +104,7 @@ def _database(folder: Path) -> Store:
         for entry in descend(roots[-1]) if roots and database == folder else ():
             if "indirect_value" in entry:
                 _follow(folder, entry["indirect_value"], store)
-    base = {"driver": "file", "path": f"{folder.absolute()}/"}
+    base = {"driver": "file", "path": f"{folder.resolve()}/"}
     opened = tensorstore.KvStore.open({"driver": "ocdbt", "base": base}).result()
     store.keys = {key.decode(errors="surrogateescape") for key in opened.list().result()}
     reads = {key: opened.read(key) for key in store.keys if key.rpartition("/")[2] in ARRAY_FILES}
