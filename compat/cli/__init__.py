@@ -1,6 +1,7 @@
 """The `ckpt-compat` command. Each command imports its work when it runs, which keeps `--help` quick."""
 
 import io
+import itertools
 import signal
 import sys
 import traceback
@@ -8,7 +9,8 @@ import traceback
 import click
 
 from compat.cli import ask, check, convert, grid, kept, releases, reports, stacks, versions
-from compat.model.errors import CompatError
+from compat.model.errors import CompatError, UsageError
+from compat.model.secrets import holds_credential, redact
 
 # By what a person wants.
 TOPICS = {
@@ -21,6 +23,16 @@ TOPICS = {
 
 
 class Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Refuse a password anywhere but in a requirement, since other arguments are printed and stored as given."""
+        for before, argument in itertools.pairwise(["", *args]):
+            if holds_credential(argument) and before != "--with" and not argument.startswith("--with="):
+                raise UsageError(
+                    f"{argument} holds a password or a token, which would be printed and stored. Leave it out: "
+                    "a cloud's client, or your scenario, can take it from the environment"
+                )
+        return super().parse_args(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
         for topic, names in TOPICS.items():
@@ -58,15 +70,16 @@ def main() -> None:
     try:
         status = cli.main(prog_name="ckpt-compat", standalone_mode=False)
     except click.ClickException as error:
-        error.show()
+        error.show(shown := io.StringIO())
+        click.echo(redact(shown.getvalue()), err=True, nl=False)
         status = 2
     except (click.Abort, KeyboardInterrupt):
         status = 130
     except (CompatError, OSError) as error:
         status = error.status if isinstance(error, CompatError) else 3
-        click.echo(f"{'harness-error' if status == 3 else 'Error'}: {error}", err=True)
+        click.echo(f"{'harness-error' if status == 3 else 'Error'}: {redact(str(error))}", err=True)
     except Exception:
         # Python's own status would be 1, which means a finding.
-        traceback.print_exc()
+        click.echo(redact(traceback.format_exc()), err=True, nl=False)
         status = 3
     sys.exit(status or 0)

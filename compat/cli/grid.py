@@ -8,6 +8,7 @@ import click
 
 from compat.cli import options
 from compat.model.errors import UsageError
+from compat.model.secrets import conceal
 from compat.model.verdicts import FAILURES
 
 if TYPE_CHECKING:
@@ -67,9 +68,9 @@ def run(
     expectations = read_own_expectations(
         (*expect, *map(Path, config.expect)), lambda text: progress.say(f"Warning: {text}")
     )
-    if plan_file and any(
-        value or (value == 0 and value is not False) for k, value in asked.items() if k != "config_file"
-    ):
+    # A plan holds no password, so a --with that has one may be given again.
+    fixed = asked | {"config_file": None, "extras": [extra for extra in asked["extras"] if conceal(extra) == extra]}
+    if plan_file and any(value or (value == 0 and value is not False) for value in fixed.values()):
         raise UsageError("--plan fixes the stacks, topologies, cases and scenarios; leave those options out")
     folder.check()
     prepared: Prepared = {}

@@ -15,7 +15,9 @@ from compat.model.errors import UsageError
 class Frozen(BaseModel):
     """Immutable, validated data. A misspelt field is an error, not a silent default."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True, hide_input_in_errors=True
+    )
 
 
 R = TypeVar("R", bound=Frozen)

@@ -10,8 +10,9 @@ from pydantic import Field
 from compat.model.errors import UsageError
 from compat.model.files import Frozen, OneOrMore, read_toml, revise
 from compat.model.history import ACTIONS
+from compat.model.secrets import holds_credential
 from compat.model.topology import Topology
-from compat.stacks.catalog import Stack, StackEntry, StackName, from_entry
+from compat.stacks.catalog import Concealed, Stack, StackEntry, StackName, from_entry
 from compat.subjects.scenarios.subject import ScenarioRun, scenario_run
 from compat.worker.messages import Action
 
@@ -32,6 +33,11 @@ class ScenarioEntry(Frozen):
             raise UsageError(f"scenario {self.file!r} needs a file name and at least one topology for each side")
         path = Path(os.path.expanduser(self.file)).resolve()  # noqa: PTH111  (pathlib's raises for an unknown user)
         parameters = tuple(self.save_params.items()), tuple(self.load_params.items())
+        if odd := [name for side in parameters for name, value in side if holds_credential(str(value))]:
+            raise UsageError(
+                f"the parameter {odd[0]} holds a password or a token, which would be stored in the plan and the "
+                "scripts; let the scenario take it from the environment"
+            )
         moves = ((save_on, load_on) for save_on in self.save_on for load_on in self.load_on)
         name = self.name or Path(self.file).stem
         return [scenario_run(name, str(path), *move, *parameters, actions, stepped) for move in moves]
@@ -41,7 +47,7 @@ class Config(Frozen):
     format: Literal[1] = 1
     save: OneOrMore[str] = ()
     load: OneOrMore[str] = ()
-    extras: OneOrMore[str] = Field(default=(), alias="with")
+    extras: OneOrMore[Concealed] = Field(default=(), alias="with")
     expect: OneOrMore[str] = ()
     stacks: dict[StackName, StackEntry] = Field(default_factory=dict)
     scenario: tuple[ScenarioEntry, ...] = ()

@@ -18,6 +18,7 @@ from compat.model.setup import Setup
 from compat.planning.searches import select_searches
 from compat.planning.selection import Selection, check_names, select_cases, select_scenarios, select_setups
 from compat.stacks.catalog import Stack
+from compat.stacks.projects.files import read_secrets_again, with_numbered_logins
 from compat.subjects.faults.subject import Search
 from compat.subjects.scenarios.built_in import built_in
 from compat.subjects.scenarios.files import file_digest, imported_names
@@ -31,7 +32,7 @@ EVERY_FAMILY = "*"
 
 
 class Plan(Frozen):
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     seed: int
     stacks: dict[str, Stack]
     frameworks: dict[str, tuple[str, ...]]
@@ -100,6 +101,10 @@ def read_plan(path: Path) -> Plan:
     plan = read_json(path, Plan)
     if unknown := {label for cell in plan.cells for label in cell} - (plan.stacks.keys() & plan.frameworks.keys()):
         raise UsageError(f"{path} has cells for {min(unknown)}, but does not describe that stack")
+    if plan.format == 2:
+        plan = revise(plan, stacks={label: with_numbered_logins(stack) for label, stack in plan.stacks.items()})
+    for stack in plan.stacks.values():
+        read_secrets_again(stack)
     plan = revise(plan, scenarios={name: tuple(map(_as_shipped, runs)) for name, runs in plan.scenarios.items()})
     for scenario in itertools.chain(*plan.scenarios.values(), (search.run for search in plan.searches)):
         if not scenario.path.is_file() or file_digest(scenario.path) != scenario.digest:

@@ -1,9 +1,10 @@
-"""Take this machine's paths and addresses out of text that may be published."""
+"""Take this machine's paths, addresses and passwords out of text that may be published."""
 
 import re
 from pathlib import Path
 
 from compat.model.locations import MATRIX, PACKAGE, cache_directory
+from compat.model.secrets import redact
 
 LIBRARY_PATH = re.compile(r"""(?<![\w.])/[^"'\n:]*?/lib(?:64)?/python3[.\d]*t?/(?:(?:site|dist)-packages/)?""")
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -13,7 +14,7 @@ INDEX_URL = re.compile(r"https?://[^\s/)`]+(?=/(?:simple|packages|whl)\b)")
 def scrub(text: str, scratch: Path | None = None, *folders: Path) -> str:
     if scratch:
         text = re.sub(rf"{re.escape(str(scratch))}(/\d+(/job)?/checkpoint)?", "<checkpoint>", text)
-    text = INDEX_URL.sub("<index>", LIBRARY_PATH.sub("", COLOUR_CODE.sub("", text)))
+    text = INDEX_URL.sub("<index>", LIBRARY_PATH.sub("", redact(COLOUR_CODE.sub("", text))))
     names = {MATRIX: "matrix/", PACKAGE: "compat/", cache_directory(): "<cache>/", Path.cwd(): "", Path.home(): "~/"}
     names |= dict.fromkeys(folders, "")
     for folder in sorted(names, key=lambda folder: -len(folder.parts)):

@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo
 
 from compat.model.files import Frozen, is_blank, read_toml, revise
 from compat.model.locations import MATRIX
 from compat.model.runtimes import RUNTIMES
+from compat.model.secrets import conceal
 
 PYTHON_VERSION = r"3\.\d+(\.\d+)?"
 StackName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._]*$", to_lower=True)]
@@ -20,7 +21,7 @@ StackName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._]
 class StackEntry(Frozen):
     python: Annotated[str, StringConstraints(pattern=f"^{PYTHON_VERSION}$")]
     date: datetime.date | None = None  # without one, the stack floats
-    pins: tuple[Annotated[str, AfterValidator(lambda pin: str(Requirement(pin)))], ...] = Field(min_length=1)
+    pins: tuple[Annotated[str, AfterValidator(lambda pin: str(Requirement(conceal(pin))))], ...] = Field(min_length=1)
     later: dict[str, datetime.date] = Field(default_factory=dict)
 
 
@@ -29,25 +30,47 @@ class StackFile(Frozen):
     stacks: dict[StackName, StackEntry]
 
 
+def _concealed(text: str, info: ValidationInfo) -> str:
+    return conceal(text, (info.data or {}).get("requirements") or "")
+
+
+# The one gate for passwords and tokens: text of this type holds the name of a variable in the place of each.
+Concealed = Annotated[str, AfterValidator(_concealed)]
+
+
+class Origin(Frozen):
+    """Where a lock says that a package comes from, when that is not the public index."""
+
+    package: str
+    version: str
+    marker: str = ""  # the systems for which this holds
+    index: Concealed = ""
+    index_name: str = ""  # Poetry finds an index's login by it
+    files: tuple[Concealed, ...] = ()  # the URLs of its wheels and source archive, with their hashes
+
+
 class Stack(Frozen):
     """Exactly one of `pins`, `requirements` and `interpreter` is set."""
 
     label: str
-    pins: tuple[str, ...] = ()
+    pins: tuple[Concealed, ...] = ()
     requirements: Path | None = None
     interpreter: Path | None = None
     python: str | None = None
     cutoff: str | None = None  # nothing published after this moment is installed
     later: dict[str, datetime.date] = Field(default_factory=dict)
     lock_name: str | None = None
-    extras: tuple[str, ...] = ()  # the user's own requirements, or absolute paths of local projects
+    extras: tuple[Concealed, ...] = ()  # the user's own requirements, or absolute paths of local projects
     # The libraries of the workloads. They make way for extras, which may well be other versions of them.
     companions: tuple[str, ...] = Field(default=(), exclude_if=is_blank)
     # What is installed in place of the text of `requirements`, where uv cannot take that as it is.
-    lines: tuple[str, ...] = Field(default=(), exclude_if=is_blank)
-    overrides: tuple[str, ...] = Field(default=(), exclude_if=is_blank)  # they replace what any package asks for
+    lines: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)
+    overrides: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)  # they replace what any package asks for
+    origins: tuple[Origin, ...] = Field(default=(), exclude_if=is_blank)
+    # Requirements of which one must hold, as conda's `2.5|2.6` says. pip has no way to write that.
+    alternatives: tuple[tuple[str, ...], ...] = Field(default=(), exclude_if=is_blank)
     stands_alone: bool = Field(default=False, exclude_if=is_blank)  # its project's settings for uv do not apply
-    notes: tuple[str, ...] = Field(default=(), exclude_if=is_blank)  # for the user: what we chose or changed
+    notes: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)  # for the user: what we chose or changed
 
     @property
     def reference(self) -> str:

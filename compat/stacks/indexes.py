@@ -1,13 +1,22 @@
-"""The package indexes that uv is set to use. It has no command that prints them."""
+"""The package indexes that uv is set to use, and their logins. It has no command that prints them."""
 
+import contextlib
 import os
-from collections.abc import Iterator
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import platformdirs
 
+from compat.model.errors import UsageError
 from compat.model.files import parse_toml
+from compat.model.secrets import URL, conceal
+from compat.stacks.projects.builds import BUILD_FILE, BUILD_INDEX
+
+PUBLIC = re.compile(r"https://(pypi\.org|pypi\.python\.org|files\.pythonhosted\.org)/")
 
 
 def settings_folder() -> Path:
@@ -30,6 +39,64 @@ def indexes() -> list[str]:
     import pypi_simple  # it is slow to import, and `ask` needs no index
 
     return [*added, next(iter(defaults), pypi_simple.PYPI_SIMPLE_ENDPOINT)]
+
+
+def is_public(url: str) -> bool:
+    """Say whether the usual index stands for this one. It does for the indexes of builds for a device, too."""
+    return bool(PUBLIC.match(url) or BUILD_INDEX.search(url) or BUILD_FILE.match(url))
+
+
+def own_default_index(lines: Iterable[str]) -> str | None:
+    """Return the --index-url among these lines of a requirements file, unless it is the public index."""
+    options = (re.fullmatch(r"(?:-i|--index-url)[ =]*[\"']?(\S+?)[\"']?", line) for line in lines)
+    return next((with_login(option[1]) for option in options if option and not is_public(option[1])), None)
+
+
+def with_login(url: str, folders: Iterable[Path] = (), index_name: str = "") -> str:
+    """Add the login that the user's settings, or the projects in `folders`, have for the nearest URL on that host.
+
+    A lock leaves logins out. uv itself finds those in .netrc and in its own store.
+    """
+    if not (parts := URL.search(url)) or parts["login"] or not parts["web"] or parts["place"].startswith("/"):
+        return url
+    host, found = parts["place"].partition("/")[0], dict[int, str]()
+    for known in filter(None, map(URL.search, [_named(url, index_name), *_urls_in_settings(folders)])):
+        if known["login"] and (known["scheme"], known["place"].partition("/")[0]) == (parts["scheme"], host):
+            found.setdefault(len(posixpath.commonpath([known["place"], parts["place"]])), known["login"])
+    return conceal(f"{url[: parts.end('scheme')]}{found[max(found)]}@{url[parts.end('scheme') :]}") if found else url
+
+
+def _urls_in_settings(folders: Iterable[Path]) -> Iterator[str]:
+    for name in ("UV_INDEX", "UV_DEFAULT_INDEX"):
+        yield from (_named(entry, entry.partition("=")[0]) for entry in _variable(name))
+    for name in ("UV_EXTRA_INDEX_URL", "UV_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_INDEX_URL"):
+        yield from _variable(name)
+    for file in (folder / name for folder in folders for name in ("uv.toml", "pyproject.toml")):
+        with contextlib.suppress(UsageError):  # most are not there, and the others may be no project of this lock
+            yield from _urls_in(parse_toml(file))
+    yield from _urls_in(list(_settings()))
+
+
+def _urls_in(data: object) -> Iterator[str]:
+    if isinstance(data, str) and "://" in data:
+        yield data
+    elif isinstance(data, dict) and isinstance(data.get("url"), str) and isinstance(data.get("name"), str):
+        yield _named(data["url"], data["name"])
+    elif isinstance(data, dict | list):
+        for each in data.values() if isinstance(data, dict) else data:
+            yield from _urls_in(each)
+
+
+def _named(url: str, name: str) -> str:
+    """Put in the login that uv's or Poetry's variables give for the index of this name."""
+    key = re.sub(r"\W", "_", name).upper()
+    for prefix in (f"UV_INDEX_{key}", f"POETRY_HTTP_BASIC_{key}"):
+        user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
+        if user or password:
+            scheme, _, place = url.partition("://")
+            own_user, _, place = place.partition("@") if "@" in place.partition("/")[0] else ("", "", place)
+            return f"{scheme}://{user or own_user.partition(':')[0]}:{password}@{place}"
+    return url
 
 
 def _variable(name: str) -> list[str]:

@@ -9,14 +9,18 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from compat.model.errors import UsageError
-from compat.model.files import revise
+from compat.model.files import parse_toml, revise
 from compat.model.runtimes import RUNTIMES, runtime_of
-from compat.stacks.catalog import PYTHON_VERSION, Stack, named_stacks, package_name, pinned_stacks
-from compat.stacks.projects.builds import with_usual_builds
+from compat.model.secrets import conceal
+from compat.stacks.catalog import PYTHON_VERSION, Stack, named_stacks, pinned_stacks
+from compat.stacks.projects.builds import requirement_in, with_usual_builds
 from compat.stacks.projects.files import stack_of
+from compat.stacks.projects.lines import with_operator
 from compat.stacks.releases import release_of, release_stack
 
 RELEASE = re.compile(r"([\w.-]+) *== *([\w.+]+)")
+# A stack as the reports call it, such as `torch 2.6` or `Orbax 0.11.19`.
+TITLE = re.compile(r"\s*(?:(?:py)?(?P<torch>torch)|orbax(?:[-_]checkpoint)?)\s+(?P<version>\d[\w.+]*)(@.*?)?\s*", re.I)
 
 
 def find_stacks(references: Iterable[str], own: Mapping[str, Stack] | None = None) -> dict[str, list[Stack]]:
@@ -26,15 +30,23 @@ def find_stacks(references: Iterable[str], own: Mapping[str, Stack] | None = Non
     by_path: dict[Path, Stack] = {}
     found = {}
     for reference in references:
-        other_python = re.fullmatch(rf"(.+)@({PYTHON_VERSION})", reference.strip())
-        base = other_python[1] if other_python and not os.path.isfile(reference) else reference  # noqa: PTH113
+        spelled = usual_spelling(reference)
+        other_python = re.fullmatch(rf"(.+)@({PYTHON_VERSION})", spelled.strip())
+        base = other_python[1] if other_python and not os.path.isfile(spelled) else spelled  # noqa: PTH113
         name = base.strip().lower()
         group = [stack for stack in pinned if name in ("all", stack.framework)]
         chosen = [named[name]] if name in named else group or [_release(base) or _from_path(base, named, by_path)]
-        found[reference] = [
-            under_python(s, other_python[2]) if other_python and base != reference else s for s in chosen
-        ]
+        found[reference] = [under_python(s, other_python[2]) if other_python and base != spelled else s for s in chosen]
     return found
+
+
+def usual_spelling(reference: str) -> str:
+    """Turn a title such as `torch 2.6` into the name of that stack, or else into that release."""
+    if not (title := TITLE.fullmatch(reference)) or os.path.isfile(reference):  # noqa: PTH113
+        return reference
+    name = f"{'torch' if title['torch'] else ''}{title['version']}"
+    release = f"{RUNTIMES['torch' if title['torch'] else 'jax'].lead_package}=={title['version']}"
+    return (name if name in named_stacks() else release) + (title[3] or "")
 
 
 def is_reference(label: str, own: Mapping[str, Stack]) -> bool:
@@ -53,12 +65,14 @@ def under_python(stack: Stack, python: str) -> Stack:
 def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
     """An interpreter is never changed, so it must hold the extras already."""
     added, notes = [], []
-    for extra in extras:
+    for extra in (with_operator(conceal(each)) for each in extras):
         if extra.startswith((".", "/", "~")) or ("/" in extra and "://" not in extra):
             path = Path(extra).expanduser().resolve()
             if not path.exists():
                 raise UsageError(f"--with {extra}: there is no such folder or file")
             added.append(str(path))
+            if name := _local_name(path):
+                stack = _in_place_of_the_locks(stack, name, f"./{path.name}", None)
             continue
         try:
             requirement = Requirement(extra)
@@ -66,10 +80,8 @@ def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
             raise UsageError(f"--with {extra!r} is neither a requirement nor a path such as ./my_package") from error
         added.append(str(requirement))
         is_open = not (requirement.specifier or requirement.url)
-        if not is_open and (held := [line for line in stack.overrides if package_name(line) == package_name(extra)]):
-            notes.append(f"--with {extra} takes the place of the lock's {held[0].partition(' ')[0]}")
-            lines, overrides = ([line for line in some if line not in held] for some in (stack.lines, stack.overrides))
-            stack = revise(stack, lines=[*lines, extra], overrides=overrides)
+        if not is_open:
+            stack = _in_place_of_the_locks(stack, requirement.name, extra, requirement)
         if is_open and stack.lock and canonicalize_name(requirement.name) not in stack.locked_versions:
             notes.append(
                 f"--with {requirement.name} gives its newest release that fits, not that of the stack's date. "
@@ -78,6 +90,28 @@ def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
     if stack.interpreter or not added:
         return stack
     return revise(stack, extras=(*stack.extras, *added), companions=(), notes=(*stack.notes, *notes))
+
+
+def _in_place_of_the_locks(stack: Stack, name: str, shown: str, requirement: Requirement | None) -> Stack:
+    """Take out the lock's version of a package. Another version of it still comes from the lock's index."""
+    name = canonicalize_name(name)
+    if not requirement or requirement.url:
+        stack = revise(stack, origins=[origin for origin in stack.origins if origin.package != name])
+    held = [line for line in stack.overrides if (each := requirement_in(line)) and canonicalize_name(each.name) == name]
+    if not held:
+        return stack
+    lines, overrides = ([line for line in some if line not in held] for some in (stack.lines, stack.overrides))
+    note = f"--with {shown} takes the place of the lock's {held[0].partition(' ')[0]}"
+    lines += [str(requirement)] if requirement else []
+    return revise(stack, lines=lines, overrides=overrides, notes=(*stack.notes, note))
+
+
+def _local_name(path: Path) -> str:
+    """Return the name of the package in a wheel or a project's folder, where that takes no build."""
+    if path.suffix == ".whl":
+        return path.name.partition("-")[0]
+    data = parse_toml(file) if (file := path / "pyproject.toml").is_file() else {}
+    return str(data.get("project", data.get("tool", {}).get("poetry", {})).get("name", ""))
 
 
 def _release(reference: str) -> Stack | None:

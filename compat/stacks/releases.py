@@ -2,20 +2,24 @@
 
 import datetime
 import functools
+import os
+import ssl
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from compat.model.errors import HarnessError, UsageError
 from compat.model.runtimes import runtime_of
+from compat.model.secrets import conceal, reveal
 from compat.stacks.catalog import Stack, end_of, pinned_stacks
-from compat.stacks.indexes import indexes
+from compat.stacks.indexes import indexes, with_login
 
 if TYPE_CHECKING:
     import pypi_simple
+    import requests
 
 
 @dataclass(frozen=True)
@@ -73,10 +77,25 @@ def _files(package: str) -> "list[pypi_simple.DistributionPackage]":
 
     for index in (url for url in indexes() if url.startswith("http")):
         try:
-            with pypi_simple.PyPISimple(index) as client:
+            with pypi_simple.PyPISimple(reveal(conceal(with_login(index))), session=_session()) as client:
                 return client.get_project_page(package, timeout=60).packages
         except pypi_simple.NoSuchProjectError:
             continue
         except (OSError, ValueError) as error:
-            raise HarnessError(f"cannot list the releases of {package}: {error}") from error
+            raise HarnessError(f"cannot list the releases of {package}: {error}") from None
     raise UsageError(f"the package index has no {package}")
+
+
+def _session() -> "requests.Session":
+    """Trust what SSL_CERT_FILE and SSL_CERT_DIR name, as uv does. On its own, requests ignores them."""
+    import requests.adapters
+
+    class Adapter(requests.adapters.HTTPAdapter):
+        def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
+            host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
+            return host, {**pool, "ssl_context": ssl.create_default_context()}
+
+    session = requests.Session()
+    session.cert = os.environ.get("SSL_CLIENT_CERT")
+    session.mount("https://", Adapter())
+    return session

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import functools
+import itertools
 import json
 import os
 import re
@@ -14,15 +15,20 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
 
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from compat.model.errors import HarnessError, UsageError
+from compat.model.files import read_text, write_text
 from compat.model.locations import cache_directory
-from compat.stacks.catalog import Stack, as_pins, end_of
-from compat.stacks.indexes import indexes, settings_folder
-from compat.stacks.projects.lines import with_logins
+from compat.model.secrets import has_secret_address, redact, reveal, secret_variables
+from compat.stacks.catalog import Stack, as_pins, end_of, package_name
+from compat.stacks.indexes import indexes, own_default_index, settings_folder
+from compat.stacks.origins import file_urls, with_origins_applied
+from compat.stacks.projects.lines import lines_of
 
 RESOLVE_SECONDS, INSTALL_SECONDS = 600, 7200
 STACK_FAULT = re.compile(r"No solution found|Failed to build|doesn't have a source distribution or wheel")
@@ -38,7 +44,7 @@ class BrokenStackError(Exception):
     """The stack does not resolve or import. That is a result, so it ends no command."""
 
     def __init__(self, message: str, undated: Collection[str] = ()) -> None:
-        super().__init__(message)
+        super().__init__(redact(message))
         self.undated = frozenset(undated)  # the packages whose files uv passed over for lack of a date
 
 
@@ -59,18 +65,29 @@ class Resolution:
     undated: tuple[str, ...] = ()  # the packages to which the stack's date could not be applied
 
 
-def run_uv(*arguments: str | Path, cwd: Path | None = None, stdin: str = "") -> str:
+def run_uv(
+    *arguments: str | Path, cwd: Path | None = None, stdin: str = "", variables: Mapping[str, str] | None = None
+) -> str:
     command = [find_uv_bin(), "--color", "never", "--no-progress", *arguments]
+    variables = {"UV_NO_WRAP": "1", **(variables or {})}  # a URL that is cut in two would not be redacted
     limit = RESOLVE_SECONDS if "compile" in arguments else INSTALL_SECONDS
     try:
         done = subprocess.run(
-            command, input=stdin, cwd=cwd, capture_output=True, text=True, errors="replace", timeout=limit
+            command,
+            input=stdin,
+            cwd=cwd,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=limit,
         )
-    except subprocess.TimeoutExpired as error:
-        raise HarnessError(f"uv {arguments[0]} {arguments[1]} did not finish in {limit // 60} minutes") from error
+    except subprocess.TimeoutExpired:
+        raise HarnessError(f"uv {arguments[0]} {arguments[1]} did not finish in {limit // 60} minutes") from None
     if done.returncode == 0:
         return done.stdout
-    message = " ".join(re.sub(r"[─-╿▶\u00d7]", " ", done.stderr[max(0, done.stderr.find("error:")) :]).split())
+    message = redact(done.stderr[max(0, done.stderr.find("error:")) :])
+    message = " ".join(re.sub(r"[─-╿▶\u00d7]", " ", message).split())
     if not MACHINE_FAULT.search(message):
         if INPUT_FAULT.search(message):
             raise UsageError(
@@ -102,7 +119,11 @@ def _source(package: dict[str, Any], base: Path) -> str:
     files = [*package.get("wheels", []), package.get("sdist", {})]
     local = [file for file in files if "path" in file or file.get("url", "").startswith("file:")]
     origins = [package[kind] for kind in ("vcs", "archive") if kind in package] or local
-    return json.dumps(origins, default=str) if origins else ""
+    if origins:
+        return json.dumps(origins, default=str)
+    # Two indexes can hold different code under one name and version.
+    url = next((file["url"] for file in files if "url" in file), "")
+    return "" if url.startswith("https://files.pythonhosted.org/") else redact(url)
 
 
 def _working_folder(stack: Stack) -> Path:
@@ -114,6 +135,10 @@ def install(stack: Stack, python: Path, rebuild: Iterable[str]) -> None:
     """uv would take a local project from its cache unless its metadata changed, so `rebuild` names those."""
     options = [f"--reinstall-package={name}" for name in rebuild]
     _run_on(stack, "install", *options, "--python", python)
+    for record in python.parent.parent.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
+        data = json.loads(read_text(record))
+        if not data["url"].startswith("file:") and (url := redact(data["url"])) != data["url"]:
+            write_text(record, json.dumps(data | {"url": url}))
 
 
 @contextlib.contextmanager
@@ -164,6 +189,8 @@ def _backend() -> list[str]:
 
 
 def _run_on(stack: Stack, command: str, *arguments: str | Path) -> _Answer:
+    python = Path(arguments[arguments.index("--python") + 1])
+    stack = with_origins_applied(stack, python, functools.partial(_files_on, stack, python))
     if stack.lock:
         if not stack.lock.exists():
             raise UsageError(f"stack {stack.label} has no lock; run `ckpt-compat lock {stack.label}`")
@@ -172,7 +199,6 @@ def _run_on(stack: Stack, command: str, *arguments: str | Path) -> _Answer:
     if (_links() or _backend()) and stack.cutoff:
         # A local wheel has no date, and nor has every file on PyTorch's index. The usual index decides, if it can.
         with contextlib.suppress(BrokenStackError):
-            python = arguments[arguments.index("--python") + 1]
             pinned = _pip(stack, "compile", ["--no-header", "--no-annotate", "--python", python], "", False).output
             dated = "\n".join(line for line in pinned.splitlines() if "==" in line)
     return _pip(stack, command, [*_links(), *arguments], dated)
@@ -189,26 +215,82 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
             options.append("--only-binary=:all:")
     if stack.stands_alone:
         options.append("--no-sources")
-    for source in ("-", *([str(stack.requirements)] if stack.requirements and not stack.lines else [])):
+    files = [stack.requirements] if stack.requirements and not (stack.lines or stack.stands_alone) else []
+    for source in ("-", *map(str, files)):
         options += ["--requirements", source] if command == "install" else [source]
     lines = "\n".join([*stack.pins, *stack.companions, *stack.lines, *map(_requirement_line, stack.extras)])
-    lines = with_logins(lines, stack.requirements)
-    with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
-        for name, text in (("constraints", constraints), ("overrides", "\n".join(stack.overrides))):
-            Path(folder, f"{name}.txt").write_text(text, encoding="utf-8")
-            options += [f"--{name}", Path(folder, f"{name}.txt").as_uri()]  # uv splits these options at spaces
-        undated: list[str] = []
-        while True:
-            spared = [f"--exclude-newer-package={name}=false" for name in undated]
-            try:
-                output = run_uv("pip", command, *options, *spared, stdin=lines, cwd=_working_folder(stack))
-            except BrokenStackError as error:
-                # A user's own index often gives no dates. A stack of ours is nothing without them.
-                if not (stack.requirements and error.undated.difference(undated)):
-                    raise
+    overrides = "\n".join(stack.overrides)
+    variables = _secrets(stack, f"{lines}\n{overrides}")
+    every_line = [*lines.splitlines(), *(line for file in files for line in lines_of(file))]
+    if index := own_default_index(every_line):
+        # uv would let its settings take the place of the file's index, and fetch private names from a mirror.
+        variables["UV_DEFAULT_INDEX"] = reveal(index)
+    if has_secret_address("\n".join(every_line)):
+        options.append("--no-cache")
+    excludes = "\n".join(origin.package for origin in stack.origins)
+
+    def attempt(chosen: Iterable[str], undated: Iterable[str]) -> str:
+        given = [*options, *(f"--exclude-newer-package={name}=false" for name in undated)]
+        texts = {"constraints": "\n".join([constraints, *chosen]), "overrides": overrides, "excludes": excludes}
+        with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
+            for name, text in texts.items():
+                Path(folder, f"{name}.txt").write_text(text, encoding="utf-8")
+                given += [f"--{name}", Path(folder, f"{name}.txt").as_uri()]  # uv splits these options at spaces
+            return run_uv("pip", command, *given, stdin=lines, cwd=_working_folder(stack), variables=variables)
+
+    choices = itertools.product(*stack.alternatives)
+    chosen, undated = next(choices), list[str]()
+    while True:
+        try:
+            return _Answer(attempt(chosen, undated), tuple(undated))
+        except BrokenStackError as error:
+            # A user's own index often gives no dates. A stack of ours is nothing without them.
+            if stack.requirements and error.undated.difference(undated):
                 undated += sorted(error.undated.difference(undated))
-            else:
-                return _Answer(output, tuple(undated))
+            elif not (chosen := next(choices, ())):
+                raise
+
+
+def _secrets(stack: Stack, text: str) -> dict[str, str]:
+    """Return the variables that uv needs for this text. It fills them in, so no file or command line holds them."""
+    values = secret_variables(text)
+    # Without its login, an index may say that it lacks a package, and uv would then ask the public one.
+    if name := next((name for name, value in values.items() if value is None), None):
+        line = next(line for line in text.splitlines() if f"${{{name}}}" in line)
+        raise UsageError(
+            f"stack {stack.label} needs a password or a token, which a plan does not hold, for {line}. "
+            f"Set the variable {name}, or give the same file, --config or --with as when the plan was made"
+        )
+    return {name: str(value) for name, value in values.items()}
+
+
+def _files_on(stack: Stack, python: Path, index: str, requirements: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """Return the URLs of each requirement's files on this index. uv asks no other, since the index is explicit."""
+    _secrets(stack, index)
+    parts = urlsplit(reveal(index))
+    login = {"USERNAME": parts.username, "PASSWORD": parts.password}
+    variables = {f"UV_INDEX_CKPT_COMPAT_{name}": unquote(value) for name, value in login.items() if value}
+    is_flat = parts.scheme == "file" and any(Path(url2pathname(parts.path)).glob("*.whl"))
+    url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    project = [
+        f"project = {{name = 'ckpt-compat-stack', version = '0', dependencies = {json.dumps(list(requirements))}}}",
+        f"[[tool.uv.index]]\nname = 'ckpt-compat'\nurl = {json.dumps(url)}\nexplicit = true",
+        f"format = '{'flat' if is_flat else 'simple'}'\n[tool.uv.sources]",
+        *(f"'{package_name(each)}' = {{index = 'ckpt-compat'}}" for each in requirements),
+    ]
+    options: list[str | Path] = ["--no-deps", "--format", "pylock.toml", "--python", python]
+    options += ["--no-cache"] if has_secret_address(index) else []
+    with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
+        write_text(file := Path(folder, "pyproject.toml"), "\n".join(project))
+        variables["UV_NO_SOURCES"] = "false"
+        try:
+            found = run_uv("pip", "compile", *options, file, cwd=settings_folder(), variables=variables)
+        except BrokenStackError as error:  # uv says the same of an index that refuses us
+            raise UsageError(
+                f"{stack.requirements} takes packages from {url}, which lacks one or wants a login. Give that in "
+                f".netrc, or in uv's or Poetry's variables for the index. {error}"
+            ) from error
+    return {package["name"]: file_urls(package, settings_folder()) for package in tomllib.loads(found)["packages"]}
 
 
 def _requirement_line(extra: str) -> str:

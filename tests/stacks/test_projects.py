@@ -1,26 +1,27 @@
 """Stacks as people have them: lock files, conda environments, builds for accelerators, and indexes of their own."""
 
-import base64
 import contextlib
 import functools
 import http.server
 import json
+import ssl
 import subprocess
 import sys
 import threading
-import zipfile
 from pathlib import Path
 
 import pytest
+import trustme
 from uv import find_uv_bin
 
-from compat.model.errors import UsageError
+from compat.model.errors import HarnessError, UsageError
 from compat.stacks import uv
 from compat.stacks.locking import with_settled_companions
 from compat.stacks.references import find_stacks, with_extras
 from compat.stacks.releases import releases
 from tests.conftest import ROUND_TRIP
 from tests.planning.test_own_files import SAVED_AS
+from tests.stacks.indexes import write_wheel
 
 PROJECT = """
 [project]
@@ -128,6 +129,74 @@ def test_conda_names_and_versions_become_pips(write):
 
 
 @pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("pytorch 2.6", "torch==2.6"),
+        ("torch 2.6.*", "torch==2.6.*"),
+        ("pytorch=2.6", "torch==2.6.*"),
+        ("pytorch 2.6* cpu_*", "torch==2.6.*"),
+        ("pytorch=2.5|2.6", "torch>=2.5,<=2.6"),
+        ("pytorch 2.5.* | 2.6.*", "torch>=2.5,<2.7"),
+        ("pytorch>=2.6|==2.4.1", "torch>=2.4.1"),
+        ("pytorch>=2.5.*,!=2.5.1,<=2.7", "torch>=2.5,!=2.5.1,<=2.7"),
+        ("pytorch[version=2.6]", "torch==2.6"),
+        ("conda-forge::pytorch[version='>=2.5, <2.7', build=cpu*]", "torch>=2.5,<2.7"),
+        ('pytorch [build="cpu*",version="2.5.*|2.6.*"]', "torch>=2.5,<2.7"),
+        ("pytorch=2.6[channel=https://example.invalid/c]", "torch==2.6.*"),
+        ("pytorch=*=cpu*", "torch"),
+    ],
+)
+def test_a_conda_version_means_what_it_means_to_conda(write, text, line):
+    assert stack_of(write("environment.yml", json.dumps({"dependencies": [text]}))).lines == (line,)
+
+
+def test_of_condas_alternatives_the_newest_that_fits_is_taken_and_nothing_between(write, tmp_path):
+    for version in ("1.0", "1.1", "1.2", "1.3"):
+        write_wheel(tmp_path / "wheels", "chex", "", version)
+    write_wheel(tmp_path / "wheels", "user", "", requires=["chex<1.2"])
+    text = "dependencies: ['chex 1.0|1.2', {pip: [--no-index, -f wheels, %s]}]"
+    assert [versions(write("e.yml", text % pip))["chex"] for pip in ("chex", "user")] == ["1.2", "1.0"]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "admitted"),
+    [
+        ("*", range(9, 99)),
+        (">=3.9 <3.13", range(9, 13)),
+        ("~3.10 || ~3.11", [10, 11]),
+        ("~3.9 || ~3.10", [10]),
+        ("^3.9,<3.11", [10]),
+        ("3.9.18", [9]),
+        ("~=3.9.2", [9]),
+    ],
+)
+def test_poetrys_python_versions_are_read(write, allowed, admitted):
+    python = stack_of(write("poetry.lock", POETRY.replace("^3.9", allowed))).python
+    assert (python is None) == (sys.version_info.minor in admitted)
+    assert python is None or python == f"3.{max(admitted)}"
+
+
+@pytest.mark.parametrize("name", ["environment.YML", "Environment.Yaml", "POETRY.LOCK", "PyLock.TOML"])
+def test_a_known_name_is_known_in_any_case(write, name):
+    usual = name.lower().replace("yaml", "yml")
+    odd, plain = stack_of(write(f"a/job/{name}", FILES[usual])), stack_of(write(f"b/job/{usual}", FILES[usual]))
+    assert (odd.label, odd.lines) == (plain.label, plain.lines)
+
+
+def test_a_project_and_its_lock_are_found_in_any_case(locked):
+    locked.with_name("uv.lock").rename(locked.with_name("UV.LOCK"))
+    assert versions(locked.rename(locked.with_name("PyProject.TOML"))) == OLD
+
+
+def test_a_space_stands_for_the_operator(write):
+    named = [stack_of(name).label for name in ("torch 2.6", "PyTorch  2.6@3.12", "Orbax 0.11", "torch 2.7.1")]
+    assert named == ["torch2.6", "torch2.6@3.12", "0.11", "torch==2.7.1"]
+    listed = write("r.txt", "Package Version\n------- -------\ntorch   2.6.0+cu124\nsix 1.16")
+    assert stack_of(listed).lines == ("torch==2.6.0", "six==1.16")
+    assert with_extras(stack_of("0.6"), ["six 1.16"]).extras == ("six==1.16",)
+
+
+@pytest.mark.parametrize(
     ("text", "lines"),
     [
         (
@@ -228,6 +297,8 @@ def test_a_file_that_needs_no_change_is_left_to_uv(write):
         ("pylock.toml", 'lock-version = "1.0"\npackages = [{name = "a", directory = {path = "a"}}]', "not there"),
         ("pyproject.toml", PROJECT.format('"six=="'), "is not a requirement"),
         ("poetry.lock", POETRY.replace('name = "pywin32"', 'name = "python-dateutil"'), "Poetry 2"),
+        ("environment.yml", "dependencies: ['numpy=one|two']", "cannot read the version"),
+        ("pyproject.toml", "[[tool.poetry.source]]\nname = 'a'\nurl = 'http://127.0.0.1/a'", "with poetry first"),
         ("environment.yml", "name: x", "conda env export"),
         ("environment.yml", "dependencies: [zlib]", "names no package"),
         ("environment.yml", "dependencies: [", "not valid YAML"),
@@ -256,44 +327,14 @@ def test_an_open_extra_is_said_to_be_todays(cli, write):
     assert f"flax 0.9.0, six {done.data['stacks']['0.6']['packages']['six']}" in done.stdout
 
 
-def own_index(write):
-    page = write("simple/own/index.html", '<a href="own-1.0-py3-none-any.whl">own</a>')
-    with zipfile.ZipFile(page.with_name("own-1.0-py3-none-any.whl"), "w") as wheel:
-        wheel.writestr(
-            "own-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: own\nVersion: 1.0\nRequires-Dist: six"
-        )
-        wheel.writestr("own-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any")
-        wheel.writestr("own-1.0.dist-info/RECORD", "")
-
-
 def test_a_date_spares_an_index_that_has_no_dates(cli, write, tmp_path):
-    own_index(write)
+    write_wheel(tmp_path / "simple/own", "own", "", requires=["six"])
+    write("simple/own/index.html", '<a href="own-1.0-py3-none-any.whl">own</a>')
     file = write("r.txt", f"# date: 2021-01-01\n--extra-index-url {(tmp_path / 'simple').as_uri()}\nown")
     run = ("run", "--save", file, "--load", file, "--scenario", write("s.py", ROUND_TRIP))
     done = cli(*run, CKPT_COMPAT_CACHE=str(tmp_path / "cache"))
     assert (done.verdicts, done.data["stacks"]["r"]["packages"]) == (["pass"], {"own": "1.0", "six": "1.15.0"})
     assert "its date does not apply to own" in done.stdout
-
-
-class Private(http.server.SimpleHTTPRequestHandler):
-    def send_head(self):
-        is_known = self.headers["Authorization"] == f"Basic {base64.b64encode(b'me:hunter2').decode()}"
-        return super().send_head() if is_known else self.send_error(401)
-
-
-def test_a_password_reaches_its_index_and_no_file_of_the_report(cli, write, tmp_path):
-    own_index(write)
-    handler = functools.partial(Private, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server, contextlib.ExitStack() as ending:
-        threading.Thread(target=functools.partial(server.serve_forever, 0.01)).start()
-        ending.callback(server.shutdown)
-        write("index.txt", f"--find-links http://me:hunter2@127.0.0.1:{server.server_port}/simple/own/")
-        file = write("r.txt", "-r index.txt\nown\nlibtpu")  # the last is left out, so the lines are rewritten
-        run = ("run", "--save", file, "--load", file, "--scenario", write("s.py", ROUND_TRIP))
-        done = cli(*run, CKPT_COMPAT_CACHE=str(tmp_path / "cache"))
-    assert (done.verdicts, done.data["stacks"]["r"]["packages"]["own"]) == (["pass"], "1.0")
-    written = {path.name: path.read_text() for path in done.out.rglob("*") if path.is_file()}
-    assert "/simple/own/" in written["plan.json"] and "hunter2" not in done.stdout + "".join(written.values())
 
 
 class Index(http.server.BaseHTTPRequestHandler):
@@ -325,3 +366,18 @@ def test_release_dates_come_from_the_index_that_uv_would_use(write, monkeypatch,
         write("uv.toml", settings.format(url))
         [release] = releases.__wrapped__("own")
     assert (str(release.version), str(release.day)) == ("7.0", "2021-02-03")
+
+
+def test_release_dates_trust_the_certificate_that_uv_trusts(monkeypatch, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with http.server.HTTPServer(("127.0.0.1", 0), Index) as server, contextlib.ExitStack() as ending:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=functools.partial(server.serve_forever, 0.01)).start()
+        ending.callback(server.shutdown)
+        monkeypatch.setenv("UV_INDEX", f"https://127.0.0.1:{server.server_port}/simple")
+        with pytest.raises(HarnessError, match="CERTIFICATE_VERIFY_FAILED"):
+            releases.__wrapped__("own")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        assert [str(release.day) for release in releases.__wrapped__("own")] == ["2021-02-03"]

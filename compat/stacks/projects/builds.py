@@ -1,7 +1,7 @@
 """Swap a build for a GPU or TPU for the same release in the build that the usual index has. All runs on a CPU."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -17,6 +17,11 @@ BUILD_INDEX = re.compile(
     r"download\.pytorch\.org/whl(/(cpu|cu\d+|rocm[\d.]+|xpu))?(/torch_stable\.html)?/?$"
     r"|storage\.googleapis\.com/(jax-releases|libtpu-)"
 )
+BUILD_FILE = re.compile(
+    r"https://(download(-r2)?\.pytorch\.org/whl/(?!nightly|test)|storage\.googleapis\.com/(jax-releases|libtpu-))"
+)
+# The usual index has the same project under these names. Any other name may be a stranger's there.
+PUBLIC_BUILDS = ("torch", "torchvision", "torchaudio", "torchdata", "torchtext", "jax", "jaxlib")
 PLUGIN = re.compile(r"libtpu(-nightly)?|jax-(cuda|rocm)\d*-(plugin|pjrt)|jax-metal")
 # What one build pins, and the next build brings in other versions.
 DRIVER = re.compile(
@@ -41,12 +46,13 @@ def requirement_in(line: str) -> Requirement | None:
 
 def wheel_version(url: str) -> Version | None:
     try:
-        return parse_wheel_filename(unquote(url.partition("#")[0].rpartition("/")[2]))[1]
+        return parse_wheel_filename(unquote(re.split("[?#]", url)[0].rpartition("/")[2]))[1]
     except InvalidWheelFilename:
         return None
 
 
-def with_usual_builds(lines: Sequence[str]) -> Swapped:
+def with_usual_builds(lines: Sequence[str], private: Collection[str] = ()) -> Swapped:
+    """`private` names the packages that a lock takes from an index of its own."""
     kept, notes = [], []
     for line in lines:
         requirement = requirement_in(line)
@@ -54,7 +60,7 @@ def with_usual_builds(lines: Sequence[str]) -> Swapped:
             notes.append("an index of builds for one kind of device is left out")
         elif requirement and PLUGIN.fullmatch(canonicalize_name(requirement.name)):
             notes.append(f"{requirement.name} is left out, since all runs on a CPU")
-        elif requirement and (usual := _usual(requirement)):
+        elif requirement and _has_usual_build(requirement, private) and (usual := _usual(requirement)):
             kept.append(str(usual))
             notes.append(f"{_brief(requirement)} runs as {_brief(usual)}: the same release, on a CPU")
         else:
@@ -64,6 +70,12 @@ def with_usual_builds(lines: Sequence[str]) -> Swapped:
             line for line in kept if not ((r := requirement_in(line)) and DRIVER.fullmatch(canonicalize_name(r.name)))
         ]
     return Swapped(tuple(kept), tuple(dict.fromkeys(notes)))
+
+
+def _has_usual_build(requirement: Requirement, private: Collection[str]) -> bool:
+    name = canonicalize_name(requirement.name)
+    is_public = bool(BUILD_FILE.match(requirement.url)) if requirement.url else name not in private
+    return is_public or name in PUBLIC_BUILDS
 
 
 def _usual(requirement: Requirement) -> Requirement | None:

@@ -8,7 +8,9 @@ from urllib.request import url2pathname
 
 import yaml
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.specifiers import SpecifierSet
+from packaging.utils import NormalizedName, canonicalize_name
+from packaging.version import Version
 
 from compat.model.errors import UsageError
 from compat.model.files import read_text
@@ -21,9 +23,12 @@ from compat.stacks.projects.contents import Contents, nearest_python
 SAME_PROJECT = {package_name(name) for r in RUNTIMES.values() for name in (*r.suspects, *r.companions)}
 SAME_PROJECT |= {"etils", "chex", "protobuf", "msgpack", "torchvision", "torchaudio", "pytorch-lightning"}
 RENAMED = {"pytorch": "torch", "pytorch-cpu": "torch", "pytorch-gpu": "torch", "msgpack-python": "msgpack"}
+CLAUSE = r"[<>=!~]*[^\s=\[,|]*"
 SPECIFICATION = re.compile(
-    r"(?:.*::)?(?P<name>[\w.-]+) *(?P<version>[<>=!~]*[^= ]*(,[<>=!]+[^= ]+)*)[= ]*(?P<build>\S*)"
+    rf"(?:[^\[]*::)?(?P<name>[\w.-]+) *(?P<version>{CLAUSE}(?:[,|]{CLAUSE})*)"
+    r"[= ]*(?P<build>[^\s\[]*) *(?:\[(?P<fields>.*)\])?"
 )
+FIELD = re.compile(r"""(\w+) *= *(?:"([^"]*)"|'([^']*)'|([^, ]+))""")
 LISTED = re.compile(r"[\w.-]+=[^=]+=\S+")  # a line of `conda list --export`
 BUILD_FOLDER = re.compile(r"/work(/|$)|/croot/|conda-bld|feedstock_root")
 
@@ -32,7 +37,9 @@ def read_environment(path: Path) -> Contents:
     try:
         data = yaml.safe_load(read_text(path))
     except yaml.YAMLError as error:
-        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        # The error's own text quotes a piece of the line, which can be the middle of a password.
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+        raise UsageError(f"{path} is not valid YAML: {f'line {mark.line + 1}: ' if mark else ''}{problem}") from None
     entries = data.get("dependencies") if isinstance(data, dict) else None
     if not isinstance(entries, list):
         raise UsageError(f"{path} has no list of `dependencies`; write one with `conda env export > environment.yml`")
@@ -41,25 +48,28 @@ def read_environment(path: Path) -> Contents:
 
 
 def from_specifications(path: Path, specifications: Sequence[Any], pip: Sequence[str] = ()) -> Contents:
-    lines, left_out, python = [], [], None
+    lines, left_out, alternatives, python = [], [], [], None
     from_pip = {canonicalize_name(each.name): each for each in map(requirement_in, pip) if each}
     for text in map(str, specifications):
-        if not (match := SPECIFICATION.fullmatch(re.sub(r"(?<=[,<>=]) +| +(?=,)", "", text.strip()))):
-            raise UsageError(f"{path}: cannot read the dependency {text!r}; write it as NAME=VERSION")
-        name = canonicalize_name(RENAMED.get(match["name"].lower(), match["name"]))
-        specifier = _specifier(match["version"], match["build"])
-        if name == "python":
-            python = nearest_python(path, re.sub(r"^==(3\.\d+)\..*", r"==\1.*", specifier))
-        elif name not in SAME_PROJECT and not match["build"].startswith("pypi"):
+        name, version, build = _parts(path, text)
+        if name not in (*SAME_PROJECT, "python") and not build.startswith("pypi"):
             left_out.append(name)
-        elif not (name in from_pip and _replaces(from_pip[name], specifier)):
-            lines.append(f"{'jax[cpu]' if name == 'jax' else name}{specifier}")
+            continue
+        try:
+            specifiers = _specifiers(version)
+        except ValueError as error:
+            raise UsageError(f"{path}: cannot read the version in {text!r}; write it as NAME=VERSION") from error
+        if name == "python":
+            python = nearest_python(path, "||".join(re.sub(r"^==(3\.\d+)\..*", r"==\1.*", s) for s in specifiers))
+        elif not (name in from_pip and all(_replaces(from_pip[name], each) for each in specifiers)):
+            lines.append(f"{'jax[cpu]' if name == 'jax' else name}{_span(specifiers)}")
+            alternatives += [tuple(name + each for each in specifiers)] if len(specifiers) > 1 else []
     notes = [f"conda's packages come from pip's index, in the same versions: {', '.join(lines)}"] if lines else []
     if left_out := [name for name in left_out if name != "pip"]:
         notes.append(
             f"{_some(left_out)} left out, as pip's index may mean another thing by the name; add any with --with"
         )
-    return Contents((*lines, *pip), python, tuple(notes))
+    return Contents((*lines, *pip), python, tuple(notes), alternatives=tuple(alternatives))
 
 
 def without_build_folders(path: Path, lines: Sequence[str]) -> Contents:
@@ -97,12 +107,49 @@ def _replaces(from_pip: Requirement, installed: str) -> bool:
     return is_exact or bool(candidates and not any(each in from_pip.specifier for each in candidates))
 
 
-def _specifier(version: str, build: str) -> str:
-    """To conda, `=1.2` means any 1.2, unless a build follows it."""
-    if re.fullmatch(r"=?\d.*", version):
-        number = version.lstrip("=").rstrip(".*")
-        return f"=={number}" if build and "*" not in version else f"=={number}.*"
-    return "" if version.lstrip("=") == "*" else version
+def _parts(path: Path, text: str) -> tuple[NormalizedName, str, str]:
+    """Return the name, the version and the build. Fields in brackets take the place of the others."""
+    if not (match := SPECIFICATION.fullmatch(re.sub(r"(?<=[,|<>=]) +| +(?=[,|])", "", text.strip()))):
+        raise UsageError(f"{path}: cannot read the dependency {text!r}; write it as NAME=VERSION")
+    fields = {key: "".join(forms) for key, *forms in FIELD.findall(match["fields"] or "")}
+    version = re.sub(r"^=(?=\d)", "", match["version"]) if match["build"] else match["version"]
+    name = canonicalize_name(RENAMED.get(match["name"].lower(), match["name"]))
+    return name, fields.get("version", version).replace(" ", ""), fields.get("build", match["build"])
+
+
+def _specifiers(version: str) -> list[str]:
+    """Return pip's form of each alternative between `|`, the newest first, since conda prefers that."""
+    found = [",".join(filter(None, map(_clause, each.split(",")))) for each in version.split("|")]
+    return sorted(found, key=lambda each: max(_numbers(each), default=Version("0")), reverse=True)
+
+
+def _clause(text: str) -> str:
+    """To conda, `=1.2` and `1.2*` mean any 1.2, and a bare `1.2` means 1.2.0."""
+    number = text.lstrip("<>=!~")
+    operator, is_open, number = text.removesuffix(number), number.endswith("*"), number.rstrip(".*")
+    if not number:
+        return ""
+    if operator in ("", "=", "==", "!="):
+        return f"{'!=' if operator == '!=' else '=='}{number}{'.*' if is_open or operator == '=' else ''}"
+    return operator + number
+
+
+def _numbers(specifier: str) -> list[Version]:
+    return [Version(each.version.removesuffix(".*")) for each in SpecifierSet(specifier)]
+
+
+def _span(specifiers: Sequence[str]) -> str:
+    """Return one specifier that admits all the alternatives, and as little else as pip can say."""
+    if len(specifiers) == 1:
+        return specifiers[0]
+    from poetry.core.constraints.version import parse_constraint  # it is slow to import
+
+    ranges = parse_constraint("||".join(each or "*" for each in specifiers)).flatten()
+    if not ranges:
+        return specifiers[0]
+    first, last = ranges[0], ranges[-1]
+    bounds = [f"{'>=' if first.include_min else '>'}{first.min.stable}"] if first.min else []
+    return ",".join([*bounds, *([f"{'<=' if last.include_max else '<'}{last.max.stable}"] if last.max else [])])
 
 
 def _some(names: Sequence[str]) -> str:

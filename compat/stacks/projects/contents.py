@@ -1,15 +1,13 @@
 """What a reader makes of a project's file."""
 
-import platform
 import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from compat.model.errors import UsageError
 from compat.model.files import read_text
+from compat.stacks.catalog import Origin
 
 
 @dataclass(frozen=True)
@@ -17,6 +15,8 @@ class Contents:
     lines: tuple[str, ...]  # as in a requirements file
     python: str | None = None
     notes: tuple[str, ...] = ()  # for the user: what is not quite as the file has it
+    origins: tuple[Origin, ...] = ()
+    alternatives: tuple[tuple[str, ...], ...] = ()
 
 
 def python_for(path: Path, allowed: str) -> str | None:
@@ -27,15 +27,17 @@ def python_for(path: Path, allowed: str) -> str | None:
 
 
 def nearest_python(path: Path, allowed: str) -> str | None:
-    """None if ours will do."""
+    """Return the allowed Python that is nearest to ours, or None if ours will do. Poetry's syntax includes pip's."""
+    from poetry.core.constraints.version import Version, parse_constraint  # it is slow to import
+
     try:
-        choices = [SpecifierSet(choice) for choice in re.split(r"\|+", allowed)]
-    except InvalidSpecifier as error:
+        constraint = parse_constraint(allowed.strip().replace("===", "==") or "*")
+    except ValueError as error:
         raise UsageError(f"{path}: cannot read the Python {allowed!r}; write it as >=3.11") from error
-    if any(platform.python_version() in choice for choice in choices):
+    if constraint.allows(Version.from_parts(*sys.version_info[:3])):
         return None
     ours = sys.version_info.minor
     for minor in sorted(range(9, ours + 6), key=lambda minor: abs(minor - ours)):
-        if any(f"3.{minor}.{patch}" in choice for choice in choices for patch in range(40)):
+        if any(constraint.allows(Version.from_parts(3, minor, patch)) for patch in range(40)):
             return f"3.{minor}"
     raise UsageError(f"{path} asks for Python {allowed}, and a stack needs 3.9 or later")

@@ -1,48 +1,73 @@
 """Make a stack of a project's file. uv reads the file itself wherever nothing in it has to change."""
 
+import contextlib
 import datetime
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from compat.model.errors import UsageError
 from compat.model.files import parse_toml, read_text, revise
+from compat.model.secrets import conceal, reveal, secret_variables
 from compat.stacks.catalog import PYTHON_VERSION, Stack, end_of
+from compat.stacks.indexes import is_public
 from compat.stacks.projects import conda, locks
 from compat.stacks.projects.builds import requirement_in, with_usual_builds
 from compat.stacks.projects.contents import Contents, python_for
-from compat.stacks.projects.lines import flattened, lines_of, without_logins
+from compat.stacks.projects.lines import as_requirements, flattened, lines_of
 
 USUAL_NAMES = (*locks.NAMES, "environment.yml", "environment.yaml")
 
 
 def stack_of(path: Path) -> Stack:
+    name, suffix = path.name.lower(), path.suffix.lower()
     # Two locks that are compared have one name, and differ in their folders.
-    label = (path.name in USUAL_NAMES and path.parent.name) or path.stem
+    label = (name in USUAL_NAMES and path.parent.name) or path.stem
     stack = Stack(label=label, requirements=path, **_settings(path))
-    if path.suffix in (".yml", ".yaml"):
+    if suffix in (".yml", ".yaml"):
         contents = conda.read_environment(path)
-        return _holding(stack, Contents(tuple(flattened(contents.lines, path, set())), contents.python, contents.notes))
-    if path.name == "pyproject.toml":
+        return _holding(stack, replace(contents, lines=tuple(as_requirements(flattened(contents.lines, path, set())))))
+    if name == "pyproject.toml":
         return _project(stack, path)
     # A requirements file may be called NAME.lock too.
-    if path.suffix == ".toml" or (path.suffix == ".lock" and re.search(r"^(\[|\{|version\b)", read_text(path), re.M)):
+    if suffix == ".toml" or (suffix == ".lock" and re.search(r"^(\[|\{|version\b)", read_text(path), re.M)):
         return _locked(stack, path)
-    lines = list(lines_of(path))
+    lines = tuple(lines_of(path))
     if not lines:
         return stack
     if all(map(conda.LISTED.fullmatch, lines)):
         return _holding(stack, conda.from_specifications(path, lines))
-    contents = conda.without_build_folders(path, lines)
-    changed = _holding(stack, contents)
-    return changed if changed.notes or list(contents.lines) != lines else stack
+    changed = _holding(stack, conda.without_build_folders(path, as_requirements(lines)))
+    return changed if changed.notes or changed.lines != lines else stack
+
+
+def read_secrets_again(stack: Stack) -> None:
+    """Learn the passwords and tokens of a stored stack from its file, if that is here."""
+    if stack.requirements and None in secret_variables(stack.model_dump_json()).values():
+        with contextlib.suppress(UsageError):  # the build then names what it lacks
+            stack_of(stack.requirements)
+
+
+def with_numbered_logins(stack: Stack) -> Stack:
+    """Migrate a stack of a version 2 plan, which has `login-N` for the Nth login in its file."""
+    if not (stack.lines and stack.requirements and stack.requirements.is_file()):
+        return stack
+    login = re.compile(r"(https?://)[^\s/$]+(@[^\s/@\"']+)")
+    found = {match[0]: match for line in lines_of(stack.requirements) for match in login.finditer(line)}
+    logins = {f"{match[1]}login-{number}{match[2]}": match[0] for number, match in enumerate(found.values(), 1)}
+    lines = [shown if "://login-" in (shown := reveal(line)) else line for line in stack.lines]
+    return revise(stack, lines=[login.sub(lambda match: logins.get(match[0], match[0]), line) for line in lines])
 
 
 def _project(stack: Stack, path: Path) -> Stack:
     data = parse_toml(path)
     project = data.get("project", {})
     wanted = [str(line) for line in project.get("dependencies", ())]
-    if odd := next((line for line in wanted if not requirement_in(line)), None):
+    if odd := next((line for line in wanted if not requirement_in(conceal(line))), None):
         raise UsageError(f"{path}: the dependency {odd!r} is not a requirement such as torch==2.6.0")
     swapped = with_usual_builds(wanted)
     if lock := locks.lock_of(path):
@@ -51,16 +76,26 @@ def _project(stack: Stack, path: Path) -> Stack:
         return stack
     note = f"the project has no lock, so open versions are the newest{' of its date' if stack.cutoff else ''}"
     python = python_for(path, project.get("requires-python", ""))
-    if not swapped.notes:
+    tools = data.get("tool", {})
+    if other := next((tool for tool in ("poetry", "pdm") if _own_indexes(tools.get(tool, {}).get("source", ()))), None):
+        raise UsageError(f"{path} has indexes that only {other} reads; lock the project with {other} first")
+    if not swapped.notes and path.name == "pyproject.toml":
         return revise(stack, notes=(note,), python=stack.python or python)
-    if re.search(r"'(path|git|url|workspace)':", str(data.get("tool", {}).get("uv", {}).get("sources"))):
-        raise UsageError(f"{path} has both a build for an accelerator and sources of its own; run `uv lock` first")
+    settings = tools.get("uv", {})
+    has_indexes = _own_indexes(settings.get("index", ())) or re.search(r"index-url'|find-links'", str(settings))
+    if has_indexes or re.search(r"'(path|git|url|workspace)':", str(settings.get("sources"))):
+        why = "a build for an accelerator" if swapped.notes else "a name that is not in lower case"
+        raise UsageError(f"{path} has both {why} and sources of its own; run `uv lock` first")
     return revise(_holding(stack, Contents(tuple(wanted), python, (note,))), stands_alone=True)
+
+
+def _own_indexes(entries: Iterable[dict[str, Any]]) -> list[str]:
+    return [url for entry in entries if (url := entry.get("url")) and not is_public(url)]
 
 
 def _locked(stack: Stack, path: Path, project: Path | None = None) -> Stack:
     """Its versions hold against whatever a local package asks for."""
-    if read_text(path).lstrip().startswith("{") or path.name == "pixi.lock":
+    if read_text(path).lstrip().startswith("{") or path.name.lower() == "pixi.lock":
         raise locks.not_a_known_lock(path)
     stack = _holding(stack, locks.read_lock(path, parse_toml(path), project))
     exact = (line for line in stack.lines if (requirement := requirement_in(line)) and not requirement.url)
@@ -68,12 +103,23 @@ def _locked(stack: Stack, path: Path, project: Path | None = None) -> Stack:
 
 
 def _holding(stack: Stack, contents: Contents) -> Stack:
-    swapped = with_usual_builds(contents.lines)
+    swapped = with_usual_builds(contents.lines, {origin.package for origin in contents.origins})
     if not swapped.lines:
         raise UsageError(f"{stack.requirements} names no package that can be installed here")
-    notes = (*stack.notes, *contents.notes, *swapped.notes)
-    lines = without_logins(swapped.lines, stack.requirements) if stack.requirements else swapped.lines
-    return revise(stack, lines=lines, python=stack.python or contents.python, notes=notes)
+    before, after = _versions(contents.lines), _versions(swapped.lines)
+    return revise(
+        stack,
+        lines=swapped.lines,
+        python=stack.python or contents.python,
+        notes=(*stack.notes, *contents.notes, *swapped.notes),
+        origins=[origin for origin in contents.origins if (origin.package, origin.version) not in before - after],
+        alternatives=contents.alternatives,
+    )
+
+
+def _versions(lines: Iterable[str]) -> set[tuple[str, str]]:
+    found = filter(None, map(requirement_in, lines))
+    return {(canonicalize_name(each.name), clause.version) for each in found for clause in each.specifier}
 
 
 def _settings(path: Path) -> dict[str, Any]:

@@ -1,17 +1,15 @@
-"""The lines of a requirements file, and a way to store them without the passwords in their URLs."""
+"""The lines of a requirements file, with those of the files that it includes."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from compat.model.files import read_text
 
-# `user:password` or a token, before a host. One that uv takes from a variable is no secret.
-LOGIN = re.compile(r"(https?://)[^\s/$]+(@[^\s/@\"']+)")
+LIST_HEADING = re.compile(r"Package +Version|-+ +-+")  # of `pip list`
 
 
 def lines_of(path: Path) -> Iterator[str]:
-    """Of a requirements file, with those of the files that it includes in their place."""
     return flattened(_own_lines(path), path, {path.resolve()})
 
 
@@ -31,18 +29,10 @@ def flattened(lines: Iterable[str], path: Path, seen: set[Path]) -> Iterator[str
             yield from flattened(_own_lines(file), file, seen)
 
 
-def without_logins(lines: Sequence[str], path: Path) -> tuple[str, ...]:
-    """The lines go into plan.json, which people pass on."""
-    masks = {login: mask for mask, login in _logins(path).items()}
-    return tuple(LOGIN.sub(lambda match: masks.get(match[0], match[0]), line) for line in lines)
+def with_operator(line: str) -> str:
+    """Read `torch 2.6`, as people type it and `pip list` prints it, as `torch==2.6`."""
+    return re.sub(r"^([A-Za-z\d][\w.-]*(?:\[[\w, -]*\])?)\s+(?=\d[\w.+*!]*\s*(;|$))", r"\1==", line)
 
 
-def with_logins(text: str, path: Path | None) -> str:
-    """They are read from the user's file again."""
-    logins = _logins(path) if path and LOGIN.search(text) and path.is_file() else {}
-    return LOGIN.sub(lambda match: logins.get(match[0], match[0]), text)
-
-
-def _logins(path: Path) -> dict[str, str]:
-    found = {match[0]: match for line in lines_of(path) for match in LOGIN.finditer(line)}
-    return {f"{match[1]}login-{number}{match[2]}": match[0] for number, match in enumerate(found.values(), 1)}
+def as_requirements(lines: Iterable[str]) -> list[str]:
+    return [with_operator(line) for line in lines if not LIST_HEADING.fullmatch(line)]

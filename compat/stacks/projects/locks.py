@@ -1,18 +1,22 @@
-"""The versions in a uv.lock, a poetry.lock or a pylock.toml. The project itself is left out, as uv leaves it out."""
+"""Read the versions and origins in a uv.lock, a poetry.lock or a pylock.toml. The project itself is left out."""
 
 import re
 import sys
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from compat.model.errors import HarnessError, UsageError
 from compat.model.files import read_text
 from compat.model.runtimes import frameworks_in
+from compat.stacks.catalog import Origin
+from compat.stacks.indexes import is_public
+from compat.stacks.origins import file_urls
 from compat.stacks.projects.builds import requirement_in
 from compat.stacks.projects.contents import Contents, python_for
 from compat.stacks.uv import run_uv
@@ -28,7 +32,8 @@ def lock_of(project: Path) -> Path | None:
         lock = folder / "uv.lock"
         if lock.is_file() and re.search(rf'(?s)members = \[.*source = \{{ \w+ = "{member}" ', read_text(lock)):
             return lock
-    return next((project.with_name(name) for name in NAMES if project.with_name(name).is_file()), None)
+    beside = {path.name.lower(): path for path in sorted(project.parent.iterdir()) if path.is_file()}
+    return next((beside[name] for name in NAMES if name in beside), None)
 
 
 def read_lock(path: Path, data: Table, project: Path | None) -> Contents:
@@ -39,7 +44,7 @@ def read_lock(path: Path, data: Table, project: Path | None) -> Contents:
             return _uv(path, data, project or path.with_name("pyproject.toml"))
         if "python-versions" in str(data.get("metadata")):
             return _poetry(path, data)
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise UsageError(f"{path} is incomplete or damaged ({error!r}); lock the project again") from error
     raise not_a_known_lock(path)
 
@@ -73,7 +78,7 @@ def _uv(path: Path, data: Table, project: Path) -> Contents:
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as aside:
         folder = project.parent
         # One from an older commit has another name, or stands without its project.
-        if path.name != "uv.lock" or not project.is_file():
+        if (path.name, project.name) != ("uv.lock", "pyproject.toml") or not project.is_file():
             (folder := Path(aside)).joinpath("uv.lock").write_text(read_text(path), encoding="utf-8")
             if root:
                 (folder / "pyproject.toml").write_text(f'[project]\nname = "{root["name"]}"\nversion = "0"\n')
@@ -90,28 +95,43 @@ def _uv(path: Path, data: Table, project: Path) -> Contents:
             if _holds_a_framework(more := exported(choice)):
                 lines, notes = more, [f"it is taken with {choice.replace('=', ' ')}, without which it has no framework"]
                 break
-    indexes = _indexes(path, (package["source"].get("registry") for package in packages))
+    exported_versions: dict[str, set[str]] = defaultdict(set)
+    for each in filter(None, map(requirement_in, lines)):
+        exported_versions[each.name] |= {clause.version for clause in each.specifier}
+    origins = [
+        _origin(path, package, " or ".join(f"({each})" for each in package.get("resolution-markers", ())), index)
+        for package in packages
+        if (index := package["source"].get("registry"))
+        # One that is not installed keeps its origin, in case --with asks for it.
+        and package["version"] in exported_versions.get(package["name"], [package["version"]])
+    ]
     python = python_for(path, data.get("requires-python", ""))
-    return Contents((*indexes, *(_located(path, line) for line in lines)), python, tuple(notes))
+    return Contents(tuple(_located(path, line) for line in lines), python, tuple(notes), tuple(filter(None, origins)))
 
 
 def _standard(path: Path, data: Table) -> Contents:
-    lines = []
+    """uv installs a pylock.toml only whole and alone, and `packaging` refuses one without hashes."""
+    lines, origins = [], []
     for package in data["packages"]:
-        name, archive, vcs = package["name"], package.get("archive", {}), package.get("vcs", {})
-        if local := package.get("directory", archive).get("path"):
-            line = "" if local == "." else _located(path, f"./{local}" if local[0] not in "./" else local)
-        elif vcs:
-            line = _from_repository(name, vcs["type"], vcs["url"], vcs["commit-id"], vcs.get("subdirectory"))
+        name, marker = package["name"], package.get("marker", "")
+        if folder := package.get("directory"):
+            line = _from_folder(path, Path(folder["path"], folder.get("subdirectory", "")), folder.get("editable"))
+        elif vcs := package.get("vcs"):
+            url = vcs.get("url") or _local_url(path, vcs["path"])
+            line = _from_repository(name, vcs["type"], url, vcs["commit-id"], vcs.get("subdirectory"))
+        elif archive := package.get("archive"):
+            url = _local_url(path, archive["path"]) if "path" in archive else archive["url"]
+            line = _from_archive(name, url, archive.get("subdirectory"), archive.get("hashes", {}).get("sha256"))
         else:
-            line = f"{name} @ {archive['url']}" if archive else f"{name}=={package['version']}"
-        lines += [_marked(line, package.get("marker", ""))] if line else []
-    indexes = _indexes(path, (package.get("index") for package in data["packages"]))
-    return Contents((*indexes, *lines), python_for(path, data.get("requires-python", "")))
+            line = f"{name}=={package['version']}"
+            origins.append(_origin(path, package, marker, package.get("index", "")))
+        lines += [_marked(line, marker)] if line else []
+    python = python_for(path, data.get("requires-python", ""))
+    return Contents(tuple(lines), python, origins=tuple(filter(None, origins)))
 
 
 def _poetry(path: Path, data: Table) -> Contents:
-    lines, packages = [], data.get("package", [])
+    lines, origins, packages = [], [], data.get("package", [])
     unmarked = Counter(package["name"] for package in packages if "markers" not in package)
     if twice := next((name for name, count in unmarked.items() if count > 1), None):
         raise UsageError(
@@ -120,22 +140,43 @@ def _poetry(path: Path, data: Table) -> Contents:
         )
     for package in packages:
         name, source = package["name"], package.get("source", {})
-        if source.get("type") in ("directory", "file"):
-            line = _located(path, source["url"] if source["url"][0] in "./" else f"./{source['url']}")
-        elif source.get("type") == "git":
-            line = _from_repository(
-                name, "git", source["url"], source["resolved_reference"], source.get("subdirectory")
-            )
+        kind, within = source.get("type"), source.get("subdirectory")
+        if kind == "directory":
+            line = _from_folder(path, Path(source["url"]), package.get("develop"))
+        elif kind == "git":
+            line = _from_repository(name, "git", source["url"], source["resolved_reference"], within)
+        elif kind in ("file", "url"):
+            line = _from_archive(name, source["url"] if kind == "url" else _local_url(path, source["url"]), within)
         else:
-            line = f"{name} @ {source['url']}" if source.get("type") == "url" else f"{name}=={package['version']}"
+            line = f"{name}=={package['version']}"
         given = package.get("markers") or (
             [] if "none-any.whl" in str(package) else _markers_of_its_users(name, packages)
         )
         markers = list(given.values()) if isinstance(given, dict) else [given] if isinstance(given, str) else given
-        lines.append(_marked(line, " or ".join(f"({marker})" for marker in markers)))
-    indexes = _indexes(path, (p["source"]["url"] for p in packages if p.get("source", {}).get("type") == "legacy"))
-    python = re.sub(r"^~?(3\.\d+)[.\d*]*$", r"==\1.*", data["metadata"]["python-versions"].replace("^", ">="))
-    return Contents((*indexes, *lines), python_for(path, python))
+        marker = " or ".join(f"({each})" for each in markers)
+        lines += [_marked(line, marker)] if line else []
+        if kind == "legacy":
+            origins.append(_origin(path, package, marker, source["url"], source.get("reference", "")))
+    python = python_for(path, data["metadata"]["python-versions"])
+    return Contents(tuple(lines), python, origins=tuple(filter(None, origins)))
+
+
+def _origin(lock: Path, package: Table, marker: str, index: str, index_name: str = "") -> Origin | None:
+    """Return None for a package of the public index. Its files may then come through any mirror."""
+    index = index if "://" in index or not index else (lock.parent / index).resolve().as_uri()
+    # In a uv.lock, a file's path starts at its index.
+    base = lock.parent / package["source"]["registry"] if "source" in package and not index_name else lock.parent
+    files = file_urls(package, base)
+    if all(map(is_public, filter(None, (index, *files)))):
+        return None
+    return Origin(
+        package=canonicalize_name(package["name"]),
+        version=package["version"],
+        marker=marker and str(Marker(_with_every_extra(marker))),
+        index=index,
+        index_name=index_name,
+        files=files,
+    )
 
 
 def _markers_of_its_users(name: str, packages: list[Table]) -> list[str]:
@@ -153,33 +194,43 @@ def _markers_of_its_users(name: str, packages: list[Table]) -> list[str]:
 
 
 def _marked(line: str, marker: str) -> str:
+    return f"{line} ; {_with_every_extra(marker)}" if marker else line
+
+
+def _with_every_extra(marker: str) -> str:
     """Every extra and group counts as chosen."""
     chosen = r"""extra *== *["'][^"']*["']|["'][^"']*["'] +in +(extras|dependency_groups)"""
-    marker = re.sub(chosen, "python_version >= '3'", marker)
-    return f"{line} ; {marker}" if marker else line
+    return re.sub(chosen, "python_version >= '3'", marker)
+
+
+def _from_folder(lock: Path, folder: Path, editable: bool | None) -> str:
+    """Return nothing for the project itself."""
+    return "" if folder == Path() else f"{'-e ' if editable else ''}{_local_url(lock, str(folder))}"
 
 
 def _from_repository(name: str, kind: str, url: str, commit: str, subdirectory: str | None) -> str:
-    return f"{name} @ {kind}+{url}@{commit}" + (f"#subdirectory={subdirectory}" if subdirectory else "")
+    url = url if "://" in url else f"ssh://{url.replace(':', '/', 1)}"  # git's short form, git@host:path
+    return _from_archive(name, f"{kind}+{url.removeprefix(f'{kind}+')}@{commit}", subdirectory)
+
+
+def _from_archive(name: str, url: str, subdirectory: str | None, sha256: str | None = None) -> str:
+    if subdirectory and url.startswith("file:"):
+        raise UsageError(f"uv cannot build {name} from a subdirectory of the local archive {url}; lock its folder")
+    fields = "&".join(f"{key}={value}" for key, value in (("subdirectory", subdirectory), ("sha256", sha256)) if value)
+    return f"{name} @ {url}{'&' if '#' in url else '#'}{fields}" if fields else f"{name} @ {url}"
 
 
 def _located(lock: Path, line: str) -> str:
     """A path in a lock is relative to it."""
     if not (match := re.fullmatch(r"(-e )?([./].*?)( ; .*)?", line)):
         return line
-    if not (path := (lock.parent / match[2]).resolve()).exists():
-        raise UsageError(f"{lock} names {match[2]}, which is not there; give the lock in a checkout of its project")
-    return f"{match[1] or ''}{path.as_uri()}{match[3] or ''}"
+    return f"{match[1] or ''}{_local_url(lock, match[2])}{match[3] or ''}"
 
 
-def _indexes(lock: Path, places: Iterable[str | None]) -> Iterator[str]:
-    """Without its own index, a private package would be looked for under its name on the public one."""
-    for place in dict.fromkeys(filter(None, places)):
-        if "://" not in place:
-            folder = (lock.parent / place).resolve()
-            yield f"--{'find-links' if any(folder.glob('*.whl')) else 'extra-index-url'} {folder.as_uri()}"
-        elif not re.match(r"https://pypi\.org/", place):
-            yield f"--extra-index-url {place}"
+def _local_url(lock: Path, place: str) -> str:
+    if not (path := (lock.parent / place).resolve()).exists():
+        raise UsageError(f"{lock} names {place}, which is not there; give the lock in a checkout of its project")
+    return path.as_uri()
 
 
 def _holds_a_framework(lines: Iterable[str]) -> bool:

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 
 from compat.model.errors import UsageError
 from compat.model.runtimes import MAIN_PACKAGES
+from compat.model.secrets import conceal
 from compat.stacks import uv
 from compat.stacks.catalog import Stack, end_of, package_name
 from compat.stacks.projects.builds import requirement_in
@@ -27,10 +28,12 @@ class Remedy:
     day: datetime.date
     examination: Examination
     moved: tuple[str, ...] = ()  # the pins that had to go
+    urls: tuple[str, ...] = ()  # the pins that name a URL, for which a version would mean the public index
 
     @property
     def requirements(self) -> str:
-        pins = [f"{name}=={version.partition('+')[0]}" for name, version in self.examination.versions.items()]
+        urls, versions = {package_name(pin): pin for pin in self.urls}, self.examination.versions
+        pins = [urls.get(name, f"{name}=={version.partition('+')[0]}") for name, version in versions.items()]
         return "\n".join([f"# python: {self.examination.python}", f"# date: {self.day}", *pins, ""])
 
 
@@ -48,7 +51,8 @@ class Search:
             if moved:
                 self.say(f"Trying without the pin {' and '.join(moved)}")
             if found := self._newest_working(kept, halvings=0 if moved else HALVINGS):
-                return Remedy(found.day, found.examination, moved)
+                urls = tuple(conceal(pin) for pin in kept if Requirement(pin).url)
+                return Remedy(found.day, found.examination, moved, urls)
         return None
 
     def _newest_working(self, pins: list[str], halvings: int) -> Remedy | None:
@@ -88,6 +92,11 @@ def pins_of(stack: Stack, held: dict[str, str]) -> list[str]:
     """Of an interpreter, the main libraries count as pinned."""
     if stack.interpreter:
         return [f"{name}=={held[name].partition('+')[0]}" for name in MAIN_PACKAGES if name in held]
+    if stack.origins:  # the search would ask the public index for it
+        raise UsageError(
+            f"{stack.requirements}: the search by date cannot keep {stack.origins[0].package}, which has an index of "
+            "its own; give the public packages in a requirements file"
+        )
     pins = list(stack.pins)
     for line in stack.lines or (lines_of(stack.requirements) if stack.requirements else ()):
         if not (requirement := requirement_in(line)):

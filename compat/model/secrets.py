@@ -1,0 +1,125 @@
+"""Keep the passwords and tokens in URLs out of all that is stored or printed.
+
+Every `Stack` passes its requirements through `conceal`, which puts the name of a variable in each secret's place. The
+values stay in this process, and only uv gets them. Text that others wrote, such as an error, goes through `redact`.
+"""
+
+import os
+import re
+import threading
+from collections.abc import Callable
+from urllib.parse import quote, unquote
+
+from compat.model.ids import id_of
+
+MASK = "****"
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+PLACEHOLDER = re.compile(r"\$\{(CKPT_COMPAT_HIDDEN_\w+)\}")
+PORT = r":(?:\d+|\$\{\w+\})"
+HOST = rf"(?:localhost|[\w-]+(?:\.[\w-]+)+|\[[\da-f:]+\]|\$\{{\w+\}})(?:{PORT})?"
+URL = re.compile(
+    rf"""
+    (?P<scheme> \b(?P<web>https?):/(?:/|(?=[^/]))  # pathlib drops one of the slashes
+              | \b(?:s3|gs):/(?=[^/]) | \b(?![a-z]+\+https?:)[a-z][a-z\d]{{0,15}}:// )
+    (?:(?P<login>
+        [^\s/?\#]+ (?=@{HOST}(?![\w@:.-]))
+        # People do not escape the / ? # @ or space in a password, so it ends where a host begins.
+      | (?!{HOST}(?![\w@:.-])) (?:
+            (?(web)[^\s/]|[^\s/:]+:) (?:(?!://)\S){{0,2000}}? (?=@{HOST}/)
+          | [^\s/:@]+ (?!{PORT}(?![\w@.-])) : [^/\n]{{0,200}}? (?:(?!://)\S){{0,200}}? (?=@[\w.:-]+(?:/|$))
+        )
+      | [^\s/?\#]+ (?=@)
+    )@)?
+    (?P<place> [^\s?\#"`<>]* )
+    (?:\?(?P<query> [^\s\#"`<>]* [^\s\#"`<>)'.,;:] ))?
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+# The services that take a token as a part of the path.
+PATH_TOKEN = re.compile(r"^(dl\.cloudsmith\.io/(?!public/|basic/)|[^/]+/t/(?=[^/]{16}))([^/]+)")
+TOKEN_NAME = re.compile(r"(?:^|&)[^=&]*(?:token|sig|key|secret|pass|auth|credential)[^=&]*=", re.IGNORECASE)
+SECRET_SETTING = re.compile(r"(UV|POETRY|PIP)_\w*(PASSWORD|TOKEN)\w*")
+SHORTEST_BARE = 6  # a shorter secret is masked in URLs only, since it may well be a part of any word
+
+_values: dict[str, str] = {}
+_lock = threading.Lock()
+
+
+def conceal(text: str, source: object = "") -> str:
+    """Replace each secret with a variable. Its name depends on the `source` and the text, and never on the secret."""
+    stem = f"CKPT_COMPAT_HIDDEN_{id_of(f'{source} {_replace(text, lambda _: MASK)}')[:8].upper()}"
+
+    def placeholder(secret: str) -> str:
+        with _lock:
+            name, count = stem, 1
+            while _values.setdefault(name, secret) != secret:
+                count += 1
+                name = f"{stem}_{count}"
+        return f"${{{name}}}"
+
+    return _replace(text, placeholder)
+
+
+def redact(text: str) -> str:
+    """Mask the secrets in any URL, and those that this process knows wherever they stand."""
+    text = _replace(text, lambda _: MASK)
+    for secret in sorted(_bare_secrets(), key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
+
+
+def secret_variables(text: str) -> dict[str, str | None]:
+    """Return the value of each variable that `conceal` put in the text, or None where nothing here gives it."""
+    with _lock:
+        return {name: os.environ.get(name, _values.get(name)) for name in PLACEHOLDER.findall(text)}
+
+
+def reveal(text: str) -> str:
+    """Fill in our variables and the user's, as uv does."""
+    values = {**os.environ, **secret_variables(text)}
+    return VARIABLE.sub(lambda match: match[0] if (value := values.get(match[1])) is None else value, text)
+
+
+def holds_credential(text: str) -> bool:
+    """Say whether a URL in the text has a login, or a query with a field such as `token` or `Signature`."""
+    return any(_is_login(url) or TOKEN_NAME.search(url["query"] or "") for url in URL.finditer(text))
+
+
+def has_secret_address(text: str) -> bool:
+    """Say whether a URL has a secret after its host, where uv takes it for a part of the address and stores it."""
+    places = (url["place"].partition("/")[2] for url in URL.finditer(text))
+    revealed = URL.finditer(reveal(text))
+    return any(map(VARIABLE.search, places)) or any(url["query"] or PATH_TOKEN.match(url["place"]) for url in revealed)
+
+
+def _replace(text: str, replacement: Callable[[str], str]) -> str:
+    def in_path(match: re.Match[str]) -> str:
+        return match[0] if VARIABLE.fullmatch(match[2]) else match[1] + replacement(match[2])
+
+    def in_url(url: re.Match[str]) -> str:
+        login, query = url["login"], url["query"]
+        if _is_login(url):
+            login = replacement(quote(reveal(login), safe="%:"))
+        if query and not re.fullmatch(r"(([\w-]+=)?\$\{\w+\}&?)+", query):
+            query = replacement(reveal(query))
+        place = PATH_TOKEN.sub(in_path, url["place"])
+        return f"{url['scheme']}{f'{login}@' if login else ''}{place}{f'?{query}' if query else ''}"
+
+    return URL.sub(in_url, text) if ":/" in text else text
+
+
+def _is_login(url: re.Match[str]) -> bool:
+    """A user name alone can be a token, except over SSH. A password that is a variable is kept elsewhere."""
+    if not (login := url["login"]) or re.fullmatch(r"([^:]*:)?\$\{\w+\}", login):
+        return False
+    return ":" in login or not url["scheme"].lower().startswith("ssh")
+
+
+def _bare_secrets() -> set[str]:
+    found = {value for name, value in os.environ.items() if SECRET_SETTING.fullmatch(name)}
+    with _lock:
+        values = [*_values.values(), *(os.environ[name] for name in os.environ if PLACEHOLDER.match(f"${{{name}}}"))]
+    for value in values:
+        fields = [field.partition("=")[2] for field in value.split("&") if TOKEN_NAME.match(field)]
+        found |= {value, *fields, value.partition(":")[2]}
+    return {form for each in found for form in (each, unquote(each)) if len(form) >= SHORTEST_BARE}
