@@ -7,10 +7,12 @@ import importlib.metadata
 import re
 import time
 import traceback
+import unittest
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from .blame import OwnCode
 from .messages import Answer, Failure, FailureStatus
 from .wire import CAUSED_BY, shortened, storable
 
@@ -19,7 +21,8 @@ MACHINE_FAULT = re.compile(
     r"|can't start new thread|\[Errno 27\]|Gloo context initialization failed"
     r"|can't allocate memory|std::bad_alloc|RESOURCE_EXHAUSTED: Out of memory|is killed by signal: Killed"
 )
-MISUSE = (AttributeError, TypeError, NameError, ImportError, LookupError)
+# How a stack tells that it is too old or too new for a trainer of ours.
+LACKING = re.compile(r"module '[\w.]+' has no attribute|No module named|cannot import name|unexpected keyword")
 
 
 class UnsupportedError(Exception):
@@ -81,24 +84,31 @@ def _release(version: str) -> list[int]:
     return [*map(int, numbers), *[0] * (6 - len(numbers))]
 
 
-def attempt(
-    call: Callable[[], Any], answer: Callable[[Any], Answer], unsupported: tuple[type[Exception], ...] = ()
-) -> Answer:
-    """Only what happens inside `call` can count against a library."""
+def attempt(call: Callable[[], Any], answer: Callable[[Any], Answer], scenarios: Path | None = None) -> Answer:
+    """Only what happens inside `call` can count against a library. `scenarios` holds the built-in one that it runs."""
     try:
         value = call()
-    except unsupported as error:
-        return from_exception("unsupported", error.__cause__ or error, f"{error}: ")
     except BaseException as error:
-        return _from_call(error)
+        if scenarios and isinstance(error, unittest.SkipTest):
+            return _from_skip(error, OwnCode(scenarios))
+        return _from_call(error, OwnCode(scenarios))
     return answer(value)
 
 
-def _from_call(error: BaseException) -> Failure:
+def _from_skip(skip: BaseException, ours: OwnCode) -> Failure:
+    """A trainer of ours skips when it cannot train, with no checkpoint involved. That may be its own fault."""
+    cause = skip.__cause__
+    if cause and ours.made(cause) and not LACKING.search(str(cause)):
+        return _from_call(cause, ours)
+    return from_exception("unsupported", cause or skip, f"{skip}: ")
+
+
+def _from_call(error: BaseException, ours: OwnCode) -> Failure:
     cause = _unwrap(error)
-    frames = traceback.extract_tb(cause.__traceback__)
-    in_worker = frames and Path(__file__).parent in Path(frames[-1].filename).parents and frames[-1].name != "native"
-    answer = from_exception("harness-error" if in_worker and isinstance(cause, MISUSE) else "error", cause)
+    if ours.made(error):
+        answer = from_exception("harness-error", cause, "ckpt-compat's own code raised ")
+    else:
+        answer = from_exception("error", cause)
     if cause is not error:  # it came from another rank without its frames, and the user sees what wraps it
         answer["traceback"] = storable(_trace(error))
     if getattr(error, "in_export", False):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib.util
 import sys
-import unittest
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -40,8 +39,7 @@ def perform(call: ScenarioCall, context: Context) -> Answer:
 
     step = [context.job["step"]] if context.job["step"] else []
     run = functools.partial(getattr(module, call["action"]), context.directory, *step, **call["parameters"])
-    # A trainer of ours raises this when the stack cannot train it, with no checkpoint involved.
-    return attempt(run, record, unsupported=(unittest.SkipTest,) if call["built_in"] else ())
+    return attempt(run, record, scenarios=Path(call["module"]).parents[1] if call["built_in"] else None)
 
 
 @functools.cache
