@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 from packaging.requirements import Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from compat.findings.width import UNIVERSAL, is_a_range, singles_out
+from compat.findings.width import UNIVERSAL, is_a_range, is_only_a_type, singles_out
 from compat.model.files import Frozen, OneOrMore, read_toml
 from compat.model.locations import MATRIX
 from compat.model.results import Nature, StackInfo
@@ -88,6 +88,8 @@ class Expectation(Frozen):
     @property
     def warning(self) -> str | None:
         """Say why the entry could hide a new fault, if it could. Such an entry applies to nothing."""
+        if bare := next(filter(is_only_a_type, self.symptom), None):
+            return f"{self.id} is too wide: {bare!r} fits any error of its type; quote the error's own words"
         if any(map(singles_out, self.needs)):
             return None
         has_range = all(any(map(is_a_range, (*block.save, *block.load))) for block in self.where)

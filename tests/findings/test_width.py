@@ -68,6 +68,12 @@ def test_an_error_may_be_singled_out_by_a_real_range(load, excuses):
     assert entry(LOUD, WORDS, "scenario:*", load=load).describes(LOUD, FEATURES) == excuses
 
 
+@pytest.mark.parametrize("quote", ["load-error", "RuntimeError", "load-error: RuntimeError: ", [WORDS, "ValueError"]])
+def test_a_verdict_or_a_type_of_error_is_no_symptom(quote):
+    known = entry(LOUD, quote, "scenario:resume", load="torch<2.7")
+    assert (known.quotes(LOUD), known.describes(LOUD, FEATURES)) == (True, False)
+
+
 def test_an_error_without_words_is_named_by_its_place():
     assert entry(BARE, "AssertionError in load of saving.py", "scenario:resume").describes(BARE, FEATURES)
 
