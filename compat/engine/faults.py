@@ -23,6 +23,7 @@ from compat.worker.faults.watching import Operation, Watch
 from compat.worker.wire import shortened
 
 ERROR_LENGTH = 240  # of the many refusals, and of each of ours
+NOT_WOKEN = "signals interrupt the calls that we hold, and the save does not end once we make such calls begin again"
 HARMS_DONE = {
     "remove": "removed {name}",
     "empty": "emptied {name}",
@@ -31,6 +32,10 @@ HARMS_DONE = {
     "zero": "zeroed {length} bytes of {name} from byte {offset}",
     "swap": "swapped {name} for that of step 2",
 }
+
+
+class DisturbedError(Exception):
+    """A signal ended the wait of a call that we held, so the save got an error that only we could cause."""
 
 
 class FaultRun:
@@ -42,8 +47,21 @@ class FaultRun:
         saving, loading = (set(evaluator.key(step, 0).frameworks) for step in (history.save, history.load))
         self._across = bool(saving and loading) and saving.isdisjoint(loading)
         self._usual: set[tuple[str, tuple[str, ...]]] = set()  # changes of type that a load with no fault makes too
+        self._restarting = False  # from the first save on that was disturbed; see `Watch`
 
     def survey(self) -> Survey:
+        try:
+            return self._survey()
+        except DisturbedError:
+            return self._survey()
+
+    def stopped(self, point: Point, position: int) -> Outcome:
+        try:
+            return self._stopped(point, position)
+        except DisturbedError:
+            return self._stopped(point, position)
+
+    def _survey(self) -> Survey:
         sites = self._sites.add(), self._sites.add()
         self._home, self._later = sites[0], directory_in(self._caller.new_folder() / "job")
         with self._caller.passing_folder() as scratch:
@@ -61,13 +79,13 @@ class FaultRun:
             self._is_movable = self._loads_elsewhere(scratch / "4")
         return Survey(listings, [directory_in(site.kept) for site in sites], self._later, self._home.first.ranks)
 
-    def stopped(self, point: Point, position: int) -> Outcome:
+    def _stopped(self, point: Point, position: int) -> Outcome:
         """Threads need not do the same in every run. If the point never comes, the operation at its position does."""
         for each in (point, replace(point, what="", nth=position)):
             with self._sites.borrowed() as site, self._caller.passing_folder() as scratch:
-                watch, failure = Watch(site.directory, each, self._patience), None
+                watch, failure = Watch(site.directory, each, self._patience, self._restarting), None
                 try:
-                    self._caller.save(self._history.save, 2, site.directory, scratch / "stopped", watch)
+                    self._watched_save(site, scratch / "stopped", watch)
                 except CallError as error:
                     failure = error.outcome
                 if watch.struck:
@@ -102,13 +120,25 @@ class FaultRun:
             return _after(done, _failing("corrupt", failings.UNNOTICED, text))
 
     def _second_step(self, site: Site, records: Path) -> tuple[State, list[Operation]]:
-        watch = Watch(site.directory) if self._history.stops else None
-        second = self._caller.save(self._history.save, 2, site.directory, records, watch)
+        watch = Watch(site.directory, restarting=self._restarting) if self._history.stops else None
+        second = self._watched_save(site, records, watch)
         if not self._differ(site.first, second):
             raise self._slip("save returns the same state for steps 1 and 2, so a mixture of them could not be seen")
         if watch and not watch.done:
             raise self._slip("the save of step 2 changes no file in its directory")
         return second, watch.done if watch else []
+
+    def _watched_save(self, site: Site, records: Path, watch: Watch | None) -> State:
+        try:
+            return self._caller.save(self._history.save, 2, site.directory, records, watch)
+        except CallError as error:
+            if watch and watch.restarting and any(symptom.hung for symptom in error.outcome.symptoms):
+                raise CallError(replace(error.outcome, verdict="harness-error", detail=NOT_WOKEN)) from error
+            raise
+        finally:
+            if watch and watch.disturbed:
+                self._restarting = True
+                raise DisturbedError
 
     def _same_again(self, other: Site, scratch: Path) -> list[Operation]:
         """A killed save returns nothing, so what it would have returned must be known from one that was not."""

@@ -11,11 +11,11 @@ from typing import Any
 from . import failures, lifetime, wire
 from .calls import recipe, scenario, tree, write
 from .calls.context import Context
-from .faults.holding import hold_file_calls
+from .faults.holding import check_in, hold_file_calls
 from .messages import Answer, Done, Job, StartJob, WatchedJob
 
 CALLS = {"tree": tree, "scenario": scenario, "recipe": recipe, "write": write}
-CANNOT_WATCH = "to stop a save at a file operation takes Linux 5.7 or later on x86-64, with seccomp's user notification"
+CANNOT_WATCH = "to stop a save takes Linux 5.7 or later on x86-64 or aarch64, with seccomp's user notification"
 
 
 def serve(channel: socket.socket) -> None:
@@ -57,6 +57,14 @@ def _watched(job: WatchedJob, held: list[Any], channel: socket.socket) -> Answer
     wire.send(channel, Done(status="ok"), [listener])
     os.close(listener)
     wire.receive(channel)  # the sides take turns
+    check_in()
+    try:
+        return _in_turn(job, held, channel)
+    finally:
+        check_in()
+
+
+def _in_turn(job: WatchedJob, held: list[Any], channel: socket.socket) -> Answer:
     first, *later = job["jobs"]
     answer = _do(first, held, channel)
     for each in later:

@@ -39,7 +39,7 @@ class Searching:
     points: dict[Fault, dict[Point, int]] = field(default_factory=dict)
     tried: dict[FaultSubject, Outcome] = field(default_factory=dict)
     checked: dict[FaultSubject, Outcome] = field(default_factory=dict)
-    caveats: tuple[str, ...] = ()
+    caveats: dict[Fault, tuple[str, ...]] = field(default_factory=dict)
 
     def survey(self, journal: Journal) -> None:
         self._journal, self._run = journal, FaultRun(journal.evaluator, self.search.history)
@@ -49,8 +49,7 @@ class Searching:
             self.failure = None if journal.evaluator.pool.closed else self._without_a_fault(error.outcome)
             return
         self.points = {fault: self._points(survey, fault) for fault in self._faults}
-        # Ours lie on another file system than their temporary folder, so such a move has been tried.
-        self.caveats = () if self.search.run.built_in else tuple(blind_spots(survey))
+        self.caveats = {fault: tuple(blind_spots(survey, fault, self.search.run.built_in)) for fault in self._faults}
         # Of a format that `check` does not know, or does not pass even when it is whole, its word says nothing.
         self._is_checkable = "damage" in self.points and self._check(survey.checkpoints[0]).verdict == "pass"
 
@@ -95,6 +94,8 @@ class Searching:
             failing = [subject for subject, outcome in tried.items() if outcome.symptoms]
             passed = [each for each in failing if each in self.checked and self.checked[each].verdict == "pass"]
             named = (findings[*search.cell, run.save_on, run.load_on, subject.id] for subject in failing)
+            caveats = self._caveats(fault, tried.values())
+            unmeasured = "" if self.points.get(fault) else "; ".join(caveats)
             yield Tally(
                 name=run.id,
                 workload=ways()[run.id].workload if run.built_in else None,
@@ -109,9 +110,14 @@ class Searching:
                 unnoticed=_harms(failing),
                 unchecked=_harms(passed) if fault == "damage" and self.checked else None,
                 findings=tuple(sorted(set(itertools.chain(*named)))),
-                detail=self.failure.detail if self.failure else "" if finished else "the run was interrupted",
-                caveats=self.caveats if fault == "kill" else (),
+                detail=self.failure.detail if self.failure else unmeasured if finished else "the run was interrupted",
+                caveats=caveats,
             )
+
+    def _caveats(self, fault: Fault, outcomes: Iterable[Outcome]) -> tuple[str, ...]:
+        missed = sum(outcome.verdict == "unsupported" for outcome in outcomes) if fault != "damage" else 0
+        never_came = [f"it ended before {counted(missed, 'other point')} came again"] if missed else []
+        return *self.caveats.get(fault, ()), *never_came
 
     @property
     def _faults(self) -> list[Fault]:

@@ -87,7 +87,7 @@ def assert_survives(
         )
     if not results.run.finished:
         raise KeyboardInterrupt
-    for caveat in (caveat for tally in results.faults for caveat in tally.caveats):
+    for caveat in dict.fromkeys(caveat for tally in results.faults for caveat in tally.caveats):
         warnings.warn(f"{scenario}: {caveat}", stacklevel=3)  # the caller, beyond the wrapper
     if exit_status(results, fail_on):
         new = [finding for finding in results.findings if not finding.expected]

@@ -39,12 +39,12 @@ def stop_points(survey: Survey, fault: Fault, ranks: int) -> dict[Point, int]:
     return points
 
 
-def blind_spots(survey: Survey) -> Iterator[str]:
-    """What this save does that a pass at every point does not vouch for."""
-    done = [operation.what for listing in survey.operations for operation in listing]
-    if {f"mapped `{name}`" for name in names_under(survey.checkpoints[0])}.intersection(done):
-        yield "it changes a file of step 1 through a mapping, and a kill between two such writes was not tried"
-    if any(FROM_ELSEWHERE in what for what in done):
+def blind_spots(survey: Survey, fault: Fault, built_in: bool) -> Iterator[str]:
+    """Yield what this save does that a pass at every point of that fault does not vouch for."""
+    done = [operation for listing in survey.operations for operation in listing if fault != "damage"]
+    yield from dict.fromkeys(operation.blind_spot for operation in done if operation.blind_spot)
+    # Ours lie on another file system than their temporary folder, so such a move has been tried.
+    if fault == "kill" and not built_in and any(FROM_ELSEWHERE in operation.what for operation in done):
         yield "it moves a file in from another folder, which between two file systems is a copy that a kill can cut"
 
 

@@ -14,7 +14,7 @@ from ..standalone import await_ranks, differences, end_rank, facts, start_ranks
 from .copies import copy_job
 from .failings import BLOCKED, FATAL, LOST, MIXED, NOT_BACK, UNNOTICED, UNSAID
 from .harms import do_harm
-from .holding import hold_file_calls
+from .holding import check_in, hold_file_calls
 from .points import Point
 from .watching import Watch, WatchedRank
 
@@ -44,6 +44,7 @@ class Replay:
             start(devices)
         if name == "struck":
             socket.send_fds(socket.socket(fileno=os.dup(0)), [b"."], [hold_file_calls()])
+            check_in()
         state = function(self.directory) if action == "load" else function(self.directory, int(step))
         found = dict(facts(state, "", "values", {})), self.rules()
         (self.folder / f"{name}-{os.environ['RANK']}.pickle").write_bytes(pickle.dumps(found))
@@ -64,19 +65,28 @@ class Replay:
         if self.is_damage:
             do_harm(self.directory, self.point, self.folder / "after2" / "checkpoint")
             return
+        watch = self.strike(restarting=False)
+        if watch.disturbed:
+            copy_job(self.folder / "after1", job)
+            for file in self.folder.glob("struck-*.pickle"):
+                file.unlink()
+            watch = self.strike(restarting=True)
+        print(f"Struck before: {watch.struck}")
+
+    def strike(self, restarting: bool) -> Watch:
         pairs = [socket.socketpair() for _ in range(self.steps["save"][1])]
         ranks = start_ranks(len(pairs), self.folder, ["save", "2", "struck"], [theirs for _, theirs in pairs])
         try:
             for _, theirs in pairs:
                 theirs.close()
             held = [(socket.recv_fds(ours, 1, 1)[1][0], ours.fileno()) for ours, _ in pairs]
-            watch = Watch(self.directory, self.point, patience=10)
+            watch = Watch(self.directory, self.point, patience=10, restarting=restarting)
             watch.follow([WatchedRank(rank.pid, *each) for rank, each in zip(ranks, held)], timeout=600)
         finally:
             for rank in ranks:
                 os.killpg(rank.pid, signal.SIGKILL)
                 rank.wait()
-        print(f"Struck before: {watch.struck}")
+        return watch
 
     def differing(self, name: str) -> list[str]:
         saved, loaded = (

@@ -9,7 +9,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from .holding import HeldCall, next_held
@@ -33,6 +33,7 @@ class Operation:
     rank: int
     what: str
     takes_space: bool
+    blind_spot: str  # what it lets the save do unseen, if anything
 
 
 class Watch:
@@ -40,10 +41,18 @@ class Watch:
 
     Operations count if they lie in `directory` or beside it. Once the fault has struck, the ranks that live go on
     freely. Those that outlive a peer are given up when they have done nothing to a file for `patience` seconds.
+
+    A signal can end a call's wait with EINTR, which a real file operation never gives: on any kernel until we have
+    fetched the call, and before Linux 5.19 after that too. The watch is then `disturbed`, and the save must be done
+    again with `restarting`. That is not the default, since it also keeps a signal from ending the save's own waits.
     """
 
-    def __init__(self, directory: Path, point: Point | None = None, patience: float = 0) -> None:
-        self.directory, self.point, self.patience = directory, point, patience
+    def __init__(
+        self, directory: Path, point: Point | None = None, patience: float = 0, restarting: bool = False
+    ) -> None:
+        self.directory, self.point, self.patience, self.restarting = directory, point, patience, restarting
+        self.disturbed = False
+        self._tickets: dict[int, int] = {}
         self.done: list[Operation] = []
         self.struck: Operation | None = None
         self._held: list[tuple[int, HeldCall]] = []
@@ -65,15 +74,34 @@ class Watch:
                     self._last = time.monotonic()
                     running.discard(descriptor)
                     poll.unregister(descriptor)
-                elif call := next_held(descriptor):
-                    if any(self.directory.parent in path.parents for path in call.paths):
-                        self._held.append((listeners[descriptor], call))
-                    else:
-                        call.let_go()
+                else:
+                    self._fetch(listeners[descriptor], descriptor)
             self._let_go(ranks)
             if self._held and time.monotonic() > tick:
                 tick = time.monotonic() + TICK_SECONDS
                 self._pass_the_turn(ranks)
+
+    def _fetch(self, rank: int, listener: int) -> None:
+        call = next_held(listener)
+        if not call or call.ticket != self._tickets.get(rank, call.ticket - 1) + 1:
+            self._note_interruption(rank)
+        if not call:
+            return
+        self._tickets[rank] = call.ticket
+        if call.handler and self.restarting:
+            call.make_restartable()
+        if any(self.directory.parent in path.parents for path in call.paths) or (call.blind_spot and not call.paths):
+            self._held.append((rank, call))
+        else:
+            self._release(rank, call)
+
+    def _release(self, rank: int, call: HeldCall, error: int = 0) -> bool:
+        if not (was_waiting := call.let_go(error)):
+            self._note_interruption(rank)
+        return was_waiting
+
+    def _note_interruption(self, rank: int) -> None:
+        self.disturbed |= not self.restarting and not self._is_killed(rank)
 
     def _let_go(self, ranks: Sequence[WatchedRank]) -> None:
         for rank, call in [each for each in self._held if self.struck or each[0] == self._turn]:
@@ -82,16 +110,20 @@ class Watch:
             if self._is_killed(rank):
                 continue
             if call.changes_nothing:
-                call.let_go()
+                self._release(rank, call)
                 continue
-            operation = Operation(rank, f"{call.verb} {' to '.join(map(self._name, call.paths))}", call.takes_space)
+            names = " to ".join(map(self._name, call.paths)) if call.verb == "renamed" else self._names(call.paths)
+            operation = Operation(rank, f"{call.verb} {names}".strip(), call.takes_space, call.blind_spot)
             fits = bool(self.point and rank == self.point.rank and self.point.fits(operation.what))
             if self.point and fits and not self.struck and self._fitting + 1 == self.point.nth:
                 self._strike(operation, ranks)
             is_refused = self.point and self.struck and self.point.how == "full-disk" and operation.takes_space
-            if not self._is_killed(rank) and call.let_go(errno.ENOSPC if is_refused else 0):
+            if not self._is_killed(rank) and self._release(rank, call, errno.ENOSPC if is_refused else 0):
                 self.done.append(operation)
                 self._fitting += fits
+
+    def _names(self, paths: Sequence[Path]) -> str:
+        return " and ".join(dict.fromkeys(self._name(path) for path in paths if self.directory.parent in path.parents))
 
     def _name(self, path: Path) -> str:
         is_near = self.directory.parent in path.parents
@@ -111,14 +143,15 @@ class Watch:
         return self.point.how == "kill-all" or (self.point.how == "kill" and rank == self.point.rank)
 
     def _pass_the_turn(self, ranks: Sequence[WatchedRank]) -> None:
-        self._quiet += not any(is_running(rank.pid) for rank in ranks)
+        waiting = {str(call.thread) for _, call in self._held}  # in a killable wait, they seem to wait for the disk
+        self._quiet += not any(is_running(rank.pid, waiting) for rank in ranks)
         if self._quiet >= QUIET_TICKS or time.monotonic() > self._last + LONGEST_TURN_SECONDS:
             self._turn = min(rank for rank, _ in self._held)
 
 
-def is_running(pid: int) -> bool:
+def is_running(pid: int, left_out: Collection[str]) -> bool:
     """Whether one of its threads computes, or waits for a core or for the disk."""
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        threads = Path(f"/proc/{pid}/task").iterdir()
+        threads = (each for each in Path(f"/proc/{pid}/task").iterdir() if each.name not in left_out)
         return any((thread / "stat").read_bytes().rpartition(b") ")[2][:1] in b"RD" for thread in threads)
     return Path(f"/proc/{pid}").exists()  # then a thread has just ended
