@@ -82,10 +82,11 @@ class Program:
         job.read(directory, weights_only=upto == "weights")
         try:
             return job.observed(upto)
-        except Exception:
+        except Exception as error:
             if not job.changes_the_process:
                 with no_checkpoint_involved():
                     self.job(seed=2, **how).train(1)
+            error.only_with_the_checkpoint = True  # type: ignore[attr-defined]  # so our step is not to blame
             raise
 
 
