@@ -44,6 +44,7 @@ def check(
     from compat.report.progress import Progress
     from compat.report.terminal import print_loads
     from compat.subjects.checkpoints.resize import at_world_size
+    from compat.subjects.checkpoints.series import AmbiguousStepError
     from compat.workflows.check import Check
     from compat.workflows.reading import opened
 
@@ -51,7 +52,12 @@ def check(
     with opened(path, say) as source:
         if not resize:
             RunFolder(out).check_beside(source.path)
-        inventory = source.inventory(deep=not resize)
+        try:
+            inventory = source.inventory(deep=not resize)
+        except AmbiguousStepError:
+            if not scenario:
+                raise
+            inventory = source.inventory(as_step=True)  # the user's load chooses, so all are verified
         inventory.require_whole(for_resume=not scenario, any_format=bool(scenario and config.load))
         if resize:
             is_fine, lines = at_world_size(inventory, resize)

@@ -16,9 +16,11 @@ from compat.subjects.checkpoints.identified import Identified, counted
 from compat.subjects.checkpoints.inventory import Inventory
 from compat.subjects.checkpoints.recipes import snippet
 from compat.subjects.checkpoints.remote import Source
+from compat.subjects.checkpoints.trainers import is_needed_to_resume
 from compat.worker.records import Record
 
 LEAVES_SHOWN, FEWEST_SHOWN, REMARKS_SHOWN, FILES_SHOWN, CODE_SHOWN = 200, 10, 20, 10, 20
+BY_H5PY = "by h5py alone; the file describes no model, so Keras could not be asked"
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,13 @@ class Checked:
         return [each.item for each in self.loads if all(o.verdict == "unsupported" for o in each.outcomes.values())]
 
     @property
+    def unknown(self) -> list[Path]:
+        """Files that may hold state, and that only the user's own code could read."""
+        return self.inventory.unknown if self.loads else []
+
+    @property
     def status(self) -> int:
-        return exit_status(self.results) or int(any(item.has_arrays for item in self.unloaded))
+        return exit_status(self.results) or int(bool(self.unknown) or any(map(is_needed_to_resume, self.unloaded)))
 
     def lines(self, source: Source, put_aside: Callable[[str], Path] | None = None) -> Iterator[str]:
         """`put_aside` takes code that would fill a screen, and says where it has put it."""
@@ -88,9 +95,14 @@ class Checked:
             broken = [e.item.path for e in self.loads if any(o.verdict in FAILURES for o in e.outcomes.values())]
             what = self._names(broken) if self.loads[1:] else "it" if self.loads else "your code"
             return f"FAIL: {what} {'do' if broken[1:] else 'does'} not load, or not alike, in {failing}."
+        if untried := [item.path for item in self.unloaded if is_needed_to_resume(item)]:
+            what = self._names(untried) if self.loads[1:] else "it"
+            return f"NOT CHECKED: no stack could try {what}; the table says why."
+        if self.unknown:
+            what = f"{self._names(self.unknown)} may hold state, in no format that is known here"
+            return f"NOT CHECKED: {what}; the rest was read. To try it with your own load, give --scenario."
         if self.status:
-            what = self._names(item.path for item in self.unloaded if item.has_arrays) if self.loads[1:] else "it"
-            return f"NOT CHECKED: no stack could try {what or 'it'}; the table says why."
+            return "NOT CHECKED: no stack could try it; the table says why."
         if not self.loads:
             return f"PASS: your load raised no error in {passing}. Its values were not compared with anything."
         found = self.inventory
@@ -106,7 +118,20 @@ class Checked:
         if found.unfinished:
             step = f"That is {self._names(found.steps)}. " if found.steps else ""
             warning += f" {step}Move the unfinished {self._names(found.unfinished)} aside, unless your code skips it."
-        return f"PASS: it loads in {passing}, and no damage shows. This covers {covers}{rest}.{warning}"
+        warning += "".join(f" Note that {caveat}." for caveat in dict.fromkeys(found.caveats))
+        return f"PASS: {self._what_loads(passing)}, and no damage shows. This covers {covers}{rest}.{warning}"
+
+    def _what_loads(self, passing: str) -> str:
+        """Say that it loads only of the stacks that load every part, and only of what its own library has read."""
+        tried = [each for each in self.loads if each.item not in self.unloaded]
+        stacks = [{stack for (stack, _), o in each.outcomes.items() if o.verdict == "pass"} for each in tried]
+        whole = listed(dict.fromkeys(s.label for s in self.stacks if all(s.label in each for each in stacks)))
+        where = f"in {whole}" if whole else f"in one of {passing}, though none of them reads every part"
+        raw = [each.item.path for each in tried if any(o.detail == BY_H5PY for o in each.outcomes.values())]
+        if not raw:
+            return f"{'it' if whole else 'each part'} loads {where}"
+        others = "the rest loads and " * (len(raw) < len(tried))
+        return f"{others}h5py reads the arrays of {self._names(raw)} {where} (Keras needs your model, so was not asked)"
 
     def _names(self, paths: Iterable[Path]) -> str:
         return _names(paths, self.inventory)
@@ -124,7 +149,7 @@ def inventory_lines(found: Inventory, unloaded: Sequence[Identified] = (), is_ve
         if item.is_one_shard:
             facts["shards"] = "it holds one rank's part of each tensor, so it loads only at the same world size"
         if item in unloaded:
-            facts["NOT READ"] = item.untrusted or "no stack that was given can read it"
+            facts["NOT READ"] = item.untrusted or "no stack that was given can load it"
         yield from (f"  {title}: {text}" for title, text in facts.items() if text)
     groups = {
         "Whole, as far as JSON or a marker can show": [*found.side_files, *found.markers],

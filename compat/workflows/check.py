@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compat.engine.evaluate import Evaluator
+from compat.engine.steps import Ending
 from compat.findings.recognition import recognised
 from compat.judge.agreement import disagreements
+from compat.judge.describing import nodes
 from compat.model.errors import UsageError
 from compat.model.history import Checkpoint
 from compat.model.results import Result, Results
@@ -19,12 +21,14 @@ from compat.planning.preparation import Prepared, Say, environments_in, prepare_
 from compat.planning.request import chosen_stacks
 from compat.processes.pool import Pool, cores
 from compat.processes.threads import in_threads
-from compat.report.checked import Checked, ItemLoads
+from compat.report.checked import BY_H5PY, Checked, ItemLoads
 from compat.stacks.catalog import Stack
 from compat.subjects.checkpoints.identified import Identified
 from compat.subjects.checkpoints.inventory import Inventory, take_inventory
-from compat.subjects.checkpoints.recipes import Keeping, framework_of, usual_recipes
+from compat.subjects.checkpoints.recipes import KERAS, MANAGER, Keeping, asking, framework_of, usual_recipes
+from compat.subjects.checkpoints.trainers import is_needed_to_resume
 from compat.subjects.scenarios.subject import ScenarioRun
+from compat.worker.readers.keras_files import LOADED, NEEDS_KERAS, NEEDS_TRUST, WEIGHTS_ALONE
 from compat.workflows.assembly import describe_run
 from compat.workflows.reading import Place, Read, distrust, read_by_recipes
 
@@ -49,8 +53,7 @@ class Check:
                 item, place = task
                 if isinstance(stack := self._refusal(item) or prepared[place[0]], Outcome):
                     return Read(stack)
-                recipes = usual_recipes(item, place[1], self.trust)
-                return read_by_recipes(item, recipes, place, Keeping("census"), evaluator)
+                return _read(item, self.inventory, place, self.trust, evaluator)
 
             reads = iter(in_threads(read, list(itertools.product(items, places)), cores()))
             loads = [_agreed(item, {place: next(reads) for place in places}) for item in items]
@@ -66,9 +69,9 @@ class Check:
         stacks, results = self._stacks(), []
         unsafe = [item for item in self.inventory.items if self._refusal(item) and framework_of(item) == "torch"]
         prepared: Prepared
-        if refusal := next(
-            (self._refusal(item) for item in unsafe if item.has_arrays or item.path == start.path), None
-        ):
+        if needed := [item for item in unsafe if is_needed_to_resume(item) or item.path == start.path]:
+            reasons = "; ".join(f"{item.path.name}: {item.untrusted}" for item in needed)
+            refusal = Outcome("unsupported", f"not tried: {distrust(replace(needed[0], untrusted=reasons))}")
             prepared = {stack.label: refusal for stack in stacks}
         else:
             prepared = prepare_stacks(stacks, self.say)
@@ -96,10 +99,45 @@ def quick_check(path: Path, stack: str, evaluator: Evaluator) -> Outcome:
     except UsageError as error:
         return Outcome("load-error", str(error))
     for item in (item for item in inventory.items if item.kind != "json"):
-        read = read_by_recipes(item, usual_recipes(item, "1x1", True), (stack, "1x1"), Keeping("census"), evaluator)
+        read = _read(item, inventory, (stack, "1x1"), True, evaluator)
         if read.outcome.verdict != "pass":
             return Outcome(read.outcome.verdict, read.outcome.detail)
+    if inventory.unknown:
+        return Outcome("unsupported", f"{inventory.unknown[0]} is in no known format")
     return Outcome("pass")
+
+
+def _read(item: Identified, inventory: Inventory, place: Place, trust: bool, evaluator: Evaluator) -> Read:
+    """Read the leaves, and then ask the library that will resume, where it has more to object to."""
+    read = read_by_recipes(item, usual_recipes(item, place[1], trust), place, Keeping("census"), evaluator)
+    if read.outcome.verdict != "pass":
+        return read
+    if item.kind == "hdf5":
+        outcome = _by_keras(evaluator.ending(asking(KERAS, item.path, place[0], trust)))
+        return replace(read, outcome=outcome) if outcome.verdict == "pass" else Read(outcome)
+    step = item.path.parent
+    if step in inventory.managed and item is next(e for e in inventory.items if e.path.parent == step):
+        opened = evaluator.ending(asking(MANAGER, step, place[0], trust)).outcome
+        if opened.verdict not in ("pass", "unsupported"):
+            return Read(Outcome(opened.verdict, f"a CheckpointManager cannot open the run: {opened.detail}"))
+    return read
+
+
+def _by_keras(ending: Ending) -> Outcome:
+    if ending.outcome.verdict != "pass":
+        return Outcome(ending.outcome.verdict, f"h5py reads it, but Keras does not take it: {ending.outcome.detail}")
+    answers = [path for path, node in nodes(ending.loaded[0]["state"]) if node["kind"] != "container"]
+    names = ", ".join(path[-1] for path in answers)
+    return {
+        LOADED: Outcome("pass", "by keras.models.load_model"),
+        WEIGHTS_ALONE: Outcome("pass", BY_H5PY),
+        NEEDS_KERAS: Outcome("unsupported", "h5py reads it, but the stack has no Keras with a backend to load it"),
+        NEEDS_TRUST: Outcome(
+            "unsupported",
+            f"h5py reads it, but Keras was not asked, since the model would run {names}. If that is your own code, "
+            "give --scenario; if the stack has it and you trust the file's author, give --trust",
+        ),
+    }[answers[0][0]]
 
 
 def _agreed(item: Identified, reads: Mapping[Place, Read]) -> ItemLoads:

@@ -2,12 +2,15 @@
 
 import os
 import sys
+from pathlib import Path
 
 import boto3
+import fsspec
 import pytest
 from moto.server import ThreadedMotoServer
 
 from compat.model.errors import UsageError
+from compat.subjects.checkpoints import remote
 from compat.workflows.reading import opened
 
 KEYS = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_DEFAULT_REGION": "us-east-1"}
@@ -44,6 +47,30 @@ def test_only_the_step_that_is_read_is_fetched_and_the_copy_is_removed():
         sizes = [(source.path / step / "params/_METADATA").stat().st_size for step in ("9", "10")]
         assert (sizes[0], len(source.inventory().items)) == (0, 3) and sizes[1]
     assert not source.path.exists()
+
+
+def test_at_a_gs_url_only_a_step_with_its_commit_file_counts(bucket, samples, monkeypatch):
+    """The same loopback server stands behind gs:// here."""
+    monkeypatch.setattr(remote, "_file_system", lambda _: fsspec.filesystem("s3", skip_instance_cache=True))
+    for file in filter(Path.is_file, (samples / "run").rglob("*")):
+        bucket.put_object(Bucket="runs", Key=f"g/{file.relative_to(samples / 'run')}", Body=file.read_bytes())
+    bucket.put_object(Bucket="runs", Key="g/9/commit_success.txt", Body=b"done")
+
+    def steps(url):
+        with opened(url, print) as source:
+            found = source.inventory()
+            found.require_whole(for_resume=True)
+            return {item.path.relative_to(source.path.parent).parts[:2] for item in found.items}
+
+    assert (steps("gs://runs/g"), steps("s3://runs/g")) == ({("g", "9")}, {("g", "10")})
+    assert len(steps("gs://runs/g/9")) == 3
+    for url in ("gs://runs/g/10", "gs://runs/zarr2"):
+        with pytest.raises(UsageError, match=f"{url} is an unfinished save: it has no commit_success.txt"):
+            steps(url)
+    bucket.put_object(Bucket="runs", Key="g/9/metrics/metrics", Body=b"{")
+    bucket.put_object(Bucket="runs", Key="g/10/commit_success.txt", Body=b"done")
+    with pytest.raises(UsageError, match="gs://runs/g/9/metrics/metrics is truncated"):
+        steps("gs://runs/g")
 
 
 @pytest.mark.slow

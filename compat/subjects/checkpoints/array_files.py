@@ -18,29 +18,30 @@ HOLDS_OBJECTS = "it holds an array of objects, which is a pickle"
 
 
 def npy_file(path: Path, _: bool = True) -> Identified:
-    count, is_pickled = 0, False
+    count, vetting = 0, Vetting()
     with path.open("rb") as file:
-        while not is_pickled and (not count or file.peek(1)):
+        while not count or file.peek(1):
             try:
-                size = _array_bytes(file)
+                size = _array_bytes(file, vetting)
             except BROKEN as error:
                 raise DamageError(f"{path} is truncated or damaged: array {count} has no whole header") from error
-            count, is_pickled = count + 1, size is None
-            require_size(path, file.seek(size or 0, 1), f"array {count - 1}")
+            require_size(path, file.seek(size, 1), f"array {count}")
+            count += 1
     proof = NO_CHECKSUM + (", nor would arrays that are missing from its end" if path.suffix != ".npy" else "")
     what = f"{counted(count, 'NumPy array')}{', one after the other' * (count > 1)}"
-    return Identified("numpy", path, what, frozenset([path]), proof, untrusted=HOLDS_OBJECTS * is_pickled)
+    return Identified("numpy", path, what, frozenset([path]), proof, untrusted=_distrust(vetting))
 
 
 def npz_file(path: Path, deep: bool) -> Identified:
+    vetting = Vetting(deep)
     try:
         with zipfile.ZipFile(path) as archive:
-            Vetting(deep).check_crcs(archive)
-            sizes = [_array_bytes(archive.open(name)) for name in archive.namelist()]
+            vetting.check_crcs(archive)
+            sizes = [_array_bytes(archive.open(name), vetting) for name in archive.namelist()]
     except BROKEN as error:
         raise DamageError(f"{path} is truncated or damaged ({error})") from error
     what = f"an npz file of {counted(len(sizes), 'array')}"
-    return Identified("numpy", path, what, frozenset([path]), CRC_PROOF, untrusted=HOLDS_OBJECTS * (None in sizes))
+    return Identified("numpy", path, what, frozenset([path]), CRC_PROOF, untrusted=_distrust(vetting))
 
 
 def keras_file(path: Path, deep: bool) -> Identified:
@@ -67,8 +68,15 @@ def hdf5_file(path: Path, _: bool = True) -> Identified:
     return Identified("hdf5", path, "an HDF5 file", frozenset([path]), NO_CHECKSUM, beyond_leaves="any attributes")
 
 
-def _array_bytes(file: IO[bytes]) -> int | None:
-    """None for an array of objects."""
+def _array_bytes(file: IO[bytes], vetting: Vetting) -> int:
+    """Read a header, and return the length of the data that is left to read. An array of objects is vetted here."""
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
-    return None if dtype.hasobject else math.prod(shape) * dtype.itemsize
+    if dtype.hasobject:
+        vetting.unpickle(file)
+        return 0
+    return math.prod(shape) * dtype.itemsize
+
+
+def _distrust(vetting: Vetting) -> str:
+    return "; ".join(filter(None, [HOLDS_OBJECTS, vetting.refusal])) if vetting.names else ""

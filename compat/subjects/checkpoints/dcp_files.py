@@ -13,6 +13,7 @@ from compat.subjects.checkpoints.pickled import BROKEN, Vetting, attributes
 # With `use_collectives=False`, each rank writes metadata of its own.
 METADATA = re.compile(r"(?:__(\d+))?\.metadata")
 DATA = re.compile(r"__(\d+)_\d+\.distcp")
+ENCODED = "its data is compressed or encoded, so its pickles cannot be read first"
 Chunks = set[tuple[tuple[int, ...], tuple[int, ...]]]  # where each starts, and its shape
 
 
@@ -74,8 +75,7 @@ def dcp_folder(path: Path, deep: bool) -> Identified:
         writers,
         f"world size {ranks}",
         ranks,
-        untrusted="its data is compressed or encoded, so its pickles cannot be read first" * is_encoded
-        or vetting.refusal,
+        untrusted="; ".join(filter(None, [ENCODED * is_encoded, vetting.refusal])),
         keys=tuple(nesting),
         arrays={name: StoredArray(shape, _parts(shape, chunks[name])) for name, shape in shapes.items()},
         nesting=nesting,

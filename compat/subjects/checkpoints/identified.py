@@ -48,7 +48,10 @@ class Identified:
     ties: tuple[tuple[str, ...], ...] = ()  # key paths that share one tensor
     # A trainer's arguments, or the notes in a safetensors header.
     settings: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    # What DeepSpeed and Megatron record of their ranks. An entry that is no number says only whether it holds anything.
+    entries: Mapping[str, Any] = field(default_factory=dict, compare=False)
     is_one_shard: bool = False  # it holds only one rank's part of each tensor
+    is_one_array: bool = False  # an Orbax item that ArraySave wrote
     has_typed_keys: bool = False
     beyond_leaves: str = ""  # what else its files hold
 

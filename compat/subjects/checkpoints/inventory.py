@@ -12,12 +12,13 @@ from compat.subjects.checkpoints.checksums import CHECKSUMS, listed_checksums, m
 from compat.subjects.checkpoints.dcp_files import dcp_folder, is_dcp_file
 from compat.subjects.checkpoints.identified import DamageError, Identified, UnknownFormatError, counted, read_json
 from compat.subjects.checkpoints.identify import identify, is_needed, refuse_stand_in
-from compat.subjects.checkpoints.names import files_in, is_someone_elses, own_name, visible
+from compat.subjects.checkpoints.layouts import Folder, ParallelFiles, RankFiles
+from compat.subjects.checkpoints.names import files_in, is_someone_elses, may_hold_state, own_name, visible
 from compat.subjects.checkpoints.orbax_files import COMMIT, JSON_ITEMS, STEP_METADATA
 from compat.subjects.checkpoints.series import STEP, Within, place_of
 from compat.subjects.checkpoints.shards import indexed, is_index, without_index
-from compat.subjects.checkpoints.steps import TEMPORARY, UNRENAMED, choose_step
-from compat.subjects.checkpoints.trainers import RankFiles, layout_of
+from compat.subjects.checkpoints.steps import TEMPORARY, UNRENAMED, Choice, choose_step
+from compat.subjects.checkpoints.trainers import layout_of
 from compat.subjects.checkpoints.zarr_stores import ARRAY_FILES
 from compat.worker.readers.shards import SHARD, files_of
 
@@ -41,7 +42,10 @@ class Inventory:
     notes: list[str] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # files that a resume needs, and nothing else
-    rank_files: list[RankFiles] = field(default_factory=list)
+    rank_files: list[RankFiles | ParallelFiles] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)  # what it was saved without, on purpose
+    unknown: list[Path] = field(default_factory=list)  # those of the unread that may hold state, with no checksum
+    managed: list[Path] = field(default_factory=list)  # those of the steps that an Orbax manager finds in a local run
 
     @property
     def base(self) -> Path:
@@ -60,7 +64,7 @@ class Inventory:
         """With `any_format`, it need hold nothing that we can read."""
         if problems := list(dict.fromkeys(self.damage + (self.gaps if for_resume else []))):
             lines = [f"{self.path} is damaged or incomplete.", *problems, *self.notes]
-            if self.earlier:
+            if self.earlier and any(str(step) in problem for step in self.steps for problem in problems):
                 lines.append(f"the step before it is {self.earlier}; give that path to check it")
                 lines.append("to resume from there, move the damaged step aside, or the library still takes that one")
             raise DamageError("\n  ".join(lines))
@@ -74,9 +78,9 @@ class Inventory:
             )
 
 
-def take_inventory(path: Path, deep: bool = True, needs_commit: bool = False) -> Inventory:
-    """With `deep`, all data is read for its checksums."""
-    if TEMPORARY.fullmatch(own_name(path)):
+def take_inventory(path: Path, deep: bool = True, needs_commit: bool = False, as_step: bool = False) -> Inventory:
+    """With `deep`, all data is read for its checksums. With `as_step`, bare numbers in it are ranks."""
+    if TEMPORARY.fullmatch(own_name(path)) or TEMPORARY.fullmatch(path.resolve().name):
         raise DamageError(f"{path} is an unfinished save: its library renames it when the save completes")
     if not any(files_in(path)):
         raise DamageError(f"{path} is an empty folder")
@@ -86,16 +90,20 @@ def take_inventory(path: Path, deep: bool = True, needs_commit: bool = False) ->
     is_part = is_dcp_file(path) or (path.name == "checkpoint" and path.is_file() and orbax_files.is_tree(path.parent))
     walk = _Walk(Inventory(path.parent if is_part else path), deep, needs_commit)
     found = walk.found
+    within = Within.STEP if as_step else place_of(found.path)
     if found.path.is_dir():
-        walk.folder(found.path, place_of(found.path))
+        walk.folder(found.path, within)
     elif SHARD.fullmatch(path.name):
         walk.files(files_of(path))
         found.notes.append(f"{path.name} is one shard of a model, so all its shards were read")
     else:
         walk.files([path])
-    if not found.items and (temporary := [each.name for each in found.other_steps if UNRENAMED.fullmatch(each.name)]):
+    temporary = [each.name for each in found.other_steps if UNRENAMED.fullmatch(each.name)]
+    if temporary and not found.items and not found.steps:
         raise DamageError(f"{path} holds an unfinished save: {temporary[0]} was never renamed")
     found.items = _named(found)
+    steps = [found.path] if within is Within.STEP else found.steps
+    found.unknown = [file for file in found.unknown if file not in walk.summed and _is_in_steps(file, steps)]
     return found
 
 
@@ -106,6 +114,7 @@ class _Walk:
     needs_commit: bool
     claimed: set[Path] = field(default_factory=set)
     seen: set[Path] = field(default_factory=set)
+    summed: set[Path] = field(default_factory=set)  # files that a list of checksums covers
 
     def folder(self, path: Path, within: Within) -> None:
         found, children = self.found, visible(path)
@@ -113,6 +122,9 @@ class _Walk:
         found.ignored += sorted(set(path.iterdir()) - set(children))
         if (path / CHECKSUMS).is_file() and self.deep:
             self._checksums(path / CHECKSUMS)
+        if self.needs_commit:
+            self._tried(lambda: self._require_commit(path))
+        first_item = len(found.items)
         if self._tried(lambda: orbax_files.is_tree(path)):
             self._whole_folder(path, list(files_in(path)), lambda: orbax_files.tree_folder(path))
             return
@@ -121,15 +133,9 @@ class _Walk:
             children = [child for child in children if child not in dcp_files]
         if not (choice := self._tried(lambda: choose_step(path, children, within, self.needs_commit))):
             return
-        found.notes += choice.notes
-        found.steps += choice.chosen
-        found.other_steps += sorted(choice.passed_over, key=lambda step: (len(step.name), step))
-        found.unfinished += choice.unfinished
-        found.earlier = found.earlier or choice.earlier
+        self._take(choice)
         children = [child for child in children if child not in choice.passed_over]
-        before = len(found.items)
         self.files([child for child in children if not child.is_dir()])
-        items = {item.path.name: item for item in found.items[before:]}
         folders = [child for child in children if child.is_dir()]
         for child in sorted(folders, key=Path.is_symlink):
             is_alias = child.resolve() in self.seen or (child.is_symlink() and child.resolve().parent == path.resolve())
@@ -142,11 +148,41 @@ class _Walk:
                 self._array(child)
             else:
                 self.folder(child, choice.place_of(child, within))
-        self._orbax_step(path, folders, found.items[before:])
-        if layout := self._tried(lambda: layout_of(path, [child.name for child in children], items)):
-            found.notes += layout.notes
+        items = found.items[first_item:]
+        self._orbax_step(path, folders, items)
+        for step, taker in choice.takers.items():
+            if not found.damage and not any(item.path.is_relative_to(step) for item in items):
+                found.gaps.append(f"{step} holds no checkpoint in a known format, yet {taker} takes that step")
+        by_path = {item.path.relative_to(path).as_posix(): item for item in items}
+        if layout := self._tried(lambda: layout_of(Folder(path, [child.name for child in children], by_path))):
+            found.notes += layout.notes + layout.caveats
+            found.caveats += layout.caveats
             found.gaps += layout.gaps
             found.rank_files += layout.rank_files
+
+    def _take(self, choice: Choice) -> None:
+        found = self.found
+        found.notes += choice.notes
+        found.gaps += choice.gaps
+        found.steps += choice.chosen
+        found.other_steps += sorted(choice.passed_over, key=lambda step: (len(step.name), step))
+        found.unfinished += choice.unfinished
+        found.earlier = found.earlier or choice.earlier
+        found.managed += [step for step, taker in choice.takers.items() if taker == "Orbax" and not self.needs_commit]
+        for step in choice.opened:
+            try:
+                found.notes += filter(None, [orbax_files.require_openable(step)])
+            except (DamageError, PermissionError) as error:
+                found.gaps.append(f"{error}. A manager reads that of every step, so it cannot open the run")
+
+    def _require_commit(self, path: Path) -> None:
+        """The commit file of a step stands for its items."""
+        above = (folder for folder in (path, *path.parents) if folder.is_relative_to(self.found.path))
+        is_save = (path / STEP_METADATA).exists() or orbax_files.is_tree(path)
+        is_step = orbax_files.is_manager_step(path) and (path.name.isdigit() or (path / "default").exists())
+        is_named = any(f"{folder} is an unfinished" in line for folder in path.parents for line in self.found.damage)
+        if (is_save or is_step) and not is_named and not any((folder / COMMIT).exists() for folder in above):
+            raise DamageError(f"{path} is an unfinished save: it has no {COMMIT}, so Orbax refuses it at that URL")
 
     def files(self, paths: list[Path]) -> None:
         """Indexes come first, since they claim their shards."""
@@ -182,6 +218,8 @@ class _Walk:
             return item
         else:
             found.unread.append(path)
+            is_in_item = (path.parent.parent / STEP_METADATA).exists() and not orbax_files.is_tree(path.parent)
+            found.unknown += [path] * (is_in_item or may_hold_state(path))
         return None
 
     def _whole_folder(self, path: Path, files: list[Path], examine: Callable[[], Identified]) -> None:
@@ -209,6 +247,7 @@ class _Walk:
         )
         found.markers.append(file)
         self.claimed.add(file)
+        self.summed.update(checksums)
 
     def _is_step(self, folder: Path) -> bool:
         return folder in self.found.steps or bool(STEP.fullmatch(own_name(folder)))
@@ -217,6 +256,7 @@ class _Walk:
         left, item = [file for file in files_in(folder) if file not in self.claimed], folder.parent
         self.found.unread += left
         is_dataset = ".zarr" in (folder.suffix, item.suffix) or (item / ".zgroup").exists()
+        self.found.unknown += [] if is_dataset or not self.claimed.isdisjoint(files_in(item)) else left
         is_orphan = left and self.claimed.isdisjoint(files_in(item)) and not self.found.damage
         if is_orphan and not is_dataset and (self._is_step(item) or self._is_step(item.parent)):
             self.found.damage.append(f"{item} holds arrays, but its _METADATA or checkpoint file is missing")
@@ -239,6 +279,12 @@ class _Walk:
         except PermissionError as error:
             self.found.damage.append(f"{error.filename} cannot be read: {error.strerror}")
         return None
+
+
+def _is_in_steps(file: Path, steps: list[Path]) -> bool:
+    """What lies beside the steps of a run is no part of one."""
+    beside = [step for step in steps if file.is_relative_to(step.parent)]
+    return not beside or any(map(file.is_relative_to, beside))
 
 
 def _is_item(folder: Path) -> bool:

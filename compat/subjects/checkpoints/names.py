@@ -15,6 +15,10 @@ BYSTANDER = re.compile(
     r"(?is).*\.(txt|log|out|err|md|html?|py|sh|jsonl?|ya?ml|toml|gin|[ct]sv|png|jpe?g|gif|svg|pdf|mp4|wav)"
     r"|events\.out\.tfevents.*"
 )
+# Tokenizers, which training does not change, and more of what runs leave behind.
+NO_STATE = re.compile(
+    r"(?is).*(token|spiece|sentencepiece|spm|vocab).*\.model|.*\.(spm|tiktoken|pyc|webp|mp3|wandb|swp)"
+)
 LOG_FOLDERS = ("wandb", "mlruns", "node_modules", "__pycache__")
 
 
@@ -37,5 +41,14 @@ def is_someone_elses(folder: Path) -> bool:
 
 
 def own_name(path: Path) -> str:
-    """Also if it was given as `.`."""
-    return Path(os.path.normpath(path.absolute())).name
+    """Return the last name of a path, also if it ends in `.` or `..`."""
+    return path.resolve().name if path.name in ("", "..") else path.name
+
+
+def may_hold_state(file: Path) -> bool:
+    """Return whether a file in no format of ours may be a trainer's state: it is neither text nor of a known kind."""
+    if BYSTANDER.fullmatch(file.name) or NO_STATE.fullmatch(file.name):
+        return False
+    with file.open("rb") as opened:
+        head = opened.read(4096)
+    return b"\0" in head or "\ufffd" in head.decode(errors="replace")[:-1]

@@ -25,11 +25,22 @@ STEP_METADATA, COMMIT = "_CHECKPOINT_METADATA", "commit_success.txt"
 PLACEHOLDER = "PLACEHOLDER://"
 EMPTY_TYPES = ("None", "Dict", "List", "Tuple", "NamedTuple")
 # What a JSON item of a step is called inside its folder.
-JSON_ITEMS = ("metadata", "metrics")
+ONE_ARRAY = "checkpoint/.zarray"  # of an item that is one array, and no tree
+METRICS = "metrics"
+JSON_ITEMS = ("metadata", METRICS)
+# The fields of a step's metadata that a manager validates, of every step.
+STEP_FIELDS = {
+    "item_handlers": (dict, str),
+    "metrics": (dict,),
+    "init_timestamp_nsecs": (int,),
+    "commit_timestamp_nsecs": (int,),
+    "performance_metrics": (dict,),
+    "custom_metadata": (dict,),
+}
 
 
 def has_tree_files(path: Path) -> bool:
-    return any((path / name).exists() for name in ("_METADATA", MANIFEST, "_sharding", "ocdbt.process_0"))
+    return any((path / name).exists() for name in ("_METADATA", MANIFEST, "_sharding", "ocdbt.process_0", ONE_ARRAY))
 
 
 def is_manager_step(path: Path) -> bool:
@@ -62,7 +73,8 @@ def tree_folder(path: Path) -> Identified:
     metadata = read_object(path / "_METADATA")
     has_aggregate = (path / "checkpoint").is_file()
     aggregate = skeleton(path / "checkpoint") if has_aggregate else {}
-    if not has_aggregate and not metadata:
+    is_one_array = (path / ONE_ARRAY).exists() and len(metadata.get("tree_metadata", ())) <= 1
+    if not has_aggregate and not metadata and not is_one_array:
         raise DamageError(f"{path} is an unfinished or incomplete save: it has neither _METADATA nor a checkpoint file")
     writers = len(list(path.glob("ocdbt.process_*")))
     if writers and not (path / MANIFEST).exists():
@@ -103,6 +115,7 @@ def tree_folder(path: Path) -> Identified:
         ranks=max(meshes.values(), default=1),
         keys=tuple(promised),
         arrays={name: StoredArray(store.shapes.get(name, ()), _parts(each)) for name, each in shardings.items()},
+        is_one_array=is_one_array,
         has_typed_keys=bool(has_typed_keys),
         beyond_leaves="the custom metadata" if metadata.get("custom_metadata") else "",
     )
@@ -122,6 +135,21 @@ def listed_items(step: Path) -> list[str]:
     """Newer versions list the items of a step."""
     handlers = read_object(step / STEP_METADATA).get("item_handlers")
     return list(handlers) if isinstance(handlers, dict) else []
+
+
+def require_openable(step: Path) -> str:
+    """Raise if an earlier step keeps a manager from opening its run. Return a remark on harm that it lets pass."""
+    if (metrics := step / METRICS / METRICS).is_file():
+        read_json(metrics)
+    try:
+        found = read_json(file) if (file := step / STEP_METADATA).is_file() else {}
+    except DamageError as error:
+        return f"{error}. Orbax opens the run all the same"
+    if not isinstance(found, dict) or any(
+        found.get(name) is not None and not isinstance(found[name], types) for name, types in STEP_FIELDS.items()
+    ):
+        raise DamageError(f"{file} is damaged: it is not as Orbax writes it")
+    return ""
 
 
 def _array_details(file: Path) -> list[Any]:

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from compat.worker.readers.pickles import NESTED_LOAD, refusal_of
+from compat.worker.readers.pickles import NESTED_LOAD, refusal_of_all
 
 # torch's magic number, as protocols 2 to 5 and as protocols 0 and 1 write it.
 LEGACY_MAGICS = (b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", b"L119547037146038801333356L")
@@ -23,23 +23,24 @@ BROKEN = (
 class Inert:
     name = ""
     arguments: tuple[Any, ...]
+    added: list[tuple[Any, ...]]  # the items that the pickle put into it
     state: Any = None
 
     def __new__(cls, *arguments: Any, **_: Any) -> "Inert":
         made = super().__new__(cls)
-        made.arguments = arguments
+        made.arguments, made.added = arguments, []
         return made
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
     def __call__(self, *arguments: Any) -> "Inert":
-        return Inert(*arguments)
+        return Inert(self, *arguments)
 
-    def _ignore(self, *_: Any) -> None:
-        pass
+    def _keep(self, *what: Any) -> None:
+        self.added.append(what)
 
-    __setitem__ = append = extend = add = _ignore
+    __setitem__ = append = extend = add = _keep
 
 
 @dataclass
@@ -53,7 +54,7 @@ class Vetting:
 
     @property
     def refusal(self) -> str:
-        return next(filter(None, (refusal_of(*name) for name in self.names)), "")
+        return refusal_of_all(self.names)
 
     def uses(self, prefix: str) -> bool:
         return any(f"{module}.{name}".startswith(prefix) for module, name in self.names)

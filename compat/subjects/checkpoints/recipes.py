@@ -1,7 +1,7 @@
 """The ways to read someone's checkpoint, each as a history of one load."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compat.model.history import Checkpoint, Conduct, History, Step
@@ -46,6 +46,14 @@ READERS: dict[Kind, Reader] = {
     "hdf5": Reader("plain_files", "h5py", None, ("read_hdf5",)),
     "json": Reader("plain_files", "numpy", None, ("read_json",)),
 }
+ONE_ARRAY = Reader("orbax_array", "orbax.checkpoint", "jax", ("read_one_array",))
+# These give no leaves of an item. They ask the library that will resume whether it takes the whole.
+KERAS = Reader("keras_files", "h5py", None, ("ask_keras",), "ask_keras_trusted")
+MANAGER = Reader("orbax_run", "orbax.checkpoint", "jax", ("open_with_manager",))
+
+
+def _reader(found: Identified, recipe: str) -> Reader:
+    return ONE_ARRAY if recipe in ONE_ARRAY.recipes else READERS[found.kind]
 
 
 def framework_of(found: Identified) -> str | None:
@@ -54,7 +62,7 @@ def framework_of(found: Identified) -> str | None:
 
 def exact_recipes(found: Identified, trust: bool) -> list[str]:
     """The first gives each leaf as it is stored, in the least memory."""
-    reader = READERS[found.kind]
+    reader = ONE_ARRAY if found.is_one_array else READERS[found.kind]
     return [*reader.recipes[:-1], reader.trusting] if trust and reader.trusting else list(reader.recipes)
 
 
@@ -65,9 +73,23 @@ def usual_recipes(found: Identified, topology: Topology, trust: bool) -> list[st
 
 
 def reading(found: Identified, recipe: str, stack: str, topology: Topology, keeping: Keeping) -> History:
-    reader, framework = READERS[found.kind], framework_of(found)
     # A file may be a link into a store of blobs, and what it points at lies beside the link.
     path = found.path.resolve() if found.path.is_dir() else found.path.parent.resolve() / found.path.name
+    preload = ("numpy", "torch") if found.kind == "safetensors" else ("numpy",)  # it reads with torch if that is there
+    reader = replace(_reader(found, recipe), framework=framework_of(found))
+    return _load(reader, recipe, path, (stack, topology), keeping, preload)
+
+
+def asking(reader: Reader, path: Path, stack: str, trust: bool) -> History:
+    """Return the history in which a library is given a path under the name that it has."""
+    recipe = reader.trusting if trust and reader.trusting else reader.recipes[0]
+    return _load(reader, recipe, path.parent.resolve() / path.name, (stack, "1x1"), Keeping(), ("numpy",))
+
+
+def _load(
+    reader: Reader, recipe: str, path: Path, place: tuple[str, Topology], keeping: Keeping, preload: tuple[str, ...]
+) -> History:
+    (stack, topology), framework = place, reader.framework
     call = RecipeCall(
         kind="recipe",
         action="load",
@@ -78,7 +100,6 @@ def reading(found: Identified, recipe: str, stack: str, topology: Topology, keep
         folder=str(keeping.folder),
         wanted=keeping.wanted,
     )
-    preload = ("numpy", "torch") if found.kind == "safetensors" else ("numpy",)  # it reads with torch if that is there
     step = Step(stack, topology, (framework,) if framework else (), load=call, preload=preload)
     conduct = Conduct(recipe, ours=True, read_only=True, folders=(path.parent,))
     return History(id_of(repr((path, recipe, topology))), (step,), conduct, start=Checkpoint(path))
@@ -86,7 +107,7 @@ def reading(found: Identified, recipe: str, stack: str, topology: Topology, keep
 
 def snippet(found: Identified, recipe: str, path: Path) -> str:
     excerpt = Excerpt()
-    excerpt.add(f"readers/{READERS[found.kind].module}", recipe)
+    excerpt.add(f"readers/{_reader(found, recipe).module}", recipe)
     imports = "\n".join(["from __future__ import annotations", *sorted(excerpt.imports)])
     call = f"for keys, leaf in {recipe}(Path({str(path)!r}).absolute()):\n"
     call += "    print(keys, getattr(leaf, 'shape', leaf))"

@@ -33,8 +33,8 @@ class Source:
     def is_remote(self) -> bool:
         return bool(URL.fullmatch(self.given))
 
-    def inventory(self, deep: bool = True) -> Inventory:
-        return take_inventory(self.path, deep, _needs_commit(self.given))
+    def inventory(self, deep: bool = True, as_step: bool = False) -> Inventory:
+        return take_inventory(self.path, deep, _needs_commit(self.given), as_step)
 
     def told(self, text: str) -> str:
         """With the URL in place of the copy's path."""

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from compat.model.errors import UsageError
-from compat.subjects.checkpoints.identified import Identified
+from compat.subjects.checkpoints.identified import Identified, counted
 from compat.subjects.checkpoints.inventory import Inventory
-from compat.subjects.checkpoints.trainers import RankFiles
+from compat.subjects.checkpoints.layouts import ParallelFiles, RankFiles
 
-RANK_IN_KEY = re.compile(r"(?i)(?<![a-z])((?:dp|tp|pp|local|global)?_?rank[_.-]?)(\d+)")
+RANK_IN_KEY = re.compile(r"(?i)(?<![a-z])((?:[dmtpe]p|local|global)?_?rank[_.-]?)(\d+)")
+MODEL_RANK = re.compile(r"(?i)(?<![a-z])[mtpe]p_?rank[_.-]?$")
 
 
 def at_world_size(found: Inventory, world: int) -> tuple[bool, list[str]]:
@@ -20,7 +21,9 @@ def at_world_size(found: Inventory, world: int) -> tuple[bool, list[str]]:
         raise UsageError(
             "--resize needs a DCP or Orbax checkpoint, or files for each rank; nothing else depends on the world size"
         )
-    harmful = [line for files in found.rank_files for line in file_problems(files, world)]
+    harmful: list[str] = []
+    for files in found.rank_files:
+        harmful += file_problems(files, world) if isinstance(files, RankFiles) else parallel_problems(files, world)
     harmless: list[str] = []
     for item in items:
         prefix = f"{item.name}: " * bool(item.name)
@@ -41,6 +44,16 @@ def file_problems(files: RankFiles, world: int) -> Iterator[str]:
         yield f"left unread, so silently lost: {_span(files.before, unread, files.after, 'files')}"
 
 
+def parallel_problems(files: ParallelFiles, world: int) -> Iterator[str]:
+    """The model stays split as it is, and the number of its copies absorbs the change."""
+    if world % files.model_ranks:
+        yield f"does not divide, so the load fails: {files.what} split the model over {files.model_ranks} ranks"
+    elif files.data_ranks and (copies := world // files.model_ranks) != files.data_ranks:
+        cure = f"; {files.cure}" * bool(files.cure)
+        saved = counted(files.data_ranks, "data-parallel rank")
+        yield f"does not fit: {files.what} are for {saved}, and there would be {copies}{cure}"
+
+
 def key_problems(checkpoint: Identified, world: int) -> Iterator[str]:
     families: dict[tuple[str, str], set[int]] = defaultdict(set)
     for key in checkpoint.keys:
@@ -51,6 +64,10 @@ def key_problems(checkpoint: Identified, world: int) -> Iterator[str]:
         saved = checkpoint.ranks or len(ranks)
         share = saved // len(ranks) if saved % len(ranks) == 0 else 1
         wanted = set(range(world // share if world % share == 0 else world))
+        if MODEL_RANK.search(before):  # the model stays split as it is
+            if world % len(ranks):
+                yield f"does not divide, so the load fails: {_span(before, sorted(ranks), after)}"
+            continue
         if ranks == {0} and saved > 1:
             continue
         if missing := sorted(wanted - ranks):

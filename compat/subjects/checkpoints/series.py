@@ -41,13 +41,18 @@ class Series:
     steps: dict[int, list[Path]]
     library: str = ""  # that resumes from the highest number, whatever it holds
 
+    @property
+    def paths(self) -> list[Path]:
+        return [path for paths in self.steps.values() for path in paths]
+
 
 def place_of(folder: Path) -> Within:
     """Return what the name of a path that the user gave says of it."""
-    name = own_name(folder)
-    if STEP.fullmatch(name) and not name.isdigit():
+    names = (own_name(folder), folder.resolve().name)
+    if any(STEP.fullmatch(name) and not name.isdigit() for name in names):
         return Within.STEP
-    is_hinted = name.isdigit() or PARTS.fullmatch(name) or STEP.fullmatch(own_name(folder / ".."))
+    is_hinted = any(name.isdigit() or PARTS.fullmatch(name) for name in names)
+    is_hinted = is_hinted or bool(STEP.fullmatch(folder.resolve().parent.name))
     return Within.MAYBE_STEP if is_hinted else Within.UNKNOWN
 
 
@@ -57,7 +62,7 @@ def series_in(folder: Path, children: Sequence[Path], within: Within, is_tracked
         return []
     within = Within.UNKNOWN if is_tracked else within
     found = list(_of_managers(folder, children, within))
-    taken = {path for series in found for paths in series.steps.values() for path in paths}
+    taken = {path for series in found for path in series.paths}
     taken_words = {_word(match) for path in taken if (match := STEP.fullmatch(path.name))}
     for word, steps in _by_word([child for child in children if child not in taken]).items():
         paths = [path for each in steps.values() for path in each]

@@ -72,7 +72,7 @@ def _joined(path: Path, shards: Sequence[Identified]) -> Identified:
         what=f"{counted(len(places), 'tensor')} in {counted(len(shards), f'{kind} file')}",
         files=frozenset(shard.path for shard in shards),
         keys=tuple(places),
-        untrusted=next((shard.untrusted for shard in shards if shard.untrusted), ""),
+        untrusted="; ".join(dict.fromkeys(shard.untrusted for shard in shards if shard.untrusted)),
         ties=tuple(tie for shard in shards for tie in shard.ties),
         settings=settings,
     )

@@ -44,12 +44,13 @@ def torch_file(path: Path, deep: bool) -> Identified:
         keys=tuple(key for key in top if isinstance(key, str)),
         ties=ties,
         settings=attributes(state),
+        entries=_entries(top),
         is_one_shard=any(name in ("DTensor", "ShardedTensor") for _, name in vetting.names),
     )
 
 
 def plain_pickle(path: Path, deep: bool) -> Identified:
-    vetting, count = Vetting(deep), 0
+    vetting, count, rest = Vetting(deep), 0, ""
     try:
         with path.open("rb") as file:
             while not count or file.peek(1):
@@ -59,6 +60,7 @@ def plain_pickle(path: Path, deep: bool) -> Identified:
         if not vetting.refusal or isinstance(error, EOFError) or "truncated" in str(error):
             raise DamageError(f"{path} is truncated or damaged: it is not a whole pickle ({error})") from error
         # Its own classes may read the rest of the file in their own way, as joblib's do.
+        rest = ", and maybe more in the part that only its own classes can read"
     uses_jax = any(map(vetting.uses, ("jax.", "flax.", "optax.", "ml_dtypes.")))
     return Identified(
         "pickle",
@@ -69,8 +71,15 @@ def plain_pickle(path: Path, deep: bool) -> Identified:
         "NumPy 2 or later" if vetting.uses("numpy._core") else "NumPy 1" if vetting.uses("numpy.core") else "",
         framework="torch" if vetting.uses("torch.") else "jax" if uses_jax else None,
         has_arrays=_makes_arrays(vetting) or vetting.uses("joblib."),
-        untrusted=vetting.refusal,
+        untrusted=vetting.refusal + rest,
     )
+
+
+def _entries(top: dict[Any, Any]) -> dict[str, Any]:
+    found = {key: top[key] for key in ("dp_world_size", "mp_world_size") if key in top}
+    found |= {key: top[key] is not None for key in ("optimizer", "param_shapes") if key in top}
+    arguments = top["args"] if isinstance(top.get("args"), dict) else attributes(top.get("args"))
+    return found | {"args": {name: value for name, value in arguments.items() if isinstance(value, int)}}
 
 
 def _makes_arrays(vetting: Vetting) -> bool:

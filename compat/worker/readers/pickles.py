@@ -7,6 +7,7 @@ import pickle
 import re
 import sys
 import types
+from collections.abc import Iterable
 from typing import Any
 
 # All that torch.load(weights_only=True) admits, DCP's own records, and the arrays of NumPy and JAX.
@@ -43,8 +44,14 @@ NESTED_LOAD = ("torch.storage", "_load_from_bytes")
 
 
 def refusal_of(module: str, name: str) -> str:
-    is_allowed = ALLOWED.fullmatch(f"{module} {name}")
-    return "" if is_allowed else f"its pickle uses {module}.{name}, which is not on the allow-list"
+    return refusal_of_all([(module, name)])
+
+
+def refusal_of_all(names: Iterable[tuple[str, str]]) -> str:
+    """Return a clause that gives every name that is not on the list, or nothing."""
+    refused = [f"{module}.{name}" for module, name in names if not ALLOWED.fullmatch(f"{module} {name}")]
+    verb = "are" if refused[1:] else "is"
+    return f"its pickle uses {', '.join(refused)}, which {verb} not on the allow-list" if refused else ""
 
 
 def guarded_pickle() -> Any:
