@@ -125,7 +125,7 @@ def _read(item: Identified, inventory: Inventory, place: Place, trust: bool, eva
 
 def _by_keras(ending: Ending) -> Outcome:
     if ending.outcome.verdict != "pass":
-        return Outcome(ending.outcome.verdict, f"h5py reads it, but Keras does not take it: {ending.outcome.detail}")
+        return Outcome(ending.outcome.verdict, f"h5py reads it, but Keras does not restore it: {ending.outcome.detail}")
     answers = [path for path, node in nodes(ending.loaded[0]["state"]) if node["kind"] != "container"]
     names = ", ".join(path[-1] for path in answers)
     return {
