@@ -80,6 +80,13 @@ def reveal(text: str) -> str:
     return VARIABLE.sub(lambda match: match[0] if (value := values.get(match[1])) is None else value, text)
 
 
+def note_variables(text: str) -> None:
+    """Take the user's variables in a URL's path or query for secrets, since uv prints and stores their values."""
+    after_hosts = " ".join(f"{url['place'].partition('/')[2]} {url['query']}" for url in URL.finditer(text))
+    with _lock:
+        _values.update({name: os.environ[name] for name in VARIABLE.findall(after_hosts) if name in os.environ})
+
+
 def holds_credential(text: str) -> bool:
     """Say whether a URL in the text has a login, or a query with a field such as `token` or `Signature`."""
     return any(_is_login(url) or TOKEN_NAME.search(url["query"] or "") for url in URL.finditer(text))

@@ -24,7 +24,7 @@ from uv import find_uv_bin
 from compat.model.errors import HarnessError, UsageError
 from compat.model.files import read_text, write_text
 from compat.model.locations import cache_directory
-from compat.model.secrets import has_secret_address, redact, reveal, secret_variables
+from compat.model.secrets import has_secret_address, note_variables, redact, reveal, secret_variables
 from compat.stacks.catalog import Stack, as_pins, end_of, package_name
 from compat.stacks.indexes import indexes, own_default_index, settings_folder
 from compat.stacks.origins import file_urls, with_origins_applied
@@ -220,13 +220,12 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
         options += ["--requirements", source] if command == "install" else [source]
     lines = "\n".join([*stack.pins, *stack.companions, *stack.lines, *map(_requirement_line, stack.extras)])
     overrides = "\n".join(stack.overrides)
-    variables = _secrets(stack, f"{lines}\n{overrides}")
     every_line = [*lines.splitlines(), *(line for file in files for line in lines_of(file))]
+    variables = _secrets(stack, f"{lines}\n{overrides}")
     if index := own_default_index(every_line):
         # uv would let its settings take the place of the file's index, and fetch private names from a mirror.
         variables["UV_DEFAULT_INDEX"] = reveal(index)
-    if has_secret_address("\n".join(every_line)):
-        options.append("--no-cache")
+    options += _cache_options(every_line)
     excludes = "\n".join(origin.package for origin in stack.origins)
 
     def attempt(chosen: Iterable[str], undated: Iterable[str]) -> str:
@@ -249,6 +248,14 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
                 undated += sorted(error.undated.difference(undated))
             elif not (chosen := next(choices, ())):
                 raise
+
+
+def _cache_options(lines: Collection[str]) -> list[str]:
+    """uv's cache keeps the address of each download, so it is not used where one holds a secret."""
+    constraints = [file for line in lines if line.startswith("-c ") and (file := Path(line[3:])).is_file()]
+    addresses = "\n".join([*lines, *(line for file in constraints for line in lines_of(file)), *_links()])
+    note_variables(addresses)
+    return ["--no-cache"] if has_secret_address(addresses) else []
 
 
 def _secrets(stack: Stack, text: str) -> dict[str, str]:
@@ -279,7 +286,7 @@ def _files_on(stack: Stack, python: Path, index: str, requirements: Collection[s
         *(f"'{package_name(each)}' = {{index = 'ckpt-compat'}}" for each in requirements),
     ]
     options: list[str | Path] = ["--no-deps", "--format", "pylock.toml", "--python", python]
-    options += ["--no-cache"] if has_secret_address(index) else []
+    options += _cache_options([index])
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
         write_text(file := Path(folder, "pyproject.toml"), "\n".join(project))
         variables["UV_NO_SOURCES"] = "false"

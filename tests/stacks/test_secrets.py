@@ -2,9 +2,12 @@
 
 import json
 import re
+import subprocess
+import sys
 from urllib.parse import quote
 
 import pytest
+from uv import find_uv_bin
 
 from compat.model import secrets
 from compat.model.errors import CompatError, UsageError
@@ -15,9 +18,9 @@ from compat.processes.scrub import scrub
 from compat.stacks.commands import python_command
 from compat.stacks.releases import releases
 from compat.stacks.uv import BrokenStackError
-from tests.stacks.indexes import Index
+from tests.stacks.indexes import Index, write_wheel
 from tests.stacks.test_origins import POETRY, PYLOCK, installed, slow
-from tests.stacks.test_projects import stack_of
+from tests.stacks.test_projects import PROJECT, stack_of
 
 FAILING = "import own\nsave, load = (lambda _: 1), (lambda _: own.ORIGIN)"
 CONFIG = 'save = "p"\nload = "p"\n[stacks.p]\npython = "3.11"\npins = ["own @ {wheel}"]'
@@ -98,6 +101,28 @@ def test_a_login_may_have_any_characters(stack_from, private, login, typed, tmp_
     stack = stack_from("r.txt", private.with_login(private.url, typed), "")
     stored(stack, tmp_path / "written/plan.json")
     assert installed(stack)["own"] == "private"
+    assert not leaks(tmp_path / "written")
+
+
+@pytest.mark.slow
+def test_a_variable_in_a_path_is_a_secret(write, public, tmp_path, monkeypatch):
+    monkeypatch.setenv("OUR_WORD", "hunter2")
+    write_wheel(public.folder / "hunter2", "own", "private")
+    line = f"own @ {public.root}/${{OUR_WORD}}/own-1.0-py3-none-any.whl"
+    assert installed(write("r.txt", line)) == {"own": "private"}
+    with pytest.raises(CompatError, match=r"/\*+/own-2") as raised:
+        installed(write("r.txt", line.replace("1.0", "2.0")))
+    assert "hunter2" not in str(raised.value) and not leaks(tmp_path / "written")
+
+
+@pytest.mark.slow
+def test_a_uv_lock_gets_the_logins_that_only_its_project_holds(write, private, tmp_path):
+    url, commit = private.add_repository("cloned", "sub")
+    needs = [f"cloned @ git+{url}@{commit}#subdirectory=sub", f"own @ {private.wheel}?token=hunter2"]
+    project = write("p/pyproject.toml", PROJECT.format(json.dumps([*map(private.with_login, needs)])[1:-1]))
+    subprocess.run([find_uv_bin(), "lock", "-q", "--no-cache", "-p", sys.executable], cwd=project.parent, check=True)
+    stored(stack := stack_of(project), tmp_path / "written/plan.json")
+    assert installed(stack) == {"cloned": "git", "own": "private"}
     assert not leaks(tmp_path / "written")
 
 
