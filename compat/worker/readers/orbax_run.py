@@ -9,6 +9,7 @@ from typing import Any
 
 
 def open_with_manager(step: Path) -> Iterator[tuple[Any, Any]]:
+    """With `create=False` and no metadata, a manager writes nothing until it is told to save."""
     import orbax.checkpoint as ocp
 
     prefix, digits = re.findall(r"(?s)^(.*_)?([0-9]+)$", step.name)[0]
@@ -16,7 +17,7 @@ def open_with_manager(step: Path) -> Iterator[tuple[Any, Any]]:
     names = (re.fullmatch(re.escape(prefix) + "([0-9]+)", each.name) for each in step.parent.iterdir() if each.is_dir())
     length = min(len(name[1]) for name in names if name)
     options = ocp.CheckpointManagerOptions(
-        step_prefix=prefix[:-1] if prefix else None, step_format_fixed_length=length, create=False, read_only=True
+        step_prefix=prefix[:-1] if prefix else None, step_format_fixed_length=length, create=False
     )
     latest = ocp.CheckpointManager(step.parent, ocp.PyTreeCheckpointer(), options=options).latest_step()
     if latest != int(digits):
