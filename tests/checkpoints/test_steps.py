@@ -69,7 +69,12 @@ def test_a_damaged_first_rank_fails_whether_the_run_or_the_step_is_given(folder_
             whole(path)
 
 
-@pytest.mark.parametrize("names", [("0/m.pt", "1/m.pt"), ("0/m.pt", "2/m.pt"), ("1.pt", "2.pt")])
+def test_a_gap_among_the_numbered_ranks_of_a_step_fails(folder_of):
+    with pytest.raises(DamageError, match="step_9/1 is missing"):
+        whole(folder_of("step_9/0/m.pt", "step_9/2/m.pt"))
+
+
+@pytest.mark.parametrize("names", [("0/m.pt", "1/m.pt"), ("1/m.pt", "2/m.pt"), ("1.pt", "2.pt")])
 def test_numbers_that_may_be_steps_or_ranks_are_asked_about_and_both_answers_work(folder_of, names):
     run = folder_of(*names)
     with pytest.raises(AmbiguousStepError, match="give the path of the step"):

@@ -154,7 +154,9 @@ class _Walk:
             if not found.damage and not any(item.path.is_relative_to(step) for item in items):
                 found.gaps.append(f"{step} holds no checkpoint in a known format, yet {taker} takes that step")
         by_path = {item.path.relative_to(path).as_posix(): item for item in items}
-        if layout := self._tried(lambda: layout_of(Folder(path, [child.name for child in children], by_path))):
+        is_step = within is Within.STEP and self._is_step(path) and not found.damage
+        folder = Folder(path, [child.name for child in children], by_path, is_step)
+        if layout := self._tried(lambda: layout_of(folder)):
             found.notes += layout.notes + layout.caveats
             found.caveats += layout.caveats
             found.gaps += layout.gaps
@@ -168,7 +170,8 @@ class _Walk:
         found.other_steps += sorted(choice.passed_over, key=lambda step: (len(step.name), step))
         found.unfinished += choice.unfinished
         found.earlier = found.earlier or choice.earlier
-        found.managed += [step for step, taker in choice.takers.items() if taker == "Orbax" and not self.needs_commit]
+        managed = (step for step, taker in choice.takers.items() if taker == "Orbax" and not self.needs_commit)
+        found.managed += filter(orbax_files.is_marked_step, managed)
         for step in choice.opened:
             try:
                 found.notes += filter(None, [orbax_files.require_openable(step)])

@@ -11,6 +11,7 @@ from pathlib import Path
 from compat.subjects.checkpoints.identified import Identified, counted
 
 RANK_IN_NAME = re.compile(r"(?i)(?!.*lora)(.*?(?:rng_state_|random_states_|process_(?=\d+-of-)|rank[-_]?))(\d+)(.*)")
+BARE_RANK = re.compile(r"(\d+)(/.*|\.[a-z.]+)?")
 WORLD_IN_NAME = re.compile(r"(?:world_size_|-of-)(\d+)")
 # The rank along one axis of a mesh. Only the last of these axes grows with the world.
 AXIS_IN_NAME = re.compile(r"(?i)(?<![a-z])(mp|tp|pp|ep|dp)[-_]?rank[-_]?(\d+)")
@@ -21,6 +22,7 @@ class Folder:
     path: Path
     names: Sequence[str]
     items: Mapping[str, Identified]  # at any depth, by their paths from here
+    is_step: bool
 
     def has(self, pattern: str) -> bool:
         return any(re.fullmatch(pattern, name) for name in self.names)
@@ -79,8 +81,18 @@ def add_rank_files(folder: Folder, layout: Layout) -> None:
         layout.notes.append(f"{files.before}N{files.after} is there for {counted(len(files.ranks), 'rank')}")
         if (first := next((rank for rank in range(count) if rank not in files.ranks), None)) is not None:
             layout.lacks(folder.path, [files.name(first)], f"though at least {count} ranks saved")
+    if folder.is_step:
+        _add_bare_ranks(folder, layout)
     if "rng_state.pth" in names:
         layout.rank_files.append(RankFiles("rng_state_", ".pth", frozenset()))
+
+
+def _add_bare_ranks(folder: Folder, layout: Layout) -> None:
+    """They may count from 1, and they may be stages, so only a gap between two of them shows anything."""
+    numbers = {int(match[1]) for name in folder.items if (match := BARE_RANK.fullmatch(name))}
+    if numbers and max(numbers) <= 2 * len(numbers):
+        absent = [str(number) for number in range(min(numbers), max(numbers)) if number not in numbers]
+        layout.lacks(folder.path, absent, f"though ranks or stages up to {max(numbers)} saved")
 
 
 def _rank_files(names: Sequence[str]) -> Iterator[RankFiles]:

@@ -54,6 +54,11 @@ def is_manager_step(path: Path) -> bool:
     return any(has_tree_files(item) or (item.name == "default" and (item / "checkpoint").is_file()) for item in items)
 
 
+def is_marked_step(path: Path) -> bool:
+    """Return whether more than its shape says that a manager wrote it. A loop of one's own can make that shape too."""
+    return (path / STEP_METADATA).exists() or (path / "default").exists()
+
+
 def is_orbax_save(path: Path) -> bool:
     """Return whether Orbax wrote a folder with one call, as a step or as a tree."""
     return path.is_dir() and (is_manager_step(path) or is_tree(path))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from compat.model.errors import UsageError
 from compat.subjects.checkpoints.names import BYSTANDER, files_in, own_name
-from compat.subjects.checkpoints.orbax_files import STEP_METADATA, has_tree_files, is_manager_step
+from compat.subjects.checkpoints.orbax_files import STEP_METADATA, has_tree_files, is_manager_step, is_marked_step
 
 STEP = re.compile(r"(?i)(?:(?:global_?|epoch=\d+-)?(step|iter|iteration|epoch)[-_=]?|(checkpoint|ckpt)[-_]?)?(\d+)")
 # A manager's step, with any `step_prefix` and any `step_format_fixed_length`.
@@ -109,7 +109,7 @@ def _of_managers(folder: Path, children: Sequence[Path], within: Within) -> Iter
         paths = [path for each in steps.values() for path in each]
         if not any(map(is_manager_step, paths)):
             continue
-        is_marked = any((path / STEP_METADATA).exists() or (path / "default").exists() for path in paths)
+        is_marked = any(map(is_marked_step, paths))
         if not is_marked and (PARTS.search(prefix) or RUNS.search(prefix) or within is Within.STEP):
             continue
         if _may_be_ranks(steps) and (PARTS.search(prefix) or (within is Within.STEP and 0 in steps)):
