@@ -1,8 +1,6 @@
 import contextlib
 import json
-import os
 import shlex
-import subprocess
 import sys
 import textwrap
 import time
@@ -16,10 +14,11 @@ from compat.engine.evaluate import Evaluator
 from compat.processes.pool import Pool
 from compat.stacks.catalog import named_stacks
 from compat.stacks.environments import prepare
+from tests import commands
 
 # This interpreter holds neither JAX nor torch, so its workers start at once.
 PLAIN = ("--save", sys.executable, "--load", sys.executable)
-COMMAND = (sys.executable, "-m", "compat")
+COMMAND = commands.COMMAND
 ROUND_TRIP = """
 def save(directory):
     (directory / "n").write_text("7")
@@ -51,11 +50,9 @@ class Done:
 
 
 def run_command(folder, *arguments, **variables):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], cwd=folder, env=os.environ | variables, capture_output=True, text=True
-    )
-    assert "Traceback (most" not in done.stderr, done.stderr
-    return Done(done.returncode, done.stdout + done.stderr, done.stdout, Path(folder, "reports/local"))
+    status, stdout, stderr = commands.run(folder, list(map(str, arguments)), variables)
+    assert "Traceback (most" not in stderr, stderr
+    return Done(status, stdout + stderr, stdout, Path(folder, "reports/local"))
 
 
 @pytest.fixture
