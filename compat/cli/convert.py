@@ -13,7 +13,7 @@ from compat.cli import options
 from compat.cli.check import show
 
 if TYPE_CHECKING:
-    from compat.subjects.checkpoints.contents import Rename
+    from compat.subjects.checkpoints.renaming import Rename
     from compat.subjects.checkpoints.targets import Format
 
 
@@ -55,10 +55,21 @@ renaming = click.option(
 )
 
 
+def dropping(what: str) -> Any:
+    return click.option("--drop", multiple=True, metavar="REGEX", callback=_patterns, help=f"Leave out {what}.")
+
+
+def allowing(what: str) -> Any:
+    kinds = click.Choice(["keys", "containers", "types", "versions", "metadata"], case_sensitive=False)
+    return click.option("--allow", multiple=True, type=kinds, help=f"{what}. May be repeated.")
+
+
 @click.command()
 @click.argument("a")
 @click.argument("b")
 @renaming
+@dropping("the paths and the files, of either, that hold a match")
+@allowing("Do not count differences of this kind")
 @click.option("--rtol", type=float, callback=_tolerance, metavar="X", help="Floats may differ by this share of A's.")
 @click.option("--atol", type=float, callback=_tolerance, metavar="X", help="Floats may differ by this much.")
 @click.option("--load", multiple=True, metavar="STACK", help="A stack to read them in. May be repeated.")
@@ -76,7 +87,7 @@ def compare(
 ) -> int:
     """Say how the checkpoints A and B differ, leaf by leaf, in any two formats.
 
-    The status is 0 if they hold the same key paths, dtypes, shapes and values, and 1 if not.
+    The status is 0 if they hold the same keys, dtypes, shapes, values, metadata and other files, and 1 if not.
     """
     from compat.planning.request import chosen_stacks
     from compat.report.progress import Progress
@@ -90,9 +101,8 @@ def compare(
         for side in sides:
             side.require_whole()
         tolerance = (rtol or 0, atol or 0) if rtol or atol else None
-        found = Comparer(held.enter_context(readers_for(timeout, trust, say)), stacks, tolerance).checkpoints(
-            sides, renames
-        )
+        readers = held.enter_context(readers_for(timeout, trust, say))
+        found = Comparer(readers, stacks, tolerance, asked["drop"], asked["allow"]).checkpoints(sides, renames)
         show(found.lines(), *sources)
     return 0 if found.is_same else 1
 
@@ -104,8 +114,14 @@ def compare(
 @click.option("--for", "wanted", required=True, metavar="STACK", help="The stack that writes it, and must load it.")
 @click.option("--from", "reader", metavar="STACK", help="The stack that reads SOURCE.  [default: a recent one]")
 @renaming
+@dropping("the paths and the files of SOURCE that hold a match")
+@allowing("Convert although something of this kind changes")
 @click.option(
-    "--drop", multiple=True, metavar="REGEX", callback=_patterns, help="Leave out SOURCE's paths that hold a match."
+    "--integer-keys",
+    multiple=True,
+    metavar="REGEX",
+    callback=_patterns,
+    help="The dicts at SOURCE's paths that hold a match had integer keys, which its format stored as text.",
 )
 @options.project
 @options.reading
@@ -132,6 +148,7 @@ def convert(source: str, target: str, to: "Format", wanted: str, reader: str | N
         inventory.require_whole()
         check_target(Path(target), inventory.path)
         with readers_for(asked["timeout"], asked["trust"], say) as readers:
-            job = Conversion(inventory, Path(target), to, writers[0], readers, read_in, asked["renames"], asked["drop"])
+            edits = asked["renames"], asked["drop"], asked["allow"], asked["integer_keys"]
+            job = Conversion(inventory, Path(target), to, writers[0], readers, read_in, *edits)
             show(job.run(), found)
     return 0

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from compat.judge.agreement import RULES
 from compat.judge.arrays import array_difference, difference
-from compat.judge.describing import show
+from compat.judge.describing import nodes, show
 from compat.judge.elements import Tolerance
 from compat.judge.pieces import pieces_of, shards_of, whole
 from compat.judge.trees import Rules, compare
@@ -42,8 +42,9 @@ def needs_values(one: Record, other: Record) -> bool:
 
 def how_it_differs(one: Record, other: Record, tolerance: Tolerance | None) -> str:
     """Nothing if they count as the same. Where `needs_values`, the records must hold them."""
-    if unread := next((each for each in (one, other) if each["kind"] in ("unread", "opaque")), None):
-        return f"{show(unread)}, which cannot be compared"
+    for record in (one, other):
+        if unread := next((node for _, node in nodes(record) if node["kind"] in ("unread", "opaque")), None):
+            return f"{'' if unread is record else 'it holds '}{show(unread)}, which cannot be compared"
     if one["kind"] == "array" and other["kind"] == "array":
         return _arrays(one, other, tolerance)
     if not needs_values(one, other):

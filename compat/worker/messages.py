@@ -9,8 +9,15 @@ from .records import Record
 
 Action = Literal["save", "load"]
 Value = Union[bool, int, float, str]
-# Of a checkpoint's leaves: their hashes; those, and a word on NaNs; the values, for the judge; or a spool for a writer.
-Keep = Literal["hashes", "census", "values", "spool"]
+# What is kept of a checkpoint's leaves.
+Keep = Literal[
+    "hashes",
+    "census",  # the hashes, and a word on NaNs
+    "values",  # for the judge
+    "traits",  # the hashes, and all that torch.save keeps of a tensor beside its values
+    "spool",  # each array as its bytes, for a writer of any format
+    "torch spool",  # each tensor as it is, with its traits, for a writer that runs torch
+]
 
 
 # Calls: one save or one load. `kind` names the module in calls/ that performs it.
@@ -54,9 +61,8 @@ class WriteCall(_Call):
     """A writer stores the leaves that a reader has spooled."""
 
     kind: Literal["write"]
-    plan: str  # a file that holds a list of PlannedLeaf
+    plan: str  # a file that holds a Plan
     target: str
-    notes: Mapping[str, str]  # for a format that has a place for them
 
 
 Call = Union[TreeCall, ScenarioCall, RecipeCall, WriteCall]

@@ -52,6 +52,7 @@ class ArrayRecord(_Array, total=False):
     trainable: bool
     sparse: Sparse  # in place of shards
     remark: str  # on NaNs, infinities, or nothing but zeros
+    traits: dict[str, str]  # of a tensor in someone's checkpoint: its class, strides, storage, device and attributes
 
 
 class ValueRecord(TypedDict):
@@ -60,12 +61,27 @@ class ValueRecord(TypedDict):
     text: str  # equal only for equal values
 
 
-class ContainerRecord(TypedDict):
+class ContainerForm(TypedDict):
+    """What a container in someone's checkpoint is, apart from its children."""
+
+    type: str  # the name of its class
+    is_tuple: bool
+    attributes: str  # a hash of them, or empty if it has none
+    versions: dict[str, str]  # a state dict's `_metadata`: the JSON of each module's entry
+    shell: str  # for a writer, a pickle of the emptied container or of its class, as hex
+    keys: dict[str, str]  # for a writer, the same of each key that is neither text nor an integer
+
+
+class _Container(TypedDict):
     kind: Literal["container"]
     type: str
     items: list[tuple[str, str, Record]]  # the key's type, the key's text, and the child
     ordered: bool  # a tuple
     keeps_order: bool  # the order of its keys is part of it
+
+
+class ContainerRecord(_Container, total=False):
+    form: ContainerForm
 
 
 class OpaqueRecord(TypedDict):

@@ -1,12 +1,12 @@
 """The flow of `compare`: hash every leaf of both, then fetch the values of only those that differ."""
 
-import filecmp
-import json
 import math
+import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from compat.judge.describing import show
 from compat.judge.differences import fingerprint, how_it_differs, likely_renames, needs_values
@@ -14,14 +14,26 @@ from compat.judge.elements import Tolerance
 from compat.judge.pieces import is_hashed
 from compat.processes.threads import in_threads
 from compat.stacks.catalog import Stack
-from compat.subjects.checkpoints.contents import Leaf, Rename, by_path, idle_renames
-from compat.subjects.checkpoints.identified import DamageError, Identified, counted, read_json
+from compat.subjects.checkpoints.changes import Change, ChangeKind, differences_of_form
+from compat.subjects.checkpoints.contents import Leaf, by_path, matches
+from compat.subjects.checkpoints.conventions import with_conventions
+from compat.subjects.checkpoints.identified import Identified, counted
 from compat.subjects.checkpoints.inventory import Inventory
 from compat.subjects.checkpoints.recipes import Keeping
+from compat.subjects.checkpoints.renaming import Rename, idle_renames, renamed
+from compat.subjects.checkpoints.side_differences import (
+    PLACES,
+    differing_files,
+    differing_metadata,
+    is_trainer_arguments,
+    trainer_arguments,
+)
+from compat.subjects.checkpoints.side_files import marker_metadata, side_files
 from compat.worker.recording.store import INLINE_BYTES
 from compat.worker.records import Record
-from compat.workflows.reading import Readers
+from compat.workflows.reading import Readers, distrust
 
+SHOWN = 12
 # The values of so many elements of each side lie in the temporary folder at once, unless one leaf has more.
 BATCH_ELEMENTS = 1 << 28
 Pair = tuple[Leaf, Leaf]
@@ -33,12 +45,13 @@ class Comparison:
     close: int = 0  # within the tolerance
     differing: dict[str, str] = field(default_factory=dict)  # by path, how
     only: tuple[dict[str, Record], dict[str, Record]] = field(default_factory=lambda: ({}, {}))
-    files: list[str] = field(default_factory=list)  # side files that differ
+    forms: list[Change] = field(default_factory=list)  # of keys, containers, types and versions
+    files: list[str] = field(default_factory=list)  # how the side files and the metadata differ
     notes: list[str] = field(default_factory=list)
 
     @property
     def is_same(self) -> bool:
-        return not (self.differing or any(self.only) or self.files)
+        return not (self.differing or any(self.only) or self.forms or self.files)
 
     def lines(self) -> Iterator[str]:
         alike = counted(self.same + self.close, "leaf", "leaves")
@@ -48,7 +61,8 @@ class Comparison:
         else:
             counts = {"differing": len(self.differing), "only in A": len(self.only[0]), "only in B": len(self.only[1])}
             facts = [f"{count:,} {title}" for title, count in counts.items() if count]
-            facts += [f"{counted(len(self.files), 'side file')} differing"] * bool(self.files)
+            facts += [f"{counted(len(self.forms), 'difference')} of form"] * bool(self.forms)
+            facts += [f"{counted(len(self.files), 'difference')} beside the leaves"] * bool(self.files)
             yield f"DIFFERENT: {alike} alike, {', '.join(facts)}."
         yield from self.details()
         yield from self.notes
@@ -64,6 +78,8 @@ class Comparison:
         yield from (f"  only in A: {path} ({show(ours[path])})" for path in ours if path not in renames)
         taken = set(renames.values())
         yield from (f"  only in B: {path} ({show(theirs[path])})" for path in theirs if path not in taken)
+        for kind in dict.fromkeys(change.kind for change in self.forms):
+            yield from (f"  {line}" for line in some([f"{c} ({kind})" for c in self.forms if c.kind == kind]))
         yield from (f"  {line}" for line in self.files)
 
 
@@ -72,24 +88,39 @@ class Comparer:
     readers: Readers
     stacks: Sequence[Stack] = ()
     tolerance: Tolerance | None = None
+    drops: Sequence[re.Pattern[str]] = ()
+    allowed: Collection[ChangeKind] = ()
+    strict: bool = False  # containers count even between two formats
 
     def checkpoints(self, sides: Sequence[Inventory], renames: Sequence[Rename]) -> Comparison:
-        ours, theirs = in_threads(self.leaves, sides, 2)
-        found = self.of_leaves(by_path(ours, renames), by_path(theirs))
+        leaves = in_threads(self.leaves, sides, 2)
+        ours, theirs = ([leaf for leaf in own if not matches(self.drops, leaf.path)] for own in leaves)
+        found = self.of_leaves(by_path(renamed(ours, renames)), by_path(theirs))
         found.notes += idle_renames(ours, renames)
+        files, metadata = list(map(self._files, sides)), list(map(self._metadata, sides))
+        found.files += differing_files(*map(self._without_dropped, files))
+        if "metadata" not in self.allowed:
+            found.files += differing_metadata(*map(self._without_dropped, metadata))
+        names = [*(leaf.path for own in leaves for leaf in own), *(name for own in files + metadata for name in own)]
+        if dropped := [name for name in dict.fromkeys(names) if matches(self.drops, name)]:
+            found.notes.append(f"Left out, as asked: {', '.join(some(dropped))}")
+        if self.allowed:
+            found.notes.append(f"Not counted, as asked: {', '.join(self.allowed)}")
         for letter, side in zip("AB", sides, strict=True):
             used = dict.fromkeys(self.readers.used[i.path][0].label for i in side.items if i.path in self.readers.used)
             found.notes.append("; ".join([f"{letter} is {side.path}, read in {', '.join(used)}", *side.notes]))
-            found.notes += [f"Not compared: {what}" for what in side.beyond_leaves()]
-        notes = [{k: v for i in side.items if i.kind == "safetensors" for k, v in i.settings.items()} for side in sides]
-        if keys := [key for key in notes[0] | notes[1] if notes[0].get(key) != notes[1].get(key) and key != "format"]:
-            found.notes.append(f"Not counted: the notes in the safetensors headers differ at {', '.join(keys)}")
-        _side_files([self._beside(side) for side in sides], found)
+        for item in (item for side in sides for item in side.items if self._is_set_aside(item, side)):
+            found.notes.append(
+                f"{item.path.name} was compared field by field, but for {', '.join(PLACES)}"
+                if is_trainer_arguments(item)
+                else f"{item.path.name} was compared only by its bytes: {distrust(item)}"
+            )
+        found.notes = list(dict.fromkeys(found.notes))
         return found
 
     def leaves(self, side: Inventory) -> list[Leaf]:
         items = [item for item in side.items if not self._is_set_aside(item, side)]
-        return [leaf for item in items for leaf in self.readers.leaves(item, self.stacks, Keeping())]
+        return [leaf for item in items for leaf in with_conventions(self.readers.leaves(item, self.stacks, Keeping()))]
 
     def of_leaves(self, ours: Mapping[str, Leaf], theirs: Mapping[str, Leaf]) -> Comparison:
         found = Comparison()
@@ -97,6 +128,7 @@ class Comparer:
             only |= {path: leaf.record for path, leaf in own.items() if path not in other}
         pairs = [(leaf, theirs[path]) for path, leaf in ours.items() if path in theirs]
         unlike = [(one, other) for one, other in pairs if fingerprint(one.record) != fingerprint(other.record)]
+        found.forms = [change for change in differences_of_form(pairs, self.strict) if change.kind not in self.allowed]
         found.same = len(pairs) - len(unlike)
         for batch in _batches(unlike):
             folder = self.readers.pool.scratch / "values"
@@ -113,51 +145,38 @@ class Comparer:
     def _values(self, leaves: Sequence[Leaf], folder: Path) -> dict[Leaf, Record]:
         found: dict[Leaf, Record] = {}
         for item in {leaf.item.path: leaf.item for leaf in leaves}.values():
-            own = {leaf.stored: leaf for leaf in leaves if leaf.item is item}
+            own = {leaf.stored: leaf for leaf in leaves if leaf.item is item and leaf.stored is not None}
             keeping = Keeping("values", folder, ["/".join(keys) for keys in own])
-            found |= {own[leaf.stored]: leaf.record for leaf in self.readers.leaves(item, (), keeping)}
+            read = self.readers.leaves(item, (), keeping) if own else []
+            found |= {own[leaf.stored]: leaf.record for leaf in read if leaf.stored in own}
         return found
 
     def _is_set_aside(self, item: Identified, side: Inventory) -> bool:
-        """An unsafe pickle without arrays does not keep the rest from being compared."""
-        return bool(item.untrusted) and not self.readers.trust and not item.has_arrays and len(side.items) > 1
+        """Return whether an item is compared without being loaded, so that it does not keep the rest from it."""
+        is_unsafe = bool(item.untrusted) and not self.readers.trust
+        is_spare = not item.has_arrays or matches(self.drops, item.name)
+        return len(side.items) > 1 and (is_trainer_arguments(item) or (is_unsafe and is_spare))
 
-    def _beside(self, side: Inventory) -> dict[str, Path]:
-        files = [*side.side_files, *side.unread, *(i.path for i in side.items if self._is_set_aside(i, side))]
-        found: dict[str, Path] = {}
-        for file in files:  # by the shortest name that is free, so that those of two steps meet
-            folders = [each for each in (side.base, *side.steps[::-1], side.path) if each in file.parents]
-            names = [str(file.relative_to(folder)) for folder in folders]
-            found[next((name for name in names if name not in found), str(file))] = file
+    def _files(self, side: Inventory) -> dict[str, Path]:
+        aside = [item for item in side.items if self._is_set_aside(item, side) and not is_trainer_arguments(item)]
+        return side_files(side, [file for item in aside if not matches(self.drops, item.name) for file in item.files])
+
+    def _metadata(self, side: Inventory) -> dict[str, Any]:
+        found = dict(marker_metadata(side).values())
+        for item in side.items:
+            if not self._is_set_aside(item, side):
+                found |= self.readers.metadata(item)
+            elif is_trainer_arguments(item):
+                found[f"{item.name}{item.path.suffix}"] = trainer_arguments(item)
         return found
 
-
-def _side_files(sides: Sequence[Mapping[str, Path]], found: Comparison) -> None:
-    """JSON that both have counts, since it holds a trainer's counters. Any other file is only named."""
-    ours, theirs = sides
-    left = sorted(ours.keys() ^ theirs.keys())
-    for name in sorted(ours.keys() & theirs.keys()):
-        if ours[name].is_file() and filecmp.cmp(ours[name], theirs[name], shallow=False):
-            continue
-        try:
-            one, other = read_json(ours[name]), read_json(theirs[name])
-        except (DamageError, IsADirectoryError):
-            left.append(name)
-            continue
-        if isinstance(one, dict) and isinstance(other, dict):
-            keys = [
-                key for key in {**one, **other} if key not in one or key not in other or _unlike(one[key], other[key])
-            ]
-            found.files += [f"{name} differs at {', '.join(keys)}"] * bool(keys)
-        elif _unlike(one, other):
-            found.files.append(f"{name} differs")
-    if left:
-        found.notes.append(f"Not compared: {', '.join(left[:20])}" + f" and {len(left) - 20} more" * bool(left[20:]))
+    def _without_dropped(self, named: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in named.items() if not matches(self.drops, name)}
 
 
-def _unlike(one: object, other: object) -> bool:
-    """NaN is like NaN, 1 is not like 1.0, and the order of keys does not count."""
-    return json.dumps(one, sort_keys=True) != json.dumps(other, sort_keys=True)
+def some(texts: Sequence[str]) -> list[str]:
+    """Return the first few, and then the number of the others."""
+    return [*texts[:SHOWN], *[f"and {len(texts) - SHOWN:,} more"] * bool(texts[SHOWN:])]
 
 
 def _lacks_values(pair: Pair) -> bool:

@@ -1,39 +1,48 @@
 """The flow of `convert`: spool the source, write it beside the target, prove that, and only then give it its name."""
 
+import hashlib
 import json
 import os
 import re
 import shlex
 import shutil
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from compat.model.errors import CompatError, HarnessError, UsageError
+from packaging.version import Version
+
+from compat.model.errors import HarnessError, UsageError
 from compat.model.history import Conduct, History, Step
 from compat.processes.scratch import scratch_folder
 from compat.report.checked import own_load_command
 from compat.stacks.catalog import Stack
-from compat.subjects.checkpoints.contents import Leaf, Rename, by_path, idle_renames
-from compat.subjects.checkpoints.identified import DamageError, Identified, counted
-from compat.subjects.checkpoints.inventory import Inventory, take_inventory
-from compat.subjects.checkpoints.recipes import Keeping
-from compat.subjects.checkpoints.targets import TARGETS, Format, changes_of_form, misfit, orbax_folders, planned
+from compat.subjects.checkpoints import orbax_details
+from compat.subjects.checkpoints.arrangement import Arrangement, Part, arranged
+from compat.subjects.checkpoints.changes import Change, ChangeKind
+from compat.subjects.checkpoints.checksums import CHECKSUMS
+from compat.subjects.checkpoints.contents import (
+    NESTING_NOTE,
+    Branch,
+    Leaf,
+    leaves_under,
+    matches,
+    nesting_note,
+    tree_of,
+)
+from compat.subjects.checkpoints.conventions import with_conventions
+from compat.subjects.checkpoints.identified import Identified, counted
+from compat.subjects.checkpoints.inventory import Inventory
+from compat.subjects.checkpoints.orbax_files import STEP_METADATA
+from compat.subjects.checkpoints.recipes import Keeping, framework_of
+from compat.subjects.checkpoints.renaming import Rename, idle_renames, renamed
+from compat.subjects.checkpoints.side_files import header_notes, marker_metadata
+from compat.subjects.checkpoints.targets import TARGETS, Fitting, Format, misfit, planned, remarks_on
 from compat.worker.messages import WriteCall
-from compat.worker.spooled import INDEX, Spooled
-from compat.workflows.compare import Comparer
-from compat.workflows.reading import Readers, UnreadableError
-
-SHOWN = 12
-# By an item's path and a leaf's stored keys, where its value lies.
-Sources = dict[tuple[Path, tuple[str, ...]], Spooled]
-
-
-class NotConvertedError(CompatError):
-    """The library did not write it, or did not give back what was written."""
-
-    status = 1
+from compat.worker.spooled import INDEX, Plan, Spooled
+from compat.workflows.compare import SHOWN, some
+from compat.workflows.proof import NotConvertedError, Proof, Proved
+from compat.workflows.reading import Readers
 
 
 def check_target(target: Path, source: Path | None) -> None:
@@ -55,180 +64,236 @@ class Conversion:
     read_in: Sequence[Stack] = ()
     renames: Sequence[Rename] = ()
     drops: Sequence[re.Pattern[str]] = ()
-    notes: list[str] = field(default_factory=list)
-    memory: int = 0  # the highest peak of a worker, above its idle size
+    allowed: Collection[ChangeKind] = ()
+    integer_keys: Sequence[re.Pattern[str]] = ()
+    _notes: list[str] = field(default_factory=list)
+    _dropped: list[str] = field(default_factory=list)
+    _spooled: dict[tuple[Path, tuple[str, ...]], Spooled] = field(default_factory=dict)
+    _memory: int = 0  # the highest peak of a worker, above its idle size
 
     def run(self) -> Iterator[str]:
-        """Yields the report, once it is all done."""
+        """Convert, and yield the report once it is all done."""
         title, framework = TARGETS[self.to].title, TARGETS[self.to].framework
         is_other = framework and self.stack.framework not in (None, framework)  # known before it is built
         if is_other or framework not in (None, *self.readers.environment(self.stack).frameworks):
             raise UsageError(f"{title} needs {framework}, which the stack {self.stack.label} does not hold")
         with scratch_folder(_nearest_folder(self.target)) as scratch:
             self._check_room(scratch)
-            leaves, sources = self._read(scratch)
+            leaves, unchanged = self._read(scratch)
+            layout = arranged(self.source, self.target, self.to, leaves, unchanged, self.drops)
+            trees = self._fitted(layout, unchanged)
             made = scratch / "made" / self.target.name
-            base = made / orbax_folders(self.source, self.target) if self.to == "orbax" else made
-            parts = self._parts(leaves, base)
-            for number, (place, part) in enumerate(parts.items()):
-                is_json = place != base and part[0].item.kind == "json"
-                self._write(part, sources, place, scratch / f"plan-{number}.json", is_json)
-            # The paths of an item that is alone do not start with its name.
-            self._prove(leaves if len(parts) > 1 else next(iter(parts.values())), made)
-            self._copy_side_files(base)
+            proof, written = Proof(self.readers, self.stack, made), []
+            for number, (part, tree) in enumerate(zip(layout.parts, trees, strict=True)):
+                self._write(part, tree, made / part.place, scratch / f"plan-{number}.json")
+                if self.to == "orbax" and not part.is_json:
+                    self._carry_orbax_details(part, made / part.place, layout, unchanged)
+                written.append(proof.part(made / part.place, list(leaves_under(tree)), part.is_json))
+            self._copy(layout, made)
+            usual_call = proof.orbax_restore(written)
             _put_in_place(made, self.target)
-        reads = [self.readers.used[item.path] for item in self.source.items if item.path in self.readers.used]
-        yield (
-            f"CONVERTED: {self.target} is {title} for {self.stack.label}. It was loaded there, and its "
-            f"{counted(len(leaves), 'leaf is', 'leaves are')} bit for bit the source's."
-        )
-        stacks = ", ".join(dict.fromkeys(stack.label for stack, _ in reads))
-        yield "; ".join([f"The source is {self.source.path}, read in {stacks}", *self.source.notes])
-        if base != made:
-            yield f"As in the source, it lies in {self.target / base.relative_to(made)}"
-        yield from (*self.notes, *changes_of_form(leaves, self.to))
-        if self.renames or self.drops:
-            yield "Whether your code asks for these very paths is not proved. To test that, put its load(directory)"
-            yield f"in a file and run: {own_load_command(str(self.target), self.stack)}"
-        memory = max(self.memory, *(read.memory for _, read in self.readers.used.values()))
-        yield f"No worker used more than {memory / 1e6:,.0f} MB above its idle memory."
+        yield from self._report(layout, written, usual_call)
 
     def _check_room(self, scratch: Path) -> None:
         needed, free = 2 * sum(item.size for item in self.source.items), shutil.disk_usage(scratch).free
         if needed > free:
             raise UsageError(f"converting needs {needed:,} bytes beside {self.target}, and {free:,} are free")
 
-    def _is_dropped(self, path: str) -> bool:
-        return any(pattern.search(path) for pattern in self.drops)
-
-    def _read(self, scratch: Path) -> tuple[list[Leaf], Sources]:
-        sources: Sources = {}
-        leaves, dropped = [], []
+    def _read(self, scratch: Path) -> tuple[list[Leaf], set[Path]]:
+        """Return the leaves as they are dropped and renamed, and the paths of the items that neither touches."""
+        kept, unchanged = [], set()
         for number, item in enumerate(self.source.items):
+            if self._is_unreadable(item):
+                if matches(self.drops, item.name):
+                    self._dropped.append(item.name)
+                else:
+                    unchanged.add(item.path)
+                continue
+            folder, is_torchs = scratch / f"spool-{number}", TARGETS[self.to].framework == framework_of(item) == "torch"
+            read = self.readers.leaves(item, self.read_in, Keeping("torch spool" if is_torchs else "spool", folder))
+            self._spooled |= {(item.path, tuple(e["keys"])): e for e in json.loads((folder / INDEX).read_text())}
+            leaves = with_conventions(read, self.integer_keys)
+            dropped = [leaf.path for leaf in leaves if matches(self.drops, leaf.path)]
+            kept += [leaf for leaf in leaves if not matches(self.drops, leaf.path)]
+            self._dropped += dropped
+            if not dropped and not any(matches((pattern for pattern, _ in self.renames), leaf.path) for leaf in leaves):
+                unchanged.add(item.path)
+        if not kept:
+            self._refuse_unreadable(None, unchanged)
+            raise UsageError("--drop leaves nothing to convert")
+        self._notes += idle_renames(kept, self.renames)
+        return renamed(kept, self.renames), unchanged
+
+    def _is_unreadable(self, item: Identified) -> bool:
+        return item.is_one_shard or bool(item.untrusted and not self.readers.trust and item.name)
+
+    def _refuse_unreadable(self, layout: Arrangement | None, unchanged: Collection[Path]) -> None:
+        """Such an item can only be dropped, or copied as it is."""
+        for item in filter(self._is_unreadable, self.source.items):
+            if item.path not in unchanged or (layout and item.path in layout.copies.values()):
+                continue
             if item.is_one_shard:
                 raise UsageError(f"{item.path} holds only one rank's part of each tensor; save with DCP to convert it")
-            if item.untrusted and not self.readers.trust and item.name:
-                if not self._is_dropped(item.name):
-                    raise UsageError(
-                        f"{item.path} was not read: {item.untrusted}. Give --trust, or leave it out with "
-                        f"--drop {shlex.quote(f'^{re.escape(item.name)}$')}"
-                    )
-                dropped.append(item.name)
-                continue
-            folder = scratch / f"spool-{number}"
-            leaves += self.readers.leaves(item, self.read_in, Keeping("spool", folder))
-            spooled = {"/".join(each["keys"]): each for each in json.loads((folder / INDEX).read_text())}
-            sources |= {(item.path, tuple(each["keys"])): each for each in spooled.values()}
-            for tie in item.ties:
-                self._tie(item, [spooled[path] for path in tie if path in spooled], sources)
-        dropped += [leaf.path for leaf in leaves if self._is_dropped(leaf.path)]
-        leaves = [leaf for leaf in leaves if not self._is_dropped(leaf.path)]
-        self.notes += idle_renames(leaves, self.renames)
-        renamed = list(by_path(leaves, self.renames).values())
-        self._refuse_misfits(
-            {old.path: why for old, new in zip(leaves, renamed, strict=True) if (why := misfit(new, self.to))}
-        )
-        if not renamed:
-            raise UsageError("--drop leaves nothing to convert")
-        if dropped:
-            self.notes.append(f"Dropped, as asked: {_some(dropped, ', ')}")
-        return renamed, sources
-
-    def _tie(self, item: Identified, tied: Sequence[Spooled], sources: Sources) -> None:
-        paths = " and ".join("/".join(filter(None, [item.name, *each["keys"]])) for each in tied)
-        if self.to == "torch":
-            sources |= {(item.path, tuple(each["keys"])): tied[0] for each in tied}
-            self.notes.append(f"Tied in the source, and in the target: {paths}")
-        else:
-            self.notes.append(f"Tied in the source: {paths}. {TARGETS[self.to].title} holds a copy under each name")
-
-    def _refuse_misfits(self, misfits: Mapping[str, str]) -> None:
-        if misfits:
-            lines = _some([f"{path or 'the state'}: {why}" for path, why in misfits.items()], "\n  ")
-            pattern = "REGEX" if len(misfits) > SHOWN else f"^({'|'.join(map(re.escape, misfits))})$"
             raise UsageError(
-                f"nothing was written, because {TARGETS[self.to].title} cannot hold "
-                f"{counted(len(misfits), 'leaf', 'leaves')}:\n  {lines}\n"
-                f"Choose another format, or leave them out with --drop {shlex.quote(pattern)}"
+                f"{item.path} was not read: {item.untrusted}. Give --trust, or leave it out with {_drop([item.name])}"
             )
 
-    def _parts(self, leaves: Sequence[Leaf], made: Path) -> dict[Path, list[Leaf]]:
-        """An Orbax step with several items stays one, so that a manager can restore it."""
-        if self.to == "safetensors" and made.suffix != ".safetensors":
-            return {made / "model.safetensors": list(leaves)}
-        names = {item.name for item in self.source.items if item.kind in ("orbax", "json") and "/" not in item.name}
-        is_step = len(names) > 1 and names == {each.name for each in self.source.items}
-        if self.to != "orbax" or not is_step or any(leaf.keys[0][1] != leaf.item.name for leaf in leaves):
-            return {made: list(leaves)}
-        parts = defaultdict(list)
-        for leaf in leaves:
-            parts[made / leaf.item.name].append(replace(leaf, keys=leaf.keys[1:]))
-        return parts
+    def _fitted(self, layout: Arrangement, unchanged: Collection[Path]) -> list[Branch | Leaf]:
+        """Return the tree of each part as the format will hold it, unless something would be lost unasked."""
+        self._refuse_unreadable(layout, unchanged)
+        fitting, title = Fitting(self.to, self._versions()), TARGETS[self.to].title
+        trees = [tree_of(part.leaves) if part.is_json else fitting.fitted(part.leaves) for part in layout.parts]
+        changes = list(dict.fromkeys([*fitting.changes, *self._lost_metadata(layout, unchanged)]))
+        leaves = [leaf for part in layout.parts if not part.is_json for leaf in part.leaves]
+        misfits = {leaf.source_path: why for leaf in leaves if (why := misfit(leaf, self.to))}
+        refused = [change for change in changes if change.kind not in self.allowed]
+        reasons = []
+        if misfits:
+            reasons.append(f"{title} cannot hold {counted(len(misfits), 'leaf', 'leaves')}:")
+            reasons += [
+                f"  {line}" for line in some([f"{path or 'the state'}: {why}" for path, why in misfits.items()])
+            ]
+            reasons.append(f"Choose another format, or leave them out with {_drop(list(misfits))}")
+        if layout.without_place:
+            reasons.append(f"{self.target} has no place for these files, which a resume may need:")
+            reasons += [f"  {name}" for name in some(layout.without_place)]
+            reasons.append(f"Copy them yourself, and leave them out with {_drop(layout.without_place)}")
+        if refused:
+            kinds = dict.fromkeys(change.kind for change in refused)
+            reasons.append(f"A resume from {title} could go otherwise than one from the source:")
+            reasons += [f"  {line}" for kind in kinds for line in some([str(c) for c in refused if c.kind == kind])]
+            reasons.append(f"If your code does not depend on that, give {' '.join(f'--allow {k}' for k in kinds)}")
+            if "keys" in kinds and fitting.with_digit_keys:
+                reasons.append(f"If those keys were integers, give --integer-keys {_pattern(fitting.with_digit_keys)}")
+        if reasons:
+            raise UsageError("\n".join(["nothing was written.", *reasons]))
+        self._notes += [f"Changed, as allowed: {line}" for line in some(list(map(str, changes)))]
+        return trees
 
-    def _write(self, leaves: Sequence[Leaf], sources: Sources, place: Path, plan: Path, is_json: bool) -> None:
-        target, label, item = TARGETS[self.to], self.stack.label, leaves[0].item
-        (place if is_json else place.parent).mkdir(parents=True, exist_ok=True)
-        own = planned(leaves, {leaf: sources[leaf.item.path, leaf.stored] for leaf in leaves}, self.to)
-        plan.write_text(json.dumps(own))
+    def _lost_metadata(self, layout: Arrangement, unchanged: Collection[Path]) -> Iterator[Change]:
+        copied = set(layout.copies.values())
+        lost = [name for file, (name, _) in marker_metadata(self.source).items() if file not in copied]
+        for part in layout.parts:
+            for item in {leaf.item.path: leaf.item for leaf in part.leaves}.values():
+                is_in_header = item.kind == self.to == "safetensors" and all(
+                    self._header(part, []).get(name) == text for name, text in header_notes(item).items()
+                )
+                lost += [] if item is part.item or is_in_header else list(self.readers.metadata(item))
+                is_whole = item is part.item and item.path in unchanged
+                if item.kind == "orbax" and orbax_details.has_rich_types(item.path) and not is_whole:
+                    yield Change("containers", item.name, "the classes that `support_rich_types` stored would be lost")
+        yield from (Change("metadata", name, f"{self.target} has no place for it") for name in lost)
+
+    def _versions(self) -> dict[str, Version]:
+        packages = self.readers.environment(self.stack).packages
+        return {name: Version(packages[name]) for name in ("orbax-checkpoint", "jax", "torch") if name in packages}
+
+    def _write(self, part: Part, tree: Branch | Leaf, place: Path, plan: Path) -> None:
+        target, label = TARGETS[self.to], self.stack.label
+        place.parent.mkdir(parents=True, exist_ok=True)
+        header = self._header(part, list(leaves_under(tree))) if self.to == "safetensors" else {}
+        plan.write_text(json.dumps(Plan(state=planned(tree, self._spooled, self.to), header=header)))
         call = WriteCall(
             kind="write",
             action="save",
-            module="json_file" if is_json else target.writer,
+            module="json_file" if part.is_json else target.writer,
             requires=[target.requires],
             plan=str(plan),
-            target=str(place / item.path.name if is_json else place),
-            notes=self._header_notes(),
+            target=str(place),
         )
         step = Step(label, "1x1", (target.framework,) if target.framework else (), save=call)
         ending = self.readers.evaluator.ending(History(plan.name, (step,), Conduct("convert", True, well_formed=True)))
         if ending.outcome.verdict != "pass":
             error = HarnessError if ending.outcome.verdict == "harness-error" else NotConvertedError
             raise error(f"nothing was written, because {label} cannot save it: {ending.outcome.detail}")
-        self.memory = max(self.memory, ending.memory)
+        self._memory = max(self._memory, ending.memory)
 
-    def _header_notes(self) -> dict[str, str]:
-        """transformers refuses a safetensors file that does not say `format`."""
-        notes = {k: v for item in self.source.items if item.kind == "safetensors" for k, v in item.settings.items()}
-        if self.to != "safetensors" and (left := [f"{k}={v[:40]}" for k, v in notes.items() if k != "format"]):
-            self.notes.append(f"Only safetensors has a place for the notes in its header: {_some(left, ', ')}")
-        return {"format": "pt", **notes}
+    def _header(self, part: Part, fitted: Sequence[Leaf]) -> dict[str, str]:
+        """A new safetensors file says `format`, without which transformers refuses it."""
+        items = {leaf.item.path: leaf.item for leaf in part.leaves if leaf.item.kind == "safetensors"}.values()
+        notes = {name: text for item in items for name, text in item.settings.items() if name != NESTING_NOTE}
+        return ({} if part.item else {"format": "pt"}) | notes | nesting_note(fitted)
 
-    def _prove(self, leaves: Sequence[Leaf], made: Path) -> None:
-        comparer = Comparer(self.readers, [self.stack])
-        try:
-            written = take_inventory(made)
-            written.require_whole()
-            found = comparer.of_leaves(by_path(leaves), by_path(comparer.leaves(written)))
-        except (DamageError, UnreadableError) as error:
-            told = str(error).replace(str(made), "what it saved")
-            raise NotConvertedError(f"nothing was written, because of {self.stack.label}: {told}") from error
-        if not found.is_same:
-            lines = _some([line.strip() for line in found.details()], "\n  ")
-            raise NotConvertedError(
-                f"nothing was written, because {self.stack.label} does not give back (B) what it saved (A):\n  {lines}"
-            )
-        if any(self.readers.used[item.path][1].recipe.endswith(("allow_list", "trusted")) for item in written.items):
-            self.notes.append("It holds more than tensors, so torch.load needs weights_only=False for it")
+    def _carry_orbax_details(self, part: Part, place: Path, layout: Arrangement, unchanged: Collection[Path]) -> None:
+        for path in {leaf.item.path for leaf in part.leaves if leaf.item.kind == "orbax"}:
+            keys = {leaf.stored: leaf.texts for leaf in part.leaves if leaf.item.path == path and leaf.stored}
+            orbax_details.carry_types(path, place, keys, self._versions()["jax"])
+            if not orbax_details.keeps_devices(path):
+                self._notes.append("The arrays of a mesh are stored as NumPy's, so that any mesh can restore them")
+        if part.item:
+            orbax_details.carry_tree_metadata(part.item.path, place, with_rich_types=part.item.path in unchanged)
+        if layout.keeps_folders:  # the writer describes its folder as a step, and the source's description follows
+            (place / STEP_METADATA).unlink(missing_ok=True)
 
-    def _copy_side_files(self, made: Path) -> None:
-        """Such as config.json. Those in other folders belong to the run, or to the source's own format."""
-        source, copied, left = self.source, [], self.source.beyond_leaves()
-        for file in (*source.side_files, *source.unread):
-            is_beside = made.is_dir() and file.is_file() and file.parent == source.base
-            if is_beside and not (made / file.name).exists() and not _is_of_a_format(file):
-                copied.append(shutil.copyfile(file, made / file.name).name)
-            else:
-                left.append(str(file.relative_to(source.path)))
-        titles = {"Copied as they are": copied, "Not carried over": left}
-        self.notes += [f"{title}: {_some(names, ', ')}" for title, names in titles.items() if names]
+    def _copy(self, layout: Arrangement, made: Path) -> None:
+        for place, file in layout.copies.items():
+            (made / place).parent.mkdir(parents=True, exist_ok=True)
+            if (made / place).exists() and file not in self.source.markers:
+                name = place.as_posix()
+                raise UsageError(f"nothing was written, because the format needs the name {name}; give {_drop([name])}")
+            shutil.copyfile(file, made / place, follow_symlinks=not file.is_dir())
+        for place, file in layout.copies.items():
+            if file in self.source.markers and self.to == "orbax":
+                orbax_details.adapt_marker(made / place, self._versions()["orbax-checkpoint"])
+        for file in reversed(self.source.markers):  # the inner ones first, since an outer one lists them
+            if file.name == CHECKSUMS and (listing := layout.place_of(file)):
+                _write_checksums(made / listing)
+
+    def _report(self, layout: Arrangement, written: Sequence[Proved], usual: str) -> Iterator[str]:
+        leaves, used = [leaf for part in written for leaf in part.leaves], self.readers.used
+        count = counted(sum(leaf.stored is not None for leaf in leaves), "leaf is", "leaves are")
+        yield (
+            f"CONVERTED: {self.target} is {TARGETS[self.to].title} for {self.stack.label}. It was loaded there, "
+            f"and its {count} bit for bit the source's."
+        )
+        stacks = dict.fromkeys(used[item.path][0].label for item in self.source.items if item.path in used)
+        yield "; ".join([f"The source is {self.source.path}, read in {', '.join(stacks)}", *self.source.notes])
+        if usual:
+            yield f"There, {usual}."
+        if (base := layout.place_of(self.source.base)) and base.parts:
+            yield f"As in the source, it lies in {self.target / base}"
+        lists = {
+            "Dropped, as asked": [*self._dropped, *layout.dropped],
+            "Copied as they are": [str(p) for p, file in layout.copies.items() if file not in self.source.markers],
+            "Left behind": layout.left_behind,
+            "Other steps, which were not converted": [step.name for step in self.source.other_steps],
+        }
+        yield from (f"{title}: {', '.join(some(names))}" for title, names in lists.items() if names)
+        yield from (*dict.fromkeys(self._notes), *self._ties(leaves), *remarks_on(leaves, self.to))
+        if any(used[part.item.path][1].recipe.endswith(("allow_list", "trusted")) for part in written):
+            yield "It holds more than tensors, so torch.load needs weights_only=False for it"
+        if self.renames or self.drops:
+            yield "Whether your code asks for these very paths is not proved. To test that, put its load(directory)"
+            yield f"in a file and run: {own_load_command(str(self.target), self.stack)}"
+        memory = max(self._memory, *(read.memory for _, read in used.values()))
+        yield f"No worker used more than {memory / 1e6:,.0f} MB above its idle memory."
+
+    def _ties(self, leaves: Sequence[Leaf]) -> Iterator[str]:
+        for item in {leaf.item.path: leaf.item for leaf in leaves}.values():
+            for tie in item.ties:
+                paths = " and ".join("/".join(filter(None, [item.name, path])) for path in tie)
+                if self.to == "torch":
+                    yield f"Tied in the source, and in the target: {paths}"
+                else:
+                    yield f"Tied in the source: {paths}. {TARGETS[self.to].title} holds a copy under each name"
 
 
-def _is_of_a_format(file: Path) -> bool:
-    return file.suffix == ".distcp" or file.name.endswith(".index.json")
+def _pattern(paths: Sequence[str]) -> str:
+    if len(paths) > SHOWN:
+        return "REGEX"
+    return shlex.quote(f"^({'|'.join(map(re.escape, paths))})$" if paths[1:] else f"^{re.escape(paths[0])}$")
 
 
-def _some(texts: Sequence[str], separator: str) -> str:
-    return separator.join([*texts[:SHOWN], *[f"and {len(texts) - SHOWN:,} more"] * bool(texts[SHOWN:])])
+def _drop(paths: Sequence[str]) -> str:
+    return f"--drop {_pattern(paths)}"
+
+
+def _write_checksums(listing: Path) -> None:
+    lines = []
+    for path in sorted(filter(Path.is_file, listing.parent.rglob("*"))):
+        with path.open("rb") as file:
+            lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.relative_to(listing.parent)}\n")
+    listing.write_text("".join(lines))
 
 
 def _nearest_folder(target: Path) -> Path:
@@ -236,7 +301,7 @@ def _nearest_folder(target: Path) -> Path:
 
 
 def _put_in_place(made: Path, target: Path) -> None:
-    """On the disk before it has its name, so that not even a power cut leaves half of it."""
+    """Have it on the disk before it gets its name, so that not even a power cut leaves half of it."""
     for path in (*made.rglob("*"), made):
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -3,14 +3,16 @@
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
 from compat.findings.recognition import resembling_load
 from compat.judge.agreement import worst_difference
 from compat.judge.describing import is_hollow
+from compat.judge.differences import fingerprint
 from compat.judge.ranks import not_compared
 from compat.model.errors import HarnessError, UsageError
 from compat.model.runtimes import RUNTIMES
@@ -26,6 +28,7 @@ from compat.subjects.checkpoints.contents import Leaf, leaves_in
 from compat.subjects.checkpoints.identified import Identified
 from compat.subjects.checkpoints.recipes import Keeping, exact_recipes, framework_of, reading
 from compat.subjects.checkpoints.remote import URL, Source, fetched
+from compat.subjects.checkpoints.side_files import item_metadata, of_item
 from compat.worker.records import Record
 from compat.worker.wire import shortened
 
@@ -108,13 +111,14 @@ class Readers:
                 [self.environments[stack.label]] = built([stack], self.say)
             return self.environments[stack.label]
 
-    def leaves(self, item: Identified, stacks: Sequence[Stack], keeping: Keeping) -> list[Leaf]:
-        """With no stacks, those that are likely to read it."""
+    def leaves(self, item: Identified, stacks: Sequence[Stack], keeping: Keeping, recipe: str = "") -> list[Leaf]:
+        """Read the item in the first stack that can. With no stacks, try those that are likely to."""
         if item.untrusted and not self.trust:
             raise UnreadableError(f"{item.path} was not read: {distrust(item)}")
         recipes, framework, failures = exact_recipes(item, self.trust), framework_of(item), []
         if item.path in self.used:
             stacks, recipes = [self.used[item.path][0]], [self.used[item.path][1].recipe]
+        recipes = [recipe] if recipe else recipes
         able = [stack for stack in stacks if not (framework and stack.framework) or stack.framework == framework]
         for stack in able or _likely(framework, self.environments):
             environment = self.environment(stack)
@@ -127,6 +131,16 @@ class Readers:
             known = resemblance_lines(resembling_load(read.outcome.detail, stack_info(stack, environment)))
             failures += [f"{stack.label}: {read.outcome.detail}", *known]
         raise UnreadableError("\n  ".join([f"{item.path} does not load.", *failures]))
+
+    def metadata(self, item: Identified) -> dict[str, Any]:
+        """Return what an item that has been read holds beside its leaves, by a name for it."""
+        found = item_metadata(item)
+        if item.kind == "hdf5":
+            read = self.leaves(replace(item, name="", has_arrays=False), (), Keeping(), "read_hdf5_attributes")
+            # Keras notes there the name that each layer happened to get, and never reads it.
+            texts = {leaf.path: fingerprint(leaf.record) for leaf in read if not f"/{leaf.path}".endswith("/vars/name")}
+            found |= {of_item("the HDF5 attributes", item): texts} if texts else {}
+        return found
 
 
 @contextlib.contextmanager

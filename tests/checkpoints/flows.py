@@ -22,12 +22,15 @@ def leaves(readers, path):
     return by_path(Comparer(readers, STACKS).leaves(whole(path)))
 
 
-def compare(readers, one, other, renames=(), tolerance=None):
+def compare(readers, one, other, renames=(), tolerance=None, drops=(), allow=()):
     sides = [whole(path, deep=False) for path in (one, other)]
-    return Comparer(readers, STACKS, tolerance).checkpoints(sides, [(re.compile(a), b) for a, b in renames])
+    comparer = Comparer(readers, STACKS, tolerance, list(map(re.compile, drops)), allow)
+    return comparer.checkpoints(sides, [(re.compile(a), b) for a, b in renames])
 
 
-def convert(readers, source, target, to, stack=None, renames=(), drops=()):
-    stack = named_stacks()[stack or USUAL[to]]
-    renames, drops = [(re.compile(a), b) for a, b in renames], list(map(re.compile, drops))
-    return "\n".join(Conversion(whole(source), target, to, stack, readers, STACKS, renames, drops).run())
+def convert(readers, source, target, to, stack=None, renames=(), drops=(), allow=(), integer_keys=()):
+    stack, found = named_stacks()[stack or USUAL[to]], take_inventory(source)
+    found.require_whole()
+    edits = [(re.compile(a), b) for a, b in renames], list(map(re.compile, drops)), allow
+    job = Conversion(found, target, to, stack, readers, STACKS, *edits, list(map(re.compile, integer_keys)))
+    return "\n".join(job.run())

@@ -24,6 +24,9 @@ def in_shards(folder, save, name):
 
 def with_jax():
     import flax.serialization
+    import grain
+    import h5py
+    import jax
     import jax.numpy as jnp
     import orbax.checkpoint as ocp
     import tensorstore
@@ -34,6 +37,11 @@ def with_jax():
         for step in (9, 10):
             items = {"params": ocp.args.PyTreeSave(tree), "ema_1": ocp.args.PyTreeSave({"w": tree["w"] * step})}
             manager.save(step, args=ocp.args.Composite(**items, loader_0=ocp.args.JsonSave({"seen": step})))
+    haiku = {"mlp/~/linear": {"w": jnp.ones(2)}, "key": jax.random.key(3), "none": ()}
+    with ocp.CheckpointManager(Path("with-data").absolute()) as manager:
+        data = grain.checkpoint.CheckpointSave(iter(grain.MapDataset.range(9).to_iter_dataset()))
+        items = {"state": ocp.args.StandardSave(haiku), "rng": ocp.args.JaxRandomKeySave(haiku["key"]), "data": data}
+        manager.save(4, args=ocp.args.Composite(**items), custom_metadata={"tokens": 5})
     for name, zarr3 in (("zarr2", False), ("zarr3", True)):
         handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, use_zarr3=zarr3)
         ocp.Checkpointer(handler).save(Path(name).absolute(), tree)
@@ -50,6 +58,10 @@ def with_jax():
         Path(f"arrays-{protocol}.pkl").write_bytes(pickle.dumps({"w": VALUES}, protocol))
     Path("jax.pkl").write_bytes(pickle.dumps({"w": jnp.asarray(VALUES, jnp.bfloat16)}))
     np.savez("arrays.npz", w=VALUES)
+    for step in (1, 2):
+        save_file({"w": VALUES}, f"noted-{step}.safetensors", {"step": str(step)})
+        with h5py.File(f"noted-{step}.h5", "w") as file:
+            file["w"], file.attrs["step"] = VALUES, step
     odd = VALUES.copy()
     odd[0, :3], odd[1, 0] = np.nan, -np.inf
     save_file({"odd": odd, "zeros": 0 * abs(VALUES), "half": odd.astype(jnp.bfloat16)}, "odd.safetensors")
@@ -91,6 +103,23 @@ def with_torch():
     Path("beside").mkdir()
     torch.save({"w": weights}, "beside/model.pt")
     torch.save(argparse.Namespace(hook=Trap()), "beside/training_args.bin")
+    for name, rate in (("first", 0.1), ("twin", 0.1), ("faster", 0.2)):
+        torch.save(argparse.Namespace(output_dir=name, rate=rate, hook=Trap()), f"arguments-{name}.bin")
+    observed = [torch.ao.quantization.MinMaxObserver(eps=0.25)]
+    observer = torch.nn.Sequential(*observed).state_dict()
+    torch.save(observer, "observer.pt")
+    torch.save(dict(observer), "observer-bare.pt")
+    dcp.save(observer, checkpoint_id="observer-dcp")
+    flat, image = torch.arange(12.0), torch.ones(1, 2, 2, 2).to(memory_format=torch.channels_last)
+    views = {"head": flat[:4], "turned": flat[4:].view(2, 4).T, "image": image, "learned": torch.nn.Parameter(flat + 1)}
+    on_gpu = torch.zeros(3)
+    torch.serialization.register_package(1, lambda at: "cuda:1" if at.data_ptr() == on_gpu.data_ptr() else None, print)
+    odd = {None: np.float64(0.5), 2.5: torch.Size([2]), True: {}}
+    torch.save(
+        {"views": views, "on gpu": on_gpu, "odd": odd, "net": torch.nn.Sequential(*observed).state_dict()}, "all.pt"
+    )
+    torch.serialization._package_registry.pop(0)
+    dcp.save({"seen": {3: torch.ones(1)}, "gap": [{}, {"w": weights}]}, checkpoint_id="numbered")
     names = {**torch._weights_only_unpickler._get_allowed_globals()}
     importlib.import_module("torch.distributed.tensor")
     Path("admitted.json").write_text(json.dumps([*names, *torch._weights_only_unpickler._get_user_allowed_globals()]))

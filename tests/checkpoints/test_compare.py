@@ -1,3 +1,10 @@
+import argparse
+import json
+import math
+import pickle
+import shutil
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -68,17 +75,86 @@ def test_one_state_is_the_same_in_two_formats_and_two_steps_are_not(readers, sam
     assert compare(readers, samples / "trainer.pt", samples / "dcp").is_same
     assert compare(readers, samples / "bins", samples / "shards").is_same
     assert compare(readers, samples / "run/10/params", samples / "zarr3").is_same
-    assert list(compare(readers, samples / "run/9", samples / "run").differing) == ["ema_1/w", "loader_0/seen"]
+    assert list(compare(readers, samples / "run/9", samples / "run/10").differing) == ["ema_1/w", "loader_0/seen"]
 
 
-def test_json_beside_both_counts_and_other_files_are_named(readers, saved, write, tmp_path):
+def test_every_other_file_counts_unless_it_is_dropped(readers, saved, write, tmp_path):
     for name, step in (("a", 1), ("b", 2)):
         write(f"{name}/state.json", f'{{"step": {step}, "seed": 0}}')
         write(f"{name}/{name}.log", "")
+        write(f"{name}/position.txt", str(step))
+        write(f"{name}/wandb/run/summary", str(step))
+        write(f"{name}/vocabulary.txt", "the same")
         saved(f"{name}/model", w=W)
+    write("a/.DS_Store", "")
     found = compare(readers, tmp_path / "a", tmp_path / "b")
-    assert (found.is_same, found.files) == (False, ["state.json differs at step"])
-    assert "Not compared: a.log, b.log" in found.notes
+    assert not found.is_same
+    assert found.files == [
+        *("only in A: a.log", "only in B: b.log"),
+        *("position.txt differs", "state.json differs at step", "wandb differs"),
+    ]
+    found = compare(readers, tmp_path / "a", tmp_path / "b", drops=[r"\.log$|^position|^state|^wandb$"])
+    assert found.is_same and "position.txt" in next(note for note in found.notes if note.startswith("Left out"))
+
+
+def test_a_pickle_that_is_not_trusted_counts_by_its_bytes(readers, saved, tmp_path):
+    for name, position in (("a", 1), ("b", 1), ("c", 2)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "loader.pkl").write_bytes(pickle.dumps(argparse.Namespace(position=position)))
+        saved(f"{name}/model", w=W)
+    assert compare(readers, tmp_path / "a", tmp_path / "b").is_same
+    assert compare(readers, tmp_path / "a", tmp_path / "c").files == ["loader.pkl differs"]
+
+
+def test_what_an_object_holds_that_cannot_be_compared_is_never_the_same(readers, tmp_path):
+    for name, function in (("a", math.sin), ("b", math.cos)):
+        (tmp_path / name).write_bytes(pickle.dumps({"w": W, "settings": argparse.Namespace(n=1, f=function)}))
+    found = compare(replace(readers, trust=True), tmp_path / "a", tmp_path / "b")
+    assert "cannot be compared" in found.differing["settings"]
+
+
+def test_the_order_of_what_peft_holds_as_a_set_does_not_count(readers, saved, write, tmp_path):
+    for name, modules, layers in (("a", "qv", [0, 1]), ("b", "vq", [0, 1]), ("c", "qk", [1, 0])):
+        config = {"target_modules": list(modules), "layer_replication": layers}
+        write(f"{name}/adapter_config.json", json.dumps(config))
+        saved(f"{name}/adapter_model", w=W)
+    assert compare(readers, tmp_path / "a", tmp_path / "b").is_same
+    found = compare(readers, tmp_path / "a", tmp_path / "c")
+    assert found.files == ["adapter_config.json differs at target_modules, layer_replication"]
+
+
+def test_the_trainers_arguments_count_but_for_where_it_writes(readers, samples, tmp_path):
+    for name in ("first", "twin", "faster"):
+        shutil.copytree(samples / "beside", tmp_path / name)
+        shutil.copy(samples / f"arguments-{name}.bin", tmp_path / name / "training_args.bin")
+    assert compare(readers, tmp_path / "first", tmp_path / "twin").is_same
+    assert compare(readers, tmp_path / "first", tmp_path / "faster").files == [
+        "training_args.bin: another value of rate"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "kind", "told"),
+    [
+        ({"a/b": {"w": 1}}, {"a": {"b": {"w": 1}}}, "keys", "the keys ['a/b', 'w'] in A, ['a', 'b', 'w'] in B"),
+        ({"state": {0: 1}}, {"state": {"0": 1}}, "keys", "state: int keys in A, str keys in B"),
+        ({"x": [1]}, {"x": {"0": 1}}, "containers", "x: list in A, dict in B"),
+        ({"x": [1]}, {"x": (1,)}, "containers", "x: list in A, tuple in B"),
+        ({"x": [], "y": 1}, {"x": {}, "y": 1}, "containers", "x: list in A, dict in B"),
+    ],
+)
+def test_keys_and_containers_count(readers, tmp_path, one, other, kind, told):
+    for name, state in (("a", one), ("b", other)):
+        (tmp_path / name).write_bytes(pickle.dumps(state))
+    found = compare(readers, tmp_path / "a", tmp_path / "b")
+    assert not found.is_same and [change.kind for change in found.forms] == [kind]
+    assert told in "\n".join(found.lines())
+
+
+def test_a_modules_version_counts_unless_it_is_allowed_not_to(readers, samples):
+    files = samples / "observer.pt", samples / "observer-bare.pt"
+    assert list(map(str, compare(readers, *files).forms)) == ['0: _metadata {"version": 3} in A, none in B']
+    assert compare(readers, *files, allow=["versions"]).is_same
 
 
 def test_the_json_of_two_runs_steps_meets_and_the_order_of_its_keys_does_not_count(readers, saved, write, tmp_path):
@@ -91,10 +167,20 @@ def test_the_json_of_two_runs_steps_meets_and_the_order_of_its_keys_does_not_cou
     assert compare(readers, tmp_path / "a", tmp_path / "b").files == ["state.json differs at lr"]
 
 
-def test_what_is_stored_beside_the_leaves_is_named(readers, copy_of):
-    step = copy_of("run") / "10"
-    (step / "_CHECKPOINT_METADATA").write_text('{"custom_metadata": {"tokens": 5}}')
-    assert any(note.startswith("Not compared: the custom metadata") for note in compare(readers, step, step).notes)
+def test_what_orbax_stores_beside_the_leaves_counts(readers, samples, copy_of):
+    run = copy_of("run")
+    for file, old, new in (("10/_CHECKPOINT_METADATA", "{}}", '{"tokens": 5}}'), ("metadata/_ROOT_METADATA", "1", "2")):
+        (run / file).write_text((run / file).read_text().replace(old, new))
+    found = compare(readers, samples / "run", run)
+    assert sorted(found.files) == ["only in B: the step's metadata", "the run's metadata: another value of seed"]
+
+
+def test_the_notes_in_a_header_and_the_attributes_of_hdf5_count(readers, samples):
+    found = compare(readers, samples / "noted-1.safetensors", samples / "noted-2.safetensors")
+    assert found.files == ["the header's notes: another value of step"]
+    assert compare(readers, samples / "noted-1.h5", samples / "noted-2.h5").files == [
+        "the HDF5 attributes: another value of step"
+    ]
 
 
 def test_renames_that_collide_are_refused(readers, saved):

@@ -1,6 +1,7 @@
 import hashlib
 import itertools
 import pickle
+import shutil
 import subprocess
 
 import numpy as np
@@ -12,8 +13,8 @@ from hypothesis.extra import numpy as arrays
 from compat.model.dtypes import dtype_named
 from compat.model.errors import UsageError
 from compat.worker.readers.trees import leaves_of, path_text
-from compat.workflows.convert import NotConvertedError
-from tests.checkpoints.flows import USUAL, compare, convert, leaves
+from compat.workflows.proof import NotConvertedError
+from tests.checkpoints.flows import USUAL, compare, convert, leaves, whole
 from tests.conftest import COMMAND, wait_until
 
 # Each format follows each other one once.
@@ -40,6 +41,10 @@ TREES = st.tuples(st.lists(any_array(), min_size=4, max_size=8), st.dictionaries
 def digests(folder):
     files = [folder] if folder.is_file() else filter(lambda path: path.is_file(), folder.rglob("*"))
     return {file: hashlib.sha256(file.read_bytes()).digest() for file in files}
+
+
+def run_in(environment, folder, source):
+    subprocess.run([environment.interpreter, "-W", "ignore", "-c", source], cwd=folder, check=True)
 
 
 def test_the_tour_has_every_pair():
@@ -76,10 +81,12 @@ def test_a_tree_survives_every_conversion_and_one_changed_bit_shows(readers, tmp
         assert not array.shape or found.differing[path_text(path)].startswith(f"1 of {array.size:,} differ")
 
 
-def test_a_trainers_state_keeps_its_ties_keys_and_tuples_and_torch_resumes(readers, samples, environments, tmp_path):
+def test_a_trainers_state_keeps_all_that_torch_stores(readers, samples, environments, tmp_path):
     said = convert(readers, samples / "trainer.pt", tmp_path / "new.pt", "torch", renames=[("^model/", "net/")])
     assert "Tied in the source, and in the target: model/0.weight and model/1.weight" in said
     assert "DCP holds a copy under each name" in convert(readers, samples / "trainer.pt", tmp_path / "dcp", "dcp")
+    convert(readers, samples / "all.pt", tmp_path / "all.pt", "torch", renames=[("^net/", "net/module.")])
+    convert(readers, samples / "numbered", tmp_path / "numbered.pt", "torch", integer_keys=["^seen$"])
     source = """if 1:
         import torch, torch.distributed.checkpoint as dcp
         state = torch.load("new.pt")
@@ -90,27 +97,41 @@ def test_a_trainers_state_keeps_its_ties_keys_and_tuples_and_torch_resumes(reade
         dcp.load(target, checkpoint_id="dcp")
         assert torch.equal(target["model"]["1.bias"], state["net"]["1.bias"])
         assert target["optimizer"]["param_groups"][0]["lr"] == 0.001
+
+        devices = set()
+        state = torch.load("all.pt", lambda storage, device: devices.add(device) or storage, weights_only=False)
+        views = state["views"]
+        assert devices == {"cpu", "cuda:1"} and state["net"]._metadata["module.0"] == {"version": 3}
+        assert views["turned"].data_ptr() == views["head"].data_ptr() + 16 and views["turned"].stride() == (1, 4)
+        assert views["image"].stride(1) == 1 and type(views["learned"]) is torch.nn.Parameter
+        assert repr(state["odd"]) == "{None: np.float64(0.5), 2.5: torch.Size([2]), True: {}}"
+        state = torch.load("numbered.pt")
+        assert list(state["seen"]) == [3] and state["gap"][0] == {} and list(state["gap"][1]) == ["w"]
         """
-    subprocess.run([environments["torch2.13"].interpreter, "-W", "ignore", "-c", source], cwd=tmp_path, check=True)
+    run_in(environments["torch2.13"], tmp_path, source)
 
 
 def test_a_step_stays_a_step_that_an_older_manager_restores(readers, samples, environments, tmp_path):
-    convert(readers, samples / "run", tmp_path / "old/10", "orbax", "0.6")
+    assert "finds 10 as the latest step, and restores it" in convert(
+        readers, samples / "run", tmp_path / "old", "orbax", "0.6"
+    )
     source = """if 1:
         import os, orbax.checkpoint as ocp
         args = ocp.args.Composite(params=ocp.args.PyTreeRestore(), loader_0=ocp.args.JsonRestore())
-        got = ocp.CheckpointManager(os.path.abspath("old"), item_names=("params", "loader_0")).restore(10, args=args)
+        manager = ocp.CheckpointManager(os.path.abspath("old"), item_names=("params", "loader_0"))
+        got = manager.restore(10, args=args)
+        assert manager.metadata() == {"seed": 1} and hasattr(got.params["w"], "sharding")
         assert (got.loader_0, got.params["step"], got.params["name"]) == ({"seen": 10}, 7, "run")
         assert type(got.params["step"]) is int and got.params["layers"][1] is None
         """
-    subprocess.run([environments["0.6"].interpreter, "-c", source], cwd=tmp_path, check=True)
+    run_in(environments["0.6"], tmp_path, source)
 
 
 def test_a_step_of_one_item_keeps_the_folders_that_a_manager_looks_for(readers, samples, environments, tmp_path):
     start = "import os, numpy as np, orbax.checkpoint as ocp\n"
     start += "at = lambda run: ocp.CheckpointManager(os.path.abspath(run))\n"
     save = "with at('run') as manager: manager.save(5, args=ocp.args.StandardSave({'w': np.arange(3)}))"
-    subprocess.run([environments["0.11"].interpreter, "-c", start + save], cwd=tmp_path, check=True)
+    run_in(environments["0.11"], tmp_path, start + save)
     for source, target in (("run/5", "a/7"), ("run", "b"), ("run", "c/7"), ("run/5", "d/7/default")):
         convert(readers, tmp_path / source, tmp_path / target, "orbax", "0.6")
     convert(readers, samples / "run", tmp_path / "e", "orbax", "0.6", drops=["^(params|loader_0)/"])
@@ -119,7 +140,7 @@ def test_a_step_of_one_item_keeps_the_folders_that_a_manager_looks_for(readers, 
             assert at(run).restore(step, args=ocp.args.StandardRestore())["w"].tolist() == [0, 1, 2]
         manager = ocp.CheckpointManager(os.path.abspath("e"), item_names=("ema_1",))
         assert list(manager.restore(10, args=ocp.args.Composite(ema_1=ocp.args.PyTreeRestore())).ema_1) == ["w"]"""
-    subprocess.run([environments["0.6"].interpreter, "-c", start + load], cwd=tmp_path, check=True)
+    run_in(environments["0.6"], tmp_path, start + load)
 
 
 def test_what_the_format_cannot_hold_is_named_and_dropped_only_when_asked(readers, samples, tmp_path):
@@ -131,8 +152,67 @@ def test_what_the_format_cannot_hold_is_named_and_dropped_only_when_asked(reader
     with pytest.raises(UsageError, match=r"sparse: a torch\.Tensor \(sparse_coo\)"):
         convert(readers, samples / "exotic.pt", tmp_path / "b", "orbax")
     with pytest.raises(UsageError, match=r"--trust, or leave it out with --drop '\^training_args\$'"):
-        convert(readers, samples / "beside", tmp_path / "c", "torch")
+        convert(readers, samples / "beside", tmp_path / "c.pt", "torch")
     assert "3 leaves are bit for bit" in convert(readers, samples / "exotic.pt", tmp_path / "d.pt", "torch")
+
+
+@pytest.mark.parametrize(
+    ("source", "to", "options", "kind", "named"),
+    [
+        ("numbered", "torch", {}, "keys", r"seen: the source stores the key 3 as text.*--integer-keys '\^seen\$'"),
+        ("observer.pt", "safetensors", {}, "versions", '0: its _metadata {"version": 3}'),
+        ("observer-dcp", "torch", {}, "versions", "0.min_val: a module for quantization"),
+        ("noted-1.safetensors", "torch", {}, "metadata", "the header's notes"),
+        ("all.pt", "safetensors", {"drops": ["^(odd|net)/"]}, "types", "views/learned: a tensor that requires"),
+        ("zarr2", "orbax", {"drops": ["^layers/0"]}, "containers", "layers: a list with a part left out"),
+    ],
+)
+def test_a_change_is_refused_by_name_until_it_is_allowed(source, to, options, kind, named, readers, samples, tmp_path):
+    with pytest.raises(UsageError, match=f"(?s)^nothing was written.*{named}") as refusal:
+        convert(readers, samples / source, tmp_path / "new", to, **options)
+    assert f"--allow {kind}" in str(refusal.value) and not any(tmp_path.iterdir())
+    assert "Changed, as allowed" in convert(readers, samples / source, tmp_path / "new", to, **options, allow=[kind])
+
+
+def test_every_item_of_a_step_is_carried_over_or_named(readers, samples, environments, tmp_path):
+    source = samples / "with-data"
+    with pytest.raises(
+        UsageError, match=r"(?s)no place for these files.*data/process_0-of-1.json.*the step's metadata"
+    ):
+        convert(readers, source, tmp_path / "new.pt", "torch")
+    with pytest.raises(UsageError, match=r"(?s)key: a typed random key.*none: an empty tuple"):
+        convert(readers, source, tmp_path / "old", "orbax", "0.6")
+    convert(readers, source, tmp_path / "new", "orbax", renames=[("^state/mlp", "state/inner/net")], drops=["^data/"])
+    convert(readers, source, tmp_path / "whole", "orbax")
+    assert compare(readers, source, tmp_path / "whole").is_same
+    load = """if 1:
+        import os, grain, jax, orbax.checkpoint as ocp
+        at = lambda run: ocp.CheckpointManager(os.path.abspath(run))
+        assert list(at("new").restore(4)["state"]["inner"]) == ["net/~/linear"]
+        data = grain.checkpoint.CheckpointRestore(iter(grain.MapDataset.range(9).to_iter_dataset()))
+        got = at("whole").restore(4, args=ocp.args.Composite(data=data, rng=ocp.args.JaxRandomKeyRestore()))
+        assert got.rng == jax.random.key(3) and at("whole").metadata(4).custom_metadata == {"tokens": 5}"""
+    run_in(environments["0.11"], tmp_path, load)
+
+
+def test_a_run_in_one_format_keeps_its_step_its_ranks_and_its_other_files(readers, samples, copy_of, tmp_path):
+    run = copy_of("steps")
+    shutil.copy(samples / "trainer.pt", run / "global_step_200/extra.pt")
+    (run / "latest").write_text("global_step_200")
+    (run / "global_step_200/SHA256SUMS").write_text(f"{digests(samples / 'trainer.pt').popitem()[1].hex()}  extra.pt")
+    assert "not converted: global_step_100" in convert(readers, run, tmp_path / "new", "dcp")
+    assert "3 files compared with the checksums" in " ".join(whole(tmp_path / "new").notes)
+    assert compare(readers, run, tmp_path / "new").is_same
+    assert sorted(path.name for path in (tmp_path / "new").iterdir()) == ["global_step_200", "latest"]
+    for rank, name in enumerate(("zip-2.pt", "trainer.pt")):
+        (tmp_path / f"ranks/step_9/{rank}").mkdir(parents=True)
+        shutil.copy(samples / name, tmp_path / f"ranks/step_9/{rank}/state.pt")
+    convert(readers, tmp_path / "ranks", tmp_path / "again", "torch")
+    assert [str(file)[-17:] for file in sorted(digests(tmp_path / "again"))] == [
+        "step_9/0/state.pt",
+        "step_9/1/state.pt",
+    ]
+    assert compare(readers, tmp_path / "ranks", tmp_path / "again").is_same
 
 
 def test_what_does_not_come_back_leaves_no_target(readers, tmp_path):

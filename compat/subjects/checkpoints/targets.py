@@ -1,52 +1,82 @@
-"""What each format that `convert` writes can hold, and how leaves are laid out for it."""
+"""What each format that `convert` writes can hold, what it would change, and the plan that its writer follows."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal
 
-from compat.judge.describing import show
-from compat.model.errors import UsageError
-from compat.subjects.checkpoints.contents import Key, Leaf
-from compat.subjects.checkpoints.inventory import Inventory
-from compat.subjects.checkpoints.steps import STEP
-from compat.worker.records import PYTHON_NUMBER
-from compat.worker.spooled import KeyKind, PlannedLeaf, Spooled
+from packaging.version import Version
+
+from compat.judge.describing import nodes, show
+from compat.subjects.checkpoints.changes import (
+    LIKE_A_DICT,
+    Change,
+    is_number,
+    module_versions,
+    name_of,
+    special_traits,
+)
+from compat.subjects.checkpoints.contents import (
+    AS_NAME,
+    AS_TEXT,
+    PLAIN_DICT,
+    POSITIONS,
+    Branch,
+    Container,
+    Key,
+    Leaf,
+    branches_of,
+    leaves_under,
+    path_of,
+    tree_of,
+)
+from compat.subjects.checkpoints.conventions import conventional_children, literal_of
+from compat.subjects.checkpoints.identified import Kind
+from compat.subjects.checkpoints.module_versions import NEEDS_A_VERSION, renamed_modules
+from compat.worker.records import ValueRecord
+from compat.worker.spooled import KeyKind, Planned, PlannedContainer, Spooled
 from compat.worker.writers.safetensors_file import DTYPES
 
 Format = Literal["orbax", "dcp", "torch", "safetensors"]
-POSITIONS = ("InList", "InTuple")
+# By an item's path and a leaf's stored keys, where its value lies.
+Sources = Mapping[tuple[Path, tuple[str, ...]], Spooled]
 TORCH_DTYPE = re.compile(
     r"bool|u?int(8|16|32|64)|b?float(16|32|64)|float8_e(4m3fn|5m2|8m0fnu)(uz|fnuz)?|complex(64|128)"
 )
 ORBAX_DTYPE = re.compile(r"bool|u?int(4|8|16|32|64)|b?float(16|32|64)|float8_\w+|complex(64|128)")
+# The first releases of Orbax that store a typed random key, and that tell an empty tuple from None.
+ORBAX_RANDOM_KEYS, ORBAX_EMPTY_TUPLES = Version("0.11.7"), Version("0.7.0")
+# The first releases of torch whose DCP takes every dict apart, and that also load one which was stored whole.
+DCP_FLATTENS, DCP_LOADS_EITHER = Version("2.4"), Version("2.5")
+TEXT_KEYS = ("str", AS_TEXT, AS_NAME)
+NONE = ValueRecord(kind="value", type="NoneType", text="None")
 
 
 @dataclass(frozen=True)
 class Target:
     title: str
+    kind: Kind
     writer: str  # in worker/writers/
     requires: str
     framework: str | None
 
 
 TARGETS: dict[Format, Target] = {
-    "orbax": Target("Orbax", "orbax_folder", "orbax.checkpoint", "jax"),
-    "dcp": Target("DCP", "dcp_folder", "torch", "torch"),
-    "torch": Target("torch.save", "torch_file", "torch", "torch"),
-    "safetensors": Target("safetensors", "safetensors_file", "safetensors", None),
+    "orbax": Target("Orbax", "orbax", "orbax_folder", "orbax.checkpoint", "jax"),
+    "dcp": Target("DCP", "dcp", "dcp_folder", "torch", "torch"),
+    "torch": Target("torch.save", "torch-file", "torch_file", "torch", "torch"),
+    "safetensors": Target("safetensors", "safetensors", "safetensors_file", "safetensors", None),
 }
 
 
 def misfit(leaf: Leaf, to: Format) -> str:
-    """What the leaf is, if the format cannot hold that."""
+    """Return what the leaf is, if the format cannot hold that."""
     record, is_pickled = leaf.record, to in ("dcp", "torch")
     if not leaf.keys and to != "torch":
         return "a value with no name; give it one with --rename '^$=NAME'"
-    if record["kind"] == "unread" or record["kind"] == "opaque":
-        return f"a {record['type']}, which cannot be compared"
+    if unread := next((node for _, node in nodes(record) if node["kind"] in ("unread", "opaque")), None):
+        return f"{'' if unread is record else 'it holds '}a {unread['type']}, which cannot be compared"
     if record["kind"] == "array" and record["shards"]:
         dtype = record["dtype"]
         fits = {
@@ -55,8 +85,9 @@ def misfit(leaf: Leaf, to: Format) -> str:
         }.get(to, TORCH_DTYPE.fullmatch(dtype) or _is_from_torch(leaf))
         return "" if fits else f"an array {dtype}{record['shape']}"
     is_empty = record["kind"] == "container" and not record["items"]
-    if is_empty and to == "dcp" and record["type"] not in ("list", "tuple"):
-        return "an empty dict, which DCP leaves out"
+    is_in_entry = any(key.container.is_one_entry or "tuple" in key.container.base for key in leaf.keys)
+    if is_empty and to == "dcp" and record["type"] != "list" and not record.get("ordered"):
+        return "" if is_in_entry or leaf.stored is None else "an empty dict, which DCP leaves out"
     if is_pickled or (to == "orbax" and (is_empty or record["type"] in ("NoneType", "str"))):
         return ""
     if record["kind"] == "value":
@@ -64,75 +95,195 @@ def misfit(leaf: Leaf, to: Format) -> str:
     return f"an empty {record['type']}" if is_empty else f"a {record['type']}"
 
 
-def planned(leaves: Sequence[Leaf], sources: Mapping[Leaf, Spooled], to: Format) -> list[PlannedLeaf]:
-    paths = {leaf: _split(leaf.keys) if to == "orbax" else leaf.keys for leaf in leaves}
-    children: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
-    for keys in paths.values():
-        for depth, (kind, text) in enumerate(keys):
-            children[_texts(keys[:depth])].setdefault(text, kind)
-    if to != "safetensors" and (both := next((leaf for leaf in leaves if _texts(paths[leaf]) in children), None)):
-        raise UsageError(f"{both.path} would be both a leaf and the parent of others; change one with --rename")
-    kinds = {parent: _kinds(found, to) for parent, found in children.items()}
-    plan = []
-    for leaf, keys in paths.items():
-        source = sources[leaf]
-        if to in ("dcp", "torch") and source["form"].startswith("numpy") and not _is_from_torch(leaf):
-            source = {**source, "form": "tensor"}
-        elif to == "orbax" and source["form"] == "numpy scalar":  # it would come back as a Python number
-            source = {**source, "form": "numpy"}
-        typed = [(kinds[_texts(keys[:depth])][text], text) for depth, (_, text) in enumerate(keys)]
-        plan.append(PlannedLeaf(keys=typed, source=source))
-    return plan
+@dataclass
+class Fitting:
+    """Turns the leaves of one file or folder into what the format will hold, and notes all that changes on the way."""
+
+    to: Format
+    versions: Mapping[str, Version]  # of the packages that write
+    changes: list[Change] = field(default_factory=list)
+    with_digit_keys: list[str] = field(default_factory=list)  # the source's paths of dicts whose keys may be integers
+
+    def fitted(self, leaves: Sequence[Leaf]) -> Branch | Leaf:
+        tree = tree_of(map(self._nested, leaves))
+        pickled = {tree} if self.to == "torch" else set()
+        conventional: set[Branch] = set()
+        for keys, branch in branches_of(tree):
+            self._settle(branch, path_of(keys))
+            if branch in pickled or (keys and self._is_one_entry(branch.container)):
+                pickled |= {child for _, child in branch.children.values()}
+                self._refuse_to_guess(branch, keys)
+            else:
+                conventional |= {child for child, _ in conventional_children(branch) if self._comes_back(child)}
+                self._flatten(branch, keys, is_known=branch in conventional)
+            for text, (key, child) in branch.children.items():
+                if isinstance(child, Leaf):
+                    branch.children[text] = key, self._leaf(child, path_of((*keys, key)))
+        self._note_lost_versions(leaves, list(leaves_under(tree)))
+        by_rank = (
+            leaf for leaf in leaves if leaf.item.nesting and leaf.stored and leaf.stored[0] not in leaf.item.nesting
+        )
+        if self.to == "dcp" and (leaf := next(by_rank, None)):
+            self._note("keys", leaf.path, "each rank saved values of its own, which would be put under keys rank_N")
+        return tree
+
+    def _is_one_entry(self, container: Container) -> bool:
+        """DCP stores a tuple as one pickle, which keeps all that is in it. So did torch 2.3 a dict without tensors."""
+        if self.to != "dcp":
+            return False
+        return "tuple" in container.base or (container.is_one_entry and self.versions["torch"] >= DCP_LOADS_EITHER)
+
+    def _nested(self, leaf: Leaf) -> Leaf:
+        """JAX code flattens a tree into names with a /, so those become a tree again in Orbax."""
+        if self.to != "orbax" or not leaf.has_flat_name or not any("/" in text for text in leaf.texts):
+            return leaf
+        return replace(leaf, keys=tuple(Key(AS_NAME, text) for text in leaf.path.split("/")))
+
+    def _settle(self, branch: Branch, path: str) -> None:
+        """After --drop and --rename, a container stays what it was only if its keys still fit it."""
+        container, keys = branch.container, branch.keys
+        is_renamed = any(key.renamed_from is not None for key in keys)
+        if container.base in ("list", "tuple"):
+            fits = {key.text for key in keys if key.kind in POSITIONS} == set(map(str, range(len(keys))))
+        else:
+            fits = container.base == "dict" or (len(keys) == container.size and not is_renamed)
+        if not fits and not is_renamed:
+            self._note("containers", path, f"a {name_of(container)} with a part left out would become a dict")
+        if not fits:
+            branch.container = PLAIN_DICT
+        if branch.container.base in ("list", "tuple"):
+            branch.children = dict(sorted(branch.children.items(), key=lambda child: int(child[0])))
+        else:
+            _as_text(branch, [key for key in keys if key.kind in POSITIONS], "str")
+        if container.versions and is_renamed:
+            own = [(key.renamed_from or key.text, key.text) for key in keys if key.container is container]
+            names = renamed_modules(container.versions, own)
+            branch.container = replace(
+                container,
+                old_module_names=names,
+                versions={new: container.versions[old] for new, old in names.items()},
+                versions_that_matter={
+                    new: container.versions[old] for new, old in names.items() if old in container.versions_that_matter
+                },
+            )
+
+    def _refuse_to_guess(self, branch: Branch, keys: Sequence[Key]) -> None:
+        if doubtful := next((key for key in branch.keys if not isinstance(literal_of(key), str)), None):
+            what = f"the source stores the key {doubtful.text} as text, whatever it was, and it would stay text"
+            self._note("keys", path_of(keys), what)
+            if type(literal_of(doubtful)) is int:
+                self.with_digit_keys.append(doubtful.container.source_path)
+        _as_text(branch, [key for key in branch.keys if key.kind in TEXT_KEYS], "str")
+
+    def _comes_back(self, branch: Branch) -> bool:
+        """Under an integer key, `dcp.load` fills only tensors. A schedule has its milestones from the code anyway."""
+        are_tensors = all(map(_is_tensor, leaves_under(branch)))
+        is_from_dcp = next(leaves_under(branch)).item.kind == "dcp"
+        return self.to != "dcp" or is_from_dcp or are_tensors or branch.container.type == "Counter"
+
+    def _flatten(self, branch: Branch, keys: Sequence[Key], is_known: bool) -> None:
+        """Leave what a format with only dicts, lists and text keys can say."""
+        container, path, title = branch.container, path_of(keys), TARGETS[self.to].title
+        base: Literal["list", "dict"] = "list" if container.base in ("list", "tuple") else "dict"
+        typed = [key for key in branch.keys if key.kind not in (*TEXT_KEYS, *POSITIONS)]
+        if typed and not is_known:
+            self._note("keys", path, f"its {typed[0].kind} key {typed[0].text} would become text")
+        if self.to == "orbax" and (key := next((k for k in branch.keys if k.kind == AS_NAME and k.text == "0"), None)):
+            self._note("keys", path, f"the source does not say whether {key.text} is a key or a place in a list")
+        if name_of(container) not in (*LIKE_A_DICT, "list") and not is_known:
+            self._note("containers", path, f"a {name_of(container)} would become a {base}")
+        elif container.attributes:
+            self._note("containers", path, f"{title} has no place for the attributes of a {name_of(container)}")
+        if self.to != "dcp":
+            branch.container = Container(base)
+            _as_text(branch, branch.keys, "InList" if base == "list" else AS_TEXT)
+            return
+        # DCP makes text of the keys itself, but torch 2.3 stores a dict without tensors whole, with the keys it has.
+        branch.container = replace(container, is_one_entry=False) if is_known else Container(base)
+        if self.versions["torch"] < DCP_FLATTENS and not any(map(_is_tensor, leaves_under(branch))):
+            self._refuse_to_guess(branch, keys)
+
+    def _leaf(self, leaf: Leaf, path: str) -> Leaf:
+        record, orbax = leaf.record, self.versions["orbax-checkpoint"] if self.to == "orbax" else None
+        if leaf.generator and not (orbax and orbax >= ORBAX_RANDOM_KEYS):
+            self._note("types", path, "a typed random key would become its uint32 data, for jax.random.wrap_key_data")
+            return replace(leaf, generator="")
+        if record["kind"] == "array" and self.to != "torch":
+            if special_traits(record):
+                self._note("types", path, "a tensor would lose its class or its attributes")
+            elif record.get("trainable") and self.to != "dcp":  # which loads into the tensors that the code made
+                self._note("types", path, "a tensor that requires a gradient would become one that does not")
+            return replace(leaf, record={**record, "traits": {}})
+        is_tuple = record["kind"] == "container" and record["ordered"]
+        if orbax and is_tuple and (record["type"] != "tuple" or orbax < ORBAX_EMPTY_TUPLES):
+            self._note("containers", path, f"an empty {record['type']} would become None")
+            return replace(leaf, record=NONE)
+        return leaf
+
+    def _note_lost_versions(self, before: Sequence[Leaf], after: Sequence[Leaf]) -> None:
+        now = {leaf.path: list(module_versions(leaf.keys).values()) for leaf in after}
+        for leaf in before:
+            old = module_versions([replace(key, text=key.renamed_from or key.text) for key in leaf.keys])
+            for module, entry in old.items() if list(old.values()) != now[leaf.path] else ():
+                self._note("versions", module, f"its _metadata {entry}, which load_state_dict reads, would be lost")
+            if self.to == "torch" and leaf.item.kind == "dcp" and any(map(NEEDS_A_VERSION.fullmatch, leaf.texts)):
+                what = "a module for quantization loads wrongly without its _metadata, which DCP does not store"
+                self._note("versions", leaf.path, what)
+
+    def _note(self, kind: Literal["keys", "containers", "types", "versions"], path: str, text: str) -> None:
+        self.changes.append(Change(kind, path, text))
 
 
-def orbax_folders(source: Inventory, target: Path) -> Path:
-    """Those above an Orbax source's leaves, as in 100/default, less the ones that the target's own name stands for."""
-    if any(item.kind not in ("orbax", "json") for item in source.items):
-        return Path()
-    names = source.base.relative_to(source.path).parts
-    steps = {step.name for step in source.steps} if STEP.fullmatch(target.name) else set()
-    named = [depth for depth, name in enumerate(names, 1) if name == target.name or name in steps]
-    return Path(*names[max(named, default=0) :])
+def planned(node: Branch | Leaf, sources: Sources, to: Format) -> Planned:
+    if isinstance(node, Leaf) and node.stored is not None:
+        return _source_of(node, sources[node.item.path, node.stored], to)
+    branch = node if isinstance(node, Branch) else Branch(PLAIN_DICT)
+    container = branch.container
+    return PlannedContainer(
+        base="dict" if container.base == "named tuple" else container.base,
+        shell=container.shell,
+        modules=dict(container.old_module_names),
+        is_one_entry=container.is_one_entry,
+        children=[(*_planned_key(key), planned(child, sources, to)) for key, child in branch.children.values()],
+    )
 
 
-def changes_of_form(leaves: Sequence[Leaf], to: Format) -> Iterator[str]:
-    """What the format holds with the same paths and values, but as another type."""
-    numbers = [leaf.path for leaf in leaves if leaf.record["type"] == PYTHON_NUMBER]
+def _planned_key(key: Key) -> tuple[KeyKind, str]:
+    if key.kind != AS_TEXT and (pickled := key.container.keys.get(f"{key.kind} {key.text}")):
+        return "pickle", pickled
+    return "int" if key.kind == "int" else "float" if key.kind == "float" else "str", key.text
+
+
+def _source_of(leaf: Leaf, source: Spooled, to: Format) -> Spooled:
+    if leaf.generator:
+        return {**source, "form": "random key", "dtype": leaf.generator}
+    if is_number(leaf):
+        return {**source, "form": "number"}
+    if to in ("dcp", "torch") and source["form"].startswith("numpy") and not _is_from_torch(leaf):
+        return {**source, "form": "tensor"}
+    if to == "orbax" and source["form"] == "numpy scalar":  # it would come back as a Python number
+        return {**source, "form": "numpy"}
+    return source
+
+
+def remarks_on(leaves: Sequence[Leaf], to: Format) -> Iterator[str]:
+    """Yield what the code that loads the target must know of it."""
+    numbers = [leaf.path for leaf in leaves if is_number(leaf)]
     if numbers and to == "safetensors":
-        yield f"Python numbers became tensors with no dimensions: {_some(numbers)}"
-    kept = {"torch": ("str", "int", *POSITIONS), "safetensors": ("str",)}.get(to, ("str", *POSITIONS))
-    if retyped := [leaf.path for leaf in leaves if any(kind not in kept for kind, _ in leaf.keys)]:
-        yield f"Keys that were not text became text: {_some(retyped)}"
-    tupled = [leaf.path for leaf in leaves if any(kind == "InTuple" for kind, _ in leaf.keys)]
-    if tupled and to == "orbax":
-        yield f"Tuples became lists: {_some(tupled)}"
-    if any(leaf.item.kind in ("torch-file", "pickle") for leaf in leaves):
-        yield "Any named tuple, or dict of a class of its own, became a plain dict, and any Parameter a plain tensor"
-    if any(leaf.item.has_typed_keys for leaf in leaves):
-        yield "Typed random keys became their uint32 data; jax.random.wrap_key_data gives them back"
+        shown = ", ".join(numbers[:3]) + (f" and {len(numbers) - 3:,} more" if numbers[3:] else "")
+        yield f"Python numbers became tensors with no dimensions: {shown}"
+    if to == "dcp" and any(leaf.item.kind != "dcp" and "param_groups" in leaf.texts for leaf in leaves):
+        yield "dcp.load fills only what is there, so give the optimiser its state before the load: a new one has none"
 
 
-def _some(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if paths[3:] else "")
+def _as_text(branch: Branch, keys: Sequence[Key], kind: str) -> None:
+    branch.children |= {key.text: (replace(key, kind=kind), branch.children[key.text][1]) for key in keys}
+
+
+def _is_tensor(leaf: Leaf) -> bool:
+    return leaf.record["kind"] == "array" and not is_number(leaf)
 
 
 def _is_from_torch(leaf: Leaf) -> bool:
     """There, a NumPy array is one on purpose, as NumPy's random state is."""
     return leaf.item.kind in ("dcp", "torch-file")
-
-
-def _texts(keys: Sequence[Key]) -> tuple[str, ...]:
-    return tuple(text for _, text in keys)
-
-
-def _split(keys: Sequence[Key]) -> tuple[Key, ...]:
-    """Orbax would take a key with a slash for a folder."""
-    return tuple((kind, part) for kind, text in keys for part in text.split("/"))
-
-
-def _kinds(children: Mapping[str, str], to: Format) -> dict[str, KeyKind]:
-    """Positions stay so only if they are all there."""
-    [first, *others] = dict.fromkeys(children.values())
-    if first in POSITIONS and not others and set(children) == set(map(str, range(len(children)))):
-        return dict.fromkeys(children, "InList" if to == "orbax" else cast(KeyKind, first))
-    return {text: "int" if kind == "int" and to == "torch" else "str" for text, kind in children.items()}

@@ -13,6 +13,7 @@ from typing import Any
 from .. import failures
 from ..messages import Answer, RecipeCall
 from ..readers.trees import path_text
+from ..recording.forms import Storages
 from ..recording.observer import Observer
 from ..recording.spool import spooling
 from ..recording.store import Store
@@ -26,20 +27,21 @@ def perform(call: RecipeCall, context: Context) -> Answer:
     recipe = getattr(importlib.import_module(f"..readers.{call['module']}", __package__), call["recipe"])
     idle, keep, folder = peak_memory(), call["keep"], Path(call["folder"])
     paths, observer = set(call["wanted"] or ()), Observer(Store(None))
+    storages = Storages() if keep in ("traits", "torch spool") else None
 
     def wanted(keys: Any) -> bool:
         return call["wanted"] is None or path_text(observer.key(key)[1] for key in keys) in paths
 
     def leaves() -> Iterator[tuple[Any, Any]]:
-        can_skip = "wanted" in inspect.signature(recipe).parameters
-        found = recipe(context.directory, wanted) if can_skip else recipe(context.directory)
-        return (pair for pair in found if wanted(pair[0]))
+        offered = {"wanted": wanted, **({"location": storages.map_location} if storages else {})}
+        options = {name: offered[name] for name in inspect.signature(recipe).parameters if name in offered}
+        return (pair for pair in recipe(context.directory, **options) if wanted(pair[0]))
 
     def record() -> Record:
-        if keep != "spool":
-            return record_leaves(leaves(), folder if keep == "values" else None, census=keep == "census")
-        with spooling(folder) as spool:
-            return record_leaves(leaves(), also=spool)
+        if keep not in ("spool", "torch spool"):
+            return record_leaves(leaves(), folder if keep == "values" else None, keep == "census", storages=storages)
+        with spooling(folder, storages) as spool:
+            return record_leaves(leaves(), also=spool, storages=storages)
 
     return failures.attempt(record, lambda state: returned(state, memory=peak_memory() - idle))
 

@@ -18,7 +18,7 @@ def perform(call: WriteCall, context: Context) -> Answer:
     failures.require(call["requires"])
     writer = importlib.import_module(f"..writers.{call['module']}", __package__)
     plan, idle = json.loads(Path(call["plan"]).read_text()), peak_memory()
-    with Spools(plan, call["notes"]) as spools:
+    with Spools(plan) as spools:
         return failures.attempt(
             lambda: writer.write(spools, Path(call["target"])),
             lambda _: returned(record_leaves([]), memory=peak_memory() - idle),

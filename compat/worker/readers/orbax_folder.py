@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import json
 import math
 import operator
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,11 +21,69 @@ from etils import epath
 from .trees import Wanted, everything, leaves_of
 
 BATCH_BYTES = 1 << 27
+OWN_HANDLER = re.compile(r"orbax\.checkpoint\._src\.handlers\..*\.(PyTree|Standard|Json)CheckpointHandler")
 
 
 def read_with_no_target(path: Path) -> Iterator[tuple[Any, Any]]:
     jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
     yield from leaves_of(ocp.PyTreeCheckpointer().restore(path))
+
+
+def read_through_manager(step: Path) -> Iterator[tuple[Any, Any]]:
+    """Restore a step with no target, and with no arguments at all if the manager can know what its items are."""
+    jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
+    names, described = trees_in(step), step / "_CHECKPOINT_METADATA"
+    handlers = json.loads(described.read_bytes()).get("item_handlers", {}) if described.exists() else {}
+    knows_items = handlers and all(map(OWN_HANDLER.fullmatch, handlers.values()))
+    if knows_items and "custom_metadata" in inspect.signature(ocp.CheckpointManager.save).parameters:
+        restored = latest_of(ocp.CheckpointManager(step.parent, options=options_for(step)), step)
+        restored = {"default": restored} if set(handlers) - {"metrics"} == {"default"} else restored
+    else:
+        restored = restored_by_manager(step, {name: {} for name in names})
+    for name in names:
+        yield from leaves_of(restored[name], (name,))
+
+
+def read_some_through_manager(step: Path, wanted: Wanted = everything) -> Iterator[tuple[Any, Any]]:
+    """Restore the wanted leaves of a step as NumPy arrays, which takes little memory and no devices."""
+    for name in trees_in(step):
+
+        def restore(path: Path, **options: Any) -> Any:
+            return restored_by_manager(step, {path.name: options})[path.name]
+
+        found = read_leaf_by_leaf(step / name, lambda keys: wanted((name, *keys)), restore)  # noqa: B023
+        yield from (((name, *keys), leaf) for keys, leaf in found)
+
+
+def trees_in(step: Path) -> list[str]:
+    return sorted(file.parent.name for file in step.glob("*/_METADATA"))
+
+
+def options_for(step: Path) -> Any:
+    prefix, _, digits = step.name.rpartition("_")
+    length = len(digits) if digits != str(int(digits)) else None
+    return ocp.CheckpointManagerOptions(step_prefix=prefix or None, step_format_fixed_length=length)
+
+
+def restored_by_manager(step: Path, options: dict[str, dict[str, Any]]) -> Any:
+    """`options` holds the arguments of PyTreeRestore for each item."""
+    if "item_names" in inspect.signature(ocp.CheckpointManager).parameters:
+        manager = ocp.CheckpointManager(step.parent, options=options_for(step), item_names=tuple(options))
+        items = {name: ocp.args.PyTreeRestore(**own) for name, own in options.items()}
+        return latest_of(manager, step, args=ocp.args.Composite(**items))
+    manager = ocp.CheckpointManager(
+        step.parent, {name: ocp.PyTreeCheckpointer() for name in options}, options_for(step)
+    )
+    items = {name: own.pop("item", None) for name, own in options.items()}
+    return latest_of(manager, step, items=items, restore_kwargs=options)
+
+
+def latest_of(manager: Any, step: Path, **options: Any) -> Any:
+    if (latest := manager.latest_step()) != int(step.name.rpartition("_")[2]):
+        raise FileNotFoundError(f"the manager's latest step is {latest}, and not {step.name}")
+    if (step.parent / "metadata").is_dir():
+        manager.metadata()
+    return manager.restore(latest, **options)
 
 
 def read_metadata(path: Path) -> Iterator[tuple[Any, Any]]:
@@ -37,10 +97,11 @@ def read_metadata(path: Path) -> Iterator[tuple[Any, Any]]:
     yield from leaves_of(getattr(metadata, "tree", metadata))
 
 
-def read_leaf_by_leaf(path: Path, wanted: Wanted = everything) -> Iterator[tuple[Any, Any]]:
+def read_leaf_by_leaf(path: Path, wanted: Wanted = everything, restore: Any = None) -> Iterator[tuple[Any, Any]]:
     jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
     leaves = list(read_metadata(path))
     partial = partial_options(has_lists=any(isinstance(key, int) for keys, _ in leaves for key in keys))
+    restore = functools.partial(restore or ocp.PyTreeCheckpointer().restore, path, **partial)
     batch, size = [], 0
     for keys, leaf in leaves:
         if leaf is None or isinstance(leaf, (dict, list, tuple)):  # the metadata is all that is stored of these
@@ -51,9 +112,9 @@ def read_leaf_by_leaf(path: Path, wanted: Wanted = everything) -> Iterator[tuple
         batch.append((keys, leaf))
         size += math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize if getattr(leaf, "dtype", None) else 0
         if size >= BATCH_BYTES:
-            yield from restore_only(path, batch, partial)
+            yield from restore_only(batch, restore)
             batch, size = [], 0
-    yield from restore_only(path, batch, partial) if batch else ()
+    yield from restore_only(batch, restore) if batch else ()
 
 
 def partial_options(has_lists: bool) -> dict[str, Any]:
@@ -62,7 +123,7 @@ def partial_options(has_lists: bool) -> dict[str, Any]:
     return {"transforms": {}}  # how Orbax was told to leave out the rest, before it had partial_restore
 
 
-def restore_only(path: Path, wanted: list[tuple[Any, Any]], partial: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+def restore_only(wanted: list[tuple[Any, Any]], restore: Any) -> Iterator[tuple[Any, Any]]:
     item: dict[str, Any] = {}
     for keys, leaf in wanted:
         node = item
@@ -71,7 +132,7 @@ def restore_only(path: Path, wanted: list[tuple[Any, Any]], partial: dict[str, A
         node[str(keys[-1])] = leaf
     restore_args = jax.tree_util.tree_map(placement, item)
     item = jax.tree_util.tree_map(lambda _: 0, item)
-    restored = ocp.PyTreeCheckpointer().restore(path, item=item, restore_args=restore_args, **partial)
+    restored = restore(item=item, restore_args=restore_args)
     for keys, leaf in wanted:
         value = functools.reduce(operator.getitem, map(str, keys), restored)
         was_python = type(leaf).__name__ == "ScalarMetadata" and str(leaf.dtype) in ("int64", "float64", "bool")

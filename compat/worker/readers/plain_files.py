@@ -57,6 +57,17 @@ def one_after_the_other(file: Any, load: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def read_hdf5(path: Path) -> Iterator[tuple[Any, Any]]:
+    for name, node in hdf5_nodes(path):
+        if hasattr(node, "dtype"):
+            yield tuple(name.split("/")), node[()]
+
+
+def read_hdf5_attributes(path: Path) -> Iterator[tuple[Any, Any]]:
+    for name, node in hdf5_nodes(path):
+        yield from (((f"{name}/{key}".lstrip("/"),), repr(np.asarray(node.attrs[key]).tolist())) for key in node.attrs)
+
+
+def hdf5_nodes(path: Path) -> Iterator[tuple[str, Any]]:
     import h5py
 
     with tempfile.TemporaryDirectory() as folder:
@@ -64,8 +75,6 @@ def read_hdf5(path: Path) -> Iterator[tuple[Any, Any]]:
             if head.read(2) == b"PK":  # a .keras file
                 path = Path(zipfile.ZipFile(path).extract("model.weights.h5", folder))
         with h5py.File(path, "r") as file:
-            names: list[str] = []
+            names = ["/"]
             file.visit(names.append)
-            for name in names:
-                if isinstance(file[name], h5py.Dataset):
-                    yield tuple(name.split("/")), file[name][()]
+            yield from ((name, file[name]) for name in names)

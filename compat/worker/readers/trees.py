@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Wanted = Callable[[Any], bool]
@@ -16,17 +16,25 @@ class InTuple(int):
     """A position in a tuple, as a key."""
 
 
-def leaves_of(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """None and an empty container are leaves too."""
-    if isinstance(node, Mapping) and node:
+class Keys(tuple):  # type: ignore[type-arg]
+    """The keys that lead to a leaf. The last of them lie in `containers`, one in each."""
+
+    containers: tuple[Any, ...] = ()
+
+
+def leaves_of(node: Any, path: tuple[Any, ...] = (), above: tuple[Any, ...] = ()) -> Iterator[tuple[Keys, Any]]:
+    """Yield each leaf with its keys. None and an empty container are leaves too."""
+    if (isinstance(node, dict) or type(node).__name__ == "FrozenDict") and node:
         for key, child in node.items():
-            yield from leaves_of(child, (*path, key))
+            yield from leaves_of(child, (*path, key), (*above, node))
     elif isinstance(node, (list, tuple)) and node:
         position = InList if isinstance(node, list) else InTuple
         for key, child in zip(getattr(node, "_fields", map(position, range(len(node)))), node):
-            yield from leaves_of(child, (*path, key))
+            yield from leaves_of(child, (*path, key), (*above, node))
     else:
-        yield path, node
+        keys = Keys(path)
+        keys.containers = above
+        yield keys, node
 
 
 def path_text(keys: Any) -> str:

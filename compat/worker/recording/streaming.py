@@ -9,6 +9,7 @@ from typing import Any
 
 from ..records import BRANCH, PYTHON_NUMBER, ContainerRecord, Record
 from .census import remark_on
+from .forms import Storages, form_of, traits_of
 from .jax_leaves import is_jax_array
 from .observer import Observer
 from .store import Store
@@ -23,8 +24,9 @@ def record_leaves(
     spill: Path | None = None,
     census: bool = False,
     also: Also | None = None,
+    storages: Storages | None = None,
 ) -> Record:
-    """No leaf is held once it is recorded, so ties are not seen."""
+    """Record each leaf and let go of it. With `storages`, each tensor's record has all its traits."""
     root = _container()
     containers: dict[tuple[tuple[str, str], ...], ContainerRecord] = {(): root}
     for keys, leaf in leaves:
@@ -38,14 +40,19 @@ def record_leaves(
                 record["type"] = PYTHON_NUMBER
             if census and (remark := remark_on(whole)):
                 record["remark"] = remark
+            if is_tensor(whole) and (traits := traits_of(whole, storages)):
+                record["traits"] = traits
         if also:
             also(tuple(text for _, text in path), whole, record)
         if not keys:
             return record
-        for depth in range(1, len(path)):
+        holders = getattr(keys, "containers", ())
+        for depth, holder in enumerate((*[None] * (len(keys) - len(holders)), *holders)):
             if path[:depth] not in containers:
                 containers[path[:depth]] = inner = _container()
                 containers[path[: depth - 1]]["items"].append((*path[depth - 1], inner))
+            if holder is not None and "form" not in containers[path[:depth]]:
+                containers[path[:depth]]["form"] = form_of(holder, for_writer=also is not None)
         containers[path[:-1]]["items"].append((*path[-1], record))
     return root
 
@@ -68,6 +75,6 @@ def _whole(leaf: Any) -> Any:
 
             leaf = multihost_utils.process_allgather(leaf, tiled=True).reshape(leaf.shape)
         return np.asarray(leaf)
-    if isinstance(leaf, (bool, int, float)) and not np.asarray(leaf).dtype.hasobject:
+    if type(leaf) in (bool, int, float) and not np.asarray(leaf).dtype.hasobject:
         return np.asarray(leaf)
     return leaf

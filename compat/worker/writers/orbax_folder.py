@@ -1,4 +1,4 @@
-"""An Orbax checkpoint of NumPy arrays, which any mesh can restore."""
+"""An Orbax checkpoint, whose arrays go through NumPy so that they need no devices."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from ..spooled import Spooled
 from .spools import Spools
 
 BATCH_BYTES = 1 << 26
@@ -32,5 +34,11 @@ class InBatches(ocp.type_handlers.NumpyHandler):
 
 
 def write(spools: Spools, target: Path) -> None:
+    def make(source: Spooled) -> Any:
+        if source["form"] != "random key":
+            return spools.value(source)
+        data = spools.value({**source, "form": "numpy", "dtype": "uint32"})
+        return jax.random.wrap_key_data(jax.numpy.asarray(data), impl=source["dtype"])
+
     ocp.type_handlers.register_type_handler(np.ndarray, InBatches(), override=True)
-    ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(target, spools.tree(spools.value))
+    ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(target, spools.tree(make))

@@ -7,7 +7,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from .spools import Spools
+from .spools import Spools, planned_leaves
 
 DTYPES = {
     **{f"{name}{bits}": f"{name[0].upper()}{bits}" for name in ("int", "uint") for bits in (8, 16, 32, 64)},
@@ -23,17 +23,18 @@ DTYPES = {
 
 def write(spools: Spools, target: Path) -> None:
     # The widest first, so that each tensor is aligned.
-    plan = sorted(spools.plan, key=lambda leaf: -leaf["source"]["length"] // max(1, math.prod(leaf["source"]["shape"])))
-    header: dict[str, Any] = {"__metadata__": dict(spools.notes)}
+    leaves = list(planned_leaves(spools.plan["state"]))
+    leaves.sort(key=lambda leaf: -leaf[1]["length"] // max(1, math.prod(leaf[1]["shape"])))
+    header: dict[str, Any] = {"__metadata__": spools.plan["header"]} if spools.plan["header"] else {}
     end = 0
-    for leaf in plan:
-        source, start = leaf["source"], end
+    for keys, source in leaves:
+        start = end
         end += source["length"]
         entry = {"dtype": DTYPES[source["dtype"]], "shape": source["shape"], "data_offsets": [start, end]}
-        header["/".join(text for _, text in leaf["keys"])] = entry
+        header["/".join(keys)] = entry
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     with target.open("xb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
-        for leaf in plan:
-            file.write(spools.data(leaf["source"]))
+        for _, source in leaves:
+            file.write(spools.data(source))

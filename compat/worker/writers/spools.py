@@ -5,18 +5,25 @@ from __future__ import annotations
 import mmap
 import pickle
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from ..spooled import PlannedLeaf, Spooled
+from ..spooled import Plan, Planned, PlannedContainer, Spooled
+
+
+def _unpickled(text: str) -> Any:
+    return pickle.loads(bytes.fromhex(text))
+
+
+KEYS: dict[str, Callable[[str], Any]] = {"str": str, "int": int, "float": float, "pickle": _unpickled}
 
 
 class Spools:
-    def __init__(self, plan: Sequence[PlannedLeaf], notes: Mapping[str, str]) -> None:
-        self.plan, self.notes = plan, notes
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
         self._maps: dict[str, mmap.mmap] = {}
-        for name in {leaf["source"]["file"] for leaf in plan}:
+        for name in {source["file"] for _, source in planned_leaves(plan["state"])}:
             with Path(name).open("r+b") as file:  # torch wants memory that it could write to
                 self._maps[name] = mmap.mmap(file.fileno(), 0)
         self._done = threading.Event()
@@ -38,7 +45,7 @@ class Spools:
         return memoryview(self._maps[source["file"]])[source["offset"] : source["offset"] + source["length"]]
 
     def value(self, source: Spooled) -> Any:
-        """An array as NumPy's."""
+        """Return a leaf as it was read, with any array as NumPy's."""
         if source["form"] == "pickle":
             return pickle.loads(self.data(source))
         import numpy as np
@@ -46,32 +53,36 @@ class Spools:
         array = np.frombuffer(self.data(source), source["dtype"]).reshape(source["shape"])
         return array.item() if source["form"] == "number" else array[()] if source["form"] == "numpy scalar" else array
 
-    def tree(self, make: Callable[[Spooled], Any]) -> Any:
-        """`make` is called once for leaves that are tied."""
-        root: dict[Any, Any] = _Branch()
-        made: dict[tuple[str, int, int], Any] = {}
-        for number, leaf in enumerate(self.plan):
-            source, node = leaf["source"], root
-            place = (source["file"], source["offset"], source["length"] or -number)
-            if place not in made:
-                made[place] = make(source)
-            if not leaf["keys"]:
-                return made[place]
-            for key in leaf["keys"][:-1]:
-                node = node.setdefault(tuple(key), _Branch())
-            node[tuple(leaf["keys"][-1])] = made[place]
-        return _finished(root)
+    def tree(self, make: Callable[[Spooled], Any], as_one_entry: Callable[[Any], Any] = lambda node: node) -> Any:
+        """Build the planned state. `make` gives each leaf."""
+
+        def built(node: Planned) -> Any:
+            if "form" in node:
+                return make(cast(Spooled, node))
+            made = _container(node, {KEYS[kind](text): built(child) for kind, text, child in node["children"]})
+            return as_one_entry(made) if node["is_one_entry"] else made
+
+        return built(self.plan["state"])
 
 
-class _Branch(dict):  # type: ignore[type-arg]
-    """Not a dict that is a leaf."""
+def planned_leaves(node: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Spooled]]:
+    if "form" in node:
+        yield keys, node
+    for _, text, child in node.get("children", ()):
+        yield from planned_leaves(child, (*keys, text))
 
 
-def _finished(node: Any) -> Any:
-    if not isinstance(node, _Branch):
-        return node
-    kinds = {kind for kind, _ in node}
-    if kinds in ({"InList"}, {"InTuple"}):
-        children = [_finished(node[key]) for key in sorted(node, key=lambda key: int(key[1]))]
-        return children if kinds == {"InList"} else tuple(children)
-    return {int(text) if kind == "int" else text: _finished(child) for (kind, text), child in node.items()}
+def _container(plan: PlannedContainer, children: dict[Any, Any]) -> Any:
+    shell = _unpickled(plan["shell"]) if plan["shell"] else {"dict": dict, "list": list, "tuple": tuple}[plan["base"]]
+    contents = children if plan["base"] == "dict" else list(children.values())
+    if isinstance(shell, type):
+        return shell(**children) if hasattr(shell, "_fields") else shell(contents)
+    if isinstance(shell, list):
+        shell += contents
+        return shell
+    for key, child in children.items():  # a Counter's update would add
+        shell[key] = child
+    if plan["modules"]:
+        old = shell._metadata
+        shell._metadata = type(old)((name, old[old_name]) for name, old_name in plan["modules"].items())
+    return shell
