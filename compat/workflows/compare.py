@@ -26,6 +26,7 @@ from compat.subjects.checkpoints.side_differences import (
     differing_files,
     differing_metadata,
     is_trainer_arguments,
+    is_true_checksum_list,
     trainer_arguments,
 )
 from compat.subjects.checkpoints.side_files import marker_metadata, side_files
@@ -159,7 +160,8 @@ class Comparer:
 
     def _files(self, side: Inventory) -> dict[str, Path]:
         aside = [item for item in side.items if self._is_set_aside(item, side) and not is_trainer_arguments(item)]
-        return side_files(side, [file for item in aside if not matches(self.drops, item.name) for file in item.files])
+        found = side_files(side, [file for item in aside if not matches(self.drops, item.name) for file in item.files])
+        return {name: file for name, file in found.items() if not is_true_checksum_list(file)}
 
     def _metadata(self, side: Inventory) -> dict[str, Any]:
         found = dict(marker_metadata(side).values())

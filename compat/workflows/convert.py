@@ -142,7 +142,10 @@ class Conversion:
         """Return the tree of each part as the format will hold it, unless something would be lost unasked."""
         self._refuse_unreadable(layout, unchanged)
         fitting, title = Fitting(self.to, self._versions()), TARGETS[self.to].title
-        trees = [tree_of(part.leaves) if part.is_json else fitting.fitted(part.leaves) for part in layout.parts]
+        trees = [
+            fitting.fitted(part.leaves, part.prefix) if not part.is_json else tree_of(part.leaves)
+            for part in layout.parts
+        ]
         changes = list(dict.fromkeys([*fitting.changes, *self._lost_metadata(layout, unchanged)]))
         leaves = [leaf for part in layout.parts if not part.is_json for leaf in part.leaves]
         misfits = {leaf.source_path: why for leaf in leaves if (why := misfit(leaf, self.to))}
@@ -196,7 +199,7 @@ class Conversion:
         call = WriteCall(
             kind="write",
             action="save",
-            module="json_file" if part.is_json else target.writer,
+            module=part.writer(self.to),
             requires=[target.requires],
             plan=str(plan),
             target=str(place),

@@ -70,7 +70,7 @@ class Proof:
         """Restore the finished Orbax folders as a trainer would, and return the calls in words."""
         steps: dict[Path, list[Proved]] = defaultdict(list)
         calls = []
-        for tree in (part for part in parts if part.item.kind == "orbax"):
+        for tree in (part for part in parts if part.item.kind == "orbax" and not part.item.is_one_array):
             step = tree.item.path.parent
             if step.is_relative_to(self.made) and MANAGER_STEP.fullmatch(step.name) and is_manager_step(step):
                 steps[step].append(tree)

@@ -180,7 +180,7 @@ def test_every_item_of_a_step_is_carried_over_or_named(readers, samples, environ
         UsageError, match=r"(?s)no place for these files.*data/process_0-of-1.json.*the step's metadata"
     ):
         convert(readers, source, tmp_path / "new.pt", "torch")
-    with pytest.raises(UsageError, match=r"(?s)key: a typed random key.*none: an empty tuple"):
+    with pytest.raises(UsageError, match=r"(?s)state/none: an empty tuple.*state/key: a typed random key"):
         convert(readers, source, tmp_path / "old", "orbax", "0.6")
     convert(readers, source, tmp_path / "new", "orbax", renames=[("^state/mlp", "state/inner/net")], drops=["^data/"])
     convert(readers, source, tmp_path / "whole", "orbax")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from compat.subjects.checkpoints.checksums import CHECKSUMS
-from compat.subjects.checkpoints.contents import Leaf, matches, prefix_of
+from compat.subjects.checkpoints.contents import Key, Leaf, matches, prefix_of
 from compat.subjects.checkpoints.identified import Identified
 from compat.subjects.checkpoints.inventory import Inventory
 from compat.subjects.checkpoints.names import is_someone_elses
@@ -25,10 +25,17 @@ class Part:
     place: Path  # within the target
     leaves: Sequence[Leaf]  # with the keys that they have there
     item: Identified | None = None  # of the source, if the part stands for that one item
+    prefix: tuple[Key, ...] = ()  # what the paths of its leaves start with, in the whole checkpoint
 
     @property
     def is_json(self) -> bool:
         return bool(self.item and self.item.kind == "json")
+
+    def writer(self, to: Format) -> str:
+        """Return the module in worker/writers/ that makes it."""
+        if self.item and self.item.is_one_array and [leaf.path for leaf in self.leaves] == ["checkpoint"]:
+            return "orbax_array"
+        return "json_file" if self.is_json else TARGETS[to].writer
 
 
 @dataclass
@@ -78,7 +85,7 @@ def arranged(
             if item.kind != TARGETS[to].kind and item.path in unchanged:
                 found.copies |= {file.relative_to(found.root): file for file in item.files}
             elif inner:
-                found.parts.append(Part(_as_one_file(item).relative_to(found.root), inner, item))
+                found.parts.append(Part(_as_one_file(item).relative_to(found.root), inner, item, prefix_of(item)))
         markers = (
             file for file in source.markers if file.name != CHECKSUMS and not _is_of_dropped(file, source, found)
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from compat.subjects.checkpoints.checksums import CHECKSUMS, listed_checksums, mismatches
 from compat.subjects.checkpoints.identified import DamageError, Identified, read_json
 from compat.subjects.checkpoints.names import files_in
 from compat.subjects.checkpoints.pickled import Inert
@@ -29,6 +30,14 @@ def is_trainer_arguments(item: Identified) -> bool:
 def trainer_arguments(item: Identified) -> dict[str, Any]:
     """Return the fields of the Trainer's arguments, as they were read without running the pickle."""
     return {name: _as_json(value) for name, value in item.settings.items() if name not in PLACES}
+
+
+def is_true_checksum_list(file: Path) -> bool:
+    """Such a list says nothing that the other files do not, and differs whenever a library writes the same anew."""
+    if file.name != CHECKSUMS or not file.is_file():
+        return False
+    listed = listed_checksums(file)
+    return all(map(Path.is_file, listed)) and not any(mismatches(listed))
 
 
 def differing_metadata(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Iterator[str]:

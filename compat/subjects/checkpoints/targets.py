@@ -104,13 +104,14 @@ class Fitting:
     changes: list[Change] = field(default_factory=list)
     with_digit_keys: list[str] = field(default_factory=list)  # the source's paths of dicts whose keys may be integers
 
-    def fitted(self, leaves: Sequence[Leaf]) -> Branch | Leaf:
+    def fitted(self, leaves: Sequence[Leaf], prefix: tuple[Key, ...]) -> Branch | Leaf:
+        """Return the tree of one part. `prefix` only goes before the paths by which the changes are named."""
         tree = tree_of(map(self._nested, leaves))
         pickled = {tree} if self.to == "torch" else set()
         conventional: set[Branch] = set()
-        for keys, branch in branches_of(tree):
+        for keys, branch in branches_of(tree, prefix):
             self._settle(branch, path_of(keys))
-            if branch in pickled or (keys and self._is_one_entry(branch.container)):
+            if branch in pickled or (branch is not tree and self._is_one_entry(branch.container)):
                 pickled |= {child for _, child in branch.children.values()}
                 self._refuse_to_guess(branch, keys)
             else:

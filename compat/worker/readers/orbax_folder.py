@@ -56,7 +56,7 @@ def read_some_through_manager(step: Path, wanted: Wanted = everything) -> Iterat
 
 
 def trees_in(step: Path) -> list[str]:
-    return sorted(file.parent.name for file in step.glob("*/_METADATA"))
+    return sorted(file.parent.name for file in step.glob("*/_METADATA") if not file.with_name("checkpoint").is_dir())
 
 
 def options_for(step: Path) -> Any:

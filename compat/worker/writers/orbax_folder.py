@@ -34,11 +34,15 @@ class InBatches(ocp.type_handlers.NumpyHandler):
 
 
 def write(spools: Spools, target: Path) -> None:
+    ocp.type_handlers.register_type_handler(np.ndarray, InBatches(), override=True)
+    ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(target, tree_for_orbax(spools))
+
+
+def tree_for_orbax(spools: Spools) -> Any:
     def make(source: Spooled) -> Any:
         if source["form"] != "random key":
             return spools.value(source)
         data = spools.value({**source, "form": "numpy", "dtype": "uint32"})
         return jax.random.wrap_key_data(jax.numpy.asarray(data), impl=source["dtype"])
 
-    ocp.type_handlers.register_type_handler(np.ndarray, InBatches(), override=True)
-    ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(target, spools.tree(make))
+    return spools.tree(make)
