@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from compat.judge.differences import fingerprint
@@ -70,17 +70,22 @@ class Proof:
         """Restore the finished Orbax folders as a trainer would, and return the calls in words."""
         steps: dict[Path, list[Proved]] = defaultdict(list)
         calls = []
-        for tree in (part for part in parts if part.item.kind == "orbax" and not part.item.is_one_array):
-            step = tree.item.path.parent
-            if step.is_relative_to(self.made) and MANAGER_STEP.fullmatch(step.name) and is_manager_step(step):
-                steps[step].append(tree)
-            elif _can_be_restored_whole([tree]):
-                self._restores(tree.item, "read_with_no_target", by_path(tree.leaves))
+        for part in (part for part in parts if part.item.kind == "orbax"):
+            step = next(filter(self._is_step, part.item.path.parents), None)
+            trees = steps[step] if step else []
+            if step == part.item.path.parent and not part.item.is_one_array:
+                trees.append(part)
+            elif _can_be_restored_whole([part]) and not part.item.is_one_array:
+                self._restores(part.item, "read_with_no_target", by_path(part.leaves))
                 calls.append("Orbax's restore with no target gives it back")
         for step, trees in steps.items():
             named = [{f"{tree.item.path.name}/{leaf.path}": leaf for leaf in tree.leaves} for tree in trees]
-            item, found = replace(trees[0].item, path=step), f"a CheckpointManager finds {step.name} as the latest step"
-            if _can_be_restored_whole(trees):
+            item = Identified("orbax", step, "a step", frozenset(), "")
+            found = f"a CheckpointManager finds {step.name} as the latest step"
+            if not trees:
+                self._restores(item, "open_with_manager", {})
+                calls.append(found)
+            elif _can_be_restored_whole(trees):
                 self._restores(item, "read_through_manager", {path: own[path] for own in named for path in own})
                 calls.append(f"{found}, and restores it")
             else:
@@ -88,6 +93,10 @@ class Proof:
                 self._restores(item, "read_some_through_manager", samples, list(samples))
                 calls.append(f"{found}, and restores a leaf of each item")
         return "; ".join(dict.fromkeys(calls))
+
+    def _is_step(self, folder: Path) -> bool:
+        is_named_so = folder.is_relative_to(self.made) and MANAGER_STEP.fullmatch(folder.name)
+        return bool(is_named_so) and is_manager_step(folder)
 
     def _restores(
         self, item: Identified, recipe: str, expected: Mapping[str, Leaf], wanted: Sequence[str] | None = None

@@ -113,11 +113,11 @@ def test_what_an_object_holds_that_cannot_be_compared_is_never_the_same(readers,
     assert "cannot be compared" in found.differing["settings"]
 
 
-def test_the_order_of_what_peft_holds_as_a_set_does_not_count(readers, saved, write, tmp_path):
+def test_the_order_of_what_peft_holds_as_a_set_does_not_count(readers, samples, write, tmp_path):
     for name, modules, layers in (("a", "qv", [0, 1]), ("b", "vq", [0, 1]), ("c", "qk", [1, 0])):
         config = {"target_modules": list(modules), "layer_replication": layers}
         write(f"{name}/adapter_config.json", json.dumps(config))
-        saved(f"{name}/adapter_model", w=W)
+        shutil.copy(samples / "noted-1.safetensors", tmp_path / name / "adapter_model.safetensors")
     assert compare(readers, tmp_path / "a", tmp_path / "b").is_same
     found = compare(readers, tmp_path / "a", tmp_path / "c")
     assert found.files == ["adapter_config.json differs at target_modules, layer_replication"]

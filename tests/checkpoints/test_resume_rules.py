@@ -132,7 +132,9 @@ def test_megatrons_release_is_no_resume(tmp_path):
     with pytest.raises(DamageError, match="starts at iteration 0, passing over iter_0000005"):
         whole(lay_out(tmp_path, {**megatron("release"), TRACKER: "release"}))
     remove(tmp_path, "iter_*")
-    assert "the weights alone" in whole(tmp_path).caveats[0]
+    with pytest.raises(DamageError, match=r"starts at iteration 0\. To check those weights alone, give .*/release"):
+        whole(tmp_path)
+    assert "the weights alone" in whole(tmp_path / "release").caveats[0]
 
 
 @pytest.mark.parametrize("name", ["common.pt", "metadata.json"])

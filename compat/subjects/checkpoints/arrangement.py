@@ -13,8 +13,8 @@ from compat.subjects.checkpoints.inventory import Inventory
 from compat.subjects.checkpoints.names import is_someone_elses
 from compat.subjects.checkpoints.series import MANAGER_STEP, STEP
 from compat.subjects.checkpoints.side_files import is_log, side_files
-from compat.subjects.checkpoints.steps import TRACKERS
 from compat.subjects.checkpoints.targets import TARGETS, Format
+from compat.subjects.checkpoints.trackers import TRACKERS
 from compat.worker.readers.shards import SHARD
 
 

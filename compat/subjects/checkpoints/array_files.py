@@ -51,8 +51,8 @@ def keras_file(path: Path, deep: bool) -> Identified:
             archive.getinfo(KERAS_WEIGHTS)
             metadata, config = (json.loads(archive.read(name)) for name in ("metadata.json", "config.json"))
             what = f"a Keras model, {'with' if config.get('compile_config') else 'without'} its optimiser"
-            writer, beyond = f"Keras {metadata['keras_version']}", "the configuration and the assets"
-            return Identified("hdf5", path, what, frozenset([path]), CRC_PROOF, writer, beyond_leaves=beyond)
+            writer = f"Keras {metadata['keras_version']}"
+            return Identified("hdf5", path, what, frozenset([path]), CRC_PROOF, writer)
     except BROKEN as error:
         raise DamageError(f"{path} is truncated or damaged, or not from Keras ({error})") from error
 
@@ -65,7 +65,7 @@ def hdf5_file(path: Path, _: bool = True) -> Identified:
     # Its superblock gives the file's length, at a place that depends on the block's version.
     place = {0: 40, 1: 44}.get(head[8], 28)
     require_size(path, int.from_bytes(head[place : place + head[13 if head[8] < 2 else 9]], "little"), "its header")
-    return Identified("hdf5", path, "an HDF5 file", frozenset([path]), NO_CHECKSUM, beyond_leaves="any attributes")
+    return Identified("hdf5", path, "an HDF5 file", frozenset([path]), NO_CHECKSUM)
 
 
 def _array_bytes(file: IO[bytes], vetting: Vetting) -> int:

@@ -52,8 +52,6 @@ class Identified:
     entries: Mapping[str, Any] = field(default_factory=dict, compare=False)
     is_one_shard: bool = False  # it holds only one rank's part of each tensor
     is_one_array: bool = False  # an Orbax item that ArraySave wrote
-    has_typed_keys: bool = False
-    beyond_leaves: str = ""  # what else its files hold
 
     @property
     def size(self) -> int:

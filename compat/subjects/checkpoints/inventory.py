@@ -54,12 +54,6 @@ class Inventory:
             return self.items[0].path if self.items[0].path.is_dir() else self.items[0].path.parent
         return Path(os.path.commonpath([_place(item) for item in self.items] or [self.path]))
 
-    def beyond_leaves(self) -> list[str]:
-        """What the items' own files hold that no reader gives as a leaf."""
-        found = [f"{item.beyond_leaves} of {item.path}" for item in self.items if item.beyond_leaves]
-        marked = [file for file in self.markers if file.name in ORBAX_JSON and orbax_files.has_custom_metadata(file)]
-        return [*found, *(f"the custom metadata in {file}" for file in marked)]
-
     def require_whole(self, for_resume: bool = False, any_format: bool = False) -> None:
         """With `any_format`, it need hold nothing that we can read."""
         if problems := list(dict.fromkeys(self.damage + (self.gaps if for_resume else []))):

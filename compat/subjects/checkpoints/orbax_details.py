@@ -10,7 +10,7 @@ from typing import Any
 from packaging.version import Version
 
 from compat.subjects.checkpoints.identified import read_json, read_object
-from compat.subjects.checkpoints.orbax_files import STEP_METADATA, _shardings
+from compat.subjects.checkpoints.orbax_files import STEP_METADATA, arrays_listed_in, shardings_of
 
 TREE_METADATA, ROOT_METADATA = "_METADATA", "_ROOT_METADATA"
 # With `support_rich_types`, this part of a tree's metadata holds the classes of its containers.
@@ -26,7 +26,7 @@ def random_keys_in(tree: Path) -> dict[str, str]:
     """Return the generator of each typed random key, by the name of its array."""
     found = {}
     for file in tree.glob("array_metadatas/process_*"):
-        for array in (each["array_metadata"] for each in read_object(file)["array_metadatas"]):
+        for array in arrays_listed_in(file):
             if generator := (array.get("ext_metadata") or {}).get("random_key_impl"):
                 found[array["param_name"]] = re.findall(r"\w+", generator)[-1]  # also of PRNGSpec('rbg')
     return found
@@ -47,13 +47,13 @@ def has_rich_types(tree: Path) -> bool:
 
 def keeps_devices(tree: Path) -> bool:
     """Return whether the arrays go on naming their device. Those of a mesh do so only where rich types need it."""
-    devices = {sharding.get("device_str") for sharding in _shardings(tree).values()}
+    devices = {sharding.get("device_str") for sharding in shardings_of(tree).values()}
     return (len(devices) <= 1 and None not in devices) or has_rich_types(tree)
 
 
 def restores_on_any_cpu(tree: Path) -> bool:
     """Return whether a restore with no target finds the devices that it asks for in a process with one CPU device."""
-    return all(each.get("device_str") in ("cpu:0", "TFRT_CPU_0") for each in _shardings(tree).values())
+    return all(each.get("device_str") in ("cpu:0", "TFRT_CPU_0") for each in shardings_of(tree).values())
 
 
 def carry_types(source: Path, target: Path, new_keys: Mapping[Keys, Keys], jax: Version) -> None:
@@ -62,8 +62,8 @@ def carry_types(source: Path, target: Path, new_keys: Mapping[Keys, Keys], jax: 
     The arrays of a mesh stay NumPy's, so that any other mesh can restore them.
     """
     old, metadata = _value_metadata(read_object(source / TREE_METADATA)), read_object(target / TREE_METADATA)
-    new, shardings = _value_metadata(metadata), _shardings(target)
-    old_shardings, are_placed = _shardings(source), keeps_devices(source)
+    new, shardings = _value_metadata(metadata), shardings_of(target)
+    old_shardings, are_placed = shardings_of(source), keeps_devices(source)
     for keys, now in new_keys.items():
         was, sharding = old.get(keys, {}).get("value_type"), old_shardings.get(".".join(keys))
         if now in new and was == "scalar":

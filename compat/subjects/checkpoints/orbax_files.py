@@ -88,7 +88,7 @@ def tree_folder(path: Path) -> Identified:
     strings = read_object(path / "_strings.json")
     try:
         promised = dict.fromkeys(_promised(metadata, aggregate))
-        shardings = _shardings(path)
+        shardings = shardings_of(path)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise DamageError(f"{path} is damaged: its _METADATA or _sharding is not as Orbax writes it") from error
     held = {name.removesuffix("/") for name in (*store.shapes, *strings)}
@@ -96,7 +96,8 @@ def tree_folder(path: Path) -> Identified:
         more = f" and {counted(len(absent) - 1, 'other leaf', 'other leaves')}" if absent[1:] else ""
         raise DamageError(f"{path} is incomplete: its metadata lists {absent[0]}{more}, whose data is missing")
     details = sorted(path.glob("array_metadatas/process_*"))
-    has_typed_keys = [each for each in details if "random_key_impl" in json.dumps(_array_details(each))]
+    for file in details:
+        arrays_listed_in(file)
     meshes = {
         str(dict(zip(s.get("axis_names", ()), s["shape"], strict=False))): math.prod(s["shape"])
         for s in shardings.values()
@@ -121,19 +122,12 @@ def tree_folder(path: Path) -> Identified:
         keys=tuple(promised),
         arrays={name: StoredArray(store.shapes.get(name, ()), _parts(each)) for name, each in shardings.items()},
         is_one_array=is_one_array,
-        has_typed_keys=bool(has_typed_keys),
-        beyond_leaves="the custom metadata" if metadata.get("custom_metadata") else "",
     )
 
 
 def json_item(file: Path) -> Identified:
     read_json(file)
     return Identified("json", file, "a JSON item", frozenset([file]), "it is whole JSON", has_arrays=False)
-
-
-def has_custom_metadata(file: Path) -> bool:
-    found = read_object(file)
-    return bool(found.get("custom_metadata") or found.get("custom"))
 
 
 def listed_items(step: Path) -> list[str]:
@@ -157,11 +151,11 @@ def require_openable(step: Path) -> str:
     return ""
 
 
-def _array_details(file: Path) -> list[Any]:
+def arrays_listed_in(file: Path) -> list[Any]:
     """A manager's restore reads these, though a load with no target does not."""
     try:
         arrays = [each["array_metadata"] for each in read_object(file)["array_metadatas"]]
-        return [(each["param_name"], each["write_shape"], each["chunk_shape"], each) for each in arrays]
+        return [{name: each[name] for name in ("param_name", "write_shape", "chunk_shape")} | each for each in arrays]
     except (LookupError, TypeError) as error:
         raise DamageError(f"{file} is damaged: it is not as Orbax writes it") from error
 
@@ -188,7 +182,7 @@ def _writers(path: Path, metadata: dict[str, Any], has_aggregate: bool) -> str:
     return "an Orbax earlier than 0.5.23"
 
 
-def _shardings(path: Path) -> dict[str, dict[str, Any]]:
+def shardings_of(path: Path) -> dict[str, dict[str, Any]]:
     found = {}
     for key, text in read_object(path / "_sharding").items():
         try:

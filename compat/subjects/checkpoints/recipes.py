@@ -47,13 +47,15 @@ READERS: dict[Kind, Reader] = {
     "json": Reader("plain_files", "numpy", None, ("read_json",)),
 }
 ONE_ARRAY = Reader("orbax_array", "orbax.checkpoint", "jax", ("read_one_array",))
-# These give no leaves of an item. They ask the library that will resume whether it takes the whole.
+# These ask the library that will resume whether it takes the whole.
 KERAS = Reader("keras_files", "h5py", None, ("ask_keras",), "ask_keras_trusted")
-MANAGER = Reader("orbax_run", "orbax.checkpoint", "jax", ("open_with_manager",))
+MANAGER = Reader(
+    "orbax_run", "orbax.checkpoint", "jax", ("open_with_manager", "read_through_manager", "read_some_through_manager")
+)
 
 
 def _reader(found: Identified, recipe: str) -> Reader:
-    return ONE_ARRAY if recipe in ONE_ARRAY.recipes else READERS[found.kind]
+    return next((reader for reader in (ONE_ARRAY, MANAGER) if recipe in reader.recipes), READERS[found.kind])
 
 
 def framework_of(found: Identified) -> str | None:

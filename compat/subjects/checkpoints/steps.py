@@ -9,7 +9,6 @@ from compat.subjects.checkpoints.dcp_files import is_dcp_file, lacks_metadata
 from compat.subjects.checkpoints.identified import DamageError, counted
 from compat.subjects.checkpoints.orbax_files import COMMIT, METRICS, STEP_METADATA, is_orbax_save
 from compat.subjects.checkpoints.series import PARTS, Series, Within, may_hold_checkpoint, series_in
-from compat.subjects.checkpoints.series import STEP as STEP
 from compat.subjects.checkpoints.trackers import TRACKERS, tracked_in
 
 TEMPORARY = re.compile(r".*\.orbax-checkpoint-tmp.*|.*\.partial_save|tmp-checkpoint-\d+|checkpoint_tmp")

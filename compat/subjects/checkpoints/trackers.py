@@ -57,9 +57,10 @@ def _by_megatron(tracker: Path, iterations: Sequence[Path], steps: Sequence[tupl
     if (text := _text(tracker)) == RELEASE:
         if not (release := tracker.with_name(RELEASE)).is_dir():
             raise DamageError(f"{tracker} names {RELEASE}, which is missing")
-        trained = [path for number, path in steps if number]
+        trained = [path.name for number, path in sorted(steps) if number]
         effect = "so Megatron loads only the weights of that and starts at iteration 0"
-        gaps = [f"{tracker} names {RELEASE}, {effect}, passing over {max(trained).name}"] if trained else []
+        advice = f", passing over {trained[-1]}" if trained else f". To check those weights alone, give {release}"
+        gaps = [f"{tracker} names {RELEASE}, {effect}{advice}"]
         return Tracked(release, [*iterations, *(path for _, path in steps)], gaps)
     if text.isdecimal() and (step := tracker.with_name(f"iter_{int(text[:200]):07}")).is_dir():
         return Tracked(step, iterations)

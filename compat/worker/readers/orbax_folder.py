@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-import json
 import math
 import operator
-import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,69 +19,11 @@ from etils import epath
 from .trees import Wanted, everything, leaves_of
 
 BATCH_BYTES = 1 << 27
-OWN_HANDLER = re.compile(r"orbax\.checkpoint\._src\.handlers\..*\.(PyTree|Standard|Json)CheckpointHandler")
 
 
 def read_with_no_target(path: Path) -> Iterator[tuple[Any, Any]]:
     jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
     yield from leaves_of(ocp.PyTreeCheckpointer().restore(path))
-
-
-def read_through_manager(step: Path) -> Iterator[tuple[Any, Any]]:
-    """Restore a step with no target, and with no arguments at all if the manager can know what its items are."""
-    jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
-    names, described = trees_in(step), step / "_CHECKPOINT_METADATA"
-    handlers = json.loads(described.read_bytes()).get("item_handlers", {}) if described.exists() else {}
-    knows_items = handlers and all(map(OWN_HANDLER.fullmatch, handlers.values()))
-    if knows_items and "custom_metadata" in inspect.signature(ocp.CheckpointManager.save).parameters:
-        restored = latest_of(ocp.CheckpointManager(step.parent, options=options_for(step)), step)
-        restored = {"default": restored} if set(handlers) - {"metrics"} == {"default"} else restored
-    else:
-        restored = restored_by_manager(step, {name: {} for name in names})
-    for name in names:
-        yield from leaves_of(restored[name], (name,))
-
-
-def read_some_through_manager(step: Path, wanted: Wanted = everything) -> Iterator[tuple[Any, Any]]:
-    """Restore the wanted leaves of a step as NumPy arrays, which takes little memory and no devices."""
-    for name in trees_in(step):
-
-        def restore(path: Path, **options: Any) -> Any:
-            return restored_by_manager(step, {path.name: options})[path.name]
-
-        found = read_leaf_by_leaf(step / name, lambda keys: wanted((name, *keys)), restore)  # noqa: B023
-        yield from (((name, *keys), leaf) for keys, leaf in found)
-
-
-def trees_in(step: Path) -> list[str]:
-    return sorted(file.parent.name for file in step.glob("*/_METADATA") if not file.with_name("checkpoint").is_dir())
-
-
-def options_for(step: Path) -> Any:
-    prefix, _, digits = step.name.rpartition("_")
-    length = len(digits) if digits != str(int(digits)) else None
-    return ocp.CheckpointManagerOptions(step_prefix=prefix or None, step_format_fixed_length=length)
-
-
-def restored_by_manager(step: Path, options: dict[str, dict[str, Any]]) -> Any:
-    """`options` holds the arguments of PyTreeRestore for each item."""
-    if "item_names" in inspect.signature(ocp.CheckpointManager).parameters:
-        manager = ocp.CheckpointManager(step.parent, options=options_for(step), item_names=tuple(options))
-        items = {name: ocp.args.PyTreeRestore(**own) for name, own in options.items()}
-        return latest_of(manager, step, args=ocp.args.Composite(**items))
-    manager = ocp.CheckpointManager(
-        step.parent, {name: ocp.PyTreeCheckpointer() for name in options}, options_for(step)
-    )
-    items = {name: own.pop("item", None) for name, own in options.items()}
-    return latest_of(manager, step, items=items, restore_kwargs=options)
-
-
-def latest_of(manager: Any, step: Path, **options: Any) -> Any:
-    if (latest := manager.latest_step()) != int(step.name.rpartition("_")[2]):
-        raise FileNotFoundError(f"the manager's latest step is {latest}, and not {step.name}")
-    if (step.parent / "metadata").is_dir():
-        manager.metadata()
-    return manager.restore(latest, **options)
 
 
 def read_metadata(path: Path) -> Iterator[tuple[Any, Any]]:
