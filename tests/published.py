@@ -2,6 +2,7 @@
 
 import functools
 import json
+from typing import NamedTuple
 
 from click.testing import CliRunner
 
@@ -17,8 +18,19 @@ def published_report():
     return Report(read_results(PUBLISHED), sweep_in(PUBLISHED))
 
 
+class Asked(NamedTuple):
+    status: int
+    text: str  # on one line
+
+
+def asked(save, load, *more):
+    """Run `ask` without the time that a new process takes."""
+    arguments = ["--save", str(save), "--load", str(load), *more]
+    done = CliRunner().invoke(ask_command, arguments, catch_exceptions=False, standalone_mode=False)
+    return Asked(done.return_value, " ".join(done.stdout.split()))
+
+
 def ask(save, load, on=(), *more):
-    """The workloads of `ask --json`, without the time that a new process takes."""
+    """Return the workloads of `ask --json`."""
     topologies = [word for pair in zip(("--save-on", "--load-on"), on, strict=False) for word in pair]
-    arguments = ["--save", str(save), "--load", str(load), *topologies, *more, "--json"]
-    return json.loads(CliRunner().invoke(ask_command, arguments, catch_exceptions=False).stdout)["workloads"]
+    return json.loads(asked(save, load, *topologies, *more, "--json").text)["workloads"]

@@ -8,10 +8,20 @@ from compat.model.results import Word
 from compat.model.setup import PARTS, Move, Part
 from compat.model.topology import Topology
 from compat.model.verdicts import NOT_MEASURED, Verdict
+from compat.subjects.training.catalog import Variant
 
 PartWord = Literal["yes", "no", "unknown"]
 WORST_FIRST: tuple[Word, ...] = ("no", "unknown", "care", "yes")
 STORED: tuple[Part, ...] = ("weights", "training")
+
+
+@dataclass(frozen=True)
+class Risk:
+    """A variant of the workload whose finding applies to the versions and the move that were asked about."""
+
+    finding: str
+    variant: Variant
+    loses_state: bool  # stored state comes back wrong, and nothing raises
 
 
 @dataclass(frozen=True)
@@ -20,7 +30,7 @@ class Answer:
 
     workload: str
     move: Move
-    parts: tuple[tuple[Part, PartWord], ...]
+    parts: tuple[tuple[Part, PartWord], ...]  # for our own trainer
     findings: tuple[str, ...] = ()  # those that decide it
     failure: Verdict | None = None  # how the first part that does not hold fails, where that was seen
     measured_on: tuple[Topology, Topology] | None = None
@@ -32,24 +42,36 @@ class Answer:
     also_findings: tuple[str, ...] = ()  # those of `findings` that only these show
     gap: str = ""  # why something was not measured
     is_absent: bool = False  # these versions do not have the workload at all
+    risks: tuple[Risk, ...] = ()
+    unmeasured: tuple[str, ...] = ()  # the user's packages that no measurement covers, and that the change affects
+
+    @property
+    def parts_with_risks(self) -> dict[Part, Word]:
+        """A part that holds for our trainer needs care if a variant fails loudly, and is a no if one loses it."""
+        words: dict[Part, Word] = dict(self.parts)
+        for risk in self.risks:
+            if (part := risk.variant.breaks) and words[part] in ("yes", "care"):
+                words[part] = "no" if risk.loses_state else "care"
+        return words
 
     @property
     def own_word(self) -> Word:
         """Without the other moves that count for it."""
-        return word_of(dict(self.parts), needs_care=bool(set(self.findings) - set(self.also_findings)))
+        return word_of(self.parts_with_risks, needs_care=bool(set(self.findings) - set(self.also_findings)))
 
     @property
     def word(self) -> Word:
         others = {word for _, word in self.also}
-        word = word_of(dict(self.parts), needs_care=bool(self.findings or others & {"no", "care"}))
-        return "unknown" if word == "yes" and "unknown" in others else word
+        word = word_of(self.parts_with_risks, needs_care=bool(self.findings or others & {"no", "care"}))
+        is_open = (word == "yes" and "unknown" in others) or (word != "no" and self.unmeasured)
+        return "unknown" if is_open else word
 
 
-def word_of(parts: Mapping[Part, PartWord], needs_care: bool) -> Word:
+def word_of(parts: Mapping[Part, Word], needs_care: bool) -> Word:
     stored = {parts[part] for part in STORED if part in parts}
-    if stored != {"yes"}:
+    if not stored or stored & {"no", "unknown"}:
         return "no" if "no" in stored else "unknown"
-    if needs_care or parts.get("continuation") == "no":
+    if needs_care or "care" in parts.values() or parts.get("continuation") == "no":
         return "care"
     return "unknown" if parts.get("continuation") == "unknown" else "yes"
 
@@ -83,4 +105,6 @@ def by_workload(answers: Iterable[Answer]) -> dict[str, Answer]:
 def best_first(answers: Iterable[Answer]) -> list[Answer]:
     """What works comes before what does not."""
     order = ("yes", "care", "no", "unknown")
-    return sorted(answers, key=lambda a: (dict(a.parts)["weights"] != "yes", a.is_absent, order.index(a.word)))
+    return sorted(
+        answers, key=lambda a: (a.parts_with_risks["weights"] not in ("yes", "care"), a.is_absent, order.index(a.word))
+    )

@@ -11,6 +11,7 @@ from compat.answers.answer import STORED, WORST_FIRST, Answer, PartWord, part_wo
 from compat.answers.measured import Measured, Measurements
 from compat.answers.rules import Rules, Situation
 from compat.answers.sides import Side, measured_sides, release_in
+from compat.answers.unmeasured import Unmeasured, unmeasured_in
 from compat.model.evidence import Evidence, Measurement, read_evidence
 from compat.model.history import ACTIONS
 from compat.model.locations import PUBLISHED
@@ -41,12 +42,20 @@ class Answerer:
         if lacking := _lacking(workload, save) or _lacking(workload, load):
             return replace(blank, gap=lacking, is_absent=True)
         rules, asked = self._rules(workload), self._situation(workload, save, load, move)
-        too_new = self._too_new(workload, save) or self._too_new(workload, load)
-        if too_new or not (measured := self.measured(workload, save, load)):
-            gap = too_new or f"it was not measured between these releases of {described.libraries[0]}"
-            return replace(blank, findings=tuple(rules.deciding(asked)), gap=gap)
-        answer = _as_measured(blank, measured)
-        return answer if answer.is_absent else rules.apply(answer, asked, Situation(*measured.versions, move))
+        gap = self._beyond_measurement(workload, save) or self._beyond_measurement(workload, load)
+        if gap or not (measured := self.measured(workload, save, load)):
+            gap = gap or f"it was not measured between these releases of {described.libraries[0]}"
+            answer = replace(blank, findings=tuple(rules.deciding(asked)), gap=gap)
+        elif (answer := _as_measured(blank, measured)).is_absent:
+            return answer
+        else:
+            answer = rules.apply(answer, asked, Situation(*measured.versions, move))
+        affected = tuple(each.package for each in self.unmeasured(save, load, move) if each.is_affected)
+        return replace(rules.with_risks(answer, asked), unmeasured=affected)
+
+    def unmeasured(self, save: Side, load: Side, move: Move) -> list[Unmeasured]:
+        """Return the packages of the user's own stacks that bear on checkpoints, and that no measurement covers."""
+        return unmeasured_in(save, load, move, self._newest) if save.is_own or load.is_own else []
 
     def edge_cases(self, answer: Answer, save: Side, load: Side) -> list[str]:
         """The other findings whose rules cover it. They need something that the workload does not hold."""
@@ -69,24 +78,26 @@ class Answerer:
             for each in (measured, side.filled_from(measured))
             for action in ACTIONS
         )
-        gaps = _lacking(workload, side), self._too_new(workload, side)
+        gaps = _lacking(workload, side), self._beyond_measurement(workload, side)
         return side.framework, gaps, self._measurements.likeness(workload, side), admitted
 
     def other_versions(self, workload: str, save: Side, load: Side) -> list[str]:
         """The packages that bear on checkpoints, and of which a side has another version than was measured."""
-        measured, found = self.measured(workload, save, load), []
+        measured, described, found = self.measured(workload, save, load), catalog().workloads[workload], []
         for side, versions in zip((save, load), measured.versions if measured else (), strict=False):
-            for name in (*catalog().workloads[workload].libraries, *RUNTIMES[side.framework].family):
+            for name in (*described.libraries, *described.helpers, *RUNTIMES[side.framework].family):
                 yours, theirs = side.version_of(name), release_in(versions, name)
                 found += [f"{name} {theirs} for your {yours}"] if yours and theirs and yours != theirs else []
         return list(dict.fromkeys(found))
 
-    def _too_new(self, workload: str, side: Side) -> str:
+    def _beyond_measurement(self, workload: str, side: Side) -> str:
         """The framework counts too: a release of JAX alone can break the libraries on it, or change the next step."""
         for library in (*catalog().workloads[workload].libraries, side.framework):
             version, newest = side.version_of(library), self._newest(library)
             if version and newest and Version(version) > newest:
                 return f"{library} {version} is newer than all that was measured"
+            if not version and library != side.framework and side.stated(library) is not None:
+                return f"{side.reference} does not install one exact release of {library}"
         return ""
 
     def _find_newest(self, library: str) -> Version | None:
@@ -109,7 +120,7 @@ def workloads_between(save: str, load: str) -> list[str]:
 
 
 def _lacking(workload: str, side: Side) -> str:
-    absent = (name for name in catalog().workloads[workload].libraries if side.is_whole and not side.version_of(name))
+    absent = (name for name in catalog().workloads[workload].libraries if side.is_whole and side.stated(name) is None)
     return next((f"the stack {side.reference} comes without {name}" for name in absent), "")
 
 

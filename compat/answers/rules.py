@@ -4,13 +4,13 @@ import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from compat.answers.answer import STORED, Answer, part_words
+from compat.answers.answer import STORED, Answer, Risk, part_words
 from compat.findings.expected import shipped_expectations
 from compat.model.evidence import Evidence
 from compat.model.results import StackInfo
 from compat.model.setup import Move, Part
 from compat.model.sweep import Sweep
-from compat.model.verdicts import NOT_MEASURED
+from compat.model.verdicts import NOT_MEASURED, SILENT
 from compat.stacks.catalog import package_name
 from compat.subjects.subject import topology_features
 from compat.subjects.training.catalog import catalog
@@ -56,6 +56,18 @@ class Rules:
     def deciding(self, situation: Situation) -> list[str]:
         return [name for name in self.covering(situation) if name in self._deciding]
 
+    def with_risks(self, answer: Answer, asked: Situation) -> Answer:
+        """Add the variants whose findings cover the situation. They cast no doubt on what our trainer showed."""
+        covering, entries = self.covering(asked), shipped_expectations()
+        risks = tuple(
+            Risk(name, variant, loses_state=entries[name].verdict in SILENT and variant.breaks in STORED)
+            for name, variant in catalog().workloads[self._workload].variants.items()
+            if name in covering
+        )
+        losses = (risk.finding for risk in risks if risk.loses_state)
+        findings = dict.fromkeys([*losses, *answer.findings, *(risk.finding for risk in risks)])
+        return replace(answer, risks=risks, findings=tuple(findings))
+
     def admitted(self, action: Action, versions: StackInfo) -> frozenset[int]:
         """The blocks of the rules that admit these versions on that side, by their positions."""
         key = action, versions.python, *map(versions.packages.get, self._packages)
@@ -76,14 +88,13 @@ class Rules:
         at_home = self.deciding(Situation(asked.save, asked.save, "same"))
         for entry in map(shipped_expectations().__getitem__, self.deciding(asked)):
             open_parts = [part for part in self._always_breaks(entry.id) if words[part] == "unknown"]
-            if open_parts == ["continuation"] and "no" in map(words.get, STORED):
-                open_parts = []
             if entry.first_changed:  # its range is exact, so it holds where nothing was measured
                 words |= dict.fromkeys(open_parts, "no")
             if open_parts or entry.id not in there or (entry.ordinary and entry.id not in at_home):
                 findings.append(entry.id)
         if "no" in map(words.get, STORED) and dict(answer.parts).get("continuation") == "unknown":
-            words["continuation"] = "unknown"  # a run that cannot load its state never goes on
+            # A run that cannot load its state never goes on. Those findings stay: they come next, after a way out.
+            words["continuation"] = "unknown"
         failure = answer.failure if "no" in words.values() else None
         return replace(answer, parts=tuple(words.items()), findings=tuple(dict.fromkeys(findings)), failure=failure)
 

@@ -2,26 +2,24 @@
 
 import itertools
 import os
-import platform
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from compat.answers.stated import stated_by
+from compat.findings.expected import shipped_expectations
 from compat.model.errors import UsageError
 from compat.model.evidence import Evidence
-from compat.model.files import parse_toml, revise
+from compat.model.files import revise
+from compat.model.history import ACTIONS
 from compat.model.results import StackInfo
 from compat.model.runtimes import RUNTIMES, runtime_of
 from compat.model.setup import Move
 from compat.model.sweep import Sweep
 from compat.stacks.catalog import Stack, pinned_stacks
-from compat.stacks.environments import inspect_interpreter
-from compat.stacks.projects.builds import requirement_in
-from compat.stacks.projects.lines import lines_of
-from compat.stacks.references import RELEASE, find_stacks
+from compat.stacks.references import RELEASE, find_stacks, usual_spelling
 from compat.subjects.training.catalog import catalog
 
 LEADS = " or ".join(runtime.lead_package for runtime in RUNTIMES.values())
@@ -32,6 +30,9 @@ class Side:
     reference: str  # as `ask` and `run` take it
     versions: StackInfo  # its framework is always set
     is_whole: bool = False  # whether it lacks every package that it does not name
+    is_own: bool = False  # it comes from the user's file, interpreter or configuration
+    others: Mapping[str, str] = field(default_factory=dict)  # as in `Stated`
+    unlike_release: str = ""  # of a named stack, the companions that make it behave otherwise than its release
 
     @property
     def framework(self) -> str:
@@ -39,10 +40,14 @@ class Side:
 
     @property
     def title(self) -> str:
-        return self.versions.title or self.reference
+        return (self.versions.title or self.reference) + (f" with {self.unlike_release}" if self.unlike_release else "")
 
     def version_of(self, package: str) -> str | None:
         return release_in(self.versions, package)
+
+    def stated(self, package: str) -> str | None:
+        """Return its exact version, or else what the user's file asks for, or None if it is not named."""
+        return self.version_of(package) or self.others.get(package)
 
     def filled_from(self, measured: StackInfo) -> StackInfo:
         """What it leaves open is taken as it was measured."""
@@ -61,10 +66,28 @@ def release_in(versions: StackInfo, package: str) -> str | None:
 
 
 def measured_sides(evidence: Evidence, sweep: Sweep) -> list[Side]:
-    """The stacks of a run, and then every other release of the sweep."""
+    """Return the stacks of a run, and then each release of the sweep that none of those can stand for."""
+    swept = {side.title: side for side in swept_sides(sweep)}
     sides = [side for label, info in evidence.stacks.items() for side in sides_of(label, info)]
+    for position, side in enumerate(sides):
+        if side.title in swept and (names := deciding_differences(side.versions, swept[side.title].versions, sweep)):
+            sides[position] = replace(side, unlike_release=", ".join(f"{n} {side.version_of(n)}" for n in names))
     taken = {side.title for side in sides}
-    return [*sides, *(side for side in swept_sides(sweep) if side.title not in taken)]
+    return [*sides, *(side for title, side in swept.items() if title not in taken)]
+
+
+def deciding_differences(one: StackInfo, other: StackInfo, sweep: Sweep, workload: str | None = None) -> list[str]:
+    """Return the packages between whose two versions lies a finding of the sweep's tables, or of one workload's."""
+    shown = {name for family in sweep.families.values() for answer in family.answers for name in answer.findings}
+    entries = (e for e in shipped_expectations().values() if e.id in shown and workload in (None, *e.workloads))
+    blocks = [block for entry in entries for block in entry.where]
+
+    def decides(package: str) -> bool:
+        moved = one.model_copy(update={"packages": one.packages | {package: other.packages[package]}})
+        return any(block.admits(action, one) != block.admits(action, moved) for block in blocks for action in ACTIONS)
+
+    differing = (name for name, version in one.packages.items() if other.packages.get(name, version) != version)
+    return list(filter(decides, differing))
 
 
 def sides_of(reference: str, versions: StackInfo) -> list[Side]:
@@ -95,6 +118,7 @@ def swept_sides(sweep: Sweep) -> Iterator[Side]:
 
 def find_sides(reference: str, measured: list[Side], own: Mapping[str, Stack]) -> list[Side]:
     """One for each framework that it holds."""
+    reference = usual_spelling(reference)
     base, _, python = reference.strip().partition("@")
     if (match := RELEASE.fullmatch(base)) and not os.path.isfile(reference):  # noqa: PTH113
         versions = _of_release(canonicalize_name(match[1]), match[2], measured)
@@ -102,13 +126,21 @@ def find_sides(reference: str, measured: list[Side], own: Mapping[str, Stack]) -
     first, *others = find_stacks([reference], own)[reference]
     if others:
         raise UsageError(f"{reference} stands for several stacks; ask about one, such as {others[-1].label}")
-    packages, python_used = _held_by(first)
-    stated = sides_of(reference, StackInfo(python=python_used, packages=packages))
+    held = stated_by(first)
+    packages = {name: _as_measured(name, version, measured) for name, version in held.installed.items()}
+    stated = sides_of(reference, StackInfo(python=held.python, packages=packages))
     is_as_measured = first.lock_name or (not stated and first.floats and first.framework)
     same = [side for side in measured if is_as_measured and side.reference == first.label]
     if not (same or stated):
         raise _without_versions(reference, first)
-    return same or stated
+    return same or [replace(side, is_own=True, others=held.others) for side in stated]
+
+
+def _as_measured(package: str, version: str, measured: list[Side]) -> str:
+    """Return 2.6.0 for 2.6 if that is how the release was measured, since releases are looked up by their text."""
+    release, plus, build = version.partition("+")
+    padded = release + ".0" * (2 - release.count("."))
+    return padded + plus + build if any(side.version_of(package) == padded for side in measured) else version
 
 
 def _without_versions(reference: str, stack: Stack) -> UsageError:
@@ -132,35 +164,7 @@ def _of_release(package: str, version: str, measured: list[Side]) -> StackInfo:
         wanted = Version(Version(version).public)
     except InvalidVersion as error:
         raise UsageError(f"{version!r} is not a version of {package}") from error
-    holding = (side.versions for side in measured if (has := side.version_of(package)) and Version(has) == wanted)
+    of_their_day = sorted(measured, key=lambda side: bool(side.unlike_release))
+    holding = (side.versions for side in of_their_day if (has := side.version_of(package)) and Version(has) == wanted)
     framework = next(name for name in RUNTIMES if RUNTIMES[name] is runtime)
     return next(holding, StackInfo(packages={package: str(wanted)}, framework=framework))
-
-
-def _held_by(stack: Stack) -> tuple[dict[str, str], str]:
-    """The packages whose exact version is known, and the Python."""
-    if stack.interpreter:
-        environment = inspect_interpreter(stack, stack.interpreter)
-        return environment.packages, environment.python
-    lines = [*stack.pins, *stack.companions, *(stack.lines or _listed_in(stack.requirements))]
-    packages = dict(stack.locked_versions)
-    for requirement in filter(None, map(requirement_in, lines)):
-        exact = [each.version for each in requirement.specifier if each.operator == "==" and "*" not in each.version]
-        if exact and (not requirement.marker or requirement.marker.evaluate(_markers(stack))):
-            packages[canonicalize_name(requirement.name)] = exact[0]
-    return packages, stack.python or platform.python_version()
-
-
-def _markers(stack: Stack) -> dict[str, str]:
-    if not stack.python:
-        return {}
-    full = str(Version(stack.python)) + ".0" * (2 - stack.python.count("."))
-    return {"python_version": full.rpartition(".")[0], "python_full_version": full}
-
-
-def _listed_in(file: Path | None) -> list[str]:
-    if not file:
-        return []
-    if file.name == "pyproject.toml":
-        return [str(line) for line in parse_toml(file).get("project", {}).get("dependencies", ())]
-    return list(lines_of(file))

@@ -30,7 +30,8 @@ def ask(
 ) -> int:
     """Can I resume? Say yes, with care, no or unknown for each way to checkpoint, and what to do about it.
 
-    It builds nothing and uses no network. The status is 1 if any answer is no, or if all are unknown.
+    It builds nothing and uses no network. The status is 1 if any answer is no, if all are unknown, or if the change
+    affects a package of yours that no measurement covers.
     """
     from compat.answers.answerer import answerer_in
     from compat.answers.question import answers_to, questions

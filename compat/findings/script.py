@@ -18,8 +18,7 @@ from compat.model.runtimes import frameworks_in
 from compat.model.topology import local_devices, processes
 from compat.model.verdicts import SILENT, Symptom
 from compat.stacks.catalog import Stack
-from compat.stacks.projects.builds import requirement_in
-from compat.stacks.uv import date_options
+from compat.stacks.commands import python_command
 from compat.subjects.excerpt import Excerpt
 from compat.subjects.subject import SCRIPT, Trial
 
@@ -83,7 +82,7 @@ def short_script(entry: Expectation) -> Path:
 
 
 def _command(stack: Stack, stage: str, with_companions: bool) -> str:
-    return shlex.join([*_python(stack, with_companions), SCRIPT, stage, "checkpoint"])
+    return f"{python_command(stack, with_companions)} {shlex.join([SCRIPT, stage, 'checkpoint'])}"
 
 
 def _stages(trial: Trial) -> dict[str, Step]:
@@ -157,16 +156,3 @@ def _shows(sighting: Sighting) -> str:
         return "did not finish"
     kind, _, message = symptom.signature.removeprefix(f"{symptom.verdict}: ").partition(": ")
     return max((piece.strip() for piece in message.split("…")), key=len) or kind
-
-
-def _python(stack: Stack, with_companions: bool) -> list[str]:
-    """No path of this machine may appear, so files and interpreters go by their names."""
-    if stack.interpreter:
-        return [f"{stack.label}/bin/python"]
-    command = ["uv", "run", "--isolated", "--no-project", *([f"--python={stack.python}"] if stack.python else [])]
-    wanted = [*stack.pins, *(f"./{Path(extra).name}" if Path(extra).is_absolute() else extra for extra in stack.extras)]
-    if with_companions:
-        wanted += stack.companions
-    wanted += [str(each) for each in map(requirement_in, stack.lines) if each and not each.url]
-    listed = [f"--with-requirements={stack.requirements.name}"] if stack.requirements and not stack.lines else []
-    return [*command, *date_options(stack), *listed, *(f"--with={requirement}" for requirement in wanted), "python"]

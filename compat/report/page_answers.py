@@ -11,7 +11,7 @@ from compat.model.runtimes import RUNTIMES
 from compat.model.sweep import Family, Table
 from compat.report.drawn import Report
 from compat.report.numbering import Numbering
-from compat.report.sentences import basis_sentence, sentence
+from compat.report.sentences import basis_sentence, measured_with, sentence
 from compat.report.words import stack_title
 from compat.subjects.training.catalog import catalog
 
@@ -25,7 +25,7 @@ def answer_data(report: Report) -> dict[str, Any]:
     answers = [
         {
             "word": answer.word,
-            "parts": dict(answer.parts),
+            "parts": answer.parts_with_risks,
             "absent": answer.is_absent,
             "rank": rank[answer],
             "sentence": sentence(answer),
@@ -43,6 +43,7 @@ def answer_data(report: Report) -> dict[str, Any]:
         "answerFields": list(answers[0]) if answers else [],
         "answerValues": list(map(json.loads, values)),
         "sides": [_side(side) for side in report.answerer.sides],
+        "measuredWith": measured_with(),
         "moves": catalog().moves,
         "usualMove": report.move,
         "sweep": [_ranges(report, name, family) for name, family in report.sweep.families.items()],
@@ -69,6 +70,7 @@ def _workload(report: Report, name: str, told: Numbering) -> dict[str, Any]:
         "name": name,
         "title": described.title,
         "libraries": described.libraries,
+        "measuredWith": measured_with(name),
         "families": ["-".join(family) for family in families],
         "rows": rows,
         "table": [[entry(save, load) for load in standing] for save in standing],
@@ -81,7 +83,7 @@ def _side(side: Side) -> dict[str, Any]:
     names = dict.fromkeys([runtime.lead_package, *runtime.main_packages, *libraries])
     return {
         "reference": side.reference,
-        "title": stack_title(side.reference, side.versions),
+        "title": side.title if side.unlike_release else stack_title(side.reference, side.versions),
         "framework": side.framework,
         "versions": {name: version for name in names if (version := side.version_of(name))},
     }

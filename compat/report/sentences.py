@@ -14,6 +14,7 @@ from compat.model.topology import Topology, in_words
 from compat.report.cells import CellSummary
 from compat.report.words import LABELS, NATURES, block_in_words, listed, printable, range_in_words
 from compat.subjects.scenarios.built_in import Workaround, built_in
+from compat.subjects.training.catalog import catalog
 
 Basis = Literal["here", "class", "unknown"]
 PART_NAMES = {"weights": "the weights", "training": "the training state"}
@@ -44,15 +45,31 @@ def sentence(answer: Answer) -> str:
         clauses.append(f"but {_names(failing)} {verb}{how}" if holding else f"{_names(failing)} {verb} come back{how}")
     elif not open_parts and (going := GOES_ON.get(words.get("continuation", ""))):
         clauses.append(f"{'and' if words['continuation'] == 'yes' else 'but'} {going}")
-    said = [", ".join(clauses)] if clauses else []
+    # A variant is worth a sentence only where our own trainer gets as far as the part that it breaks.
+    variants = (risk.variant for risk in answer.risks)
+    risks = [each.says.rstrip(".") for each in variants if each.breaks in holding or (holding and not failing)]
+    ours = "with our model and trainer, " if risks or answer.unmeasured else ""
+    said = [ours + ", ".join(clauses)] if clauses else []
     if answer.gap and not failing and "unknown" in words.values():
         what = "the rest is not known" if open_parts else "how the run goes on is not known"
         said.append(f"{what if holding else 'not known'}: {answer.gap.rstrip('.')}")
+    said += risks
     if not failing:
         said += [f"{ALSO[move]} {ALSO_WORDS[w]}" for move, w in answer.also if w not in ("yes", answer.own_word)]
-    if answer.findings and set(words.values()) == {"yes"} and answer.own_word == "care":
+    if answer.findings and not risks and set(words.values()) == {"yes"} and answer.own_word == "care":
         said.append("But many trainers do something that ours does not, and then meet the following")
+    if answer.unmeasured and answer.word != "no":
+        said.append(f"What this change does to {listed(answer.unmeasured)} was not measured")
     return " ".join(f"{each[0].upper()}{each[1:]}." for each in said)
+
+
+def measured_with(workload: str | None = None) -> str:
+    """Say in one line what the answers for a workload, or for all of them, were measured with."""
+    described = catalog().workloads[workload] if workload else None
+    if described and "training" not in described.parts:
+        return f"Measured with our own save and load code and {described.model}, not with yours."
+    model = described.model if described else "tiny models"
+    return f"Measured with our own trainer{'' if described else 's'}, {model} and a fixed global batch."
 
 
 def basis_of(answer: Answer, on: tuple[Topology, Topology] | None) -> Basis:

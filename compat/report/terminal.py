@@ -78,11 +78,16 @@ def _print_workloads(report: Report, cell: Cell) -> None:
     moves: dict[tuple[str, ...], list[str]] = {}
     answers = [answer for move in report.moves(cell) for answer in report.answers(cell, move).values()]
     for answer in sorted(answers, key=lambda each: report.workloads.index(each.workload)):
-        parts = (dict(answer.parts).get(part, "-") for part in PARTS)
+        parts = (answer.parts_with_risks.get(part, "-") for part in PARTS)
         moves.setdefault((answer.workload, LABELS[answer.word], *parts), []).append(answer.move)
     if moves:
         rows = ((name, ", ".join(moves[name, *words]), *words) for name, *words in moves)
         print_table(("Workload", "Devices", "Can I resume?", *(part.capitalize() for part in PARTS)), rows)
+    risks = dict.fromkeys((answer.workload, risk) for answer in answers for risk in answer.risks)
+    if risks:
+        console().print("The answers also count what is known of other models and code than ours:")
+    for workload, risk in risks:
+        console().print(f"  {workload}: {risk.variant.says} ({risk.finding})")
 
 
 def _print_faults(results: Results) -> None:

@@ -1,4 +1,7 @@
-"""NNX state, saved as `nnx.state` gives it. `part` chooses a Linear layer, a model with dropout, or an optimizer."""
+"""NNX state, saved as `nnx.state` gives it. `part` chooses a Linear layer, a model with dropout, or an optimizer.
+
+A dropout key is stored as its data, or with `typed_keys` as it is.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -31,19 +34,22 @@ def observed(nodes: dict[str, Any]) -> Any:
     return found
 
 
-def save(directory: Path, part: str) -> Any:
+def save(directory: Path, part: str, typed_keys: bool = False) -> Any:
     nodes = build(part, 1)
     if part == "optimizer":
         train_step(**nodes)
     if part == "dropout":
         nodes["model"].dropout(BATCH)
-    write(directory, without_key_types({name: nnx.state(node) for name, node in nodes.items()}))
+    state = {name: nnx.state(node) for name, node in nodes.items()}
+    write(directory, state if typed_keys else without_key_types(state))
     return observed(nodes)
 
 
-def load(directory: Path, part: str) -> Any:
+def load(directory: Path, part: str, typed_keys: bool = False) -> Any:
     nodes = build(part, 2)
     target = {name: nnx.state(node) for name, node in nodes.items()}
+    if typed_keys:
+        return observed(merged(nodes, read(directory, target)))
     return observed(merged(nodes, with_key_types(read(directory, without_key_types(target)), target)))
 
 

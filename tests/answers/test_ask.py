@@ -109,6 +109,11 @@ def test_versions_that_do_not_import_together_are_named(write):
     assert (told["answer"], told["findings"]) == ("unknown", ["nnx-import-jax-0.12.2"])
 
 
+def test_a_release_is_found_however_it_is_spelt(write):
+    spellings = write("short.txt", "torch==2.6+cpu"), write("listed.txt", "torch 2.6"), "torch 2.6.0"
+    assert [ask(each, each)["dcp"]["answer"] for each in spellings] == ["yes"] * 3
+
+
 def lock_with(**versions):
     source = 'source = { registry = "https://index.example/simple" }'
     packages = (f'[[package]]\nname = "{name}"\nversion = "{each}"\n{source}\n' for name, each in versions.items())

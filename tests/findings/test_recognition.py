@@ -59,6 +59,19 @@ def test_each_loud_finding_is_recognised_from_its_own_error():
 
 
 @pytest.mark.parametrize(
+    ("finding", "others"),
+    [
+        ("lightning-object-hyperparameter", set()),
+        ("weights-only-object", set()),
+        ("weights-only", {"weights-only-asked"}),
+    ],
+)
+def test_a_refusal_of_weights_only_is_put_down_to_its_own_cause(finding, others):
+    [example] = (each.example for each in published_report().results.findings if each.id == finding)
+    assert {entry.id for entry in entries_quoting(f"{example.traceback}\n{example.detail}")} == {finding, *others}
+
+
+@pytest.mark.parametrize(
     "error",
     [
         "FileNotFoundError: [Errno 2] No such file or directory: 'runs/7/config.json'",

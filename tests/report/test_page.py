@@ -54,6 +54,26 @@ def test_a_shrink_is_answered_for_its_class_and_the_table_of_moves_agrees(page, 
         expect(shown).to_have_text("≈ with care")
 
 
+def test_the_trainers_loss_of_weights_is_shown_with_what_was_measured(page, address):
+    page.goto(f"{address}#save=torch2.13&load=torch2.16")
+    expect(word(page, "hf-trainer")).to_have_text("✗ no")
+    expect(page.locator("#measured-with")).to_contain_text("our own trainers, tiny models and a fixed global batch")
+    page.select_option("#workload", "hf-trainer")
+    expect(page.locator("#answer a[href*=hf-merged-experts]")).to_be_visible()
+    expect(page.locator("#measured-with")).to_contain_text("a tiny Llama")
+
+
+def test_a_release_and_its_named_stack_with_another_flax_are_told_apart(page, address):
+    page.goto(f"{address}#workload=nnx&save=0.7&load=0.8")
+    expect(page.locator("#save")).to_have_value("Orbax 0.7.0 with flax 0.10.0")
+    expect(word(page, "nnx")).to_have_text("≈ with care")
+    for typed in ("Orbax 0.7.0", "0.7.0"):
+        type_in(page, save="0.7")
+        type_in(page, save=typed)
+        expect(page.locator("#answer .basis")).to_contain_text("Saved with flax 0.9.0")
+        expect(word(page, "nnx")).to_have_text("✗ no")
+
+
 def test_any_release_can_be_typed_and_one_that_was_never_measured_gets_its_command(page, address):
     page.goto(address)
     type_in(page, save="orbax 0.11.19", load="orbax-checkpoint==0.5.3")

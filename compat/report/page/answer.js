@@ -91,6 +91,7 @@ function workloadAnswers(cell) {
   if (!answers.length) return unknownAnswer();
   return [
     answers.sort(([, a], [, b]) => a.rank - b.rank).map(answerCard),
+    el("p", { class: "hint", id: "measured-with" }, (workloads.get(state.workload) ?? data).measuredWith),
     cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(cell.unexpected)],
   ];
 }

@@ -8,7 +8,7 @@ const familyOf = ([save, load]) => `${save.framework}-${load.framework}`;
 const frameworkOf = (reference) => sides.get(reference)?.[0].framework ?? stacks.get(reference)?.framework
   ?? Object.keys(data.runtimes).find((name) => reference.startsWith(`${data.runtimes[name][0]}==`));
 const hasRanks = (reference) => data.runtimes[frameworkOf(reference)]?.[2] === false;
-const sideName = (reference) => stacks.get(reference)?.title ?? sides.get(reference)?.[0].title ?? reference.replace("==", " ");
+const sideName = (reference) => (sides.get(reference)?.length === 1 ? sides.get(reference)[0] : stacks.get(reference))?.title ?? reference.replace("==", " ");
 const isLead = (library) => Object.values(data.runtimes).some(([lead]) => lead === library);
 const inVersionOrder = (texts) => texts.toSorted((a, b) => a.localeCompare(b, "en", { numeric: true }));
 const countsOf = (topology) => topology.split("x").map(Number);
@@ -52,7 +52,7 @@ function answersOf(cell, move) {
 function referenceOf(typed, step) {
   const text = typed.trim().toLowerCase();
   const all = [...sides.values()].flat();
-  const named = [...data.stacks.map(({ label, title }) => ({ reference: label, title })), ...all]
+  const named = [...all, ...data.stacks.map(({ label, title }) => ({ reference: label, title }))]
     .find(({ reference, title }) => [reference, title].some((name) => name.toLowerCase() === text));
   const [, word, version] = text.match(/^([a-z-]*?)[\s=-]*v?(\d+(?:\.\d+)*)(?:\+\S+)?$/) ?? [];
   if (named || !version) return named?.reference ?? typed.trim();
@@ -64,7 +64,9 @@ function referenceOf(typed, step) {
     const having = (test) => all.filter((side) => test(side.versions[library] ?? ""));
     // A version such as 2.7 stands for a measured stack of that series, or else for its last release.
     const series = having((each) => each.startsWith(`${version}.`));
-    const best = [...having((each) => each === version), ...series.filter((side) => stacks.has(side.reference)).reverse(), ...series.reverse()];
+    // A release that its named stack cannot stand for is a side of its own.
+    const release = all.filter((side) => side.reference === `${library}==${version}`);
+    const best = [...release, ...having((each) => each === version), ...series.filter((side) => stacks.has(side.reference)).reverse(), ...series.reverse()];
     return [...best.filter((side) => side.framework === usual), ...best];
   });
   return holders[0]?.reference ?? `${word ? libraries[0] : leads[0]}==${version}`;

@@ -40,15 +40,25 @@ class Trainer(Frozen):
         return one != other and agree and one not in second.unless and other not in first.unless
 
 
+class Variant(Frozen):
+    """Something that many users of a workload have and our trainer has not, and with which a known finding shows."""
+
+    says: str  # the sentence that an answer gives for it
+    breaks: Part | None = None  # none, if it is the save that fails
+
+
 class Workload(Frozen):
     title: str
+    model: str  # as an answer names it
     # A measurement holds for the very release of the first. All of them must be there for the workload to exist.
     libraries: tuple[str, ...] = Field(min_length=1)
+    helpers: tuple[str, ...] = ()  # further packages of which an answer says if they differ from the measured ones
     trainer: str
     hazards: tuple[str, ...] = ()
     parts: tuple[Part, ...] = PARTS
     resplit: str | None = None  # the hazard that splits it otherwise on the same topology
     rollback: bool = False
+    variants: dict[str, Variant] = Field(default_factory=dict)  # by the id of the finding
 
 
 class Catalog(Frozen):

@@ -1,0 +1,140 @@
+"""What many users of a workload have and our trainer has not changes the answer, and is shown by default."""
+
+import itertools
+
+import pytest
+
+from compat.answers.answer import STORED, part_words
+from compat.answers.sides import find_sides
+from compat.findings.expected import shipped_expectations
+from compat.model.results import StackInfo
+from compat.subjects.scenarios.built_in import built_in
+from compat.subjects.subject import Trial
+from compat.subjects.training.catalog import catalog
+from tests.published import ask, asked, published_report
+
+LOSSES = {"hf-renamed-weights", "hf-merged-experts"}
+
+
+def with_transformers(write, version):
+    return write(f"{version}.txt", f"torch==2.13.0\ntransformers=={version}")
+
+
+@pytest.mark.parametrize("load", ["torch2.8", "torch2.13", "torch2.16"])
+def test_the_trainers_loss_of_weights_is_a_no_with_a_workaround_that_ran(load):
+    told = ask(load, load)["hf-trainer"]
+    assert (told["answer"], told["weights"], told["training"]) == ("no", "no", "yes")
+    assert "hf-renamed-weights" in told["findings"]
+    done = asked(load, load, "--workload", "hf-trainer")
+    assert done.status == 1
+    assert "With our model and trainer, the weights and the training state come back" in done.text
+    assert "Workaround, tested with these versions: Build the model with from_pretrained" in done.text
+
+
+@pytest.mark.parametrize(
+    ("save", "load", "losses"),
+    [
+        ("4.49.0", "4.49.0", set()),
+        ("4.51.3", "4.51.3", set()),
+        ("4.52.3", "4.52.3", set()),
+        ("4.51.3", "4.52.1", {"hf-renamed-weights"}),
+        ("4.52.4", "4.52.4", {"hf-renamed-weights"}),
+        ("4.57.6", "4.57.6", {"hf-renamed-weights"}),
+        ("5.3.0", "4.51.3", set()),
+        ("5.4.0", "4.51.3", {"hf-renamed-weights"}),
+        ("5.0.0", "5.0.0", LOSSES),
+        ("5.14.1", "9.0.0", LOSSES),
+    ],
+)
+def test_the_loss_has_its_range_also_where_our_trainer_did_not_run(write, save, load, losses):
+    files = with_transformers(write, save), with_transformers(write, load)
+    assert LOSSES.intersection(ask(*files)["hf-trainer"]["findings"]) == losses
+    if save == load:  # torch.save is a yes, which must not hide the loss
+        assert asked(*files).status == bool(losses)
+
+
+@pytest.mark.parametrize(
+    ("save", "load", "on", "workload", "finding", "parts"),
+    [
+        ("torch2.6", "torch2.6", ("1", "2"), "hf-trainer", "hf-resize-samples", "care yes yes"),
+        ("torch2.6", "torch2.13", (), "lightning", "lightning-object-hyperparameter", "care care yes"),
+        ("0.6", "0.6", (), "nnx", "typed-key-save", "care yes yes"),
+        ("0.6", "0.12", (), "nnx", "prng-default", "no no no"),
+        ("0.12", "0.6", (), "linen", "empty-tuple", "care yes care"),
+        ("0.7", "0.6", (), "linen", "empty-tuple", "care yes care"),
+    ],
+)
+def test_what_an_ordinary_user_meets_is_no_edge_case(save, load, on, workload, finding, parts):
+    told = ask(save, load, on)[workload]
+    assert (finding in told["findings"], finding in told["edge_cases"]) == (True, False)
+    assert [told["answer"], told["weights"], told["training"]] == parts.split()
+
+
+def test_a_loss_of_weights_is_said_where_only_our_training_state_fails():
+    told = ask("torch2.13", "torch2.6")["hf-trainer"]
+    assert (told["weights"], "With a LLaVA" in told["sentence"]) == ("no", True)
+
+
+def test_outside_its_range_a_variant_changes_nothing():
+    assert [ask("0.12", "0.12")[name]["answer"] for name in ("linen", "nnx")] == ["yes", "yes"]
+    assert ask("torch2.6", "torch2.6")["hf-trainer"]["answer"] == "yes"
+    assert ask("torch2.6", "torch2.6")["lightning"]["weights"] == "yes"
+
+
+def test_each_variant_was_seen_in_the_published_run():
+    seen = {name for result in published_report().results.results for name in result.findings}
+    for name, workload in catalog().workloads.items():
+        for finding in workload.variants:
+            assert (finding in seen, name in shipped_expectations()[finding].workloads) == (True, True), finding
+
+
+def test_each_answer_says_what_it_was_measured_with():
+    told = ask("torch2.13", "torch2.16")
+    line = "Measured with our own trainer, a tiny Llama and a fixed global batch."
+    assert told["hf-trainer"]["measured_with"] == line
+    text = asked("torch2.13", "torch2.16").text
+    assert (line in text, text.count("Measured with our own")) == (True, len(told))
+    assert ask("torch2.13", "torch==9.0.0")["dcp"]["measured_with"] is None
+
+
+def test_a_release_is_answered_as_its_table_has_it_although_its_named_stack_has_another_flax():
+    answerer = published_report().answerer
+    family = answerer.sweep.families["orbax-checkpoint"]
+    table = next(each for each in family.tables if (each.workload, each.move) == ("nnx", "same"))
+    releases = "0.6.2", "0.6.4", "0.7.0", "0.8.0", "0.9.0", "0.11.0", "0.11.40"
+    sides = {each: find_sides(f"orbax-checkpoint=={each}", answerer.sides, {})[0] for each in releases}
+    for save, load in itertools.product(releases, repeat=2):
+        parts = dict(answerer.answer("nnx", sides[save], sides[load], "same").parts)
+        assert {part: parts[part] for part in STORED} == part_words(family.answer(table, save, load).parts, STORED)
+    assert "Saved with Orbax 0.7.0 with flax 0.10.0, resumed with Orbax 0.8.0" in asked("0.7", "0.8").text
+
+
+@pytest.mark.parametrize(
+    ("finding", "framework"), [("safetensors-newer-dtype", "torch"), ("safetensors-newer-dtype-jax", "jax")]
+)
+def test_safetensors_alone_decides_whether_complex64_is_read(finding, framework):
+    def covers(save, load, version):
+        stacks = (StackInfo(packages={framework: version, "safetensors": each}) for each in (save, load))
+        return shipped_expectations()[finding].covers(*stacks)
+
+    for version in ("0.1", "99"):
+        pairs = ("0.7.0", "0.6.2"), ("0.8.0", "0.7.0"), ("0.6.2", "0.6.2")
+        assert [covers(*pair, version) for pair in pairs] == [True, False, False]
+
+
+def test_the_page_and_the_list_agree_on_which_findings_are_faults():
+    published = {finding.id: finding for finding in published_report().results.findings}
+    assert (published["rank-files-2.4"].nature, published["adam-new-setting"].nature) == ("fault", "pitfall")
+    assert published["rank-files-2.4"].upstream == "https://github.com/pytorch/pytorch/pull/130495"
+    assert [name for name, each in published.items() if each.nature != shipped_expectations()[name].nature] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["hf-renamed-weights", "hf-merged-experts", "lightning-object-hyperparameter"])
+def test_the_real_libraries_show_the_variant_and_its_workaround_cures_it(evaluator, name):
+    entry = shipped_expectations()[name]
+    workaround = built_in().workarounds[entry.workaround]
+    runs = *workaround.undone.runs("without"), *workaround.runs("with")
+    outcomes = {t.subject.id: each for t, each in evaluator.evaluate(Trial(r, "torch2.13", "torch2.13") for r in runs)}
+    assert (outcomes["without"].verdict, outcomes["with"].verdict) == (entry.verdict, "pass")
+    assert any(map(entry.quotes, outcomes["without"].symptoms))
