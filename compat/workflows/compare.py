@@ -17,7 +17,7 @@ from compat.stacks.catalog import Stack
 from compat.subjects.checkpoints.changes import Change, ChangeKind, differences_of_form
 from compat.subjects.checkpoints.contents import Leaf, by_path, matches
 from compat.subjects.checkpoints.conventions import with_conventions
-from compat.subjects.checkpoints.identified import Identified, counted
+from compat.subjects.checkpoints.identified import Identified, counted, some
 from compat.subjects.checkpoints.inventory import Inventory
 from compat.subjects.checkpoints.recipes import Keeping
 from compat.subjects.checkpoints.renaming import Rename, idle_renames, renamed
@@ -34,7 +34,6 @@ from compat.worker.recording.store import INLINE_BYTES
 from compat.worker.records import Record
 from compat.workflows.reading import Readers, distrust
 
-SHOWN = 12
 # The values of so many elements of each side lie in the temporary folder at once, unless one leaf has more.
 BATCH_ELEMENTS = 1 << 28
 Pair = tuple[Leaf, Leaf]
@@ -174,11 +173,6 @@ class Comparer:
 
     def _without_dropped(self, named: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in named.items() if not matches(self.drops, name)}
-
-
-def some(texts: Sequence[str]) -> list[str]:
-    """Return the first few, and then the number of the others."""
-    return [*texts[:SHOWN], *[f"and {len(texts) - SHOWN:,} more"] * bool(texts[SHOWN:])]
 
 
 def _lacks_values(pair: Pair) -> bool:

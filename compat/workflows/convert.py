@@ -1,10 +1,8 @@
 """The flow of `convert`: spool the source, write it beside the target, prove that, and only then give it its name."""
 
-import hashlib
 import json
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,27 +18,27 @@ from compat.stacks.catalog import Stack
 from compat.subjects.checkpoints import orbax_details
 from compat.subjects.checkpoints.arrangement import Arrangement, Part, arranged
 from compat.subjects.checkpoints.changes import Change, ChangeKind
-from compat.subjects.checkpoints.checksums import CHECKSUMS
+from compat.subjects.checkpoints.checksums import CHECKSUMS, write_checksums
 from compat.subjects.checkpoints.contents import (
-    NESTING_NOTE,
     Branch,
     Leaf,
     leaves_under,
     matches,
-    nesting_note,
     tree_of,
 )
 from compat.subjects.checkpoints.conventions import with_conventions
-from compat.subjects.checkpoints.identified import Identified, counted
+from compat.subjects.checkpoints.fitting import Fitting
+from compat.subjects.checkpoints.identified import Identified, counted, some
 from compat.subjects.checkpoints.inventory import Inventory
 from compat.subjects.checkpoints.orbax_files import STEP_METADATA
 from compat.subjects.checkpoints.recipes import Keeping, framework_of
+from compat.subjects.checkpoints.refusals import drop_option, refuse_losses, refuse_unread
 from compat.subjects.checkpoints.renaming import Rename, idle_renames, renamed
 from compat.subjects.checkpoints.side_files import header_notes, marker_metadata
-from compat.subjects.checkpoints.targets import TARGETS, Fitting, Format, misfit, planned, remarks_on
+from compat.subjects.checkpoints.targets import TARGETS, Format, remarks_on
+from compat.subjects.checkpoints.writer_plans import header_of, plan_for
 from compat.worker.messages import WriteCall
-from compat.worker.spooled import INDEX, Plan, Spooled
-from compat.workflows.compare import SHOWN, some
+from compat.worker.spooled import INDEX, Spooled
 from compat.workflows.proof import NotConvertedError, Proof, Proved
 from compat.workflows.reading import Readers
 
@@ -118,58 +116,24 @@ class Conversion:
             self._dropped += dropped
             if not dropped and not any(matches((pattern for pattern, _ in self.renames), leaf.path) for leaf in leaves):
                 unchanged.add(item.path)
-        if not kept:
-            self._refuse_unreadable(None, unchanged)
-            raise UsageError("--drop leaves nothing to convert")
         self._notes += idle_renames(kept, self.renames)
         return renamed(kept, self.renames), unchanged
 
     def _is_unreadable(self, item: Identified) -> bool:
-        return item.is_one_shard or bool(item.untrusted and not self.readers.trust and item.name)
-
-    def _refuse_unreadable(self, layout: Arrangement | None, unchanged: Collection[Path]) -> None:
         """Such an item can only be dropped, or copied as it is."""
-        for item in filter(self._is_unreadable, self.source.items):
-            if item.path not in unchanged or (layout and item.path in layout.copies.values()):
-                continue
-            if item.is_one_shard:
-                raise UsageError(f"{item.path} holds only one rank's part of each tensor; save with DCP to convert it")
-            raise UsageError(
-                f"{item.path} was not read: {item.untrusted}. Give --trust, or leave it out with {_drop([item.name])}"
-            )
+        return item.is_one_shard or bool(item.untrusted and not self.readers.trust and item.name)
 
     def _fitted(self, layout: Arrangement, unchanged: Collection[Path]) -> list[Branch | Leaf]:
         """Return the tree of each part as the format will hold it, unless something would be lost unasked."""
-        self._refuse_unreadable(layout, unchanged)
-        fitting, title = Fitting(self.to, self._versions()), TARGETS[self.to].title
-        trees = [
-            fitting.fitted(part.leaves, part.prefix) if not part.is_json else tree_of(part.leaves)
-            for part in layout.parts
-        ]
+        unread = (item for item in self.source.items if item.path in unchanged and self._is_unreadable(item))
+        refuse_unread([item for item in unread if item.path not in layout.copies.values()])
+        if not any(part.leaves for part in layout.parts):
+            raise UsageError("--drop leaves nothing to convert")
+        fitting = Fitting(self.to, self._versions())
+        trees = [tree_of(p.leaves) if p.is_json else fitting.fitted(p.leaves, p.prefix) for p in layout.parts]
         changes = list(dict.fromkeys([*fitting.changes, *self._lost_metadata(layout, unchanged)]))
-        leaves = [leaf for part in layout.parts if not part.is_json for leaf in part.leaves]
-        misfits = {leaf.source_path: why for leaf in leaves if (why := misfit(leaf, self.to))}
         refused = [change for change in changes if change.kind not in self.allowed]
-        reasons = []
-        if misfits:
-            reasons.append(f"{title} cannot hold {counted(len(misfits), 'leaf', 'leaves')}:")
-            reasons += [
-                f"  {line}" for line in some([f"{path or 'the state'}: {why}" for path, why in misfits.items()])
-            ]
-            reasons.append(f"Choose another format, or leave them out with {_drop(list(misfits))}")
-        if layout.without_place:
-            reasons.append(f"{self.target} has no place for these files, which a resume may need:")
-            reasons += [f"  {name}" for name in some(layout.without_place)]
-            reasons.append(f"Copy them yourself, and leave them out with {_drop(layout.without_place)}")
-        if refused:
-            kinds = dict.fromkeys(change.kind for change in refused)
-            reasons.append(f"A resume from {title} could go otherwise than one from the source:")
-            reasons += [f"  {line}" for kind in kinds for line in some([str(c) for c in refused if c.kind == kind])]
-            reasons.append(f"If your code does not depend on that, give {' '.join(f'--allow {k}' for k in kinds)}")
-            if "keys" in kinds and fitting.with_digit_keys:
-                reasons.append(f"If those keys were integers, give --integer-keys {_pattern(fitting.with_digit_keys)}")
-        if reasons:
-            raise UsageError("\n".join(["nothing was written.", *reasons]))
+        refuse_losses(layout, self.to, refused, fitting.with_digit_keys)
         self._notes += [f"Changed, as allowed: {line}" for line in some(list(map(str, changes)))]
         return trees
 
@@ -177,9 +141,9 @@ class Conversion:
         copied = set(layout.copies.values())
         lost = [name for file, (name, _) in marker_metadata(self.source).items() if file not in copied]
         for part in layout.parts:
-            for item in {leaf.item.path: leaf.item for leaf in part.leaves}.values():
-                is_in_header = item.kind == self.to == "safetensors" and all(
-                    self._header(part, []).get(name) == text for name, text in header_notes(item).items()
+            for item in part.sources:
+                is_in_header = (
+                    item.kind == self.to == "safetensors" and header_notes(item).items() <= header_of(part).items()
                 )
                 lost += [] if item is part.item or is_in_header else list(self.readers.metadata(item))
                 is_whole = item is part.item and item.path in unchanged
@@ -194,8 +158,7 @@ class Conversion:
     def _write(self, part: Part, tree: Branch | Leaf, place: Path, plan: Path) -> None:
         target, label = TARGETS[self.to], self.stack.label
         place.parent.mkdir(parents=True, exist_ok=True)
-        header = self._header(part, list(leaves_under(tree))) if self.to == "safetensors" else {}
-        plan.write_text(json.dumps(Plan(state=planned(tree, self._spooled, self.to), header=header)))
+        plan.write_text(json.dumps(plan_for(part, tree, self._spooled, self.to)))
         call = WriteCall(
             kind="write",
             action="save",
@@ -211,14 +174,8 @@ class Conversion:
             raise error(f"nothing was written, because {label} cannot save it: {ending.outcome.detail}")
         self._memory = max(self._memory, ending.memory)
 
-    def _header(self, part: Part, fitted: Sequence[Leaf]) -> dict[str, str]:
-        """A new safetensors file says `format`, without which transformers refuses it."""
-        items = {leaf.item.path: leaf.item for leaf in part.leaves if leaf.item.kind == "safetensors"}.values()
-        notes = {name: text for item in items for name, text in item.settings.items() if name != NESTING_NOTE}
-        return ({} if part.item else {"format": "pt"}) | notes | nesting_note(fitted)
-
     def _carry_orbax_details(self, part: Part, place: Path, layout: Arrangement, unchanged: Collection[Path]) -> None:
-        for path in {leaf.item.path for leaf in part.leaves if leaf.item.kind == "orbax"}:
+        for path in (item.path for item in part.sources if item.kind == "orbax"):
             keys = {leaf.stored: leaf.texts for leaf in part.leaves if leaf.item.path == path and leaf.stored}
             orbax_details.carry_types(path, place, keys, self._versions()["jax"])
             if not orbax_details.keeps_devices(path):
@@ -233,14 +190,16 @@ class Conversion:
             (made / place).parent.mkdir(parents=True, exist_ok=True)
             if (made / place).exists() and file not in self.source.markers:
                 name = place.as_posix()
-                raise UsageError(f"nothing was written, because the format needs the name {name}; give {_drop([name])}")
+                raise UsageError(
+                    f"nothing was written, because the format needs the name {name}; give {drop_option([name])}"
+                )
             shutil.copyfile(file, made / place, follow_symlinks=not file.is_dir())
         for place, file in layout.copies.items():
             if file in self.source.markers and self.to == "orbax":
                 orbax_details.adapt_marker(made / place, self._versions()["orbax-checkpoint"])
         for file in reversed(self.source.markers):  # the inner ones first, since an outer one lists them
             if file.name == CHECKSUMS and (listing := layout.place_of(file)):
-                _write_checksums(made / listing)
+                write_checksums(made / listing)
 
     def _report(self, layout: Arrangement, written: Sequence[Proved], usual: str) -> Iterator[str]:
         leaves, used = [leaf for part in written for leaf in part.leaves], self.readers.used
@@ -279,24 +238,6 @@ class Conversion:
                     yield f"Tied in the source, and in the target: {paths}"
                 else:
                     yield f"Tied in the source: {paths}. {TARGETS[self.to].title} holds a copy under each name"
-
-
-def _pattern(paths: Sequence[str]) -> str:
-    if len(paths) > SHOWN:
-        return "REGEX"
-    return shlex.quote(f"^({'|'.join(map(re.escape, paths))})$" if paths[1:] else f"^{re.escape(paths[0])}$")
-
-
-def _drop(paths: Sequence[str]) -> str:
-    return f"--drop {_pattern(paths)}"
-
-
-def _write_checksums(listing: Path) -> None:
-    lines = []
-    for path in sorted(filter(Path.is_file, listing.parent.rglob("*"))):
-        with path.open("rb") as file:
-            lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.relative_to(listing.parent)}\n")
-    listing.write_text("".join(lines))
 
 
 def _nearest_folder(target: Path) -> Path:

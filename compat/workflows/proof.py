@@ -12,13 +12,13 @@ from compat.model.errors import CompatError
 from compat.stacks.catalog import Stack
 from compat.subjects.checkpoints.changes import differences_in_torch, is_number
 from compat.subjects.checkpoints.contents import Leaf, by_path
-from compat.subjects.checkpoints.identified import DamageError, Identified
+from compat.subjects.checkpoints.identified import DamageError, Identified, some
 from compat.subjects.checkpoints.inventory import take_inventory
 from compat.subjects.checkpoints.orbax_details import restores_on_any_cpu
 from compat.subjects.checkpoints.orbax_files import is_manager_step, json_item
 from compat.subjects.checkpoints.recipes import WHOLE_BYTES, Keeping
 from compat.subjects.checkpoints.series import MANAGER_STEP
-from compat.workflows.compare import Comparer, some
+from compat.workflows.compare import Comparer
 from compat.workflows.reading import Readers, UnreadableError
 
 

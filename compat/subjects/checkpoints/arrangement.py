@@ -31,6 +31,10 @@ class Part:
     def is_json(self) -> bool:
         return bool(self.item and self.item.kind == "json")
 
+    @property
+    def sources(self) -> list[Identified]:
+        return list({leaf.item.path: leaf.item for leaf in self.leaves}.values())
+
     def writer(self, to: Format) -> str:
         """Return the module in worker/writers/ that makes it."""
         if self.item and self.item.is_one_array and [leaf.path for leaf in self.leaves] == ["checkpoint"]:

@@ -24,6 +24,18 @@ def listed_checksums(file: Path) -> dict[Path, str]:
 
 def mismatches(checksums: dict[Path, str]) -> Iterator[str]:
     for path in filter(Path.is_file, checksums):
-        with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != checksums[path]:
-                yield f"{path} is damaged: its checksum is not the one that {CHECKSUMS} lists"
+        if _checksum(path) != checksums[path]:
+            yield f"{path} is damaged: its checksum is not the one that {CHECKSUMS} lists"
+
+
+def write_checksums(listing: Path) -> None:
+    """List every file in the folder of `listing`."""
+    lines = []
+    for path in sorted(filter(Path.is_file, listing.parent.rglob("*"))):
+        lines.append(f"{_checksum(path)}  {path.relative_to(listing.parent)}\n")
+    listing.write_text("".join(lines))
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
