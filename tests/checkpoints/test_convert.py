@@ -215,6 +215,13 @@ def test_a_run_in_one_format_keeps_its_step_its_ranks_and_its_other_files(reader
     assert compare(readers, tmp_path / "ranks", tmp_path / "again").is_same
 
 
+def test_the_shards_of_a_variant_become_the_file_that_transformers_looks_for(readers, copy_of, tmp_path):
+    source = copy_of("shards")
+    (source / "model.safetensors.index.json").rename(source / "model.safetensors.index.fp16.json")
+    convert(readers, source, tmp_path / "new", "safetensors")
+    assert [file.name for file in (tmp_path / "new").iterdir()] == ["model.fp16.safetensors"]
+
+
 def test_what_does_not_come_back_leaves_no_target(readers, tmp_path):
     """Orbax stores these two under one name."""
     (tmp_path / "a.pkl").write_bytes(pickle.dumps({"a.b": np.zeros(3), "a": {"b": np.ones(3)}}))

@@ -139,10 +139,12 @@ def _can_stay(item: Identified, to: Format, is_unchanged: bool) -> bool:
 
 
 def _as_one_file(item: Identified) -> Path:
-    shard = SHARD.fullmatch(item.path.name) if item.path.is_file() else None
-    if item.path.is_dir():
+    """Return the name under which a loader looks for the item when it has no shards, as model.fp16.safetensors."""
+    if item.path.is_dir() or (item.files == {item.path} and not SHARD.fullmatch(item.path.name)):
         return item.path
-    return item.path.with_name(shard["stem"] + shard["suffix"] if shard else item.path.name.removesuffix(".index.json"))
+    ending = next(file.suffix for file in item.files if file.suffix != ".json")
+    words = re.sub(r"-\d+-of-\d+", "", item.path.name).split(".")
+    return item.path.with_name(".".join(word for word in words if word not in ("index", "json", ending[1:])) + ending)
 
 
 def _is_of_dropped(marker: Path, source: Inventory, found: Arrangement) -> bool:
