@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from compat.judge.pieces import is_hashed, shards_of, values_of
+from compat.model.secrets import redact
 from compat.model.verdicts import Symptom, TextPath, Verdict
 from compat.worker.records import ArrayRecord, Record, Shard, ValueRecord
 
@@ -48,7 +49,7 @@ def show(node: Record) -> str:
     value = scalar(node)
     if isinstance(value, float) and math.isnan(value):
         return f"nan (0x{struct.pack('>d', value).hex()})"
-    text = hex(value) if isinstance(value, int) and value.bit_length() > 512 else str(value)
+    text = hex(value) if isinstance(value, int) and value.bit_length() > 512 else redact(str(value))
     return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}..."
 
 

@@ -15,6 +15,7 @@ from compat.model.ids import id_of
 MASK = "****"
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 PLACEHOLDER = re.compile(r"\$\{(CKPT_COMPAT_HIDDEN_\w+)\}")
+VARIABLE_LOGIN = re.compile(r"([^:]*:)?\$\{\w+\}")
 PORT = r":(?:\d+|\$\{\w+\})"
 HOST = rf"(?:localhost|[\w-]+(?:\.[\w-]+)+|\[[\da-f:]+\]|\$\{{\w+\}})(?:{PORT})?"
 URL = re.compile(
@@ -32,6 +33,14 @@ URL = re.compile(
     )@)?
     (?P<place> [^\s?\#"`<>]* )
     (?:\?(?P<query> [^\s\#"`<>]* [^\s\#"`<>)'.,;:] ))?
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+# A login before a host, where the scheme is mistyped or missing.
+LOOSE_LOGIN = re.compile(
+    rf"""
+    (?<![^\s=`'"(]) (?!\S{{0,400}}:/) (?P<start> (?:--?[a-z-]+=)? (?P<web>https?[:;/]+)? )
+    (?P<login> (?(web)|[^\s:=`'"(]{{1,200}}:) \S{{1,400}} ) (?=@(?:{HOST}|[\w-]+(?:{PORT})?)/)
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -80,6 +89,15 @@ def reveal(text: str) -> str:
     return VARIABLE.sub(lambda match: match[0] if (value := values.get(match[1])) is None else value, text)
 
 
+def conceal_again(text: str, lines: str) -> str:
+    """Put the variables of `lines` back into the text of a URL in which uv has filled them in."""
+    with _lock:
+        known = {name: _values[name] for name in VARIABLE.findall(lines) if _values.get(name)}
+    for name, value in known.items():
+        text = re.sub(rf"(?<=[/?=]){re.escape(value)}(?![^/#& ])", f"${{{name}}}", text)
+    return redact(conceal(text))
+
+
 def note_variables(text: str) -> None:
     """Take the user's variables in a URL's path or query for secrets, since uv prints and stores their values."""
     after_hosts = " ".join(f"{url['place'].partition('/')[2]} {url['query']}" for url in URL.finditer(text))
@@ -112,12 +130,16 @@ def _replace(text: str, replacement: Callable[[str], str]) -> str:
         place = PATH_TOKEN.sub(in_path, url["place"])
         return f"{url['scheme']}{f'{login}@' if login else ''}{place}{f'?{query}' if query else ''}"
 
-    return URL.sub(in_url, text) if ":/" in text else text
+    def in_loose_url(url: re.Match[str]) -> str:
+        return url[0] if VARIABLE_LOGIN.fullmatch(url["login"]) else url["start"] + replacement(url["login"])
+
+    text = URL.sub(in_url, text) if ":/" in text else text
+    return LOOSE_LOGIN.sub(in_loose_url, text) if "@" in text else text
 
 
 def _is_login(url: re.Match[str]) -> bool:
     """A user name alone can be a token, except over SSH. A password that is a variable is kept elsewhere."""
-    if not (login := url["login"]) or re.fullmatch(r"([^:]*:)?\$\{\w+\}", login):
+    if not (login := url["login"]) or VARIABLE_LOGIN.fullmatch(login):
         return False
     return ":" in login or not url["scheme"].lower().startswith("ssh")
 

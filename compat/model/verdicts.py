@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from compat.model.secrets import redact
 from compat.worker.messages import Phase
 
 Verdict = Literal[
@@ -33,6 +34,10 @@ class Symptom:
     during: Phase | None = None
     hung: bool = False
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", redact(self.text))
+        object.__setattr__(self, "path", tuple(map(redact, self.path)))
+
     @property
     def is_of_the_future(self) -> bool:
         """Whether it lies in what the run does next, and not in what was stored."""
@@ -51,10 +56,15 @@ class Symptom:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a trial came to. Its words may quote a user's values and notes, so the secrets in them are masked."""
+
     verdict: Verdict
     detail: str = ""
     symptoms: tuple[Symptom, ...] = ()
     traceback: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "detail", self.detail and redact(self.detail))
 
     def shows(self, fault: str) -> Symptom | None:
         return next((symptom for symptom in self.symptoms if symptom.fault == fault), None)

@@ -71,6 +71,8 @@ class Stack(Frozen):
     alternatives: tuple[tuple[str, ...], ...] = Field(default=(), exclude_if=is_blank)
     stands_alone: bool = Field(default=False, exclude_if=is_blank)  # its project's settings for uv do not apply
     notes: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)  # for the user: what we chose or changed
+    # Once it is built: the requirements that name a package by the URL from which it came. No plan holds them.
+    located: tuple[str, ...] | None = Field(default=None, exclude=True)
 
     @property
     def reference(self) -> str:
@@ -78,6 +80,11 @@ class Stack(Frozen):
         if not (path := self.requirements or self.interpreter):
             return self.label
         return f"{path}@{self.python}" if self.label.endswith(f"@{self.python}") else str(path)
+
+    @property
+    def is_unlocked_project(self) -> bool:
+        """Whether uv reads a pyproject.toml for it, with that project's sources."""
+        return bool(self.requirements and self.requirements.name == "pyproject.toml" and not self.stands_alone)
 
     @property
     def lock(self) -> Path | None:

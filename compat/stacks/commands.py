@@ -1,20 +1,21 @@
 """The shell command that starts a stack's Python on a machine that has only uv."""
 
 import platform
-import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from urllib.request import url2pathname
 
 from packaging.utils import canonicalize_name
 
-from compat.model.secrets import VARIABLE
-from compat.stacks.catalog import Stack
-from compat.stacks.origins import file_selector, origins_under
+from compat.model.secrets import VARIABLE, conceal
+from compat.stacks.catalog import Stack, package_name
+from compat.stacks.indexes import has_own_indexes, own_default_index, own_indexes
+from compat.stacks.origins import holds_under
 from compat.stacks.projects.builds import requirement_in
-from compat.stacks.uv import date_options
-
-INDEX_OPTION = re.compile(r"(-i|-f|--index-url|--extra-index-url|--find-links)[ =]*(.+)")
+from compat.stacks.projects.lines import lines_of, values_of, with_constraints
+from compat.stacks.pythons import find_python
+from compat.stacks.uv import date_options, resolve
 
 
 def python_command(stack: Stack, with_companions: bool) -> str:
@@ -23,39 +24,73 @@ def python_command(stack: Stack, with_companions: bool) -> str:
         return shlex.quote(f"{stack.label}/bin/python")
     command = ["uv", "run", "--isolated", "--no-project", *([f"--python={stack.python}"] if stack.python else [])]
     command += date_options(stack)
-    if stack.requirements and not (stack.lines or stack.stands_alone):
+    lines = stack.lines
+    if stack.requirements and not (stack.lines or stack.stands_alone or stack.is_unlocked_project):
         command.append(f"--with-requirements={stack.requirements.name}")
-    wanted = [*stack.pins, *map(_without_folder, stack.extras), *(stack.companions if with_companions else ())]
-    command += [*_index_options(stack), *_requirement_options(stack, wanted), "python"]
-    # The shell fills in the variable that stands for a password.
-    return " ".join(VARIABLE.sub(r"""'"\g<0>"'""", shlex.quote(word)) for word in command)
+        lines = tuple(lines_of(stack.requirements))
+    indexes = _index_options([conceal(line, stack.requirements) for line in with_constraints(lines)])
+    wanted = [*stack.pins, *stack.extras, *(stack.companions if with_companions else ())]
+    requirements = [f"--with={_without_folder(line)}" for line in _requirements(stack, wanted)]
+    # The shell fills in the variable that stands for a password. Without its login an index may say that it lacks a
+    # package, and uv would ask the next one, so there the shell stops unless the variable is set.
+    words = [
+        *_filled_in(command, ""),
+        *_filled_in(indexes, ":?set it to the login or token of the index"),
+        *_filled_in(requirements, ""),
+    ]
+    return " ".join([*words, "python"])
 
 
-def _index_options(stack: Stack) -> Iterator[str]:
-    for line in stack.lines:
-        if option := INDEX_OPTION.fullmatch(line):
-            yield from (option[1], _without_folder(option[2].removeprefix("file://")))
-        elif line == "--no-index":
-            yield line
+def _filled_in(words: Iterable[str], check: str) -> Iterator[str]:
+    return (VARIABLE.sub(rf"""'"${{\1{check}}}"'""", shlex.quote(word)) for word in words)
 
 
-def _requirement_options(stack: Stack, wanted: list[str]) -> Iterator[str]:
-    """A package with an origin is named by a URL or left out, since its name alone would mean the public index."""
-    python = stack.python or platform.python_version()
-    origins, select = origins_under(stack, python), file_selector(python)
-    listed = [each for each in map(requirement_in, stack.lines) if each and not (each.url or "").startswith("file:")]
-    indexes = {origin.index for origin in origins.values()}
-    if len(indexes) == 1 and "" not in indexes and all(canonicalize_name(each.name) in origins for each in listed):
-        yield f"--default-index={_without_folder(indexes.pop().removeprefix('file://'))}"
-        origins = {}
-    for line in (*wanted, *map(str, listed)):
-        each = requirement_in(line)
-        if not (each and not each.url and (origin := origins.get(canonicalize_name(each.name)))):
-            yield f"--with={line}"
-        elif each.specifier.contains(origin.version, prereleases=True) and (url := select(origin.files)):
-            place = _without_folder(url.partition("#")[0]) if url.startswith("file:") else f"{each.name} @ {url}"
-            yield f"--with={place}{f' ; {each.marker}' if each.marker else ''}"
+def _index_options(lines: Sequence[str]) -> Iterator[str]:
+    """`uv run` ignores the indexes in a requirements file. Only `--index` comes before those of uv's settings."""
+    yield from (f"--index={_without_folder(url)}" for url in own_indexes(lines))
+    if default := own_default_index(lines):
+        yield f"--default-index={_without_folder(default)}"
+    yield from (f"--find-links={_without_folder(place)}" for place in values_of("-f|--find-links", lines))
+    if "--no-index" in lines:
+        yield "--no-index"
+
+
+def _requirements(stack: Stack, wanted: Sequence[str]) -> list[str]:
+    """A package that only the stack's file can find is named by its URL, since its name would mean the public index."""
+    listed = [line for line in (each.removeprefix("-e ") for each in stack.lines) if _is_remote(line)]
+    lines = [*wanted, *(str(requirement_in(line) or line) for line in listed)]
+    if not _needs_urls(stack):
+        return lines
+    located = resolve(stack, find_python(stack.python)).located if stack.located is None else stack.located
+    names, python = set(map(package_name, located)), stack.python or platform.python_version()
+    private = {origin.package for origin in stack.origins}
+    kept = [
+        str(each)
+        for each in filter(None, map(requirement_in, lines))
+        if (name := canonicalize_name(each.name)) not in names or (each.extras and not each.url)
+        if name not in private or holds_under(each, python)
+    ]
+    return [*kept, *located]
+
+
+def _needs_urls(stack: Stack) -> bool:
+    if stack.stands_alone or not stack.requirements:
+        return bool(stack.origins)
+    return stack.is_unlocked_project or has_own_indexes(stack.requirements.parent)
+
+
+def _is_remote(line: str) -> bool:
+    """Say whether a line asks for a package, and not for one in a folder of this machine."""
+    if each := requirement_in(line):
+        return not (each.url or "").startswith("file:")
+    return "://" in line and not line.startswith(("-", "file:"))
 
 
 def _without_folder(place: str) -> str:
-    return f"./{Path(place).name}" if place.startswith(("/", "file:")) else place
+    """Give a local path as from the folder of the run, or else by its name alone."""
+    if (each := requirement_in(place)) and (each.url or "").startswith("file:"):
+        place = str(each.url)
+    if not place.startswith(("/", "file:")):
+        return place
+    path = Path(url2pathname(place.removeprefix("file:").partition("#")[0]) if place.startswith("file:") else place)
+    return f"./{path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path.name}"

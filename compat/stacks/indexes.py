@@ -4,7 +4,7 @@ import contextlib
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,8 +13,9 @@ import platformdirs
 
 from compat.model.errors import UsageError
 from compat.model.files import parse_toml
-from compat.model.secrets import URL, conceal
+from compat.model.secrets import URL, VARIABLE, conceal, reveal
 from compat.stacks.projects.builds import BUILD_FILE, BUILD_INDEX
+from compat.stacks.projects.lines import values_of
 
 PUBLIC = re.compile(r"https://(pypi\.org|pypi\.python\.org|files\.pythonhosted\.org)/")
 
@@ -48,8 +49,44 @@ def is_public(url: str) -> bool:
 
 def own_default_index(lines: Iterable[str]) -> str | None:
     """Return the --index-url among these lines of a requirements file, unless it is the public index."""
-    options = (re.fullmatch(r"(?:-i|--index-url)[ =]*[\"']?(\S+?)[\"']?", line) for line in lines)
-    return next((with_login(option[1]) for option in options if option and not is_public(option[1])), None)
+    return next((url for url in reversed(values_of("-i|--index-url", lines)) if not is_public(url)), None)
+
+
+def own_indexes(lines: Collection[str]) -> list[str]:
+    """Return the indexes that these lines name, in the order in which to ask them: the usual one is never first."""
+    named = [*values_of("--extra-index-url", lines), *filter(None, [own_default_index(lines)])]
+    usual = _without_login(indexes()[-1]) if named else ""
+    return sorted(dict.fromkeys(named), key=lambda url: (is_public(url), _without_login(reveal(url)) == usual))
+
+
+def index_variables(lines: Collection[str]) -> dict[str, str]:
+    """Return the variables that put a file's indexes before those of uv's settings, which uv itself would prefer."""
+    if not (own := [reveal(with_login(url)).replace(" ", "%20") for url in own_indexes(lines)]):
+        return {}
+    if unset := VARIABLE.search(" ".join(own)):  # uv would pass over such an index, and ask the public one
+        raise UsageError(f"the address of an index holds the variable {unset[1]}, which is not set")
+    # uv takes the first `=` for the end of an index's name.
+    named = [f"ckpt-compat-{number}={url}" if "=" in url else url for number, url in enumerate(own)]
+    variables = {"UV_INDEX": " ".join([*named, *_variable("UV_INDEX")])}
+    default = own_default_index(lines)
+    return variables | ({"UV_DEFAULT_INDEX": reveal(with_login(default))} if default else {})
+
+
+def has_own_indexes(folder: Path) -> bool:
+    """Say whether the settings for uv in a project's folder, or above it, name a source other than the public index."""
+    for file in (parent / name for parent in (folder, *folder.parents) for name in ("uv.toml", "pyproject.toml")):
+        with contextlib.suppress(UsageError):  # most are not there
+            data = parse_toml(file)
+            settings = data if file.name == "uv.toml" else data.get("tool", {}).get("uv", {})
+            for table in (settings, settings.get("pip", {})):
+                places = [table.get(key) for key in ("index", "index-url", "extra-index-url")]
+                if table.get("find-links") or not all(map(is_public, _urls_in(places))) or "flat" in str(places[0]):
+                    return True
+    return False
+
+
+def _without_login(url: str) -> str:
+    return URL.sub(r"\g<place>", url).rstrip("/")
 
 
 def with_login(url: str, folders: Iterable[Path] = (), index_name: str = "") -> str:

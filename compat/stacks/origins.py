@@ -3,10 +3,11 @@
 uv's options can only add an index for all packages. So a package with an origin is asked for by the URL of one file.
 """
 
+import platform
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -18,9 +19,9 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from compat.model.errors import UsageError
 from compat.model.files import revise
-from compat.model.secrets import URL, conceal
+from compat.model.secrets import URL, conceal, conceal_again
 from compat.stacks.catalog import Origin, Stack
-from compat.stacks.indexes import with_login
+from compat.stacks.indexes import has_own_indexes, is_public, with_login
 from compat.stacks.projects.builds import requirement_in
 
 # Takes an index and some requirements, and returns the URLs of the files that it has for each package.
@@ -38,7 +39,7 @@ def file_urls(package: Mapping[str, Any], base: Path) -> tuple[str, ...]:
 
 
 def with_origins_applied(stack: Stack, python: Path, find_files: FindFiles) -> Stack:
-    """Return the stack with URLs in place of versions. The origins that remain name what uv must not look for."""
+    """Return the stack with URLs in place of versions. The origins that remain are those that it does not ask for."""
     if not (stack.requirements and stack.stands_alone):
         return stack
     folders = [*stack.requirements.parents, Path.cwd()]
@@ -46,10 +47,10 @@ def with_origins_applied(stack: Stack, python: Path, find_files: FindFiles) -> S
     if not stack.origins:
         return stack
     version = _version_of(python)
-    origins, environment = origins_under(stack, version), _markers(version)
+    origins = origins_under(stack, version)
     asked = defaultdict(list)
     for each in filter(None, map(requirement_in, (*stack.lines, *stack.extras))):
-        if (name := canonicalize_name(each.name)) in origins and (not each.marker or each.marker.evaluate(environment)):
+        if (name := canonicalize_name(each.name)) in origins and holds_under(each, version):
             asked[name].append(each)
     wanted = {name: _merged(some) for name, some in asked.items() if not any(each.url for each in some)}
     urls = _urls({origins[name]: wanted[name] for name in wanted}, version, folders, find_files)
@@ -66,9 +67,54 @@ def with_origins_applied(stack: Stack, python: Path, find_files: FindFiles) -> S
     )
 
 
+def spare_files(stack: Stack, python: Path) -> dict[str, str | None]:
+    """Return the lock's file of each package with an origin, in case that another package needs it."""
+    if not (stack.origins and stack.requirements):
+        return {}
+    select, folders = file_selector(_version_of(python)), [*stack.requirements.parents, Path.cwd()]
+    files = {origin: select(origin.files) or next(iter(origin.files), None) for origin in stack.origins}
+    return {
+        origin.package: url and _with_login_of(with_login(origin.index, folders, origin.index_name), url, folders)
+        for origin, url in files.items()
+    }
+
+
+def located_requirements(
+    stack: Stack, packages: Iterable[Mapping[str, Any]], asked: str, python: Path, base: Path
+) -> Iterator[str]:
+    """Yield `name @ URL` for each resolved package that its name alone might not find, or might find elsewhere.
+
+    A line of `asked` is kept where it has the URL, since uv's answer leaves logins out.
+    """
+    given = {canonicalize_name(r.name): r for r in map(requirement_in, asked.splitlines()) if r and r.url}
+    by_settings = bool(stack.requirements) and not stack.stands_alone and has_own_indexes(base)
+    select = file_selector(_version_of(python) if by_settings else platform.python_version())
+    for package in packages:
+        place = package.get("directory") or package.get("vcs") or package.get("archive") or {}
+        url = (base / place["path"]).resolve().as_uri() if "path" in place else place.get("url")
+        if "vcs" in package:
+            url = f"{place['type']}+{url}@{place['commit-id']}"
+        if within := place.get("subdirectory"):
+            url = f"{url}#subdirectory={within}"
+        elif digest := place.get("hashes", {}).get("sha256"):
+            url = f"{url}#sha256={digest}"
+        if not place and by_settings and not all(map(is_public, files := file_urls(package, base))):
+            url = select(files) or files[0]
+        if (line := given.get(name := package["name"])) and place and not line.marker:
+            yield conceal(str(line), stack.requirements)
+        elif url:
+            yield f"{name} @ {conceal_again(with_login(url, [base]), asked)}"
+        elif stack.is_unlocked_project:
+            yield f"{name}=={package['version'].partition('+')[0]}"
+
+
 def origins_under(stack: Stack, python: str) -> dict[str, Origin]:
     """Return the origins that hold on this system under this version of Python, by package."""
     return {o.package: o for o in stack.origins if not o.marker or Marker(o.marker).evaluate(_markers(python))}
+
+
+def holds_under(requirement: Requirement, python: str) -> bool:
+    return not requirement.marker or requirement.marker.evaluate(_markers(python))
 
 
 def _markers(python: str) -> dict[str, str]:

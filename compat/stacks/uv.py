@@ -26,9 +26,9 @@ from compat.model.files import read_text, write_text
 from compat.model.locations import cache_directory
 from compat.model.secrets import has_secret_address, note_variables, redact, reveal, secret_variables
 from compat.stacks.catalog import Stack, as_pins, end_of, package_name
-from compat.stacks.indexes import indexes, own_default_index, settings_folder
-from compat.stacks.origins import file_urls, with_origins_applied
-from compat.stacks.projects.lines import lines_of
+from compat.stacks.indexes import index_variables, indexes, settings_folder
+from compat.stacks.origins import file_urls, located_requirements, spare_files, with_origins_applied
+from compat.stacks.projects.lines import lines_of, with_constraints
 
 RESOLVE_SECONDS, INSTALL_SECONDS = 600, 7200
 STACK_FAULT = re.compile(r"No solution found|Failed to build|doesn't have a source distribution or wheel")
@@ -52,6 +52,7 @@ class BrokenStackError(Exception):
 class _Answer:
     output: str
     undated: tuple[str, ...]
+    asked: str  # the lines that uv was given
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Resolution:
     # The local projects that are installed as copies, which go stale when their code changes.
     copied: dict[str, Path] = field(default_factory=dict)
     undated: tuple[str, ...] = ()  # the packages to which the stack's date could not be applied
+    located: tuple[str, ...] = ()  # as in a stack
 
 
 def run_uv(
@@ -110,6 +112,7 @@ def resolve(stack: Stack, python: Path) -> Resolution:
         {package["name"]: source for package in packages if (source := _source(package, base))},
         {name: (base / each["path"]).resolve() for name, each in folders.items() if not each.get("editable")},
         answer.undated,
+        tuple(located_requirements(stack, packages, answer.asked, python, base)),
     )
 
 
@@ -195,13 +198,14 @@ def _run_on(stack: Stack, command: str, *arguments: str | Path) -> _Answer:
         if not stack.lock.exists():
             raise UsageError(f"stack {stack.label} has no lock; run `ckpt-compat lock {stack.label}`")
         return _pip(stack, command, [*_links(), *arguments], stack.lock.read_text())
+    spare = "\n".join(f"{name} @ {url}" for name, url in spare_files(stack, python).items() if url)
     dated = ""
     if (_links() or _backend()) and stack.cutoff:
         # A local wheel has no date, and nor has every file on PyTorch's index. The usual index decides, if it can.
         with contextlib.suppress(BrokenStackError):
-            pinned = _pip(stack, "compile", ["--no-header", "--no-annotate", "--python", python], "", False).output
+            pinned = _pip(stack, "compile", ["--no-header", "--no-annotate", "--python", python], spare, False).output
             dated = "\n".join(line for line in pinned.splitlines() if "==" in line)
-    return _pip(stack, command, [*_links(), *arguments], dated)
+    return _pip(stack, command, [*_links(), *arguments], f"{spare}\n{dated}".strip())
 
 
 def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str, backend: bool = True) -> _Answer:
@@ -220,13 +224,10 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
         options += ["--requirements", source] if command == "install" else [source]
     lines = "\n".join([*stack.pins, *stack.companions, *stack.lines, *map(_requirement_line, stack.extras)])
     overrides = "\n".join(stack.overrides)
-    every_line = [*lines.splitlines(), *(line for file in files for line in lines_of(file))]
-    variables = _secrets(stack, f"{lines}\n{overrides}")
-    if index := own_default_index(every_line):
-        # uv would let its settings take the place of the file's index, and fetch private names from a mirror.
-        variables["UV_DEFAULT_INDEX"] = reveal(index)
-    options += _cache_options(every_line)
-    excludes = "\n".join(origin.package for origin in stack.origins)
+    every_line = with_constraints([*lines.splitlines(), *(line for file in files for line in lines_of(file))])
+    variables = _secrets(stack, f"{lines}\n{overrides}\n{constraints}") | index_variables(every_line)
+    options += _cache_options([*every_line, constraints])
+    excludes = "\n".join(origin.package for origin in stack.origins if not origin.files)
 
     def attempt(chosen: Iterable[str], undated: Iterable[str]) -> str:
         given = [*options, *(f"--exclude-newer-package={name}=false" for name in undated)]
@@ -241,7 +242,7 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
     chosen, undated = next(choices), list[str]()
     while True:
         try:
-            return _Answer(attempt(chosen, undated), tuple(undated))
+            return _Answer(attempt(chosen, undated), tuple(undated), "\n".join([*every_line, constraints]))
         except BrokenStackError as error:
             # A user's own index often gives no dates. A stack of ours is nothing without them.
             if stack.requirements and error.undated.difference(undated):
@@ -252,8 +253,7 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
 
 def _cache_options(lines: Collection[str]) -> list[str]:
     """uv's cache keeps the address of each download, so it is not used where one holds a secret."""
-    constraints = [file for line in lines if line.startswith("-c ") and (file := Path(line[3:])).is_file()]
-    addresses = "\n".join([*lines, *(line for file in constraints for line in lines_of(file)), *_links()])
+    addresses = "\n".join([*lines, *_links()])
     note_variables(addresses)
     return ["--no-cache"] if has_secret_address(addresses) else []
 

@@ -49,12 +49,13 @@ def run_plan(
     imports = plan.imports
     stacks = {label: stack_info(stack, prepared.get(label), imports) for label, stack in plan.stacks.items()}
     ours, stored = (read_expectations(), stored_subjects()) if plan.known else ((), {})
+    built = {**plan.stacks, **{label: each.stack for label, each in environments_in(prepared).items()}}
     known = Known(stacks, ours, settings.expectations, stored)
     if plan.searches:
         searches = [
             Searching(search, _failure(search.cell, prepared)) for search in plan.searches if search.cell in cells
         ]
-        faults, finished = FaultSearches(searches, plan.stacks, known), tuple(cells)
+        faults, finished = FaultSearches(searches, built, known), tuple(cells)
         try:
             with Pool(settings.timeout, settings.jobs or default_jobs()) as pool:
                 evaluator = Evaluator(pool, environments_in(prepared))
@@ -82,13 +83,13 @@ def run_plan(
             if settings.explain and clusters:
                 progress.say(f"Running the controls and workarounds of each finding ({len(clusters)})")
                 with meanwhile(functools.partial(renames_in, outcomes, journal.evaluator)) as renamed:
-                    explained, remarks = explain(clusters, plan.stacks, known, journal, progress.say), renamed()
+                    explained, remarks = explain(clusters, built, known, journal, progress.say), renamed()
             else:
-                explained = unexplained(clusters, plan.stacks, known)
+                explained = unexplained(clusters, built, known)
     except KeyboardInterrupt:
         outcomes |= journal.recorded(trial for trial in trials if trial not in outcomes) if journal else {}
         clusters = cluster_sightings(sightings_in(outcomes.items()), known, None, progress.say)
-        explained, finished = unexplained(clusters, plan.stacks, known), ()
+        explained, finished = unexplained(clusters, built, known), ()
     run = revise(run, seconds=round(time.monotonic() - started, 1), finished=finished)
     in_order = {trial: outcomes[trial] for trial in trials if trial in outcomes}
     return recognised(with_remarks(assemble(run, in_order, clusters, explained, known, parts), remarks))

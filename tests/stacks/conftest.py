@@ -1,8 +1,12 @@
+import json
 import os
+import subprocess
+import sys
 
 import pytest
+from uv import find_uv_bin
 
-from tests.stacks.indexes import LOGIN, Index
+from tests.stacks.indexes import LOGIN, PROJECT_WITH_INDEX, Index
 
 
 @pytest.fixture
@@ -27,3 +31,17 @@ def private(tmp_path, public):
         index.wheel, index.sha256 = index.add("own")
         index.add("common")
         yield index
+
+
+@pytest.fixture
+def uv_lock(write, public):
+    def lock(url, dependencies=("own", "common"), more=""):
+        project = write(
+            "p/pyproject.toml", PROJECT_WITH_INDEX.format(url=url, dependencies=json.dumps(dependencies), more=more)
+        )
+        subprocess.run(
+            [find_uv_bin(), "lock", "-q", "--no-cache", "-p", sys.executable], cwd=project.parent, check=True
+        )
+        return project.with_name("uv.lock")
+
+    return lock

@@ -30,6 +30,22 @@ requires = []
 build-backend = "backend"
 backend-path = ["."]
 """
+PROJECT_WITH_INDEX = """
+[project]
+name = "trainer"
+version = "1"
+requires-python = ">=3.9"
+dependencies = {dependencies}
+[dependency-groups]
+other = ["own"]
+[tool.uv.sources]
+own = {{index = "corp"}}
+[[tool.uv.index]]
+name = "corp"
+url = "{url}"
+explicit = true
+{more}
+"""
 
 
 def write_wheel(folder, name, origin, version="1.0", requires=(), tag="py3-none-any"):

@@ -1,16 +1,12 @@
 """A package comes from where its lock says. Two indexes hold the same names and versions, with different code."""
 
-import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from uv import find_uv_bin
 
 from compat.model.errors import HarnessError, UsageError
-from compat.stacks.commands import python_command
 from compat.stacks.environments import prepare
 from compat.stacks.references import with_extras
 from compat.stacks.uv import resolve
@@ -30,22 +26,6 @@ source = {}
 [metadata]
 python-versions = "*"
 """
-PROJECT = """
-[project]
-name = "trainer"
-version = "1"
-requires-python = ">=3.9"
-dependencies = {dependencies}
-[dependency-groups]
-other = ["own"]
-[tool.uv.sources]
-own = {{index = "corp"}}
-[[tool.uv.index]]
-name = "corp"
-url = "{url}"
-explicit = true
-{more}
-"""
 
 
 def slow(*values):
@@ -61,18 +41,6 @@ def installed(stack):
 
 def asked_for_own(index):
     return [path for path in index.asked if "/own" in path]
-
-
-@pytest.fixture
-def uv_lock(write, public):
-    def lock(url, dependencies=("own", "common"), more=""):
-        project = write("p/pyproject.toml", PROJECT.format(url=url, dependencies=json.dumps(dependencies), more=more))
-        subprocess.run(
-            [find_uv_bin(), "lock", "-q", "--no-cache", "-p", sys.executable], cwd=project.parent, check=True
-        )
-        return project.with_name("uv.lock")
-
-    return lock
 
 
 @pytest.fixture
@@ -102,8 +70,9 @@ def test_another_version_of_a_private_package_comes_from_its_index_too(uv_lock, 
 @pytest.mark.slow
 def test_a_private_package_of_another_group_is_never_asked_of_the_public_index(uv_lock, public, private, named_login):
     stack = stack_of(uv_lock(private.url, ["common"]))
-    assert "own" not in installed(with_extras(stack, ["top"]))
-    assert installed(with_extras(stack, ["top", "own"]))["own"] == "private"
+    assert "own" not in installed(stack)
+    for extras in (["top"], ["top", "own"]):
+        assert installed(with_extras(stack, extras))["own"] == "private"
     assert not asked_for_own(public)
 
 
@@ -211,16 +180,31 @@ def test_a_public_lock_and_pytorchs_index_have_no_origins(write):
     assert (stack.origins, stack.lines[1]) == ((), "torch==2.6.0")
 
 
-@pytest.mark.slow
-def test_a_findings_command_and_doctor_keep_to_the_origin(uv_lock, write, public, private):
-    conda = write("e.yml", f"dependencies: [{{pip: ['--extra-index-url {private.with_login(private.url)}', own]}}]")
-    lock = stack_of(uv_lock(private.with_login(private.url)))
-    write(".netrc", "machine 127.0.0.1 login me password hunter2")
-    for stack in (lock, stack_of(conda)):
-        command = f"{python_command(stack, False)} -c 'import own; print(own.ORIGIN)'"
-        variables = {"PATH": f"{Path(find_uv_bin()).parent}:{os.defpath}", "NETRC": ".netrc"}
-        done = subprocess.run(command, shell=True, env=os.environ | variables, capture_output=True, text=True)
-        assert done.stdout == "private\n", done.stderr
-    with pytest.raises(UsageError, match="index of its own"):
-        pins_of(lock, {})
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--index-url {url} --trusted-host 127.0.0.1",
+        slow("--trusted-host 127.0.0.1 \\\n  --extra-index-url={url}"),
+        slow("-i {url}\n--extra-index-url {public}"),
+        slow("--pre -r options.txt"),
+        "-c constraints.txt",
+    ],
+)
+def test_a_files_index_comes_first_however_it_is_written(write, public, private, text):
+    url = private.with_login(private.url)
+    write("uv.toml", f'[[index]]\nurl = "{public.url}"')
+    write("options.txt", f"--trusted-host 127.0.0.1 -i {url}")
+    write("constraints.txt", "-c options.txt")
+    assert installed(write("r.txt", f"{text.format(url=url, public=public.url)}\nown")) == {"own": "private"}
     assert not asked_for_own(public)
+
+
+def test_an_index_with_an_unset_variable_is_not_passed_over(write, public):
+    with pytest.raises(UsageError, match="OUR_INDEX, which is not set"):
+        installed(write("r.txt", "--extra-index-url ${OUR_INDEX}\nown"))
+
+
+@pytest.mark.slow
+def test_doctor_does_not_search_the_public_index_for_a_private_package(uv_lock, private):
+    with pytest.raises(UsageError, match="index of its own"):
+        pins_of(stack_of(uv_lock(private.with_login(private.url))), {})

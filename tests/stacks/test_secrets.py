@@ -9,8 +9,10 @@ from urllib.parse import quote
 import pytest
 from uv import find_uv_bin
 
+from compat.judge.describing import LONGEST_VALUE, show, symptom_at
 from compat.model import secrets
 from compat.model.errors import CompatError, UsageError
+from compat.model.verdicts import Outcome
 from compat.planning.config import ScenarioEntry, read_config
 from compat.planning.plan import Plan, read_plan
 from compat.planning.request import chosen_stacks
@@ -142,6 +144,7 @@ def test_a_repositorys_login_is_kept_nowhere(write, private, tmp_path):
         ("r.txt", "own @ LOGIN/own.whl and more"),
         ("r.txt", "--index-url LOGIN/simple\nown"),
         ("r.txt", "-r LOGIN/gone.txt"),
+        ("r.txt", "--index-url http//me:hunter2@127.0.0.1:1/simple\nown"),
         ("r.txt", "own @ git+LOGIN/gone.git"),
         ("e.yml", f"dependencies: [{{pip: [own @ http://{'u' * 50}:hunter2{'x' * 20}@127.0.0.1/a: b: c"),
         ("e.yml", "dependencies: ['LOGIN/channel::numpy 1 2 3']"),
@@ -176,6 +179,10 @@ def test_an_index_in_uvs_settings_is_not_named_with_its_login(private, monkeypat
         ("s3://key:x/1@bucket/run", "s3://****@bucket/run"),
         ("/work/https:/u:x1@h.invalid/a", "/work/https:/****@h.invalid/a"),
         ("https://h.invalid/t/ab-0123456789abcdef/c", "https://h.invalid/t/****/c"),
+        ("at 0: http//x1@h.invalid/a", "at 0: http//****@h.invalid/a"),
+        ("`https:me:x1@h.invalid/a`", "`https:****@h.invalid/a`"),
+        ("--index-url=me:x=1@pypi:8080/a", "--index-url=****@pypi:8080/a"),
+        *((text, text) for text in ("git@h.invalid:a/b.git", "http/client.py", "own@git+https://h.invalid/a@v1.2/b")),
         *((text, text) for text in ("git+ssh://git@h.invalid/a@v1", "s3://bucket/me@a.org/1", "file:///a@b.c/d")),
     ],
 )
@@ -206,6 +213,14 @@ def test_a_plan_of_version_2_still_gets_its_logins(write, private):
     plan = read_plan(write("plan.json", json.dumps(old)))
     assert [installed(stack)["own"] for stack in plan.stacks.values()] == ["private"] * 2
     assert "hunter2" not in plan.model_dump_json()
+
+
+def test_a_value_a_key_or_a_note_is_reported_without_its_secret():
+    url = "https://me:hunter2@h.invalid/simple"
+    # It is cut short in the middle of the password.
+    long = show({"kind": "value", "type": "str", "text": f"{'a' * (LONGEST_VALUE - 19)} {url}"})
+    symptom = symptom_at((url,), "corrupt", "wrong value", f"{url}, expected {long}")
+    assert "hunter2" not in repr(Outcome("pass", f"index {url}", (symptom,)))
 
 
 def test_a_scenarios_parameter_may_hold_no_secret():

@@ -42,7 +42,7 @@ def stack_of(path: Path) -> Stack:
     if all(map(conda.LISTED.fullmatch, lines)):
         return _holding(stack, conda.from_specifications(path, lines))
     changed = _holding(stack, conda.without_build_folders(path, as_requirements(lines)))
-    return changed if changed.notes or changed.lines != lines else stack
+    return changed if changed.notes or changed.lines != tuple(lines_of(path, split=False)) else stack
 
 
 def read_secrets_again(stack: Stack) -> None:
