@@ -25,7 +25,7 @@ from compat.report.checked import BY_H5PY, Checked, ItemLoads
 from compat.stacks.catalog import Stack
 from compat.subjects.checkpoints.identified import Identified
 from compat.subjects.checkpoints.inventory import Inventory, take_inventory
-from compat.subjects.checkpoints.recipes import KERAS, MANAGER, Keeping, asking, framework_of, usual_recipes
+from compat.subjects.checkpoints.recipes import KERAS, MANAGER, TRAINER, Keeping, asking, framework_of, usual_recipes
 from compat.subjects.checkpoints.trainers import is_needed_to_resume
 from compat.subjects.scenarios.subject import ScenarioRun
 from compat.worker.readers.keras_files import LOADED, NEEDS_KERAS, NEEDS_TRUST, WEIGHTS_ALONE
@@ -115,12 +115,16 @@ def _read(item: Identified, inventory: Inventory, place: Place, trust: bool, eva
     if item.kind == "hdf5":
         outcome = _by_keras(evaluator.ending(asking(KERAS, item.path, place[0], trust)))
         return replace(read, outcome=outcome) if outcome.verdict == "pass" else Read(outcome)
-    step = item.path.parent
+    step, state = item.path.parent, item.path.parent / "trainer_state.json"
     if step in inventory.managed and item is next(e for e in inventory.items if e.path.parent == step):
-        opened = evaluator.ending(asking(MANAGER, step, place[0], trust)).outcome
-        if opened.verdict not in ("pass", "unsupported"):
-            return Read(Outcome(opened.verdict, f"a CheckpointManager cannot open the run: {opened.detail}"))
-    return read
+        question, objection = asking(MANAGER, step, place[0], trust), "a CheckpointManager cannot open the run"
+    elif item.path.name == "optimizer.pt" and state.is_file() and (step / "training_args.bin").exists():
+        question, objection = asking(TRAINER, state, place[0], trust), f"the Trainer cannot read {state.name}"
+    else:
+        return read
+    answer = evaluator.ending(question).outcome
+    is_taken = answer.verdict in ("pass", "unsupported")
+    return read if is_taken else Read(Outcome(answer.verdict, f"{objection}: {answer.detail}"))
 
 
 def _by_keras(ending: Ending) -> Outcome:

@@ -214,6 +214,8 @@ class Conversion:
             yield f"There, {usual}."
         if (base := layout.place_of(self.source.base)) and base.parts:
             yield f"As in the source, it lies in {self.target / base}"
+        if len(sources := layout.parts[0].sources) > 1:
+            yield f"It is one state, with a key for each part: {', '.join(some([item.name for item in sources]))}"
         lists = {
             "Dropped, as asked": [*self._dropped, *layout.dropped],
             "Copied as they are": [str(p) for p, file in layout.copies.items() if file not in self.source.markers],
@@ -231,9 +233,13 @@ class Conversion:
         yield f"No worker used more than {memory / 1e6:,.0f} MB above its idle memory."
 
     def _ties(self, leaves: Sequence[Leaf]) -> Iterator[str]:
+        kept = {leaf.source_path for leaf in leaves}
         for item in {leaf.item.path: leaf.item for leaf in leaves}.values():
             for tie in item.ties:
-                paths = " and ".join("/".join(filter(None, [item.name, path])) for path in tie)
+                tied = [path for each in tie if (path := "/".join(filter(None, [item.name, each]))) in kept]
+                paths = " and ".join(tied)
+                if len(tied) < 2:
+                    continue
                 if self.to == "torch":
                     yield f"Tied in the source, and in the target: {paths}"
                 else:

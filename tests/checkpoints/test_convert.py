@@ -132,11 +132,17 @@ def test_a_step_of_one_item_keeps_the_folders_that_a_manager_looks_for(readers, 
     start += "at = lambda run: ocp.CheckpointManager(os.path.abspath(run))\n"
     save = "with at('run') as manager: manager.save(5, args=ocp.args.StandardSave({'w': np.arange(3)}))"
     run_in(environments["0.11"], tmp_path, start + save)
-    for source, target in (("run/5", "a/7"), ("run", "b"), ("run", "c/7"), ("run/5", "d/7/default")):
+    for source, target in (
+        ("run/5", "a/7"),
+        ("run", "b"),
+        ("run", "c/7"),
+        ("run/5", "d/7/default"),
+        ("run", "ckpt_012"),
+    ):
         convert(readers, tmp_path / source, tmp_path / target, "orbax", "0.6")
     convert(readers, samples / "run", tmp_path / "e", "orbax", "0.6", drops=["^(params|loader_0)/"])
     load = """if 1:
-        for run, step in zip("abcd", (7, 5, 7, 7)):
+        for run, step in zip([*"abcd", "ckpt_012"], (7, 5, 7, 7, 5)):
             assert at(run).restore(step, args=ocp.args.StandardRestore())["w"].tolist() == [0, 1, 2]
         manager = ocp.CheckpointManager(os.path.abspath("e"), item_names=("ema_1",))
         assert list(manager.restore(10, args=ocp.args.Composite(ema_1=ocp.args.PyTreeRestore())).ema_1) == ["w"]"""
@@ -220,6 +226,12 @@ def test_the_shards_of_a_variant_become_the_file_that_transformers_looks_for(rea
     (source / "model.safetensors.index.json").rename(source / "model.safetensors.index.fp16.json")
     convert(readers, source, tmp_path / "new", "safetensors")
     assert [file.name for file in (tmp_path / "new").iterdir()] == ["model.fp16.safetensors"]
+
+
+@pytest.mark.slow
+def test_the_oldest_manager_finds_and_restores_a_converted_run(readers, samples, tmp_path):
+    said = convert(readers, samples / "run", tmp_path / "old", "orbax", "0.4")
+    assert "finds 10 as the latest step, and restores it" in said
 
 
 def test_what_does_not_come_back_leaves_no_target(readers, tmp_path):

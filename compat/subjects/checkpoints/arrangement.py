@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from string import digits
 
 from compat.subjects.checkpoints.checksums import CHECKSUMS
 from compat.subjects.checkpoints.contents import Key, Leaf, matches, prefix_of
 from compat.subjects.checkpoints.identified import Identified
 from compat.subjects.checkpoints.inventory import Inventory
 from compat.subjects.checkpoints.names import is_someone_elses
-from compat.subjects.checkpoints.series import MANAGER_STEP, STEP
 from compat.subjects.checkpoints.side_files import is_log, side_files
 from compat.subjects.checkpoints.targets import TARGETS, Format
 from compat.subjects.checkpoints.trackers import TRACKERS
@@ -80,13 +80,14 @@ def arranged(
         and source.path.is_dir()
         and not is_file
         and all(map(_stays_in_its_item, leaves))
-        and all(_can_stay(item, to, item.path in unchanged) for item in others if item.path in by_item)
+        and all(item.kind == "json" or item.path in unchanged for item in others if item.path in by_item)
     )
     if found.keeps_folders:
         folder: Path | None = Path()
         for item in source.items:
             inner = [replace(leaf, keys=leaf.keys[len(prefix_of(item)) :]) for leaf in by_item[item.path]]
-            if item.kind != TARGETS[to].kind and item.path in unchanged:
+            is_spare = not inner and not item.has_arrays  # as the Trainer's arguments, which are not run unasked
+            if item.path in unchanged and (item.kind != TARGETS[to].kind or is_spare):
                 found.copies |= {file.relative_to(found.root): file for file in item.files}
             elif inner:
                 found.parts.append(Part(_as_one_file(item).relative_to(found.root), inner, item, prefix_of(item)))
@@ -112,30 +113,21 @@ def arranged(
 
 
 def _root(source: Inventory, target: Path) -> Path:
-    """A target that is named like a step, or like a folder above the items, stands for that folder itself."""
+    """A target that is named as its steps are, or like a folder above the items, stands for that folder itself."""
     if not source.path.is_dir():
         return source.path.parent
     for folder in (source.base, *source.base.parents):
         if folder == source.path or folder.name == target.name:
             return folder
-        if folder in source.steps and (STEP.fullmatch(target.name) or _is_named_alike(folder.name, target.name)):
+        is_named_alike = target.name[-1:].isdigit() and folder.name.rstrip(digits) == target.name.rstrip(digits)
+        if folder in source.steps and is_named_alike:
             return folder
     return source.path
-
-
-def _is_named_alike(one: str, other: str) -> bool:
-    ours, theirs = map(MANAGER_STEP.fullmatch, (one, other))
-    return bool(ours and theirs and ours[1] == theirs[1])
 
 
 def _stays_in_its_item(leaf: Leaf) -> bool:
     prefix = tuple(key.text for key in prefix_of(leaf.item))
     return leaf.texts[: len(prefix)] == prefix
-
-
-def _can_stay(item: Identified, to: Format, is_unchanged: bool) -> bool:
-    """The folder of an Orbax or DCP step may hold files of other formats too."""
-    return item.kind == "json" or (is_unchanged and to in ("orbax", "dcp"))
 
 
 def _as_one_file(item: Identified) -> Path:

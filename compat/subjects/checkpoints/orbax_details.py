@@ -66,7 +66,7 @@ def carry_types(source: Path, target: Path, new_keys: Mapping[Keys, Keys], jax: 
     old_shardings, are_placed = shardings_of(source), keeps_devices(source)
     for keys, now in new_keys.items():
         was, sharding = old.get(keys, {}).get("value_type"), old_shardings.get(".".join(keys))
-        if now in new and was == "scalar":
+        if now in new and was == "scalar" and not old[keys]["skip_deserialize"]:  # else msgpack kept its type
             new[now]["value_type"] = was
         elif now in new and was == "jax.Array" and sharding and (are_placed or ".".join(now) in shardings):
             new[now]["value_type"], shardings[".".join(now)] = was, _for_jax(sharding, jax)

@@ -49,6 +49,7 @@ READERS: dict[Kind, Reader] = {
 ONE_ARRAY = Reader("orbax_array", "orbax.checkpoint", "jax", ("read_one_array",))
 # These ask the library that will resume whether it takes the whole.
 KERAS = Reader("keras_files", "h5py", None, ("ask_keras",), "ask_keras_trusted")
+TRAINER = Reader("trainer_state", "transformers.trainer_callback", "torch", ("ask_trainer",))
 MANAGER = Reader(
     "orbax_run", "orbax.checkpoint", "jax", ("open_with_manager", "read_through_manager", "read_some_through_manager")
 )

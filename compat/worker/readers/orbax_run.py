@@ -78,9 +78,8 @@ def options_for(step: Path) -> Any:
     # The last step may have outgrown the zeros in front, so the shortest name gives their number.
     names = (re.fullmatch(re.escape(prefix) + "([0-9]+)", each.name) for each in step.parent.iterdir() if each.is_dir())
     length = min(len(name[1]) for name in names if name)
-    return ocp.CheckpointManagerOptions(
-        step_prefix=prefix[:-1] if prefix else None, step_format_fixed_length=length, create=False, read_only=True
-    )
+    naming = {"step_prefix": prefix[:-1] if prefix else None, "step_format_fixed_length": length}
+    return ocp.CheckpointManagerOptions(**naming, create=False, read_only=True, save_interval_steps=0)
 
 
 def latest_step_of(manager: Any, step: Path) -> int:
