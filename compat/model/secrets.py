@@ -7,7 +7,7 @@ values stay in this process, and only uv gets them. Text that others wrote, such
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import quote, unquote
 
 from compat.model.ids import id_of
@@ -46,7 +46,18 @@ LOOSE_LOGIN = re.compile(
 )
 # The services that take a token as a part of the path.
 PATH_TOKEN = re.compile(r"^(dl\.cloudsmith\.io/(?!public/|basic/)|[^/]+/t/(?=[^/]{16}))([^/]+)")
-TOKEN_NAME = re.compile(r"(?:^|&)[^=&]*(?:token|sig|key|secret|pass|auth|credential)[^=&]*=", re.IGNORECASE)
+TOKEN_FIELD = re.compile(
+    r"""
+    (?:^|&) (?: [^=&]*(?:token|secret|password|passwd|pwd|signature|credentials?|authorization) (?==[^&]{6})
+              | (?:[^=&]*[\W_])?(?:sig|pass|auth) (?==[^&]{6})
+              | [^=&]*(?:api|access|secret|account|private)[_-]?key (?==[^&]{6})
+              | [^=&]*key(?:[_-]?id)? (?==[^&]{16}) ) =([^&]*)
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+# A user name alone, or a variable in a path, is as likely to be an ordinary word. These are not.
+TOKEN_LIKE = re.compile(r"(?=.*\d|.*[a-z].*[A-Z])(?=.*[A-Za-z\d]{12}|.*[\da-f-]{32})\S{16,}")
+SECRET_VARIABLE = re.compile(r"TOKEN|SECRET|PASS|KEY")
 SECRET_SETTING = re.compile(r"(UV|POETRY|PIP)_\w*(PASSWORD|TOKEN)\w*")
 SHORTEST_BARE = 6  # a shorter secret is masked in URLs only, since it may well be a part of any word
 
@@ -70,11 +81,15 @@ def conceal(text: str, source: object = "") -> str:
 
 
 def redact(text: str) -> str:
-    """Mask the secrets in any URL, and those that this process knows wherever they stand."""
+    """Mask the secrets in any URL, and the passwords and tokens that this process knows wherever they stand."""
+    known = _known_values()
+
+    def without_known(url: re.Match[str]) -> str:
+        start = url.start("place") - url.start() + len(url["place"].partition("/")[0])
+        return url[0][:start] + _masked(url[0][start:], known.values())
+
     text = _replace(text, lambda _: MASK)
-    for secret in sorted(_bare_secrets(), key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    return text
+    return _masked(URL.sub(without_known, text) if known and ":/" in text else text, _bare_secrets(known))
 
 
 def secret_variables(text: str) -> dict[str, str | None]:
@@ -107,7 +122,7 @@ def note_variables(text: str) -> None:
 
 def holds_credential(text: str) -> bool:
     """Say whether a URL in the text has a login, or a query with a field such as `token` or `Signature`."""
-    return any(_is_login(url) or TOKEN_NAME.search(url["query"] or "") for url in URL.finditer(text))
+    return any(_is_login(url) or TOKEN_FIELD.search(url["query"] or "") for url in URL.finditer(text))
 
 
 def has_secret_address(text: str) -> bool:
@@ -138,17 +153,29 @@ def _replace(text: str, replacement: Callable[[str], str]) -> str:
 
 
 def _is_login(url: re.Match[str]) -> bool:
-    """A user name alone can be a token, except over SSH. A password that is a variable is kept elsewhere."""
+    """A user name alone can be a token, but only on the web and to Redis. A variable is no secret itself."""
     if not (login := url["login"]) or VARIABLE_LOGIN.fullmatch(login):
         return False
-    return ":" in login or not url["scheme"].lower().startswith("ssh")
+    return ":" in login or bool(url["web"]) or url["scheme"].lower().startswith("redis")
 
 
-def _bare_secrets() -> set[str]:
-    found = {value for name, value in os.environ.items() if SECRET_SETTING.fullmatch(name)}
+def _known_values() -> dict[str, str]:
     with _lock:
-        values = [*_values.values(), *(os.environ[name] for name in os.environ if PLACEHOLDER.match(f"${{{name}}}"))]
-    for value in values:
-        fields = [field.partition("=")[2] for field in value.split("&") if TOKEN_NAME.match(field)]
-        found |= {value, *fields, value.partition(":")[2]}
-    return {form for each in found for form in (each, unquote(each)) if len(form) >= SHORTEST_BARE}
+        return _values | {name: os.environ[name] for name in os.environ if name.startswith("CKPT_COMPAT_HIDDEN_")}
+
+
+def _bare_secrets(known: Mapping[str, str]) -> set[str]:
+    """Return what is masked outside URLs too. That changes the words of an error, so it must be a secret for sure."""
+    found = {os.environ[name] for name in os.environ if SECRET_SETTING.fullmatch(name)}
+    for name, value in known.items():
+        found |= {*TOKEN_FIELD.findall(value), value.partition(":")[2]}
+        if TOKEN_LIKE.fullmatch(whole := value.removesuffix(":")) or SECRET_VARIABLE.search(name):
+            found.add(whole)
+    return found
+
+
+def _masked(text: str, secrets: Iterable[str]) -> str:
+    forms = {form for each in secrets for form in (each, unquote(each)) if len(form) >= SHORTEST_BARE}
+    for form in sorted(forms, key=len, reverse=True):
+        text = text.replace(form, MASK)
+    return text

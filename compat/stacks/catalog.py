@@ -67,12 +67,15 @@ class Stack(Frozen):
     lines: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)
     overrides: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)  # they replace what any package asks for
     origins: tuple[Origin, ...] = Field(default=(), exclude_if=is_blank)
+    # The index options of its project, which hold for what its lock does not list.
+    indexes: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)
     # Requirements of which one must hold, as conda's `2.5|2.6` says. pip has no way to write that.
     alternatives: tuple[tuple[str, ...], ...] = Field(default=(), exclude_if=is_blank)
     stands_alone: bool = Field(default=False, exclude_if=is_blank)  # its project's settings for uv do not apply
     notes: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)  # for the user: what we chose or changed
-    # Once it is built: the requirements that name a package by the URL from which it came. No plan holds them.
+    # Once it is built: the requirements that say where packages came from, and those that its date spared.
     located: tuple[str, ...] | None = Field(default=None, exclude=True)
+    undated: tuple[str, ...] = Field(default=(), exclude=True)
 
     @property
     def reference(self) -> str:

@@ -1,6 +1,7 @@
 """The shell command that starts a stack's Python on a machine that has only uv."""
 
 import platform
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,10 +9,11 @@ from urllib.request import url2pathname
 
 from packaging.utils import canonicalize_name
 
+from compat.model.files import revise
 from compat.model.secrets import VARIABLE, conceal
 from compat.stacks.catalog import Stack, package_name
 from compat.stacks.indexes import has_own_indexes, own_default_index, own_indexes
-from compat.stacks.origins import holds_under
+from compat.stacks.origins import holds_under, project_options
 from compat.stacks.projects.builds import requirement_in
 from compat.stacks.projects.lines import lines_of, values_of, with_constraints
 from compat.stacks.pythons import find_python
@@ -24,13 +26,16 @@ def python_command(stack: Stack, with_companions: bool) -> str:
         return shlex.quote(f"{stack.label}/bin/python")
     command = ["uv", "run", "--isolated", "--no-project", *([f"--python={stack.python}"] if stack.python else [])]
     command += date_options(stack)
+    command += [f"--exclude-newer-package={name}=false" for name in stack.undated]
     lines = stack.lines
     if stack.requirements and not (stack.lines or stack.stands_alone or stack.is_unlocked_project):
-        command.append(f"--with-requirements={stack.requirements.name}")
         lines = tuple(lines_of(stack.requirements))
-    indexes = _index_options([conceal(line, stack.requirements) for line in with_constraints(lines)])
     wanted = [*stack.pins, *stack.extras, *(stack.companions if with_companions else ())]
-    requirements = [f"--with={_without_folder(line)}" for line in _requirements(stack, wanted)]
+    wanted = _requirements(stack, [conceal(line, stack.requirements) for line in lines], wanted)
+    options = [conceal(line, stack.requirements) for line in with_constraints(lines)]
+    # Where every package is a wheel with its URL, a project's indexes have nothing to add.
+    project = project_options(revise(stack, stands_alone=True), wanted)
+    indexes, requirements = _index_options([*options, *project]), [f"--with={_without_folder(w)}" for w in wanted]
     # The shell fills in the variable that stands for a password. Without its login an index may say that it lacks a
     # package, and uv would ask the next one, so there the shell stops unless the variable is set.
     words = [
@@ -55,11 +60,11 @@ def _index_options(lines: Sequence[str]) -> Iterator[str]:
         yield "--no-index"
 
 
-def _requirements(stack: Stack, wanted: Sequence[str]) -> list[str]:
+def _requirements(stack: Stack, own: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """A package that only the stack's file can find is named by its URL, since its name would mean the public index."""
-    listed = [line for line in (each.removeprefix("-e ") for each in stack.lines) if _is_remote(line)]
+    listed = [line for line in (each.removeprefix("-e ") for each in own) if _is_remote(line)]
     lines = [*wanted, *(str(requirement_in(line) or line) for line in listed)]
-    if not _needs_urls(stack):
+    if not _needs_resolution(stack, own):
         return lines
     located = resolve(stack, find_python(stack.python)).located if stack.located is None else stack.located
     names, python = set(map(package_name, located)), stack.python or platform.python_version()
@@ -73,10 +78,14 @@ def _requirements(stack: Stack, wanted: Sequence[str]) -> list[str]:
     return [*kept, *located]
 
 
-def _needs_urls(stack: Stack) -> bool:
+def _needs_resolution(stack: Stack, lines: Iterable[str]) -> bool:
+    """Say whether the stack's own lines, without its folder, could give other packages than the run had."""
     if stack.stands_alone or not stack.requirements:
         return bool(stack.origins)
-    return stack.is_unlocked_project or has_own_indexes(stack.requirements.parent)
+    names_files = any(
+        not (_is_remote(line) or re.match(r"-[if]|--(?!editable|requirement|constraint)", line)) for line in lines
+    )
+    return names_files or stack.is_unlocked_project or has_own_indexes(stack.requirements.parent)
 
 
 def _is_remote(line: str) -> bool:
@@ -93,4 +102,4 @@ def _without_folder(place: str) -> str:
     if not place.startswith(("/", "file:")):
         return place
     path = Path(url2pathname(place.removeprefix("file:").partition("#")[0]) if place.startswith("file:") else place)
-    return f"./{path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path.name}"
+    return f"./{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path.name}"

@@ -53,7 +53,7 @@ def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
         return inspect_interpreter(stack, stack.interpreter)
     # Where versions are left open, only the resolution identifies the stack.
     resolution = uv.resolve(stack, find_python(stack.python)) if not stack.lock or stack.extras else None
-    stack = revise(stack, located=resolution.located) if resolution else stack
+    stack = revise(stack, located=resolution.located, undated=resolution.undated) if resolution else stack
     if resolution and resolution.undated:
         note = f"its date does not apply to {', '.join(resolution.undated)}, whose index gives no dates"
         stack = revise(stack, notes=(*stack.notes, note))

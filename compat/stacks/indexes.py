@@ -72,17 +72,39 @@ def index_variables(lines: Collection[str]) -> dict[str, str]:
     return variables | ({"UV_DEFAULT_INDEX": reveal(with_login(default))} if default else {})
 
 
+def project_indexes(folder: Path) -> list[str]:
+    """Return the private indexes that a project asks for any package, as the lines of a requirements file."""
+    added, default = list[Any](), list[Any]()
+    for table in _project_settings([folder]):
+        for index in table.get("index", ()):
+            if not index.get("explicit") and index.get("format") != "flat":
+                (default if index.get("default") else added).append(index.get("url"))
+        added += table.get("extra-index-url", ())
+        default.append(table.get("index-url"))
+    with contextlib.suppress(UsageError):  # a lock need not have its project
+        sources = parse_toml(folder / "pyproject.toml").get("tool", {}).get("poetry", {}).get("source", ())
+        added += [each.get("url") for each in sources if each.get("priority", "primary") in ("primary", "default")]
+    added, default = (
+        [url for url in urls if "://" in str(url) and not is_public(str(url))] for urls in (added, default)
+    )
+    return [*(f"--extra-index-url {url}" for url in added), *(f"--index-url {url}" for url in default[:1])]
+
+
 def has_own_indexes(folder: Path) -> bool:
     """Say whether the settings for uv in a project's folder, or above it, name a source other than the public index."""
-    for file in (parent / name for parent in (folder, *folder.parents) for name in ("uv.toml", "pyproject.toml")):
+    for table in _project_settings([folder, *folder.parents]):
+        places = [table.get(key) for key in ("index", "index-url", "extra-index-url")]
+        if table.get("find-links") or not all(map(is_public, _urls_in(places))) or "flat" in str(places[0]):
+            return True
+    return False
+
+
+def _project_settings(folders: Iterable[Path]) -> Iterator[dict[str, Any]]:
+    for file in (folder / name for folder in folders for name in ("uv.toml", "pyproject.toml")):
         with contextlib.suppress(UsageError):  # most are not there
             data = parse_toml(file)
             settings = data if file.name == "uv.toml" else data.get("tool", {}).get("uv", {})
-            for table in (settings, settings.get("pip", {})):
-                places = [table.get(key) for key in ("index", "index-url", "extra-index-url")]
-                if table.get("find-links") or not all(map(is_public, _urls_in(places))) or "flat" in str(places[0]):
-                    return True
-    return False
+            yield from (settings, settings.get("pip", {}))
 
 
 def _without_login(url: str) -> str:

@@ -67,6 +67,15 @@ def with_origins_applied(stack: Stack, python: Path, find_files: FindFiles) -> S
     )
 
 
+def project_options(stack: Stack, lines: Iterable[str]) -> list[str]:
+    """Return the project's index options if an extra, or the build of one of these lines, may need more packages."""
+    places = (line for line in lines if "://" in line and not line.startswith("--"))
+    is_closed = stack.stands_alone and not stack.extras and all(re.search(r"\.whl\b", line) for line in places)
+    if is_closed or not stack.requirements:
+        return []
+    return [with_login(line, [*stack.requirements.parents, Path.cwd()]) for line in stack.indexes]
+
+
 def spare_files(stack: Stack, python: Path) -> dict[str, str | None]:
     """Return the lock's file of each package with an origin, in case that another package needs it."""
     if not (stack.origins and stack.requirements):
@@ -84,10 +93,12 @@ def located_requirements(
 ) -> Iterator[str]:
     """Yield `name @ URL` for each resolved package that its name alone might not find, or might find elsewhere.
 
-    A line of `asked` is kept where it has the URL, since uv's answer leaves logins out.
+    Without a lock, the others are given by their versions. A line of `asked` is kept where it has the URL,
+    since uv's answer leaves logins out.
     """
     given = {canonicalize_name(r.name): r for r in map(requirement_in, asked.splitlines()) if r and r.url}
-    by_settings = bool(stack.requirements) and not stack.stands_alone and has_own_indexes(base)
+    is_open = bool(stack.requirements) and not stack.stands_alone
+    by_settings = is_open and (has_own_indexes(base) or bool(re.search(r"^-(r|c|-req|-con).*://", asked, re.M)))
     select = file_selector(_version_of(python) if by_settings else platform.python_version())
     for package in packages:
         place = package.get("directory") or package.get("vcs") or package.get("archive") or {}
@@ -104,7 +115,7 @@ def located_requirements(
             yield conceal(str(line), stack.requirements)
         elif url:
             yield f"{name} @ {conceal_again(with_login(url, [base]), asked)}"
-        elif stack.is_unlocked_project:
+        elif is_open:
             yield f"{name}=={package['version'].partition('+')[0]}"
 
 

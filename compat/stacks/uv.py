@@ -27,7 +27,8 @@ from compat.model.locations import cache_directory
 from compat.model.secrets import has_secret_address, note_variables, redact, reveal, secret_variables
 from compat.stacks.catalog import Stack, as_pins, end_of, package_name
 from compat.stacks.indexes import index_variables, indexes, settings_folder
-from compat.stacks.origins import file_urls, located_requirements, spare_files, with_origins_applied
+from compat.stacks.origins import file_urls, located_requirements, project_options, spare_files, with_origins_applied
+from compat.stacks.projects.builds import requirement_in
 from compat.stacks.projects.lines import lines_of, with_constraints
 
 RESOLVE_SECONDS, INSTALL_SECONDS = 600, 7200
@@ -218,20 +219,31 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
         if stack.pins and not stack.extras:
             options.append("--only-binary=:all:")
     if stack.stands_alone:
-        options.append("--no-sources")
+        # The lock decides these. A local project's other sources still hold, as for what its build needs.
+        locked = {each.name for each in map(requirement_in, stack.lines) if each} | {o.package for o in stack.origins}
+        options += [f"--no-sources-package={name}" for name in sorted(locked)]
     files = [stack.requirements] if stack.requirements and not (stack.lines or stack.stands_alone) else []
     for source in ("-", *map(str, files)):
         options += ["--requirements", source] if command == "install" else [source]
     lines = "\n".join([*stack.pins, *stack.companions, *stack.lines, *map(_requirement_line, stack.extras)])
     overrides = "\n".join(stack.overrides)
     every_line = with_constraints([*lines.splitlines(), *(line for file in files for line in lines_of(file))])
-    variables = _secrets(stack, f"{lines}\n{overrides}\n{constraints}") | index_variables(every_line)
+    every_line += (project := project_options(stack, stack.lines))
+    variables = _secrets(stack, "\n".join([lines, overrides, constraints, *project])) | index_variables(every_line)
     options += _cache_options([*every_line, constraints])
     excludes = "\n".join(origin.package for origin in stack.origins if not origin.files)
+
+    # A build takes a locked private package from its origin too.
+    private = [
+        re.sub(r"^([\w.-]+)\[.*?\]", r"\1", line)
+        for line in (*stack.overrides, *constraints.splitlines())
+        if " @ " in line
+    ]
 
     def attempt(chosen: Iterable[str], undated: Iterable[str]) -> str:
         given = [*options, *(f"--exclude-newer-package={name}=false" for name in undated)]
         texts = {"constraints": "\n".join([constraints, *chosen]), "overrides": overrides, "excludes": excludes}
+        texts["build-constraints"] = "\n".join(private)
         with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
             for name, text in texts.items():
                 Path(folder, f"{name}.txt").write_text(text, encoding="utf-8")

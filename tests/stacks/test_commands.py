@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,8 @@ from uv import find_uv_bin
 from compat.stacks.commands import python_command
 from compat.stacks.environments import prepare
 from compat.stacks.references import with_extras
-from tests.stacks.indexes import PROJECT_WITH_INDEX
-from tests.stacks.test_origins import POETRY, PYLOCK, asked_for_own, slow
+from tests.stacks.indexes import BACKEND, PROJECT_WITH_INDEX, write_wheel
+from tests.stacks.test_origins import POETRY, PYLOCK, asked_for_own, installed, slow
 from tests.stacks.test_projects import stack_of
 
 FILES = {
@@ -30,10 +31,10 @@ def command_of(stack):
     return python_command(prepare(stack, print).stack, False)
 
 
-def run(command, **variables):
-    """Return where `own` comes from under the command, or else the command's error."""
+def run(command, module="own", **variables):
+    """Return where a module comes from under the command, or else the command's error."""
     variables["PATH"] = f"{Path(find_uv_bin()).parent}:{os.environ['PATH']}"
-    command += " -c 'import own; print(own.ORIGIN)'"
+    command += f" -c 'import {module}; print({module}.ORIGIN)'"
     done = subprocess.run(command, shell=True, env=os.environ | variables, capture_output=True, text=True)
     return done.stdout.strip() or done.stderr
 
@@ -71,7 +72,6 @@ def test_an_index_in_the_settings_beside_a_file_holds_in_another_folder(write, p
     private.login = ""
     write("p/uv.toml", f'[[index]]\nurl = "{private.url}"')
     command = command_of(stack_of(write("p/r.txt", "own")))
-    write("r.txt", "own")
     assert run(command) == "private"
 
 
@@ -80,6 +80,48 @@ def test_a_project_without_a_lock_or_an_index_is_given_by_its_versions(write, pu
     project = write("p/pyproject.toml", '[project]\nname = "a"\nversion = "1"\ndependencies = ["top"]')
     command = command_of(stack_of(project))
     assert "--with=own==1.0 --with=top==1.0" in command and run(command) == "public"
+
+
+@pytest.mark.slow
+def test_it_needs_none_of_the_files_of_a_stack(write, public):
+    public.add("own", version="2.0")
+    write("p/c.txt", "own==1.0")
+    for text in ("# date: 2024-01-01\ntop\nown==1.0", "-c c.txt\ntop"):
+        command = command_of(stack_of(write("p/r.txt", text)))
+        assert "--with=own==1.0" in command and run(command) == "public"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["uv.lock", "before.lock"])
+def test_what_an_extra_adds_comes_from_the_projects_index(write, public, private, name, tmp_path):
+    private.login = ""
+    project = (
+        f'[project]\nname = "a"\nversion = "1"\ndependencies = ["common"]\n[[tool.uv.index]]\nurl = "{private.url}"'
+    )
+    folder = write("p/pyproject.toml", project).parent
+    subprocess.run([find_uv_bin(), "lock", "-q", "-p", sys.executable], cwd=folder, check=True)
+    lock = (folder / "uv.lock").rename((folder if name == "uv.lock" else tmp_path) / name)
+    stack = with_extras(stack_of(lock), ["top"])
+    assert installed(stack) == {"common": "private", "top": "public", "own": "private"}
+    assert run(command_of(stack)) == "private" and not asked_for_own(public)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dependencies", "is_locked"), [(["common"], False), (["common"], True), (["own"], True)])
+def test_a_build_takes_a_private_package_from_its_index(uv_lock, public, private, dependencies, is_locked):
+    private.login = ""
+    backend = '[build-system]\nrequires = ["own"]\nbuild-backend = "backend"\nbackend-path = ["."]'
+    lock = uv_lock(private.url, dependencies, more=backend)
+    if not is_locked:
+        project = lock.with_name("pyproject.toml")
+        project.write_text(project.read_text().replace('other = ["own"]', ""))
+        subprocess.run([find_uv_bin(), "lock", "-q", "-p", sys.executable], cwd=lock.parent, check=True)
+    wheel = write_wheel(lock.parent, "trainer", "mine", version="1", requires=dependencies)
+    check = "import own\nassert own.ORIGIN == 'private'"
+    lock.with_name("backend.py").write_text(check + BACKEND.format(wheel=wheel.name))
+    stack = with_extras(stack_of(lock), ["./p"])
+    assert installed(stack)["trainer"] == "mine"
+    assert run(command_of(stack), "trainer") == "mine" and not asked_for_own(public)
 
 
 @pytest.mark.slow

@@ -199,6 +199,15 @@ def test_a_files_index_comes_first_however_it_is_written(write, public, private,
     assert not asked_for_own(public)
 
 
+@pytest.mark.parametrize(
+    "setting", ["[tool.uv]\nindex-url = '{}'", slow("[[tool.uv.index]]\nurl = '{}'\ndefault = true")]
+)
+def test_a_projects_default_index_holds_against_uvs_settings(write, public, private, setting):
+    project = f"[project]\nname = 'a'\nversion = '1'\ndependencies = ['own']\n{setting}"
+    assert installed(write("p/pyproject.toml", project.format(private.with_login(private.url)))) == {"own": "private"}
+    assert not public.asked
+
+
 def test_an_index_with_an_unset_variable_is_not_passed_over(write, public):
     with pytest.raises(UsageError, match="OUR_INDEX, which is not set"):
         installed(write("r.txt", "--extra-index-url ${OUR_INDEX}\nown"))

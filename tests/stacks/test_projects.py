@@ -134,6 +134,10 @@ def test_conda_names_and_versions_become_pips(write):
         ("pytorch 2.6", "torch==2.6"),
         ("torch 2.6.*", "torch==2.6.*"),
         ("pytorch=2.6", "torch==2.6.*"),
+        ("pytorch::pytorch=2.6.0", "torch==2.6.0"),
+        ("numpy=2.0.0rc1", "numpy==2.0.0rc1"),
+        ("pytorch (>=2.5,<2.6)|2.7", "torch>=2.5,<=2.7"),
+        ("pytorch>=2.5,( <2.6 | >2.7 )", "torch>=2.5"),
         ("pytorch 2.6* cpu_*", "torch==2.6.*"),
         ("pytorch=2.5|2.6", "torch>=2.5,<=2.6"),
         ("pytorch 2.5.* | 2.6.*", "torch>=2.5,<2.7"),
@@ -254,6 +258,8 @@ def test_no_pin_is_lost_on_the_way(write, name, text, package, version):
         ("pyproject.toml", PROJECT.format("").replace(">=3.9", "==3.10.*")),
         ("e.yml", "dependencies: ['python>=3.10,<3.11', numpy]"),
         ("poetry.lock", POETRY.replace("^3.9", "3.10.*")),
+        ("pyproject.toml", "[tool.poetry.dependencies]\npython = '~3.10'"),
+        ("e.yml", "dependencies: [python=3.10.0rc1, numpy]"),
     ],
 )
 def test_the_projects_python_is_taken(write, name, text):

@@ -223,6 +223,30 @@ def test_a_value_a_key_or_a_note_is_reported_without_its_secret():
     assert "hunter2" not in repr(Outcome("pass", f"index {url}", (symptom,)))
 
 
+@pytest.mark.parametrize(
+    ("url", "is_secret"),
+    [
+        *((f"https://h.invalid/?{query}", False) for query in ("max_tokens=512", "author=someone", "sort_key=name")),
+        *((f"https://h.invalid/?a=1&{name}=hunter2", True) for name in ("sig", "apiKey", "X-Amz-Signature", "token")),
+        ("https://h.invalid/?key=0123456789abcdef", True),
+        ("abfs://container@account.dfs.core.windows.net/train", False),
+        ("hdfs://me@h.invalid/train", False),
+        ("https://hunter2@h.invalid/train", True),
+    ],
+)
+def test_only_a_credential_is_taken_for_one(url, is_secret):
+    assert secrets.holds_credential(url) == is_secret
+
+
+def test_an_ordinary_word_of_a_url_is_not_masked_in_an_error(monkeypatch):
+    monkeypatch.setenv("CHANNEL", "stable")
+    secrets.note_variables("https://h.invalid/${CHANNEL}/a")
+    for login in ("acmecorp", "me:hunter2", "ghp_0123456789abcdefGH"):
+        secrets.conceal(f"https://{login}@h.invalid/a")
+    text = "stable_head acmecorp_models hunter2 ghp_0123456789abcdefGH https://h.invalid/stable/a"
+    assert scrub(text) == "stable_head acmecorp_models **** **** https://h.invalid/****/a"
+
+
 def test_a_scenarios_parameter_may_hold_no_secret():
     with pytest.raises(UsageError, match="the parameter url holds"):
         ScenarioEntry(file="s.py", save_params={"url": "https://h.invalid/?token=hunter2"}).runs()

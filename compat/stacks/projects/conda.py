@@ -23,7 +23,8 @@ from compat.stacks.projects.contents import Contents, nearest_python
 SAME_PROJECT = {package_name(name) for r in RUNTIMES.values() for name in (*r.suspects, *r.companions)}
 SAME_PROJECT |= {"etils", "chex", "protobuf", "msgpack", "torchvision", "torchaudio", "pytorch-lightning"}
 RENAMED = {"pytorch": "torch", "pytorch-cpu": "torch", "pytorch-gpu": "torch", "msgpack-python": "msgpack"}
-CLAUSE = r"[<>=!~]*[^\s=\[,|]*"
+CLAUSE = r"\(*[<>=!~]*[^\s=\[,|]*"
+SERIES = r"\d+(\.\d+)?"
 SPECIFICATION = re.compile(
     rf"(?:[^\[]*::)?(?P<name>[\w.-]+) *(?P<version>{CLAUSE}(?:[,|]{CLAUSE})*)"
     r"[= ]*(?P<build>[^\s\[]*) *(?:\[(?P<fields>.*)\])?"
@@ -109,7 +110,7 @@ def _replaces(from_pip: Requirement, installed: str) -> bool:
 
 def _parts(path: Path, text: str) -> tuple[NormalizedName, str, str]:
     """Return the name, the version and the build. Fields in brackets take the place of the others."""
-    if not (match := SPECIFICATION.fullmatch(re.sub(r"(?<=[,|<>=]) +| +(?=[,|])", "", text.strip()))):
+    if not (match := SPECIFICATION.fullmatch(re.sub(r"(?<=[,|<>=(]) +| +(?=[,|)])", "", text.strip()))):
         raise UsageError(f"{path}: cannot read the dependency {text!r}; write it as NAME=VERSION")
     fields = {key: "".join(forms) for key, *forms in FIELD.findall(match["fields"] or "")}
     version = re.sub(r"^=(?=\d)", "", match["version"]) if match["build"] else match["version"]
@@ -119,18 +120,27 @@ def _parts(path: Path, text: str) -> tuple[NormalizedName, str, str]:
 
 def _specifiers(version: str) -> list[str]:
     """Return pip's form of each alternative between `|`, the newest first, since conda prefers that."""
-    found = [",".join(filter(None, map(_clause, each.split(",")))) for each in version.split("|")]
+    found = [",".join(filter(None, map(_clause, each.split(",")))) for each in _alternatives(version)]
     return sorted(found, key=lambda each: max(_numbers(each), default=Version("0")), reverse=True)
 
 
+def _alternatives(version: str) -> list[str]:
+    """Multiply out the parentheses, so that `a,(b|c)` gives `a,b` and `a,c`."""
+    if not (group := re.search(r"\(([^()]*)\)", version)):
+        return version.split("|")
+    choices = (version[: group.start()] + each + version[group.end() :] for each in group[1].split("|"))
+    return list(dict.fromkeys(each for choice in choices for each in _alternatives(choice)))
+
+
 def _clause(text: str) -> str:
-    """To conda, `=1.2` and `1.2*` mean any 1.2, and a bare `1.2` means 1.2.0."""
+    """To conda, `=1.2` and `1.2*` mean any 1.2, a bare `1.2` means 1.2.0, and `=1.2.3` is one release."""
     number = text.lstrip("<>=!~")
     operator, is_open, number = text.removesuffix(number), number.endswith("*"), number.rstrip(".*")
     if not number:
         return ""
     if operator in ("", "=", "==", "!="):
-        return f"{'!=' if operator == '!=' else '=='}{number}{'.*' if is_open or operator == '=' else ''}"
+        is_series = (is_open and re.fullmatch(r"[\d.]+", number)) or (operator == "=" and re.fullmatch(SERIES, number))
+        return f"{'!=' if operator == '!=' else '=='}{number}{'.*' if is_series else ''}"
     return operator + number
 
 

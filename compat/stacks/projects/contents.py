@@ -17,6 +17,7 @@ class Contents:
     notes: tuple[str, ...] = ()  # for the user: what is not quite as the file has it
     origins: tuple[Origin, ...] = ()
     alternatives: tuple[tuple[str, ...], ...] = ()
+    indexes: tuple[str, ...] = ()
 
 
 def python_for(path: Path, allowed: str) -> str | None:

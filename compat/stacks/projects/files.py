@@ -14,7 +14,7 @@ from compat.model.errors import UsageError
 from compat.model.files import parse_toml, read_text, revise
 from compat.model.secrets import conceal, reveal, secret_variables
 from compat.stacks.catalog import PYTHON_VERSION, Stack, end_of
-from compat.stacks.indexes import is_public
+from compat.stacks.indexes import is_public, project_indexes
 from compat.stacks.projects import conda, locks
 from compat.stacks.projects.builds import requirement_in, with_usual_builds
 from compat.stacks.projects.contents import Contents, python_for
@@ -75,12 +75,13 @@ def _project(stack: Stack, path: Path) -> Stack:
         locks.check_fresh(lock, stack.lines, swapped.lines)
         return stack
     note = f"the project has no lock, so open versions are the newest{' of its date' if stack.cutoff else ''}"
-    python = python_for(path, project.get("requires-python", ""))
     tools = data.get("tool", {})
+    allowed = tools.get("poetry", {}).get("dependencies", {}).get("python") or project.get("requires-python", "")
+    python = python_for(path, str(allowed))
     if other := next((tool for tool in ("poetry", "pdm") if _own_indexes(tools.get(tool, {}).get("source", ()))), None):
         raise UsageError(f"{path} has indexes that only {other} reads; lock the project with {other} first")
     if not swapped.notes and path.name == "pyproject.toml":
-        return revise(stack, notes=(note,), python=stack.python or python)
+        return revise(stack, notes=(note,), python=stack.python or python, indexes=project_indexes(path.parent))
     settings = tools.get("uv", {})
     has_indexes = _own_indexes(settings.get("index", ())) or re.search(r"index-url'|find-links'", str(settings))
     if has_indexes or re.search(r"'(path|git|url|workspace)':", str(settings.get("sources"))):
@@ -97,7 +98,8 @@ def _locked(stack: Stack, path: Path, project: Path | None = None) -> Stack:
     """Its versions hold against whatever a local package asks for."""
     if read_text(path).lstrip().startswith("{") or path.name.lower() == "pixi.lock":
         raise locks.not_a_known_lock(path)
-    stack = _holding(stack, locks.read_lock(path, parse_toml(path), project))
+    contents = locks.read_lock(path, parse_toml(path), project)
+    stack = revise(_holding(stack, contents), indexes=project_indexes(path.parent) or contents.indexes)
     exact = (line for line in stack.lines if (requirement := requirement_in(line)) and not requirement.url)
     return revise(stack, overrides=tuple(exact), stands_alone=True)
 

@@ -106,7 +106,19 @@ def _uv(path: Path, data: Table, project: Path) -> Contents:
         and package["version"] in exported_versions.get(package["name"], [package["version"]])
     ]
     python = python_for(path, data.get("requires-python", ""))
-    return Contents(tuple(_located(path, line) for line in lines), python, tuple(notes), tuple(filter(None, origins)))
+    located, indexes = tuple(_located(path, line) for line in lines), _shared_indexes(packages)
+    return Contents(located, python, tuple(notes), tuple(filter(None, origins)), indexes=indexes)
+
+
+def _shared_indexes(packages: list[Table]) -> tuple[str, ...]:
+    """Return an option for each private index that served a package which no project tied to it."""
+    stated = [package.get("metadata", {}) for package in packages]
+    groups = [
+        group for each in stated for group in (each.get("requires-dist", ()), *each.get("requires-dev", {}).values())
+    ]
+    tied = {need["name"] for group in groups for need in group if "index" in need}
+    used = dict.fromkeys(p["source"].get("registry", "") for p in packages if p["name"] not in tied)
+    return tuple(f"--extra-index-url {url}" for url in used if "://" in url and not is_public(url))
 
 
 def _standard(path: Path, data: Table) -> Contents:
