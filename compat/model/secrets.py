@@ -113,6 +113,12 @@ def conceal_again(text: str, lines: str) -> str:
     return redact(conceal(text))
 
 
+def with_one_variable_each(text: str) -> str:
+    """Give a secret that stands in several URLs the name that it has first, so that a user has only that to set."""
+    first, known = dict[str, str](), _known_values()
+    return re.sub(r"CKPT_COMPAT_HIDDEN_\w+", lambda name: first.setdefault(known.get(name[0], name[0]), name[0]), text)
+
+
 def note_variables(text: str) -> None:
     """Take the user's variables in a URL's path or query for secrets, since uv prints and stores their values."""
     after_hosts = " ".join(f"{url['place'].partition('/')[2]} {url['query']}" for url in URL.finditer(text))

@@ -10,7 +10,7 @@ from urllib.request import url2pathname
 from packaging.utils import canonicalize_name
 
 from compat.model.files import revise
-from compat.model.secrets import VARIABLE, conceal
+from compat.model.secrets import VARIABLE, conceal, with_one_variable_each
 from compat.stacks.catalog import Stack, package_name
 from compat.stacks.indexes import has_own_indexes, own_default_index, own_indexes
 from compat.stacks.origins import holds_under, project_options
@@ -43,7 +43,7 @@ def python_command(stack: Stack, with_companions: bool) -> str:
         *_filled_in(indexes, ":?set it to the login or token of the index"),
         *_filled_in(requirements, ""),
     ]
-    return " ".join([*words, "python"])
+    return with_one_variable_each(" ".join([*words, "python"]))
 
 
 def _filled_in(words: Iterable[str], check: str) -> Iterator[str]:

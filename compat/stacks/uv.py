@@ -35,7 +35,7 @@ RESOLVE_SECONDS, INSTALL_SECONDS = 600, 7200
 STACK_FAULT = re.compile(r"No solution found|Failed to build|doesn't have a source distribution or wheel")
 INPUT_FAULT = re.compile(
     r"Couldn't parse requirement|Unexpected '.+', expected|Error parsing included file|Distribution not found at"
-    r"|File not found|does not appear to be a Python project|Failed to parse: `|Unsupported editable"
+    r"|File not found|does not appear to be a Python project|Failed to parse: `|Unsupported editable|Invalid URL in"
 )
 UNDATED = re.compile(r"`(.+?)-\d[^`]*` is missing an upload date")
 MACHINE_FAULT = re.compile(r"Failed to fetch|error sending request|network was disabled|No space left|\b40[13] [A-Z]")

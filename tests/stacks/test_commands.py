@@ -48,6 +48,12 @@ def test_a_private_package_comes_from_its_index(write, public, private, name):
     assert not asked_for_own(public)
 
 
+def test_a_login_that_several_urls_share_is_one_variable(write):
+    lines = [f"{name} @ https://me:{word}@h.invalid/{name}.zip" for name, word in ("ax", "bx", "cy")]
+    a, b, c = re.findall(r"CKPT_COMPAT_HIDDEN_\w+", python_command(stack_of(write("r.txt", "\n".join(lines))), False))
+    assert a == b != c
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["r.txt", "environment.yml"])
 def test_it_stops_without_the_login_of_an_index(write, public, private, name):

@@ -295,6 +295,7 @@ def test_a_file_that_needs_no_change_is_left_to_uv(write):
     [
         ("r.txt", "torch @ file:///croot/pytorch_1/work", "pip list --format=freeze"),
         ("r.txt", "-e ./gone", "gone.*Mend that"),
+        ("r.txt", "-i http//127.0.0.1/simple\nsix", "Invalid URL.*Mend that"),
         ("r.txt", "-r gone.txt", "gone.*Mend that"),
         ("Pipfile.lock", '{\n"default": {}}', "Export it as a requirements file"),
         ("pdm.lock", '[metadata]\nlock_version = "4"', "Export it as a requirements file"),
