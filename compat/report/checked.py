@@ -20,6 +20,8 @@ from compat.subjects.checkpoints.trainers import is_needed_to_resume
 from compat.worker.records import Record
 
 LEAVES_SHOWN, FEWEST_SHOWN, REMARKS_SHOWN, FILES_SHOWN, CODE_SHOWN = 200, 10, 20, 10, 20
+MANAGER_REFUSES = "a CheckpointManager cannot open the run"
+TRAINER_REFUSES = "the Trainer cannot read trainer_state.json"
 BY_H5PY = "by h5py alone; the file describes no model, so Keras could not be asked"
 
 
@@ -92,6 +94,9 @@ class Checked:
         if self.status == 3:
             return "NOT CHECKED: a fault of ours or of this machine stopped a load."
         if failing:
+            causes = {r.detail.partition(":")[0] for r in results if r.verdict in FAILURES}
+            if causes in ({MANAGER_REFUSES}, {TRAINER_REFUSES}):
+                return f"FAIL: {causes.pop()} in {failing}."
             broken = [e.item.path for e in self.loads if any(o.verdict in FAILURES for o in e.outcomes.values())]
             what = self._names(broken) if self.loads[1:] else "it" if self.loads else "your code"
             return f"FAIL: {what} {'do' if broken[1:] else 'does'} not load, or not alike, in {failing}."

@@ -21,16 +21,16 @@ from compat.planning.preparation import Prepared, Say, environments_in, prepare_
 from compat.planning.request import chosen_stacks
 from compat.processes.pool import Pool, cores
 from compat.processes.threads import in_threads
-from compat.report.checked import BY_H5PY, Checked, ItemLoads
+from compat.report.checked import BY_H5PY, MANAGER_REFUSES, Checked, ItemLoads
 from compat.stacks.catalog import Stack
 from compat.subjects.checkpoints.identified import Identified
 from compat.subjects.checkpoints.inventory import Inventory, take_inventory
-from compat.subjects.checkpoints.recipes import KERAS, MANAGER, TRAINER, Keeping, asking, framework_of, usual_recipes
+from compat.subjects.checkpoints.recipes import KERAS, MANAGER, Keeping, asking, framework_of, usual_recipes
 from compat.subjects.checkpoints.trainers import is_needed_to_resume
 from compat.subjects.scenarios.subject import ScenarioRun
 from compat.worker.readers.keras_files import LOADED, NEEDS_KERAS, NEEDS_TRUST, WEIGHTS_ALONE
 from compat.workflows.assembly import describe_run
-from compat.workflows.reading import Place, Read, distrust, read_by_recipes
+from compat.workflows.reading import Place, Read, distrust, objection, read_by_recipes, trainer_objection
 
 
 @dataclass(frozen=True)
@@ -115,16 +115,12 @@ def _read(item: Identified, inventory: Inventory, place: Place, trust: bool, eva
     if item.kind == "hdf5":
         outcome = _by_keras(evaluator.ending(asking(KERAS, item.path, place[0], trust)))
         return replace(read, outcome=outcome) if outcome.verdict == "pass" else Read(outcome)
-    step, state = item.path.parent, item.path.parent / "trainer_state.json"
+    step, refusal = item.path.parent, None
     if step in inventory.managed and item is next(e for e in inventory.items if e.path.parent == step):
-        question, objection = asking(MANAGER, step, place[0], trust), "a CheckpointManager cannot open the run"
-    elif item.path.name == "optimizer.pt" and state.is_file() and (step / "training_args.bin").exists():
-        question, objection = asking(TRAINER, state, place[0], trust), f"the Trainer cannot read {state.name}"
-    else:
-        return read
-    answer = evaluator.ending(question).outcome
-    is_taken = answer.verdict in ("pass", "unsupported")
-    return read if is_taken else Read(Outcome(answer.verdict, f"{objection}: {answer.detail}"))
+        refusal = objection(asking(MANAGER, step, place[0], trust), MANAGER_REFUSES, evaluator)
+    elif item.path.name == "optimizer.pt":
+        refusal = trainer_objection(step, place[0], evaluator)
+    return Read(refusal) if refusal else read
 
 
 def _by_keras(ending: Ending) -> Outcome:

@@ -159,7 +159,9 @@ class Comparer:
 
     def _files(self, side: Inventory) -> dict[str, Path]:
         aside = [item for item in side.items if self._is_set_aside(item, side) and not is_trainer_arguments(item)]
-        found = side_files(side, [file for item in aside if not matches(self.drops, item.name) for file in item.files])
+        unloaded = [file for item in aside if not matches(self.drops, item.name) for file in item.files]
+        runs = {step.parent for step in side.steps}  # an unfinished save there is another step
+        found = side_files(side, [*unloaded, *(path for path in side.unfinished if path.parent not in runs)])
         return {name: file for name, file in found.items() if not is_true_checksum_list(file)}
 
     def _metadata(self, side: Inventory) -> dict[str, Any]:

@@ -88,6 +88,7 @@ class Conversion:
                     self._carry_orbax_details(part, made / part.place, layout, unchanged)
                 written.append(proof.part(made / part.place, list(leaves_under(tree)), part.is_json))
             self._copy(layout, made)
+            proof.trainer_resume()
             usual_call = proof.orbax_restore(written)
             _put_in_place(made, self.target)
         yield from self._report(layout, written, usual_call)
@@ -179,7 +180,9 @@ class Conversion:
             keys = {leaf.stored: leaf.texts for leaf in part.leaves if leaf.item.path == path and leaf.stored}
             orbax_details.carry_types(path, place, keys, self._versions()["jax"])
             if not orbax_details.keeps_devices(path):
-                self._notes.append("The arrays of a mesh are stored as NumPy's, so that any mesh can restore them")
+                self._notes.append(
+                    "The arrays of a mesh are stored as NumPy's, with no devices. Random keys keep theirs"
+                )
         if part.item:
             orbax_details.carry_tree_metadata(part.item.path, place, with_rich_types=part.item.path in unchanged)
         if layout.keeps_folders:  # the writer describes its folder as a step, and the source's description follows

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compat.judge.differences import fingerprint
 from compat.model.dtypes import dtype_named
-from compat.model.errors import CompatError
+from compat.model.errors import CompatError, HarnessError
 from compat.stacks.catalog import Stack
 from compat.subjects.checkpoints.changes import differences_in_torch, is_number
 from compat.subjects.checkpoints.contents import Leaf, by_path
@@ -19,7 +19,7 @@ from compat.subjects.checkpoints.orbax_files import is_manager_step, json_item
 from compat.subjects.checkpoints.recipes import WHOLE_BYTES, Keeping
 from compat.subjects.checkpoints.series import MANAGER_STEP
 from compat.workflows.compare import Comparer
-from compat.workflows.reading import Readers, UnreadableError
+from compat.workflows.reading import Readers, UnreadableError, trainer_objection
 
 
 class NotConvertedError(CompatError):
@@ -65,6 +65,16 @@ class Proof:
             lines += ["the keys are in another order"] * (not lines and list(ours) != list(got))
         self._require_none(lines)
         return Proved(item, expected)
+
+    def trainer_resume(self) -> None:
+        """Copied files are not changed, so the stack's Trainer must take them as they are."""
+        for state in self.made.rglob("trainer_state.json"):
+            if refusal := trainer_objection(state.parent, self.stack.label, self.readers.evaluator):
+                error = HarnessError if refusal.verdict == "harness-error" else NotConvertedError
+                raise error(
+                    f"nothing was written, because in {self.stack.label} {refusal.detail}\n"
+                    "`ask --workload hf-trainer` has the ways out between two releases of transformers"
+                )
 
     def orbax_restore(self, parts: Sequence[Proved]) -> str:
         """Restore the finished Orbax folders as a trainer would, and return the calls in words."""

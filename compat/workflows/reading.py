@@ -15,18 +15,20 @@ from compat.judge.describing import is_hollow
 from compat.judge.differences import fingerprint
 from compat.judge.ranks import not_compared
 from compat.model.errors import HarnessError, UsageError
+from compat.model.history import History
 from compat.model.runtimes import RUNTIMES
 from compat.model.topology import Topology
 from compat.model.verdicts import Outcome
 from compat.planning.preparation import Say, built, stack_info
 from compat.processes.pool import Pool, cores
 from compat.processes.scratch import scratch_folder
+from compat.report.checked import TRAINER_REFUSES
 from compat.report.sentences import resemblance_lines
 from compat.stacks.catalog import Stack, pinned_stacks
 from compat.stacks.environments import Environment, environment_folder
 from compat.subjects.checkpoints.contents import Leaf, leaves_in
 from compat.subjects.checkpoints.identified import Identified
-from compat.subjects.checkpoints.recipes import Keeping, exact_recipes, framework_of, reading
+from compat.subjects.checkpoints.recipes import TRAINER, Keeping, asking, exact_recipes, framework_of, reading
 from compat.subjects.checkpoints.remote import URL, Source, fetched
 from compat.subjects.checkpoints.side_files import item_metadata, of_item
 from compat.worker.records import Record
@@ -77,6 +79,18 @@ def read_by_recipes(
             return Read(outcome)
         failures.append(Outcome(outcome.verdict, f"{recipe} fails: {outcome.detail}"))
     return Read(Outcome(failures[0].verdict, "; ".join(failure.detail for failure in failures)))
+
+
+def trainer_objection(folder: Path, stack: str, evaluator: Evaluator) -> Outcome | None:
+    """Return why the stack's Trainer could not resume from a folder, if the Trainer wrote it and the stack has one."""
+    if not all((folder / name).is_file() for name in ("trainer_state.json", "training_args.bin", "optimizer.pt")):
+        return None
+    return objection(asking(TRAINER, folder / "trainer_state.json", stack, False), TRAINER_REFUSES, evaluator)
+
+
+def objection(question: History, preface: str, evaluator: Evaluator) -> Outcome | None:
+    answer = evaluator.ending(question).outcome
+    return None if answer.verdict in ("pass", "unsupported") else Outcome(answer.verdict, f"{preface}: {answer.detail}")
 
 
 def _judged_alone(ending: Ending, recipe: str, may_be_empty: bool) -> Outcome:

@@ -80,6 +80,7 @@ def with_torch():
         for name, zipped in (("zip", True), ("legacy", False)):
             options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
             torch.save({"w": weights}, f"{name}-{protocol}.pt", **options)
+    torch.save({"w": VALUES}, "numpy.pt")
     torch.serialization.set_crc32_options(False)
     torch.save({"w": weights}, "no-crc.pt")
     torch.serialization.set_crc32_options(True)

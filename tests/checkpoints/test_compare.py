@@ -84,6 +84,7 @@ def test_every_other_file_counts_unless_it_is_dropped(readers, saved, write, tmp
         write(f"{name}/{name}.log", "")
         write(f"{name}/position.txt", str(step))
         write(f"{name}/wandb/run/summary", str(step))
+        write(f"{name}/ema.tmp", str(step))
         write(f"{name}/vocabulary.txt", "the same")
         saved(f"{name}/model", w=W)
     write("a/.DS_Store", "")
@@ -91,9 +92,9 @@ def test_every_other_file_counts_unless_it_is_dropped(readers, saved, write, tmp
     assert not found.is_same
     assert found.files == [
         *("only in A: a.log", "only in B: b.log"),
-        *("position.txt differs", "state.json differs at step", "wandb differs"),
+        *("ema.tmp differs", "position.txt differs", "state.json differs at step", "wandb differs"),
     ]
-    found = compare(readers, tmp_path / "a", tmp_path / "b", drops=[r"\.log$|^position|^state|^wandb$"])
+    found = compare(readers, tmp_path / "a", tmp_path / "b", drops=[r"\.(log|tmp)$|^position|^state|^wandb$"])
     assert found.is_same and "position.txt" in next(note for note in found.notes if note.startswith("Left out"))
 
 
@@ -149,6 +150,11 @@ def test_keys_and_containers_count(readers, tmp_path, one, other, kind, told):
     found = compare(readers, tmp_path / "a", tmp_path / "b")
     assert not found.is_same and [change.kind for change in found.forms] == [kind]
     assert told in "\n".join(found.lines())
+
+
+def test_a_numpy_array_is_no_tensor_within_one_format(readers, samples):
+    found = compare(readers, samples / "zip-2.pt", samples / "numpy.pt")
+    assert list(map(str, found.forms)) == ["w: torch.Tensor in A, numpy.ndarray in B"]
 
 
 def test_a_modules_version_counts_unless_it_is_allowed_not_to(readers, samples):

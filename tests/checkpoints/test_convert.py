@@ -1,8 +1,10 @@
 import hashlib
+import io
 import itertools
 import pickle
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -226,6 +228,22 @@ def test_the_shards_of_a_variant_become_the_file_that_transformers_looks_for(rea
     (source / "model.safetensors.index.json").rename(source / "model.safetensors.index.fp16.json")
     convert(readers, source, tmp_path / "new", "safetensors")
     assert [file.name for file in (tmp_path / "new").iterdir()] == ["model.fp16.safetensors"]
+
+
+def test_an_adapter_gets_the_name_that_peft_looks_for(readers, samples, write, tmp_path):
+    shutil.copy(samples / "zip-2.pt", write("old/adapter_config.json", "{}").with_name("adapter_model.bin"))
+    convert(readers, tmp_path / "old", tmp_path / "new", "safetensors")
+    assert [item.path.name for item in whole(tmp_path / "new").items] == ["adapter_model.safetensors"]
+
+
+@pytest.mark.slow
+def test_a_large_seed_and_a_stream_of_bytes_are_kept(readers, tmp_path):
+    (tmp_path / "seed.pkl").write_bytes(pickle.dumps({"seed": 2**63 + 5, "w": np.ones(1)}))
+    assert "2 leaves are" in convert(readers, tmp_path / "seed.pkl", tmp_path / "orbax", "orbax")
+    (tmp_path / "stream.pkl").write_bytes(pickle.dumps({"loader": io.BytesIO(b"at 7"), "w": np.ones(1)}))
+    trusting = replace(readers, trust=True)
+    assert "became torch tensors" in convert(trusting, tmp_path / "stream.pkl", tmp_path / "dcp", "dcp")
+    assert leaves(trusting, tmp_path / "dcp")["loader"].record["text"] == "b'at 7'"
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from compat.model.errors import UsageError
 from compat.subjects.checkpoints.resize import at_world_size
 from compat.workflows.check import quick_check
 from compat.workflows.compare import Comparer
+from compat.workflows.proof import NotConvertedError
 from tests.checkpoints.flows import STACKS, compare, convert, whole
 from tests.checkpoints.workloads import resumed, written_by
 
@@ -27,8 +28,6 @@ def test_each_file_in_turn(workload, stack, evaluator, readers, tmp_path):
     if workload == "hf-trainer":
         assert "Hugging Face's Trainer (transformers " in " ".join(found.notes) and "2 ranks" in " ".join(found.notes)
         assert "rng_state_2.pth to rng_state_3.pth" in at_world_size(found, 4)[1][1]
-        assert "training_args.bin" in convert(readers, saved.path, tmp_path / "converted", "torch")
-        assert compare(readers, saved.path, tmp_path / "converted").is_same
     unnoticed = shutil.copytree(saved.path, tmp_path / "unnoticed")
     for file in (path for path in saved.path.rglob("*") if path.is_file()):
         data = file.read_bytes()
@@ -49,9 +48,13 @@ def test_each_file_in_turn(workload, stack, evaluator, readers, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_trainer_state_that_the_stacks_transformers_refuses_fails(evaluator, tmp_path):
+def test_a_trainers_folder_passes_and_converts_only_if_the_trainer_reads_its_state(evaluator, readers, tmp_path):
     saved = written_by("hf-trainer", "torch2.13", evaluator, tmp_path / "run")
     assert quick_check(saved.path, "torch2.13", evaluator).verdict == "pass"
+    assert "training_args.bin" in convert(readers, saved.path, tmp_path / "whole", "torch")
+    assert compare(readers, saved.path, tmp_path / "whole").is_same
     [file] = saved.path.rglob("trainer_state.json")
     file.write_text(json.dumps(json.loads(file.read_text()) | {"from_a_later_release": 1}))
     assert "the Trainer cannot read trainer_state.json" in quick_check(saved.path, "torch2.13", evaluator).detail
+    with pytest.raises(NotConvertedError, match=r"the Trainer cannot read trainer_state\.json"):
+        convert(readers, saved.path, tmp_path / "converted", "torch")

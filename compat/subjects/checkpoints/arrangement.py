@@ -98,7 +98,7 @@ def arranged(
     else:
         is_same_folder = own and to in ("orbax", "dcp") and source.path.is_dir()
         folder = None if is_file or to == "torch" else source.base.relative_to(found.root) if is_same_folder else Path()
-        place = Path("model.safetensors") if to == "safetensors" and folder else folder or Path()
+        place = _weights_file(source, by_item) if to == "safetensors" and folder else folder or Path()
         found.parts.append(Part(place, leaves, own[0] if len(own) == len(by_item) == 1 else None))
     for name, file in side_files(source).items():
         beside = folder / name if folder and not name.startswith("../") else None
@@ -123,6 +123,13 @@ def _root(source: Inventory, target: Path) -> Path:
         if folder in source.steps and is_named_alike:
             return folder
     return source.path
+
+
+def _weights_file(source: Inventory, kept: Collection[Path]) -> Path:
+    """PEFT and diffusers look for their weights under names of their own."""
+    [name, *others] = [_as_one_file(item).name for item in source.items if item.path in kept] or [""]
+    is_theirs = name.startswith(("adapter_model.", "diffusion_pytorch_model.")) and not others
+    return Path(name if is_theirs else "model").with_suffix(".safetensors")
 
 
 def _stays_in_its_item(leaf: Leaf) -> bool:

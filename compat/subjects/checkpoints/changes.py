@@ -85,6 +85,9 @@ def _of_leaf(one: Leaf, other: Leaf, counts_containers: bool) -> Iterator[Change
         yield Change("types", one.path, _both(ours, theirs))
     if special_traits(one.record) != special_traits(other.record):
         yield Change("types", one.path, "the tensors differ in their class or their attributes")
+    are_tensors = {leaf.record["type"].startswith("torch") for leaf in (one, other) if is_array(leaf)}
+    if one.item.kind == other.item.kind and one.item.kind in (*PICKLES, "dcp") and len(are_tensors) > 1:
+        yield Change("types", one.path, _both(one.record["type"], other.record["type"]))
     types = [leaf.record["type"] for leaf in (one, other) if leaf.record["kind"] == "container"]
     if counts_containers and len({"dict" if name in LIKE_A_DICT else name for name in types}) > 1:
         yield Change("containers", one.path, _both(*types))
@@ -121,3 +124,7 @@ def _traits(leaf: Leaf, first_users: dict[str, str]) -> dict[str, str]:
 
 def is_number(leaf: Leaf) -> bool:
     return leaf.record["type"] == PYTHON_NUMBER
+
+
+def is_array(leaf: Leaf) -> bool:
+    return leaf.record["kind"] == "array" and not is_number(leaf)

@@ -9,7 +9,7 @@ from packaging.version import Version
 from compat.subjects.checkpoints.changes import (
     LIKE_A_DICT,
     Change,
-    is_number,
+    is_array,
     module_versions,
     name_of,
     special_traits,
@@ -124,7 +124,7 @@ class Fitting:
 
     def _comes_back(self, branch: Branch) -> bool:
         """Under an integer key, `dcp.load` fills only tensors. A schedule has its milestones from the code anyway."""
-        are_tensors = all(map(_is_tensor, leaves_under(branch)))
+        are_tensors = all(map(is_array, leaves_under(branch)))
         is_from_dcp = next(leaves_under(branch)).item.kind == "dcp"
         return self.to != "dcp" or is_from_dcp or are_tensors or branch.container.type == "Counter"
 
@@ -147,7 +147,7 @@ class Fitting:
             return
         # DCP makes text of the keys itself, but torch 2.3 stores a dict without tensors whole, with the keys it has.
         branch.container = replace(container, is_one_entry=False) if is_known else Container(base)
-        if self.versions["torch"] < DCP_FLATTENS and not any(map(_is_tensor, leaves_under(branch))):
+        if self.versions["torch"] < DCP_FLATTENS and not any(map(is_array, leaves_under(branch))):
             self._refuse_to_guess(branch, keys)
 
     def _leaf(self, leaf: Leaf, path: str) -> Leaf:
@@ -183,7 +183,3 @@ class Fitting:
 
 def _give_kind(branch: Branch, keys: Sequence[Key], kind: str) -> None:
     branch.children |= {key.text: (replace(key, kind=kind), branch.children[key.text][1]) for key in keys}
-
-
-def _is_tensor(leaf: Leaf) -> bool:
-    return leaf.record["kind"] == "array" and not is_number(leaf)

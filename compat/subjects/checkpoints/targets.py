@@ -70,10 +70,13 @@ def remarks_on(leaves: Sequence[Leaf], to: Format) -> Iterator[str]:
     if numbers and to == "safetensors":
         shown = ", ".join(numbers[:3]) + (f" and {len(numbers) - 3:,} more" if numbers[3:] else "")
         yield f"Python numbers became tensors with no dimensions: {shown}"
+    from_numpy = (leaf for leaf in leaves if leaf.record["type"].startswith("numpy") and not is_from_torch(leaf))
+    if to in ("dcp", "torch") and any(from_numpy):
+        yield "The arrays and NumPy's scalars became torch tensors"
     if to == "dcp" and any(leaf.item.kind != "dcp" and "param_groups" in leaf.texts for leaf in leaves):
         yield "dcp.load fills only what is there, so give the optimiser its state before the load: a new one has none"
 
 
 def is_from_torch(leaf: Leaf) -> bool:
     """There, a NumPy array is one on purpose, as NumPy's random state is."""
-    return leaf.item.kind in ("dcp", "torch-file")
+    return leaf.item.kind in ("dcp", "torch-file") or leaf.item.framework == "torch"

@@ -75,7 +75,12 @@ def restore_only(wanted: list[tuple[Any, Any]], restore: Any) -> Iterator[tuple[
     restored = restore(item=item, restore_args=restore_args)
     for keys, leaf in wanted:
         value = functools.reduce(operator.getitem, map(str, keys), restored)
-        was_python = type(leaf).__name__ == "ScalarMetadata" and str(leaf.dtype) in ("int64", "float64", "bool")
+        was_python = type(leaf).__name__ == "ScalarMetadata" and str(leaf.dtype) in (
+            "int64",
+            "uint64",
+            "float64",
+            "bool",
+        )
         yield keys, value.item() if was_python and isinstance(value, np.ndarray) else value
 
 

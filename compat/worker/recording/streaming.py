@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -32,7 +33,7 @@ def record_leaves(
     for keys, leaf in leaves:
         observer, whole = Observer(Store(spill)), _whole(leaf)
         # As a static field is, so that an object which cannot be compared is named and not refused.
-        record = observer.observe(whole, static=True)
+        record = observer.observe(whole.getvalue() if type(whole) is io.BytesIO else whole, static=True)
         path = tuple(map(observer.key, keys))
         if record["kind"] == "array":
             record.pop("memory", None)
