@@ -93,6 +93,10 @@ def main_job(tmp_path_factory):
     return run_command(tmp_path_factory.mktemp("main"), "run", "--save", "0.6", "--load", "0.11", "--setups", 6)
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():

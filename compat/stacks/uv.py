@@ -26,7 +26,7 @@ from compat.model.files import read_text, write_text
 from compat.model.locations import cache_directory
 from compat.model.secrets import has_secret_address, note_variables, redact, reveal, secret_variables
 from compat.stacks.catalog import Stack, as_pins, end_of, package_name
-from compat.stacks.indexes import index_variables, indexes, settings_folder
+from compat.stacks.indexes import PUBLIC, index_variables, indexes, settings_folder
 from compat.stacks.origins import file_urls, located_requirements, project_options, spare_files, with_origins_applied
 from compat.stacks.projects.builds import requirement_in
 from compat.stacks.projects.lines import lines_of, with_constraints
@@ -127,7 +127,7 @@ def _source(package: dict[str, Any], base: Path) -> str:
         return json.dumps(origins, default=str)
     # Two indexes can hold different code under one name and version.
     url = next((file["url"] for file in files if "url" in file), "")
-    return "" if url.startswith("https://files.pythonhosted.org/") else redact(url)
+    return "" if PUBLIC.match(url) else redact(url)
 
 
 def _working_folder(stack: Stack) -> Path:

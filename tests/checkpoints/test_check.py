@@ -64,6 +64,7 @@ def test_a_managers_root_loads_where_it_was_not_saved_and_the_snippet_runs(cli, 
     assert listing(written / "root") == before
 
 
+@pytest.mark.slow
 def test_on_a_terminal_the_verdict_stays_in_sight_and_names_an_unfinished_step(written, tmp_path, environments):
     shutil.copytree(written / "root", tmp_path / "run")
     (tmp_path / "run/99.orbax-checkpoint-tmp").mkdir()

@@ -193,6 +193,7 @@ def test_an_unsafe_side_file_is_named_and_the_rest_is_checked(cli, samples):
     assert not (samples / "sprung").exists()
 
 
+@pytest.mark.slow
 def test_the_command_that_check_suggests_runs_for_a_stack_that_has_no_name(cli, samples, write, environments):
     done = cli("check", samples / "beside", "--load", environments["torch2.13"].interpreter)
     [suggested] = [shlex.split(line) for line in done.stdout.splitlines() if "my_load.py" in line]

@@ -34,6 +34,7 @@ def load(directory):
 """
 
 
+@pytest.mark.slow
 def test_each_harm_is_done_and_the_values_are_hit_wherever_they_lie(cli, write):
     done = cli("run", *PLAIN, "--scenario", write("arrays.py", ARRAYS), "--fault", "damage")
     found = [(r["detail"].partition(": ")[0], r["verdict"]) for r in done.results]

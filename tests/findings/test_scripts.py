@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from compat.findings.download import download_pieces
 from compat.findings.expected import shipped_expectations
 from compat.findings.reproduce import reproduce, shows_finding
@@ -28,6 +30,7 @@ def test_the_published_scripts_are_todays():
             assert finding.example.files == {"reproduce.py": script.read_text()}, finding.id
 
 
+@pytest.mark.slow
 def test_a_download_shows_its_finding_with_uv_alone():
     [finding] = [each for each in published_report().results.findings if each.id == "key-collision"]
     shown, output = reproduce(finding, None)

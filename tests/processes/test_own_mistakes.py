@@ -12,6 +12,7 @@ from compat.model.locations import MATRIX
 from compat.subjects.scenarios import files, subject
 from compat.subjects.subject import Trial
 from compat.worker.failures import attempt
+from tests.conftest import slow
 
 LIBRARY = """
 import traceback
@@ -166,10 +167,6 @@ def planted(evaluator, tmp_path, monkeypatch):
 HF, LIGHTNING, TORCH = "workloads/hf_trainer.py", "workloads/lightning_trainer.py", "torch2.13"
 LINEN, KERAS = "workloads/linen_trainer.py", "workloads/keras_trainer.py"
 LOADER = "workloads/torchdata_loader.py"
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

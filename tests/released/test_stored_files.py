@@ -8,13 +8,16 @@ import pytest
 
 from compat.findings.expected import read_expectations
 from compat.model.case import CaseFile
+from compat.model.evidence import read_evidence
 from compat.model.files import read_json, read_toml
 from compat.model.results import read_results
 from compat.planning.config import read_config
 from compat.stacks.catalog import StackFile, named_stacks
 from compat.stacks.references import find_stacks
+from tests.conftest import slow
 
 RELEASE = Path(__file__).parent / "c9efd33"
+SECOND_RELEASE = RELEASE.with_name("e763f18")
 
 
 def test_results_open_with_nothing_lost_and_are_drawn_and_compared(cli):
@@ -32,11 +35,23 @@ def test_results_from_before_the_release_are_migrated(cli):
     assert cli("diff", stored, stored).status == 0
 
 
-def test_a_plan_gives_the_verdicts_that_it_gave(cli):
-    done = cli("run", "--plan", RELEASE / "plan.json")
-    before = read_results(RELEASE / "plan-results.json").results
+@pytest.mark.parametrize("release", [slow(RELEASE), SECOND_RELEASE], ids=lambda folder: folder.name)
+def test_a_plan_gives_the_verdicts_that_it_gave(cli, release):
+    done = cli("run", "--plan", release / "plan.json")
+    before = read_results(release / "plan-results.json").results
     assert {r.key: r.verdict for r in read_results(done.out).results} == {r.key: r.verdict for r in before}
-    assert cli("diff", RELEASE / "plan-results.json", done.out).status == 0
+    assert cli("diff", release / "plan-results.json", done.out).status == 0
+
+
+def test_the_answers_of_the_second_release_open_with_nothing_lost():
+    stored = SECOND_RELEASE / "answers.json"
+    assert json.loads(read_evidence(stored).model_dump_json()) == json.loads(stored.read_text())
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_the_second_release_kept_tells_right_from_wrong(cli):
+    verify = ("verify", SECOND_RELEASE / "kept-jax", "--scenario", RELEASE / "kept_jax.py", "--load", "0.11")
+    assert [cli(*verify, *more).verdicts for more in ((), ("--load-param", "scale=2"))] == [["pass"], ["corrupt"]]
 
 
 def test_a_stopped_run_is_finished(cli, tmp_path):

@@ -13,6 +13,7 @@ from compat.model.locations import PUBLISHED
 from compat.report import documents
 from compat.stacks.catalog import named_stacks
 from compat.subjects.training.catalog import catalog
+from tests.conftest import slow
 from tests.published import ask, published_report
 
 # Each question is put to the page as a link, and its answers are read from what it then shows.
@@ -83,7 +84,7 @@ def test_they_agree_on_releases_that_only_the_sweep_measured(page, address):
     assert_the_page_agrees(page, answers_for(pairs))
 
 
-@pytest.mark.parametrize("move", ["same", "fewer", "more", "resplit"])
+@pytest.mark.parametrize("move", ["same", *map(slow, ("fewer", "more", "resplit"))])
 def test_a_cell_has_the_colour_of_the_chosen_workload_or_names_the_worst(page, address, asked, move):
     page.goto(address)
     save_on, load_on = moves("0.6", "0.11")[move]

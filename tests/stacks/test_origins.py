@@ -11,6 +11,7 @@ from compat.stacks.environments import prepare
 from compat.stacks.references import with_extras
 from compat.stacks.uv import resolve
 from compat.workflows.versions.remedy import pins_of
+from tests.conftest import slow
 from tests.stacks.indexes import write_project, write_wheel
 from tests.stacks.test_projects import stack_of
 
@@ -26,10 +27,6 @@ source = {}
 [metadata]
 python-versions = "*"
 """
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def installed(stack):

@@ -136,6 +136,7 @@ def test_the_commands_of_a_trainers_script_install_its_libraries():
     assert ["--with=transformers==5.14.1" in command for command in commands] == [True, True]
 
 
+@pytest.mark.slow
 def test_our_trainers_share_compiled_programs_and_a_users_code_does_not(environments, write):
     source = "import jax\ndef save(d):\n    assert not jax.config.jax_compilation_cache_dir\n    return 1\n"
     theirs = scenario_run("s", str(write("s.py", f"{source}load = save")), "1x1", "1x1")

@@ -50,6 +50,7 @@ def test_the_gate_passes_and_then_names_the_renamed_parameter(cli, write, tmp_pa
     assert cli("verify", "kept", "--scenario", "checkpointing.py", "--load", "0.11").verdicts == ["load-error"]
 
 
+@pytest.mark.slow
 def test_with_adds_a_local_project_whose_code_stays_current(cli, write, tmp_path):
     write(
         "own/pyproject.toml",

@@ -75,6 +75,7 @@ def test_pmap_resumes_on_eight_and_four_devices_and_from_two_hosts(main_job):
     assert any(r.save_on.startswith("2x") and "processes that wrote data: 0" in r.detail for r in pmap)
 
 
+@pytest.mark.slow
 def test_the_search_alone_finds_the_key_collision_and_its_script_shows_it(cli, environments):
     topologies = ("--save-on", "1x2", "--load-on", "1x2")
     done = cli("run", "--save", "0.6", "--load", "0.11", *topologies, "--examples", 10, "--no-known", "--no-scenarios")

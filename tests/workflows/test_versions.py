@@ -13,6 +13,7 @@ from compat.stacks.uv import versions_of
 from compat.workflows.versions.bisect import candidates, first_change
 from compat.workflows.versions.blame import Side, responsible
 from compat.workflows.versions.examine import examine
+from tests.conftest import slow
 
 HAS_IT = (
     "import six\ndef save(directory):\n    return True\ndef load(directory):\n    return hasattr(six, 'ensure_str')"
@@ -49,7 +50,7 @@ def test_an_import_that_raises_hangs_or_dies_is_the_stacks_fault(write, tmp_path
     assert (found.failed, error in found.error) == ("import", True), found
 
 
-@pytest.mark.parametrize("ends", [("1.10.0", "1.16.0"), ("1.16.0", "1.10.0")])
+@pytest.mark.parametrize("ends", [("1.10.0", "1.16.0"), slow(("1.16.0", "1.10.0"))])
 def test_bisect_names_the_release_and_leaves_no_environment(cli, write, tmp_path, ends):
     done = cli("bisect", "six", *ends, "--scenario", write("s.py", HAS_IT), CKPT_COMPAT_CACHE=str(tmp_path / "cache"))
     assert (done.status, done.stdout.splitlines()[-1]) == (0, "first changed: six 1.12.0"), done.output
@@ -65,6 +66,7 @@ def test_bisect_names_the_release_and_leaves_no_environment(cli, write, tmp_path
     ],
     ids=["one verdict at both ends", "another error on the way", "an error that hides a wrong value"],
 )
+@pytest.mark.slow
 def test_bisect_follows_the_symptom(cli, write, load):
     source = (
         f"import six\nV = int(six.__version__.split('.')[1])\ndef save(d):\n    return True\ndef load(d):\n    {load}"
@@ -73,6 +75,7 @@ def test_bisect_follows_the_symptom(cli, write, load):
     assert (done.status, done.stdout.splitlines()[-1]) == (0, "first changed: six 1.14.0"), done.output
 
 
+@pytest.mark.slow
 def test_bisect_names_the_companion_that_is_responsible(cli, write):
     done = cli("bisect", "python-dateutil", "2.7.5", "2.8.0", "--scenario", write("s.py", HAS_IT))
     assert done.stdout.splitlines()[-2:] == ["responsible: six 1.12.0", "first changed: python-dateutil 2.8.0"]
