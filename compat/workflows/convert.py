@@ -226,7 +226,7 @@ class Conversion:
             "Other steps, which were not converted": [step.name for step in self.source.other_steps],
         }
         yield from (f"{title}: {', '.join(some(names))}" for title, names in lists.items() if names)
-        yield from (*dict.fromkeys(self._notes), *self._ties(leaves), *remarks_on(leaves, self.to))
+        yield from (*dict.fromkeys(self._notes), *self._ties(layout), *remarks_on(leaves, self.to))
         if any(used[part.item.path][1].recipe.endswith(("allow_list", "trusted")) for part in written):
             yield "It holds more than tensors, so torch.load needs weights_only=False for it"
         if self.renames or self.drops:
@@ -235,9 +235,9 @@ class Conversion:
         memory = max(self._memory, *(read.memory for _, read in used.values()))
         yield f"No worker used more than {memory / 1e6:,.0f} MB above its idle memory."
 
-    def _ties(self, leaves: Sequence[Leaf]) -> Iterator[str]:
-        kept = {leaf.source_path for leaf in leaves}
-        for item in {leaf.item.path: leaf.item for leaf in leaves}.values():
+    def _ties(self, layout: Arrangement) -> Iterator[str]:
+        kept = {leaf.source_path for part in layout.parts for leaf in part.leaves}
+        for item in (item for part in layout.parts for item in part.sources):
             for tie in item.ties:
                 tied = [path for each in tie if (path := "/".join(filter(None, [item.name, each]))) in kept]
                 paths = " and ".join(tied)

@@ -12,7 +12,7 @@ from compat.subjects.checkpoints.changes import (
 from compat.subjects.checkpoints.contents import (
     Leaf,
 )
-from compat.subjects.checkpoints.identified import Kind
+from compat.subjects.checkpoints.identified import Kind, some
 from compat.worker.writers.safetensors_file import DTYPES
 
 Format = Literal["orbax", "dcp", "torch", "safetensors"]
@@ -68,8 +68,7 @@ def remarks_on(leaves: Sequence[Leaf], to: Format) -> Iterator[str]:
     """Yield what the code that loads the target must know of it."""
     numbers = [leaf.path for leaf in leaves if is_number(leaf)]
     if numbers and to == "safetensors":
-        shown = ", ".join(numbers[:3]) + (f" and {len(numbers) - 3:,} more" if numbers[3:] else "")
-        yield f"Python numbers became tensors with no dimensions: {shown}"
+        yield f"Python numbers became tensors with no dimensions: {', '.join(some(numbers))}"
     from_numpy = (leaf for leaf in leaves if leaf.record["type"].startswith("numpy") and not is_from_torch(leaf))
     if to in ("dcp", "torch") and any(from_numpy):
         yield "The arrays and NumPy's scalars became torch tensors"
