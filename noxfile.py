@@ -7,7 +7,7 @@ from pathlib import Path
 import nox
 
 ROOT = Path(__file__).parent
-STACKS = tomllib.loads((ROOT / "matrix/stacks.toml").read_text())["stacks"]
+STACKS = tomllib.loads((ROOT / "matrix/stacks/stacks.toml").read_text())["stacks"]
 
 nox.needs_version = ">=2025.5"
 nox.options.default_venv_backend = "uv|virtualenv"
@@ -39,6 +39,8 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
+    # A workload may import any library, and none of them is installed here.
+    session.run("mypy", "--ignore-missing-imports", "matrix")
     session.run("lint-imports", "--no-cache")
 
 

@@ -10,7 +10,7 @@ import click
 from compat.cli import options
 
 if TYPE_CHECKING:
-    from compat.subjects.checkpoints.remote import Source
+    from compat.checkpoints.remote import Source
 
 
 def show(lines: Iterable[str], *sources: "Source") -> None:
@@ -37,14 +37,14 @@ def check(
 
     With no --load, that is every named stack of its framework. PATH may be an s3:// or gs:// URL.
     """
+    from compat.checkpoints.resize import at_world_size
+    from compat.checkpoints.series import AmbiguousStepError
     from compat.model.history import Checkpoint
     from compat.planning.config import ScenarioEntry
     from compat.report.checked import inventory_lines
     from compat.report.folder import RunFolder
     from compat.report.progress import Progress
     from compat.report.terminal import print_loads
-    from compat.subjects.checkpoints.resize import at_world_size
-    from compat.subjects.checkpoints.series import AmbiguousStepError
     from compat.workflows.check import Check
     from compat.workflows.reading import opened
 

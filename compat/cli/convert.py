@@ -13,8 +13,8 @@ from compat.cli import options
 from compat.cli.check import show
 
 if TYPE_CHECKING:
-    from compat.subjects.checkpoints.renaming import Rename
-    from compat.subjects.checkpoints.targets import Format
+    from compat.checkpoints.renaming import Rename
+    from compat.checkpoints.targets import Format
 
 
 def _patterns(_: click.Context, __: click.Parameter, texts: Iterable[str]) -> list[re.Pattern[str]]:
@@ -130,9 +130,9 @@ def convert(source: str, target: str, to: "Format", wanted: str, reader: str | N
 
     TARGET appears only once it has been loaded in that stack and compared with SOURCE. SOURCE is never changed.
     """
+    from compat.checkpoints.remote import URL
     from compat.planning.request import chosen_stacks
     from compat.report.progress import Progress
-    from compat.subjects.checkpoints.remote import URL
     from compat.workflows.convert import Conversion, check_target
     from compat.workflows.reading import opened, readers_for
 

@@ -29,7 +29,7 @@ def stacks(remove: tuple[str, ...], build: tuple[str, ...]) -> None:
 @click.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 def lock(names: tuple[str, ...]) -> None:
-    """Resolve stacks of matrix/stacks.toml as of their dates, and rewrite their locks."""
+    """Resolve stacks of matrix/stacks/stacks.toml as of their dates, and rewrite their locks."""
     from compat.model.files import write_text
     from compat.stacks.locking import companions_text, lock_text
     from compat.stacks.references import find_stacks
@@ -38,7 +38,7 @@ def lock(names: tuple[str, ...]) -> None:
     for reference, found in find_stacks(names or ["all"]).items():
         for stack in found:
             if not (stack.lock and stack.companions_lock):
-                raise UsageError(f"{reference} is not a dated stack of matrix/stacks.toml, so it has no lock")
+                raise UsageError(f"{reference} is not a dated stack of matrix/stacks/stacks.toml, so it has no lock")
             try:
                 write_text(stack.lock, lock_text(stack))
                 write_text(stack.companions_lock, companions_text(stack, stack.lock.read_text()))

@@ -60,7 +60,10 @@ def _reading(sighting: Sighting, control: Outcome) -> Reading:
     symptom = sighting.symptom
     # Where keys have a meaning, the same symptom elsewhere in the state is another matter.
     depth = 1 if sighting.trial.subject.conduct.made_up_keys is None else 0
-    if any((other.fault, other.path[:depth]) == (symptom.fault, symptom.path[:depth]) for other in control.symptoms):
+    if any(
+        (other.fingerprint, other.path[:depth]) == (symptom.fingerprint, symptom.path[:depth])
+        for other in control.symptoms
+    ):
         return "shows"
     if control.verdict == "harness-error":
         return "unknown"

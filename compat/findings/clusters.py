@@ -59,7 +59,7 @@ def cluster_sightings(
 ) -> list[Cluster]:
     """Without a journal nothing is run, so nothing is shrunk."""
     by_entry: dict[Expectation, list[Sighting]] = defaultdict(list)
-    by_fault: dict[str, list[Sighting]] = defaultdict(list)
+    by_fingerprint: dict[str, list[Sighting]] = defaultdict(list)
     order = {label: position for position, label in enumerate(known.stacks)}
 
     def simplest_first(sighting: Sighting) -> tuple[object, ...]:
@@ -68,13 +68,13 @@ def cluster_sightings(
 
     for sighting in sorted(sightings, key=simplest_first):
         entry = known.entry_for(sighting)
-        (by_entry[entry] if entry else by_fault[sighting.symptom.fault]).append(sighting)
+        (by_entry[entry] if entry else by_fingerprint[sighting.symptom.fingerprint]).append(sighting)
     clusters = []
     for entry, found in by_entry.items():
         example = next((each for each in found if each.trial.subject == known.stored.get(entry.id)), found[0])
         clusters.append(Cluster(entry.id, example, found, frozenset(entry.needs), entry))
     threads = journal.evaluator.pool.jobs if journal else 1
-    for split in in_threads(lambda found: _split(found, known, journal, say), by_fault.values(), threads):
+    for split in in_threads(lambda found: _split(found, known, journal, say), by_fingerprint.values(), threads):
         clusters += split
     return clusters
 
@@ -91,11 +91,11 @@ def _split(left: list[Sighting], known: Known, journal: Journal | None, say: Cal
         elif not subject.generated:
             needs = subject.triggers()
         elif journal and len(clusters) < SHRINKS_PER_FAULT:
-            say(f"Shrinking a new finding: {first.symptom.fault}")
+            say(f"Shrinking a new finding: {first.symptom.fingerprint}")
             example = _shrunk(first, known, journal)
             needs = example.trial.subject.triggers(example.symptom.path)
         taken = [each is first or needs <= each.trial.subject.features(each.symptom.path) for each in left]
-        name = _name(first.symptom.fault, needs)
+        name = _name(first.symptom.fingerprint, needs)
         earlier = clusters[name].sightings if name in clusters else ()
         members = [*earlier, *(each for each, take in zip(left, taken, strict=True) if take)]
         clusters[name] = Cluster(name, example, members, needs)
@@ -110,7 +110,7 @@ def _shrunk(first: Sighting, known: Known, journal: Journal) -> Sighting:
         trial = Trial(candidate, *first.trial.cell)
         for sighting in sightings_in(journal.evaluate([trial])):
             # A new fault must not shrink into a known one that looks like it.
-            if sighting.symptom.fault == first.symptom.fault and not known.entry_for(sighting):
+            if sighting.symptom.fingerprint == first.symptom.fingerprint and not known.entry_for(sighting):
                 seen[candidate] = sighting
                 return True
         return False

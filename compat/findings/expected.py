@@ -113,7 +113,9 @@ class Expectation(Frozen):
     def quotes(self, symptom: Symptom) -> bool:
         """Whether this is its symptom, whatever case or scenario had it."""
         # The text of a silent symptom holds the user's keys, which must not be mistaken for it.
-        texts = [symptom.signature] if symptom.verdict in SILENT else [symptom.signature, symptom.fault, symptom.text]
+        texts = (
+            [symptom.signature] if symptom.verdict in SILENT else [symptom.signature, symptom.fingerprint, symptom.text]
+        )
         return (
             symptom.verdict == self.verdict
             and any(quote in text for quote in self.symptom for text in texts)

@@ -33,13 +33,13 @@ def unexplained(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known:
     for cluster in clusters:
         symptom, entry = cluster.example.symptom, cluster.entry
         needs = sorted(cluster.needs)
-        plain = symptom.fault.removeprefix(f"{symptom.verdict}: ")
+        plain = symptom.fingerprint.removeprefix(f"{symptom.verdict}: ")
         cells = dict.fromkeys(sighting.trial.cell for sighting in cluster.sightings)
         fields = {
             "id": cluster.id,
             "title": f"{plain[:1].upper()}{plain[1:]}" + (f" ({', '.join(needs)})" if needs else ""),
             "verdict": symptom.verdict,
-            "signature": symptom.fault,
+            "signature": symptom.fingerprint,
             "needs": needs,
             "guard": cluster.example.trial.subject.kind == "guard" and any(need.startswith("guard:") for need in needs),
             "pitfall": all(PITFALL in sighting.trial.subject.features() for sighting in cluster.sightings),
@@ -129,7 +129,7 @@ def _representatives(cluster: Cluster, journal: Journal) -> list[Sighting]:
             chosen[sighting.trial.cell] = sighting
     if not cluster.entry and subject.generated:
         for sighting in sightings_in(journal.evaluate(Trial(subject, *cell) for cell in chosen)):
-            if sighting.symptom.fault == cluster.example.symptom.fault:
+            if sighting.symptom.fingerprint == cluster.example.symptom.fingerprint:
                 chosen[sighting.trial.cell] = sighting
     return list(chosen.values())
 

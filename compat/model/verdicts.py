@@ -44,8 +44,8 @@ class Symptom:
         return bool(self.path) and self.path[0].startswith("next_")
 
     @property
-    def fault(self) -> str:
-        """The same for all symptoms of one fault, and for no other."""
+    def fingerprint(self) -> str:
+        """Return a text that all symptoms of one bug share, and no others."""
         text = self.signature
         if self.names and text.endswith(": …"):
             text = text.removesuffix("…") + " ".join(self.names)
@@ -66,5 +66,5 @@ class Outcome:
     def __post_init__(self) -> None:
         object.__setattr__(self, "detail", self.detail and redact(self.detail))
 
-    def shows(self, fault: str) -> Symptom | None:
-        return next((symptom for symptom in self.symptoms if symptom.fault == fault), None)
+    def shows(self, fingerprint: str) -> Symptom | None:
+        return next((symptom for symptom in self.symptoms if symptom.fingerprint == fingerprint), None)

@@ -5,6 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from compat.checkpoints.identified import Identified, counted
+from compat.checkpoints.inventory import Inventory
+from compat.checkpoints.recipes import snippet
+from compat.checkpoints.remote import Source
+from compat.checkpoints.trainers import is_needed_to_resume
 from compat.judge.describing import nodes
 from compat.model.results import Results
 from compat.model.status import exit_status
@@ -12,11 +17,6 @@ from compat.model.topology import Topology
 from compat.model.verdicts import FAILURES, Outcome
 from compat.report.words import listed
 from compat.stacks.catalog import Stack
-from compat.subjects.checkpoints.identified import Identified, counted
-from compat.subjects.checkpoints.inventory import Inventory
-from compat.subjects.checkpoints.recipes import snippet
-from compat.subjects.checkpoints.remote import Source
-from compat.subjects.checkpoints.trainers import is_needed_to_resume
 from compat.worker.records import Record
 
 LEAVES_SHOWN, FEWEST_SHOWN, REMARKS_SHOWN, FILES_SHOWN, CODE_SHOWN = 200, 10, 20, 10, 20

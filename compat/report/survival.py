@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from compat.checkpoints.identified import counted
 from compat.model.faults import Fault
 from compat.model.files import revise
 from compat.model.results import Results, Tally
 from compat.model.verdicts import FAILURES, NOT_MEASURED
 from compat.report.words import MARKS, listed, stack_title
-from compat.subjects.checkpoints.identified import counted
 from compat.subjects.faults.ways import SAFE, ways
 
 COLUMNS: dict[Fault, str] = {"kill": "A kill", "full-disk": "A full disk", "damage": "Damage"}

@@ -1,4 +1,4 @@
-"""The description of a stack, and the named ones of matrix/stacks.toml."""
+"""The description of a stack, and the named ones of matrix/stacks/stacks.toml."""
 
 import datetime
 from collections.abc import Mapping
@@ -91,7 +91,7 @@ class Stack(Frozen):
 
     @property
     def lock(self) -> Path | None:
-        return MATRIX / "locks" / f"{self.lock_name}.txt" if self.lock_name else None
+        return MATRIX / "stacks" / f"{self.lock_name}.txt" if self.lock_name else None
 
     @property
     def locked_versions(self) -> dict[str, str]:
@@ -132,7 +132,7 @@ def from_entry(name: str, entry: StackEntry) -> Stack:
 
 
 def named_stacks() -> dict[str, Stack]:
-    entries = read_toml(MATRIX / "stacks.toml", StackFile).stacks
+    entries = read_toml(MATRIX / "stacks/stacks.toml", StackFile).stacks
     stacks = (revise(from_entry(name, e), lock_name=name if e.date else None) for name, e in entries.items())
     return {stack.label: revise(stack, companions=_companions(stack)) for stack in stacks}
 

@@ -5,6 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from compat.checkpoints.identified import Identified
+from compat.checkpoints.inventory import Inventory, take_inventory
+from compat.checkpoints.recipes import KERAS, MANAGER, Keeping, asking, framework_of, usual_recipes
+from compat.checkpoints.trainers import is_needed_to_resume
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
 from compat.findings.recognition import recognised
@@ -23,10 +27,6 @@ from compat.processes.pool import Pool, cores
 from compat.processes.threads import in_threads
 from compat.report.checked import BY_H5PY, MANAGER_REFUSES, Checked, ItemLoads
 from compat.stacks.catalog import Stack
-from compat.subjects.checkpoints.identified import Identified
-from compat.subjects.checkpoints.inventory import Inventory, take_inventory
-from compat.subjects.checkpoints.recipes import KERAS, MANAGER, Keeping, asking, framework_of, usual_recipes
-from compat.subjects.checkpoints.trainers import is_needed_to_resume
 from compat.subjects.scenarios.subject import ScenarioRun
 from compat.worker.readers.keras_files import LOADED, NEEDS_KERAS, NEEDS_TRUST, WEIGHTS_ALONE
 from compat.workflows.assembly import describe_run

@@ -8,20 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from compat.judge.describing import show
-from compat.judge.differences import fingerprint, how_it_differs, likely_renames, needs_values
-from compat.judge.elements import Tolerance
-from compat.judge.pieces import is_hashed
-from compat.processes.threads import in_threads
-from compat.stacks.catalog import Stack
-from compat.subjects.checkpoints.changes import Change, ChangeKind, differences_of_form
-from compat.subjects.checkpoints.contents import Leaf, by_path, matches
-from compat.subjects.checkpoints.conventions import with_conventions
-from compat.subjects.checkpoints.identified import Identified, counted, some
-from compat.subjects.checkpoints.inventory import Inventory
-from compat.subjects.checkpoints.recipes import Keeping
-from compat.subjects.checkpoints.renaming import Rename, idle_renames, renamed
-from compat.subjects.checkpoints.side_differences import (
+from compat.checkpoints.changes import Change, ChangeKind, differences_of_form
+from compat.checkpoints.contents import Leaf, by_path, matches
+from compat.checkpoints.conventions import with_conventions
+from compat.checkpoints.identified import Identified, counted, some
+from compat.checkpoints.inventory import Inventory
+from compat.checkpoints.recipes import Keeping
+from compat.checkpoints.renaming import Rename, idle_renames, renamed
+from compat.checkpoints.side_differences import (
     PLACES,
     differing_files,
     differing_metadata,
@@ -29,7 +23,13 @@ from compat.subjects.checkpoints.side_differences import (
     is_true_checksum_list,
     trainer_arguments,
 )
-from compat.subjects.checkpoints.side_files import marker_metadata, side_files
+from compat.checkpoints.side_files import marker_metadata, side_files
+from compat.judge.describing import show
+from compat.judge.differences import fingerprint, how_it_differs, likely_renames, needs_values
+from compat.judge.elements import Tolerance
+from compat.judge.pieces import is_hashed
+from compat.processes.threads import in_threads
+from compat.stacks.catalog import Stack
 from compat.worker.recording.store import INLINE_BYTES
 from compat.worker.records import Record
 from compat.workflows.reading import Readers, distrust

@@ -10,33 +10,33 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from compat.model.errors import HarnessError, UsageError
-from compat.model.history import Conduct, History, Step
-from compat.processes.scratch import scratch_folder
-from compat.report.checked import own_load_command
-from compat.stacks.catalog import Stack
-from compat.subjects.checkpoints import orbax_details
-from compat.subjects.checkpoints.arrangement import Arrangement, Part, arranged
-from compat.subjects.checkpoints.changes import Change, ChangeKind
-from compat.subjects.checkpoints.checksums import CHECKSUMS, write_checksums
-from compat.subjects.checkpoints.contents import (
+from compat.checkpoints import orbax_details
+from compat.checkpoints.arrangement import Arrangement, Part, arranged
+from compat.checkpoints.changes import Change, ChangeKind
+from compat.checkpoints.checksums import CHECKSUMS, write_checksums
+from compat.checkpoints.contents import (
     Branch,
     Leaf,
     leaves_under,
     matches,
     tree_of,
 )
-from compat.subjects.checkpoints.conventions import with_conventions
-from compat.subjects.checkpoints.fitting import Fitting
-from compat.subjects.checkpoints.identified import Identified, counted, some
-from compat.subjects.checkpoints.inventory import Inventory
-from compat.subjects.checkpoints.orbax_files import STEP_METADATA
-from compat.subjects.checkpoints.recipes import Keeping, framework_of
-from compat.subjects.checkpoints.refusals import drop_option, refuse_losses, refuse_unread
-from compat.subjects.checkpoints.renaming import Rename, idle_renames, renamed
-from compat.subjects.checkpoints.side_files import header_notes, marker_metadata
-from compat.subjects.checkpoints.targets import TARGETS, Format, remarks_on
-from compat.subjects.checkpoints.writer_plans import header_of, plan_for
+from compat.checkpoints.conventions import with_conventions
+from compat.checkpoints.fitting import Fitting
+from compat.checkpoints.identified import Identified, counted, some
+from compat.checkpoints.inventory import Inventory
+from compat.checkpoints.orbax_files import STEP_METADATA
+from compat.checkpoints.recipes import Keeping, framework_of
+from compat.checkpoints.refusals import drop_option, refuse_losses, refuse_unread
+from compat.checkpoints.renaming import Rename, idle_renames, renamed
+from compat.checkpoints.side_files import header_notes, marker_metadata
+from compat.checkpoints.targets import TARGETS, Format, remarks_on
+from compat.checkpoints.writer_plans import header_of, plan_for
+from compat.model.errors import HarnessError, UsageError
+from compat.model.history import Conduct, History, Step
+from compat.processes.scratch import scratch_folder
+from compat.report.checked import own_load_command
+from compat.stacks.catalog import Stack
 from compat.worker.messages import WriteCall
 from compat.worker.spooled import INDEX, Spooled
 from compat.workflows.proof import NotConvertedError, Proof, Proved

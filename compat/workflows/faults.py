@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from compat.checkpoints.identified import counted
 from compat.engine.faults import FaultRun
 from compat.engine.journal import Journal
 from compat.engine.sites import CallError
@@ -20,7 +21,6 @@ from compat.model.verdicts import NOT_MEASURED, Outcome
 from compat.processes.threads import in_threads
 from compat.report.progress import Progress
 from compat.stacks.catalog import Stack
-from compat.subjects.checkpoints.identified import counted
 from compat.subjects.faults.points import blind_spots, damage_points, sampled, stop_points
 from compat.subjects.faults.subject import FaultSubject, Search
 from compat.subjects.faults.ways import ways

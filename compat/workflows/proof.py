@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from compat.checkpoints.changes import differences_in_torch, is_number
+from compat.checkpoints.contents import Leaf, by_path
+from compat.checkpoints.identified import DamageError, Identified, some
+from compat.checkpoints.inventory import take_inventory
+from compat.checkpoints.orbax_details import restores_on_any_cpu
+from compat.checkpoints.orbax_files import is_manager_step, json_item
+from compat.checkpoints.recipes import WHOLE_BYTES, Keeping
+from compat.checkpoints.series import MANAGER_STEP
 from compat.judge.differences import fingerprint
 from compat.model.dtypes import dtype_named
 from compat.model.errors import CompatError, HarnessError
 from compat.stacks.catalog import Stack
-from compat.subjects.checkpoints.changes import differences_in_torch, is_number
-from compat.subjects.checkpoints.contents import Leaf, by_path
-from compat.subjects.checkpoints.identified import DamageError, Identified, some
-from compat.subjects.checkpoints.inventory import take_inventory
-from compat.subjects.checkpoints.orbax_details import restores_on_any_cpu
-from compat.subjects.checkpoints.orbax_files import is_manager_step, json_item
-from compat.subjects.checkpoints.recipes import WHOLE_BYTES, Keeping
-from compat.subjects.checkpoints.series import MANAGER_STEP
 from compat.workflows.compare import Comparer
 from compat.workflows.reading import Readers, UnreadableError, trainer_objection
 

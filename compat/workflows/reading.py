@@ -7,6 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from compat.checkpoints.contents import Leaf, leaves_in
+from compat.checkpoints.identified import Identified
+from compat.checkpoints.recipes import TRAINER, Keeping, asking, exact_recipes, framework_of, reading
+from compat.checkpoints.remote import URL, Source, fetched
+from compat.checkpoints.side_files import item_metadata, of_item
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
 from compat.findings.recognition import resembling_load
@@ -26,11 +31,6 @@ from compat.report.checked import TRAINER_REFUSES
 from compat.report.sentences import resemblance_lines
 from compat.stacks.catalog import Stack, pinned_stacks
 from compat.stacks.environments import Environment, environment_folder
-from compat.subjects.checkpoints.contents import Leaf, leaves_in
-from compat.subjects.checkpoints.identified import Identified
-from compat.subjects.checkpoints.recipes import TRAINER, Keeping, asking, exact_recipes, framework_of, reading
-from compat.subjects.checkpoints.remote import URL, Source, fetched
-from compat.subjects.checkpoints.side_files import item_metadata, of_item
 from compat.worker.records import Record
 from compat.worker.wire import shortened
 

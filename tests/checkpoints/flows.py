@@ -2,9 +2,9 @@
 
 import re
 
+from compat.checkpoints.contents import by_path
+from compat.checkpoints.inventory import take_inventory
 from compat.stacks.catalog import named_stacks
-from compat.subjects.checkpoints.contents import by_path
-from compat.subjects.checkpoints.inventory import take_inventory
 from compat.workflows.compare import Comparer
 from compat.workflows.convert import Conversion
 

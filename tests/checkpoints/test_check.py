@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from compat.checkpoints.inventory import take_inventory
 from compat.judge.agreement import disagreements
 from compat.model.errors import UsageError
-from compat.subjects.checkpoints.inventory import take_inventory
 from compat.worker.recording.streaming import record_leaves
 from tests.conftest import COMMAND
 

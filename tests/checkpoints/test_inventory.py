@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
+from compat.checkpoints.identified import DamageError
+from compat.checkpoints.inventory import take_inventory
+from compat.checkpoints.resize import at_world_size
 from compat.model.errors import UsageError
-from compat.subjects.checkpoints.identified import DamageError
-from compat.subjects.checkpoints.inventory import take_inventory
-from compat.subjects.checkpoints.resize import at_world_size
 from compat.worker.readers.pickles import refusal_of
 from tests.checkpoints.flows import leaves, whole
 

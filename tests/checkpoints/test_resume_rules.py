@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from compat.subjects.checkpoints.identified import DamageError
-from compat.subjects.checkpoints.resize import at_world_size
+from compat.checkpoints.identified import DamageError
+from compat.checkpoints.resize import at_world_size
 from tests.checkpoints.flows import whole
 
 ARRAY = {"w": np.ones(2)}

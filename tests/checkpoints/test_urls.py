@@ -9,8 +9,8 @@ import fsspec
 import pytest
 from moto.server import ThreadedMotoServer
 
+from compat.checkpoints import remote
 from compat.model.errors import UsageError
-from compat.subjects.checkpoints import remote
 from compat.workflows.reading import opened
 
 KEYS = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_DEFAULT_REGION": "us-east-1"}

@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
+from compat.checkpoints.resize import at_world_size
 from compat.model.errors import UsageError
-from compat.subjects.checkpoints.resize import at_world_size
 from compat.workflows.check import quick_check
 from compat.workflows.compare import Comparer
 from compat.workflows.proof import NotConvertedError

@@ -75,5 +75,5 @@ def _answer(pair: Pair, outcome: Callable[[Pair], Outcome], known: Known) -> Ans
     return Answer(
         parts=parts,
         findings=tuple(sorted({name for names in entries.values() for name in names})),
-        unlisted=tuple(sorted({symptom.fault for symptom, names in entries.items() if not names})),
+        unlisted=tuple(sorted({symptom.fingerprint for symptom, names in entries.items() if not names})),
     )

@@ -148,7 +148,7 @@ def first_change(
     """
 
     def symptoms(outcome: Outcome) -> set[object]:
-        return {known.id if known and known.quotes(s) else (s.fault, s.path) for s in outcome.symptoms}
+        return {known.id if known and known.quotes(s) else (s.fingerprint, s.path) for s in outcome.symptoms}
 
     left, skipped = list(ordered), []
     ends = {release: outcome_of(release) for release in (left[0], left[-1])}
@@ -179,4 +179,4 @@ def first_change(
 
 
 def _is_like_an_end(outcome: Outcome, ends: Iterable[Outcome]) -> bool:
-    return any(end.shows(symptom.fault) for symptom in outcome.symptoms for end in ends)
+    return any(end.shows(symptom.fingerprint) for symptom in outcome.symptoms for end in ends)

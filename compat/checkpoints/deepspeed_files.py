@@ -1,0 +1,74 @@
+"""The files that DeepSpeed's `load_checkpoint` reads from the folder of one tag."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from compat.checkpoints.identified import counted
+from compat.checkpoints.layouts import Folder, Layout, ParallelFiles
+
+# Under ZeRO 3, each data-parallel rank has a file of the model too.
+MODEL = re.compile(r"(?:zero_pp_rank_(?P<dp>\d+)_)?mp_rank_(?P<mp>\d+)_model_states\.pt")
+OPTIMISER = re.compile(r"(?P<bf16>bf16_)?zero_pp_rank_(?P<dp>\d+)_mp_rank_(?P<mp>\d+)_?optim_states\.pt")
+EXPERT = re.compile(r"((?:layer_\d+_)?expert_)(\d+)(_mp_rank_\d+_model_states\.pt)")
+EXPERT_OPTIMISER = re.compile(r"(expp_rank_)(\d+)(_mp_rank_\d+_optim_states\.pt)")
+PIPELINE_LAYER = re.compile(r"(layer_\d+)(-.*model_states\.pt)")
+FILES = (MODEL, OPTIMISER, EXPERT, EXPERT_OPTIMISER, PIPELINE_LAYER)
+
+
+def is_tag(path: Path) -> bool:
+    return path.is_dir() and any(pattern.fullmatch(file.name) for file in path.iterdir() for pattern in FILES)
+
+
+def add_deepspeed(folder: Folder, layout: Layout) -> None:
+    if not (own := {match[0] for pattern in FILES for match in folder.matches(pattern)}):
+        return
+    layout.counted |= own
+    models, optimisers = folder.matches(MODEL), folder.matches(OPTIMISER)
+    saved: Mapping[str, Any] = next((folder.items[m[0]].entries for m in models if m[0] in folder.items), {})
+    mp = _size(saved.get("mp_world_size"), [m["mp"] for m in (*models, *optimisers)])
+    dp = _size(saved.get("dp_world_size"), [m["dp"] for m in (*models, *optimisers)])
+    layout.notes.append(f"it is from DeepSpeed, on {dp} data-parallel by {counted(mp, 'model-parallel rank')}")
+    ranks = [(f"zero_pp_rank_{d}_", f"mp_rank_{m:02}") for d in range(dp) for m in range(mp)]
+    is_stage_3 = any(m["dp"] for m in models)
+    if not models:
+        layout.gaps.append(f"{folder.path} lacks the model_states.pt that DeepSpeed saves beside its optimiser's files")
+        return
+    wanted = dict.fromkeys(f"{data * is_stage_3}{model}_model_states.pt" for data, model in ranks)
+    if "zero" in folder.names and not optimisers:
+        layout.notes.append("it is a universal checkpoint, which loads at any world size")
+        layout.rank_files.append(ParallelFiles("DeepSpeed's universal checkpoint", 1))
+        return
+    layout.lacks(folder.path, [name for name in wanted if name not in folder.names], "so DeepSpeed's load fails")
+    is_zero = bool(optimisers or saved.get("param_shapes"))
+    if is_zero:
+        prefix = "bf16_" * any(m["bf16"] for m in optimisers)
+        held = {f"{prefix}zero_pp_rank_{m['dp']}_mp_rank_{m['mp']}_optim_states.pt" for m in optimisers}
+        files = (f"{prefix}{data}{model}_optim_states.pt" for data, model in ranks)
+        layout.lacks(folder.path, [name for name in files if name not in held], "so the optimiser is not restored")
+    elif not saved.get("optimizer") and not folder.matches(EXPERT_OPTIMISER):
+        if "param_shapes" in saved and not folder.matches(EXPERT):  # the engine had no optimiser
+            layout.caveats.append("it holds the model alone, so a resume starts the optimiser afresh")
+        else:
+            layout.gaps.append(f"{folder.path} lacks the optimiser: no optim_states.pt is there")
+    _add_experts_and_layers(folder, layout)
+    cure = "convert it with DeepSpeed's ds_to_universal.py"
+    layout.rank_files.append(ParallelFiles("DeepSpeed's files", mp, dp if is_zero or is_stage_3 else None, cure))
+
+
+def _size(recorded: Any, numbers: list[str | None]) -> int:
+    """Only the size that was recorded shows that the last rank's files are gone."""
+    return recorded if isinstance(recorded, int) else max(int(number or 0) for number in [*numbers, "0"]) + 1
+
+
+def _add_experts_and_layers(folder: Folder, layout: Layout) -> None:
+    experts, layers = defaultdict(set), defaultdict(set)
+    for match in (*folder.matches(EXPERT), *folder.matches(EXPERT_OPTIMISER)):
+        experts[match[1], match[3]].add(int(match[2]))
+    wanted = [f"{before}{number}{after}" for (before, after), held in experts.items() for number in range(max(held))]
+    for match in folder.matches(PIPELINE_LAYER):
+        layers[match[1]].add(match[2])
+    wanted += [layer + part for layer in layers for part in sorted(set().union(*layers.values()))]
+    layout.lacks(folder.path, [name for name in wanted if name not in folder.names], "so DeepSpeed's load fails")

@@ -1,0 +1,155 @@
+"""What the folders of Hugging Face's Trainer, accelerate and PEFT must hold for a resume."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from compat.checkpoints.deepspeed_files import add_deepspeed
+from compat.checkpoints.identified import Identified, counted, read_object
+from compat.checkpoints.layouts import Folder, Layout, add_rank_files
+from compat.checkpoints.megatron_files import add_megatron
+from compat.checkpoints.names import own_name
+from compat.checkpoints.pickled import Inert, attributes
+
+# The Trainer writes this file, and never reads it.
+ARGUMENTS = "training_args.bin"
+INCOMPLETE = "checkpoint-is-incomplete.txt"
+DEEPSPEED, FSDP = r"global_step\d+", r"pytorch_model_fsdp(_\d+)?(_rank\d+)?(\.bin)?"
+WEIGHTS = r"(model\.safetensors|pytorch_model\.bin)(\.index\.json)?|adapter_model\.(safetensors|bin)"
+# On its own, on SageMaker and under XLA's FSDP.
+OPTIMISER = r"optimizer\.pt(_.*)?|rank\d+-of-\d+-optimizer\.pt"
+ACCELERATE_OPTIMISER = r"optimizer(_\d+)?(_rank\d+)?\.bin|optimizer_\d+"
+ACCELERATE_STATE = re.compile(r"(optimizer|scheduler|sampler|scaler|random_states|dl_state_dict|custom_checkpoint).*")
+# accelerate numbers the second of each kind 1, and its custom objects from 0.
+NUMBERED = re.compile(
+    r"(model|pytorch_model|optimizer|scheduler|custom_checkpoint)_(\d{1,2})(\.(?:safetensors|bin|pkl))"
+)
+AFRESH = "start the optimiser and the schedule afresh"
+
+
+def is_needed_to_resume(item: Identified) -> bool:
+    """Any file may be, but for the one that its library is known never to read."""
+    return item.has_arrays or item.path.name != ARGUMENTS
+
+
+def layout_of(folder: Folder) -> Layout:
+    """Apply the rules of each library that the folder's names point to."""
+    layout = Layout()
+    arguments = folder.items[ARGUMENTS].settings if ARGUMENTS in folder.items else {}
+    is_trainers = "per_device_train_batch_size" in arguments
+    if INCOMPLETE in folder.names:
+        layout.gaps.append(
+            f"{folder.path / INCOMPLETE} says that the save never ended, yet the Trainer takes this step"
+        )
+    if is_trainers or "trainer_state.json" in folder.names:
+        _trainer(folder, arguments if is_trainers else {}, layout)
+    elif folder.has(r"random_states_\d+\.pkl") or (
+        "optimizer.bin" in folder.names and folder.has(r"model\.safetensors|scheduler\.bin")
+    ):
+        _accelerate(folder, layout)
+    if folder.has(r"adapter_config\.json|adapter_model\.(safetensors|bin)"):
+        _adapter(folder, layout)
+    is_sharded = folder.has(r".*-\d+-of-\d+\.(safetensors|bin)") and "config.json" in folder.names
+    if is_sharded and not folder.has(r".*index.*json"):
+        layout.gaps.append(
+            f"{folder.path} lacks the index of its shards, without which transformers does not find them"
+        )
+    add_deepspeed(folder, layout)
+    add_megatron(folder, layout)
+    add_rank_files(folder, layout)
+    return layout
+
+
+def _trainer(folder: Folder, arguments: Mapping[str, Any], layout: Layout) -> None:
+    path, state = folder.path, read_object(folder.path / "trainer_state.json")
+    version, step = read_object(path / "config.json").get("transformers_version"), state.get("global_step")
+    world = attributes(arguments.get("distributed_state")).get("num_processes")
+    layout.world = world if isinstance(world, int) else None
+    facts = [f"transformers {version}" if version else "", f"step {step}" if step else ""]
+    known = ", ".join(filter(None, [*facts, counted(layout.world, "rank") if layout.world else ""]))
+    layout.notes.append(f"it is from Hugging Face's Trainer{f' ({known})' if known else ''}")
+    # Otherwise it may be the folder of a program that only uses the same names.
+    is_certain = bool(arguments) or "log_history" in state
+    named = re.fullmatch(r"checkpoint-(\d+)", own_name(path))
+    if named and is_certain and isinstance(step, int) and step != int(named[1]):
+        layout.gaps.append(f"{path / 'trainer_state.json'} is of step {step}, but its folder is of step {named[1]}")
+    is_elsewhere = folder.has(r"checkpoint-\d+|modules\.json") or any(path.glob("*/adapter_model.*"))
+    other_weights = "" if named and is_certain else r"|(model|pytorch_model)[-_.].*(?<!\.json)(?<!\.md)(?<!\.txt)"
+    if not folder.has(f"{WEIGHTS}|{DEEPSPEED}|{FSDP}{other_weights}") and not is_elsewhere:
+        layout.gaps.append(f"{path} lacks the model's weights: model.safetensors is missing")
+    if "generation_config.json" in folder.names and not folder.has(r"(adapter_)?config\.json"):
+        layout.lacks(path, ["config.json"], "so from_pretrained cannot build the model")
+    is_step = named and arguments and not arguments.get("save_only_model")
+    if not is_step and not folder.has(rf".*optimizer.*|scheduler\.pt.*|rng_state.*|{DEEPSPEED}"):
+        remarks = layout.notes if folder.has(r"checkpoint-\d+") else layout.caveats
+        remarks.append("it holds the model alone, so a resume starts the optimiser afresh")
+        return
+    remarks = layout.gaps if is_certain else layout.notes
+    for name, (pattern, effect) in _trainer_state(folder, layout.world).items():
+        if not folder.has(pattern):
+            remarks.append(f"{path / name} is missing, so the Trainer would {effect}")
+    if _scales_loss(arguments) and not folder.has(rf"scaler\.pt|{DEEPSPEED}"):
+        if (4, 31) <= tuple(map(int, re.findall(r"\d+", str(version))[:2])) < (4, 49):
+            layout.caveats.append(f"transformers {version} saves no scaler.pt, so the loss scale of fp16 starts afresh")
+        else:
+            layout.lacks(path, ["scaler.pt"], "so the Trainer would start the loss scale of fp16 afresh")
+
+
+def _trainer_state(folder: Folder, world: int | None) -> dict[str, tuple[str, str]]:
+    """Return, for each file, the names that the Trainer takes for it and what it does if none is there."""
+    optimiser = ACCELERATE_OPTIMISER if folder.has(FSDP) else OPTIMISER
+    ranks = r"(_\d+)?" if world is None else r"_\d+" * (world > 1)
+    return {
+        "optimizer.pt": (f"{optimiser}|{DEEPSPEED}", AFRESH),
+        "scheduler.pt": (rf"scheduler\.pt|{DEEPSPEED}", AFRESH),
+        f"rng_state{'_0' * ((world or 1) > 1)}.pth": (rf"rng_state{ranks}\.pth", "draw other random numbers"),
+        "trainer_state.json": (r"trainer_state\.json", "fail, or count its steps from 0"),
+    }
+
+
+def _scales_loss(arguments: Mapping[str, Any]) -> bool:
+    """accelerate makes a GradScaler for fp16, but not on a CPU, and not where DeepSpeed has its own."""
+    device = attributes(arguments.get("distributed_state")).get("device")
+    is_on_cpu = isinstance(device, Inert) and device.arguments[:1] == ("cpu",)
+    return bool(arguments.get("fp16")) and not is_on_cpu and not arguments.get("deepspeed")
+
+
+def _accelerate(folder: Folder, layout: Layout) -> None:
+    layout.notes.append("it is from accelerate's save_state")
+    # A hook may save the models in any way. Those of diffusers write a folder for each, or one file of LoRA weights.
+    models = [name for name, item in folder.items.items() if item.has_arrays and not ACCELERATE_STATE.fullmatch(name)]
+    has_weights = any(not re.search(r"\.(bak|old|orig)$|~$|_ema/", name) for name in models)
+    missing = ["model.safetensors"] * (folder.has(r"optimizer.*") and not has_weights)
+    if folder.has(r"scheduler.*\.bin|optimizer\.bin.+") and not folder.has(f"{ACCELERATE_OPTIMISER}|pytorch_model"):
+        missing.append("optimizer.bin")
+    if not folder.has(r"random_states_\d+\.pkl"):
+        missing.append("random_states_0.pkl")
+    for stem, number, suffix in (match.groups() for match in folder.matches(NUMBERED)):
+        first = f"{stem}_0" if stem == "custom_checkpoint" else stem
+        earlier = [first + suffix, *(f"{stem}_{each}{suffix}" for each in range(1, int(number)))]
+        missing += [name for name in earlier if name not in folder.names]
+    for name in dict.fromkeys(missing):
+        layout.lacks(folder.path, [name], "which accelerate's load_state reads")
+    for part in filter(Path.is_dir, (folder.path / name for name in folder.names)):
+        _diffusers_model(part, layout)
+
+
+def _diffusers_model(part: Path, layout: Layout) -> None:
+    has_weights = any(file.suffix in (".safetensors", ".bin") for file in part.glob("diffusion_pytorch_model*"))
+    if has_weights and not (part / "config.json").exists():
+        layout.lacks(part, ["config.json"], "so from_pretrained cannot build the model")
+    if not has_weights and "_diffusers_version" in read_object(part / "config.json"):
+        layout.lacks(part, ["diffusion_pytorch_model.safetensors"], "so the model has no weights")
+
+
+def _adapter(folder: Folder, layout: Layout) -> None:
+    config = read_object(folder.path / "adapter_config.json")
+    if not folder.has(r"adapter_model\.(safetensors|bin)"):
+        layout.gaps.append(f"{folder.path} lacks the adapter's weights: adapter_model.safetensors is missing")
+    elif "adapter_config.json" not in folder.names:
+        layout.lacks(folder.path, ["adapter_config.json"], "without which PEFT cannot load the adapter")
+    else:
+        writer = f"PEFT {config.get('peft_version') or ''}".strip()
+        base = config.get("base_model_name_or_path")
+        layout.notes.append(f"it is an adapter from {writer}; its base model{f' {base}' if base else ''} is not in it")
