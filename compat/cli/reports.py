@@ -75,7 +75,7 @@ def reproduce(results_file: Path, names: tuple[str, ...], own: tuple[str, ...], 
 
     The scripts are code, so give only RESULTS that you trust.
     """
-    from compat.report.progress import Progress
+    from compat.report.terminal import Progress
     from compat.workflows.reproduce import reproduce_findings
 
     answers = []

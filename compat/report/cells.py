@@ -47,6 +47,14 @@ class CellSummary:
         ran = self.counts.total() - self.counts["unsupported"]
         return f"{self.counts['pass']}/{ran}" if ran else ""
 
+    @property
+    def sentence(self) -> str:
+        if self.state == "missing":
+            return "The run did not finish, so results are missing."
+        ran, lost = self.counts.total() - self.counts["unsupported"], self.counts["harness-error"]
+        text = f"{self.counts['pass']} of {ran} tests came back intact." if ran else "Nothing could be compared."
+        return text + (f" {lost} failed on our side, so the answer is unknown." if lost else "")
+
 
 def summarise(results: Results) -> dict[Cell, CellSummary]:
     unfinished = set(results.unfinished)

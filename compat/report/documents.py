@@ -5,20 +5,22 @@ import hashlib
 import json
 import re
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
 import jinja2
 
-from compat.model.results import Result
-from compat.report import picture
+from compat.model.results import Result, Word
+from compat.model.setup import Move
 from compat.report.cells import axes, describe_cells
 from compat.report.drawn import Report
+from compat.report.fault_table import survival_table
 from compat.report.news import news_of
+from compat.report.page_answers import answer_data
 from compat.report.page_data import page_data
-from compat.report.survival import survival_table
-from compat.report.versions import version_lines
-from compat.report.words import LABELS, MARKS, MOVES
+from compat.report.words import LABELS, MARKS, MOVES, version_lines
+from compat.subjects.training.catalog import catalog
 
 PAGE = Path(__file__).parent / "page"
 SCRIPTS = (
@@ -46,7 +48,7 @@ def page(report: Report) -> str:
     script = "\n".join((PAGE / f"{name}.js").read_text(encoding="utf-8") for name in SCRIPTS)
     return _template("index.html").render(
         # With no "<", no text in the results can end the element that holds them.
-        data=json.dumps(page_data(report), separators=(",", ":")).replace("<", "\\u003c"),
+        data=json.dumps(answer_data(report) | page_data(report), separators=(",", ":")).replace("<", "\\u003c"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=(PAGE / "style.css").read_text(encoding="utf-8"),
@@ -57,7 +59,11 @@ def svg(report: Report) -> str:
     known = {"stacks": report.results.stacks, "labels": LABELS, "marks": MARKS}
     if report.workloads:
         drawn = _template("workloads.svg").render(
-            known, panels=picture.panels(report), layout=picture, move=report.move, moves=MOVES
+            known,
+            panels=panels(report),
+            layout={"WIDTH": WIDTH, "STEP": STEP, "LEFT": LEFT, "TOP": TOP, "BARS": BARS},
+            move=report.move,
+            moves=MOVES,
         )
     else:
         (saves, loads), shown = axes(report.results), {each.state for each in report.grid.values()}
@@ -134,3 +140,58 @@ def plain(text: str) -> str:
 
 def _for_xml(text: str) -> str:
     return NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+WIDTH = 940
+STEP = 20  # from one cell to the next
+LEFT, TOP, GAP = 68, 88, 20  # around the cells of a panel, for its labels
+BARS: tuple[Move, ...] = ("fewer", "more", "resplit")
+
+
+@dataclass(frozen=True)
+class Square:
+    save: str
+    load: str
+    row: int
+    column: int
+    word: str
+    bars: dict[Move, Word]  # the moves that get another answer
+
+
+@dataclass(frozen=True)
+class Panel:
+    workload: str
+    title: str
+    x: int
+    y: int
+    saves: list[str]
+    loads: list[str]
+    squares: list[Square]
+
+    @property
+    def bottom(self) -> int:
+        return self.y + TOP + STEP * len(self.saves)
+
+
+def panels(report: Report) -> list[Panel]:
+    """Each row of panels holds workloads with the same stacks, as far as they fit."""
+    answers = {
+        cell: {move: report.answers(cell, move) for move in (report.move, *report.moves(cell))} for cell in report.grid
+    }
+    found: list[Panel] = []
+    x, y = 14, 70
+    for name in report.workloads:
+        cells = [cell for cell in answers if name in answers[cell][report.move]]
+        saves, loads = ([k for k in axis if k in {c[n] for c in cells}] for n, axis in enumerate(axes(report.results)))
+        squares = []
+        for save, load in cells:
+            words = {move: by_name[name].word for move, by_name in answers[save, load].items()}
+            word = "unsupported" if answers[save, load][report.move][name].is_absent else words[report.move]
+            bars = {move: words[move] for move in BARS if words.get(move, word) != word != "unsupported"}
+            squares.append(Square(save, load, saves.index(save), loads.index(load), word, bars))
+        width = max(LEFT + STEP * len(loads), 260) + GAP
+        if found and (x + width - GAP > WIDTH or found[-1].saves != saves):
+            x, y = 14, max(panel.bottom for panel in found) + GAP
+        found.append(Panel(name, catalog().workloads[name].title, x, y, saves, loads, squares))
+        x += width
+    return found

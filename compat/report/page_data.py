@@ -1,24 +1,30 @@
 """All that the page shows, as compact JSON. Whatever can be worked out beforehand is worked out here."""
 
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from compat.findings.expected import has_feature
 from compat.findings.recognition import SOURCE_LINES
+from compat.model.case import ON_DEVICES, Case, Node, Side, walk
+from compat.model.history import ACTIONS
 from compat.model.results import Cell, Result, Results, StackInfo
 from compat.model.runtimes import RUNTIMES
-from compat.report import page_subjects as subjects
+from compat.model.topology import local_devices, processes
+from compat.model.verdicts import FAILURES
 from compat.report.cells import CellSummary, axes, by_topologies
 from compat.report.drawn import Report
-from compat.report.numbering import Numbering
-from compat.report.page_answers import answer_data
+from compat.report.fault_table import COLUMNS, survival_rows
 from compat.report.page_findings import finding_cards, where_in_words
-from compat.report.sentences import summary_sentence
-from compat.report.survival import COLUMNS, survival_rows
-from compat.report.tables import feature_table, guard_table
 from compat.report.words import LABELS, MARKS, MOVES, NATURES, stack_title, state_of_result
 from compat.subjects.faults.ways import SAFE_CODE
+from compat.subjects.training.catalog import catalog
+from compat.subjects.trees.features import case_features, triggers
+from compat.subjects.trees.layout import parts
+from compat.subjects.trees.values import KEY_WORDS
 
 BETWEEN_DEFINITIONS = "\n\n\n"  # most of those are the same in many scripts, and are held once
 
@@ -36,12 +42,12 @@ def page_data(report: Report) -> dict[str, Any]:
         for result in by_cell[cell]:
             number = numbers[result.case, result.save_on, result.load_on]
             if number == len(described):
-                described.append(subjects.describe(result, results.cases.get(result.case)))
+                described.append(describe(result, results.cases.get(result.case)))
             state = "refused" if result.is_refusal else state_of_result(result.verdict, result.detail)
             rows += [number, outcomes[state, result.detail, result.findings]]
         cells.append({"rows": rows, **_cell(report, cell, by_cell[cell])})
     findings = finding_cards(report, texts)
-    return answer_data(report) | {
+    return {
         "run": results.run.model_dump(exclude={"cells", "finished"}) | {"results": len(results.results)},
         "stacks": [_stack(label, info) for label, info in results.stacks.items()],
         "runtimes": {
@@ -95,7 +101,7 @@ def _survival(results: Results) -> dict[str, Any]:
 
 def _summary(summary: CellSummary) -> dict[str, Any]:
     groups = {name: [f.id for f in getattr(summary, name)] for name in ("breaks", "reshards", "never_worked")}
-    return {"state": summary.shown_state, "score": summary.score, "sentence": summary_sentence(summary), **groups}
+    return {"state": summary.shown_state, "score": summary.score, "sentence": summary.sentence, **groups}
 
 
 def _stack(label: str, info: StackInfo) -> dict[str, Any]:
@@ -106,3 +112,131 @@ def _stack(label: str, info: StackInfo) -> dict[str, Any]:
         "summary": "; ".join([info.summary, *info.notes]),
         "error": info.error,
     }
+
+
+# The features that tell one case from another, in a reader's words.
+TELLING = {
+    "dtype": "{}",
+    "leaf": "{} leaf",
+    "scalar": "Python {}",
+    "shape": "{} shape",
+    "key": "{} key",
+    "in": "inside a {}",
+    "mode": "target: {}",
+    "guard": "wrong target: {}",
+    "empty": "empty {}",
+}
+
+
+def describe(result: Result, case: Case | None) -> dict[str, Any]:
+    return {
+        "id": result.case,
+        "kind": result.kind,
+        "saveOn": result.save_on,
+        "loadOn": result.load_on,
+        "workload": result.workload,
+        "about": _about(result, case),
+        "layout": case and _layout(case),
+    }
+
+
+def _about(result: Result, case: Case | None) -> str:
+    if case:
+        features = (each.split(":", 1) for each in sorted(triggers(case) - {"dtype:int32", "in:nested"}))
+        return ", ".join([case.route, *(TELLING[kind].format(value) for kind, value in features if kind in TELLING)])
+    if result.move and (workload := catalog().workloads.get(result.workload or "")):
+        return f"{workload.title}, {MOVES[result.move]}"
+    if result.kind == "setup":
+        trainer, _, hazards = result.case.partition("@")[0].partition(":")
+        return f"{trainer} trainer: {hazards.replace('+', ', ')}"
+    return result.case
+
+
+def _layout(case: Case) -> dict[str, Any] | None:
+    """The leaf that is split the most, seen along its two most split dimensions."""
+
+    def splits(leaf: Node, dimension: int) -> int:
+        return math.prod(parts(getattr(leaf, action), case.side(action), dimension) for action in ACTIONS)
+
+    arrays = [(path, node) for path, node in walk(case.tree) if node.kind in ON_DEVICES and node.shape]
+    if not arrays:
+        return None
+    path, leaf = max(arrays, key=lambda pair: math.prod(splits(pair[1], d) for d in range(len(pair[1].shape))))
+    shown = sorted(sorted(range(len(leaf.shape)), key=lambda dimension: -splits(leaf, dimension))[:2])
+    sides = [_blocks(leaf, action, case.side(action), shown) for action in ACTIONS]
+    return {"leaf": f"{'/'.join(map(str, path))}: {leaf.dtype}{list(leaf.shape)}", "sides": sides}
+
+
+def _blocks(leaf: Node, action: str, side: Side, shown: list[int]) -> list[list[Any]]:
+    """Each block's row and column, the devices that hold it, and the process of the first of them."""
+    placement = getattr(leaf, action)
+    if placement is None:
+        return [[0, 0, [0] if side.runtime.several_devices else list(range(processes(side.topology))), 0]]
+    holders: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for number, coordinate in enumerate(itertools.product(*map(range, side.mesh))):
+        position = [0, 0]
+        for place, dimension in enumerate(shown):
+            for axis in placement[dimension]:
+                position[place] = position[place] * side.mesh[axis] + coordinate[axis]
+        holders[tuple(position)].append(side.order[number] if side.order else number)
+    return [[*block, sorted(held), min(held) // local_devices(side.topology)] for block, held in holders.items()]
+
+
+FEATURE_KINDS = ("dtype", "leaf", "scalar", "shape", "key", "in", "mode", "save-format", "save-option")
+Table = dict[str, dict[str, dict[str, Any]]]
+
+
+def feature_table(results: Results) -> Table:
+    """Within one stack. A failure counts against a feature only if its finding needs that feature."""
+    findings = {finding.id: finding for finding in results.findings}
+    table: Table = defaultdict(dict)
+    for result in results.results:
+        if result.save != result.load or result.kind != "case" or result.case not in results.cases:
+            continue
+        for feature in case_features(results.cases[result.case]):
+            if feature.partition(":")[0] not in FEATURE_KINDS or feature.removeprefix("dtype:") in KEY_WORDS:
+                continue
+            entry = table[feature].setdefault(result.load, {"state": "unsupported", "passed": 0, "failed": 0})
+            alone = frozenset([feature])
+            blamed = [
+                findings[n] for n in result.findings if any(has_feature(alone, need) for need in findings[n].needs)
+            ]
+            if result.verdict == "pass":
+                entry["passed"] += 1
+                entry["state"] = "pass" if entry["state"] == "unsupported" else entry["state"]
+            elif blamed:
+                entry["failed"] += 1
+                _note_worst(entry, blamed[0].verdict, blamed[0].id)
+            elif result.verdict != "unsupported":
+                entry["masked"] = True
+    return {
+        feature: table[feature]
+        for feature in sorted(table, key=lambda f: (FEATURE_KINDS.index(f.partition(":")[0]), f))
+    }
+
+
+def guard_table(results: Results) -> Table:
+    guards = {finding.id: finding for finding in results.findings if finding.guard}
+    table: Table = defaultdict(dict)
+    for result in results.results:
+        case = results.cases.get(result.case)
+        silent = [guards[name] for name in result.findings if name in guards]
+        if case and case.guard and (result.is_refusal or silent):
+            entry = table[case.guard].setdefault(result.load, {"state": "pass", "passed": 0, "failed": 0})
+            entry["failed" if silent else "passed"] += 1
+            if silent:
+                _note_worst(entry, silent[0].verdict, silent[0].id)
+    return dict(sorted(table.items()))
+
+
+def _note_worst(entry: dict[str, Any], verdict: Any, finding: str) -> None:
+    if entry["state"] not in FAILURES or FAILURES.index(verdict) < FAILURES.index(entry["state"]):
+        entry.update(state=verdict, finding=finding)
+
+
+class Numbering(dict[Any, int]):
+    """A value gets the next number when it is first looked up. Iterating gives the values in that order."""
+
+    def __missing__(self, key: Any) -> int:
+        self[key] = len(self)
+        return self[key]

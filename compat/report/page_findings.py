@@ -1,7 +1,7 @@
 """A card for each finding of a run, and for each known one that an answer or a pasted error can lead to."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from packaging.version import Version
@@ -16,9 +16,15 @@ from compat.model.results import Cell, Finding, Results, StackInfo
 from compat.model.topology import in_words
 from compat.report.cells import describe_cells
 from compat.report.drawn import Report
-from compat.report.numbering import Numbering
-from compat.report.sentences import CONVERT_IT, cure_sentences, workaround_of
-from compat.report.words import MOVE_RULES, range_in_words, stack_title, state_of_finding
+from compat.report.words import (
+    CONVERT_IT,
+    MOVE_RULES,
+    cure_sentences,
+    range_in_words,
+    stack_title,
+    state_of_finding,
+    workaround_of,
+)
 from compat.subjects.subject import SCRIPT
 from compat.subjects.training.catalog import catalog
 from compat.subjects.trees.source import render
@@ -30,7 +36,7 @@ RESIZE = "resize reshard resharding elastic topology world size ranks devices gp
 BY_RULE = {"processes:fewer": "fewer shrink smaller", "processes:more": "more grow larger"}
 
 
-def finding_cards(report: Report, texts: Numbering) -> list[dict[str, Any]]:
+def finding_cards(report: Report, texts: Mapping[str, int]) -> list[dict[str, Any]]:
     """Long texts are numbered in `texts`, since many findings share files."""
     results, entries = report.results, shipped_expectations()
     seen = {finding.id: finding for finding in results.findings}
@@ -97,7 +103,7 @@ def _search_words(entry: Expectation, stacks: list[StackInfo]) -> Iterator[str]:
             yield UP if Version(load.lead) > Version(save.lead) else DOWN
 
 
-def _of_finding(finding: Finding, known: dict[str, Any], results: Results, texts: Numbering) -> dict[str, Any]:
+def _of_finding(finding: Finding, known: dict[str, Any], results: Results, texts: Mapping[str, int]) -> dict[str, Any]:
     example, case = finding.example, results.cases.get(finding.example.case)
     nature = finding.nature or known.get("nature")
     move = " → ".join(_place(getattr(example, a), getattr(example, f"{a}_on"), results) for a in ACTIONS)

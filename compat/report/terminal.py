@@ -1,10 +1,14 @@
 """The grid and the findings, for a terminal or a CI log."""
 
+import os
+import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from rich import box
+from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -14,10 +18,8 @@ from compat.model.setup import PARTS
 from compat.model.status import says_something
 from compat.report.cells import axes, describe_cells
 from compat.report.drawn import Report
-from compat.report.sentences import cause_lines, resemblance_lines
-from compat.report.survival import survival_table
-from compat.report.versions import version_lines
-from compat.report.words import LABELS, NATURES, printable
+from compat.report.fault_table import survival_table
+from compat.report.words import LABELS, NATURES, cause_lines, printable, resemblance_lines, version_lines
 from compat.worker.wire import shortened
 
 POINTS_SHOWN = 20
@@ -139,3 +141,29 @@ def print_results(report: Report, folder: Path) -> None:
     if not says_something(results):
         out.print("Nothing could be compared.")
     out.print(f"Report: {folder / 'index.html'}")
+
+
+T = TypeVar("T")
+LINE_EVERY_SECONDS = 15
+
+
+class Progress:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def say(self, text: str) -> None:
+        self._console.print(text)
+
+    def track(self, title: str, items: Iterable[T], total: int) -> Iterator[T]:
+        if self._console.is_terminal and not os.environ.get("CI"):
+            columns = (*bars.Progress.get_default_columns(), bars.MofNCompleteColumn())
+            with bars.Progress(*columns, console=self._console) as bar:
+                yield from bar.track(items, total, description=title)
+            return
+        shown = time.monotonic()
+        self.say(f"{title}: 0 of {total}")
+        for done, item in enumerate(items, 1):
+            yield item
+            if done == total or time.monotonic() - shown > LINE_EVERY_SECONDS:
+                shown = time.monotonic()
+                self.say(f"{title}: {done} of {total}")

@@ -1,6 +1,7 @@
 """The Python API: assertions for a project's own tests. docs/gate.md describes it."""
 
 import functools
+import itertools
 import os
 import sys
 import tempfile
@@ -11,21 +12,28 @@ from typing import ParamSpec
 
 from pydantic import ValidationError
 
+from compat.engine.evaluate import Evaluator
 from compat.findings.expected import read_own_expectations
+from compat.findings.recognition import recognised
 from compat.model.errors import HarnessError, UsageError
 from compat.model.faults import FAULTS, Fault
 from compat.model.files import revise
 from compat.model.results import Results
 from compat.model.status import exit_status
-from compat.model.verdicts import FAILURES
+from compat.model.verdicts import FAILURES, Outcome
 from compat.planning.config import Config, ScenarioEntry, read_config
-from compat.planning.request import plan_for
+from compat.planning.preparation import Say, built, stack_info
+from compat.planning.request import chosen_stacks, plan_for
 from compat.planning.selection import Selection
-from compat.report.progress import Progress
-from compat.report.sentences import cause_lines, is_at_home, resemblance_lines, result_line
-from compat.report.versions import version_lines
+from compat.processes.pool import Pool, default_jobs
+from compat.report.terminal import Progress
+from compat.report.words import cause_lines, is_at_home, resemblance_lines, result_line, version_lines
+from compat.subjects.kept import read_kept, write_kept
+from compat.subjects.scenarios.files import imported_names
+from compat.subjects.subject import Trial
+from compat.workflows.assembly import describe_run, result_of
 from compat.workflows.grid import TIMEOUT, Settings, run_plan
-from compat.workflows.kept import verify
+from compat.workflows.renames import leaves_of, leaves_saved_by, renames
 
 P = ParamSpec("P")
 PathLike = str | os.PathLike[str]
@@ -134,3 +142,41 @@ def _fail(results: Results, explanation: Sequence[str], with_changes: bool = Tru
     lines = [result_line(result) for result in results.results if result.verdict != "pass" and not result.is_refusal]
     lines += [*explanation, *version_lines(results, with_changes)]
     raise (HarnessError if exit_status(results) == 3 else AssertionError)("\n".join(lines))
+
+
+def keep(folder: Path, entry: ScenarioEntry, config: Config, reference: str, timeout: float, say: Say) -> Outcome:
+    """The folder is written only if the outcome is a pass."""
+    if folder.exists() and any(folder.iterdir()):
+        raise UsageError(f"{folder} is not empty; keep each checkpoint in a folder of its own")
+    runs, [stacks] = entry.runs(actions=("save",)), chosen_stacks(config, [reference])
+    if len(runs) > 1 or len(stacks) > 1:
+        raise UsageError("keep takes one stack and one topology")
+    [run], [environment] = runs, built(stacks, say)
+    with Pool(timeout, 1) as pool:
+        ending = Evaluator(pool, {environment.label: environment}).ending(run.saving(environment.label))
+        if ending.outcome.verdict == "harness-error":
+            raise HarnessError(ending.outcome.detail)
+        if ending.saved:
+            versions = stack_info(stacks[0], environment, imported_names(run.path))
+            write_kept(ending.saved, folder, environment.label, versions, run.save_on)
+    return ending.outcome
+
+
+def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, say: Say) -> Results:
+    """With no topology given, the load runs on the one that saved."""
+    kept, checkpoint = read_kept(folder)
+    runs = revise(entry, save_on=(kept.save_on,), load_on=entry.load_on or (kept.save_on,)).runs(actions=("load",))
+    environments = {each.label: each for each in built(chosen_stacks(config, config.load or [sys.executable])[0], say)}
+    label, results = f"{kept.stack} (kept)", []
+    with Pool(timeout, default_jobs()) as pool:
+        evaluator = Evaluator(pool, environments)
+        for stack, run in itertools.product(environments, runs):
+            outcome = evaluator.ending(run.loading(checkpoint, stack)).outcome
+            if outcome.verdict == "load-error":
+                today = leaves_saved_by(revise(run, save_on=run.load_on).saving(stack), evaluator)
+                hint = renames(leaves_of(checkpoint), today, "the kept state", "what save returns today")
+                outcome = Outcome("load-error", outcome.detail + hint)
+            results.append(result_of(Trial(run, label, stack), outcome))
+    imports = imported_names(runs[0].path)
+    stacks = {label: kept.versions} | {name: stack_info(e.stack, e, imports) for name, e in environments.items()}
+    return recognised(Results(run=describe_run(), stacks=stacks, results=tuple(results)))

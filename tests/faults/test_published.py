@@ -2,7 +2,7 @@
 
 from compat.findings.expected import shipped_expectations
 from compat.model.verdicts import NOT_MEASURED
-from compat.report.survival import survival_rows
+from compat.report.fault_table import survival_rows
 from compat.subjects.faults.ways import ways
 from compat.subjects.training.catalog import catalog
 from tests.published import published_report

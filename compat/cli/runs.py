@@ -1,6 +1,7 @@
 """The commands that plan and run the grid."""
 
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,8 +60,7 @@ def run(
     from compat.planning.request import plan_for
     from compat.planning.shards import shard_cells
     from compat.report.folder import RunFolder
-    from compat.report.progress import Progress
-    from compat.report.terminal import print_results
+    from compat.report.terminal import Progress, print_results
     from compat.workflows.grid import Settings, run_plan
 
     progress, folder = Progress(), RunFolder(out)
@@ -104,7 +104,7 @@ def plan(out: Path, stacks_per_shard: int, **asked: Any) -> None:
     from compat.planning.request import plan_for
     from compat.planning.shards import shard_names
     from compat.report.ownership import check_replaceable, is_plan
-    from compat.report.progress import Progress
+    from compat.report.terminal import Progress
 
     check_replaceable(out, is_plan)
     made, _ = plan_for(*_request(asked), Progress().say)
@@ -148,3 +148,47 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
         faults=asked["fault"],
         points=asked["points"],
     )
+
+
+@click.command()
+@click.argument("folder", type=options.FOLDER)
+@click.option("--scenario", type=options.FILE, required=True, help="The file whose `save` runs.")
+@click.option("--save", metavar="STACK", help="The stack that saves.  [default: this interpreter]")
+@options.side_options("save")
+@options.project
+@options.timeout
+def keep(folder: Path, scenario: Path, save: str | None, timeout: float, **asked: Any) -> int:
+    """Run a scenario's save, and keep its checkpoint and expected values in a new FOLDER, for `verify`."""
+    from compat.planning.config import ScenarioEntry
+    from compat.report.terminal import Progress
+    from compat.report.words import printable
+    from compat.workflows import gate
+
+    entry = ScenarioEntry(file=str(scenario), save_on=asked["save_on"] or ("1x1",), save_params=asked["save_param"])
+    outcome = gate.keep(folder, entry, options.config_of(asked), save or sys.executable, timeout, Progress().say)
+    if outcome.verdict != "pass":
+        click.echo(printable(f"{outcome.verdict}: {outcome.detail}"))
+        return 1
+    click.echo(f"Kept in {folder}")
+    return 0
+
+
+@click.command()
+@click.argument("folder", type=options.EXISTING)
+@click.option("--scenario", type=options.FILE, required=True, help="The file whose `load` runs.")
+@options.loading
+@options.timeout
+def verify(folder: Path, scenario: Path, out: Path, timeout: float, **asked: Any) -> int:
+    """Load a kept checkpoint with today's code, and compare it with the values that were kept."""
+    from compat.model.status import exit_status
+    from compat.planning.config import ScenarioEntry
+    from compat.report.folder import RunFolder
+    from compat.report.terminal import Progress, print_loads
+    from compat.workflows import gate
+
+    RunFolder(out).check_beside(folder)
+    entry = ScenarioEntry(file=str(scenario), load_on=asked["load_on"], load_params=asked["load_param"])
+    results = gate.verify(folder, entry, options.config_of(asked), timeout, Progress().say)
+    RunFolder(out).publish(results)
+    print_loads(results, out)
+    return exit_status(results)
