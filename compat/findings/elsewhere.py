@@ -35,6 +35,6 @@ def findings_seen_elsewhere(sweep: Sweep, besides: Collection[str]) -> list[Find
             )
             fields = {"signature": entry.symptom[0], "example": with_short_script(example, entry, stacks)}
             found.append(
-                Finding.model_validate(entry.described | fields | {"verdict": entry.verdict, "occurrences": ()})
+                Finding.model_validate(entry.finding_fields | fields | {"verdict": entry.verdict, "occurrences": ()})
             )
     return found

@@ -47,7 +47,7 @@ def unexplained(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known:
             "example": example_of(cluster.example, stacks, known.stacks, entry),
             "occurrences": [Occurrence(save=save, load=load) for save, load in cells],
         }
-        findings.append(Finding.model_validate(fields | (entry.described if entry else {})))
+        findings.append(Finding.model_validate(fields | (entry.finding_fields if entry else {})))
     return Explained(findings)
 
 

@@ -1,18 +1,16 @@
 """Write the standalone script of a finding, which needs the libraries alone, and the commands to run it."""
 
 import itertools
-import re
 import shlex
 import sys
 from collections.abc import Collection, Mapping
-from pathlib import Path
 
 from compat.findings.causes import Sighting
-from compat.findings.expected import Expectation, shipped_expectations
+from compat.findings.expected import Expectation
+from compat.findings.known import KnownFinding
 from compat.judge.leaves import LOSSY_CAST, TARGET_IGNORED, WRONG_PLACEMENT
 from compat.model.files import revise
 from compat.model.history import ACTIONS, Step
-from compat.model.locations import MATRIX
 from compat.model.results import Example, StackInfo
 from compat.model.runtimes import frameworks_in
 from compat.model.topology import local_devices, processes
@@ -46,7 +44,7 @@ def example_of(
     if any(held[label].error for label in trial.cell):
         return example
     example = revise(example, setup=trial.subject.setup)
-    if entry and has_short_script(entry):
+    if isinstance(entry, KnownFinding) and entry.script:
         return with_short_script(example, entry, stacks)
     stages = _stages(trial)
     is_trainer = bool(example.setup) or (trial.subject.kind in ("kill", "damage") and trial.subject.conduct.ours)
@@ -60,25 +58,16 @@ def example_of(
     )
 
 
-def has_short_script(entry: Expectation) -> bool:
-    """A user's entry may have the id of one of ours."""
-    return shipped_expectations().get(entry.id) == entry and short_script(entry).is_file()
-
-
-def with_short_script(example: Example, entry: Expectation, stacks: Mapping[str, Stack]) -> Example:
+def with_short_script(example: Example, entry: KnownFinding, stacks: Mapping[str, Stack]) -> Example:
     """A script that was written for the finding takes the place of the one that is made from its case."""
     actions = ACTIONS[:1] if entry.verdict == "save-error" else ACTIONS
     return revise(
         example,
-        files={SCRIPT: short_script(entry).read_text(encoding="utf-8")},
+        files={SCRIPT: entry.script_text()},
         commands=[_command(stacks[getattr(example, action)], action, bool(example.setup)) for action in actions],
         shows=[DIFFERS] if entry.verdict in SILENT else entry.symptom,
         short=True,
     )
-
-
-def short_script(entry: Expectation) -> Path:
-    return MATRIX / "scripts" / (re.sub(r"\W", "_", entry.id) + ".py")
 
 
 def _command(stack: Stack, stage: str, with_companions: bool) -> str:

@@ -45,8 +45,8 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path} is not UTF-8 or UTF-16 text (byte {error.start}); save it as UTF-8") from error
 
 
-def read_toml(path: Path, model: type[R]) -> R:
-    return _validate(path, model, parse_toml(path))
+def read_toml(path: Path, model: type[R], **defaults: object) -> R:
+    return _validate(path, model, defaults | parse_toml(path))
 
 
 def parse_toml(path: Path) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def _validate(path: Path, model: type[R], data: object) -> R:
     name, field = next(iter(model.model_fields.items()))
     key = field.alias or name
     version = data.get(key) if isinstance(data, dict) else None
-    if isinstance(version, int) and version > field.default:
+    if isinstance(version, int) and isinstance(field.default, int) and version > field.default:
         raise UsageError(f"{path} has {key} {version}, but this ckpt-compat reads up to {field.default}; upgrade it")
     try:
         return model.model_validate(data)

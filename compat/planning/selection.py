@@ -13,10 +13,10 @@ from compat.model.setup import Setup
 from compat.model.topology import Topology
 from compat.subjects.scenarios.built_in import built_in
 from compat.subjects.scenarios.subject import ScenarioRun
+from compat.subjects.stored import stored_cases, stored_setups
 from compat.subjects.subject import Subject
-from compat.subjects.training.catalog import catalog, stored_setups
+from compat.subjects.training.catalog import catalog
 from compat.subjects.training.subject import TrainingSubject
-from compat.subjects.trees.subject import stored_cases
 
 EXAMPLES = 200
 EXAMPLES_FOR_SIZES = 40  # a shorter run is a quick look, and does without the slow cases

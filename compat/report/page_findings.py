@@ -68,7 +68,7 @@ def _of_entry(entry: Expectation, report: Report) -> dict[str, Any]:
         )
         for side in sides
     )
-    return entry.described | {
+    return entry.finding_fields | {
         "verdict": entry.verdict,
         "state": entry.verdict,
         "range": range_in_words(entry),

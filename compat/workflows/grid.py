@@ -9,8 +9,9 @@ from pathlib import Path
 from compat.engine.evaluate import Evaluator
 from compat.engine.journal import Journal
 from compat.findings.clusters import Known, cluster_sightings, sightings_in
-from compat.findings.expected import Expectation, read_expectations
+from compat.findings.expected import Expectation
 from compat.findings.explain import explain, unexplained
+from compat.findings.known import known_findings
 from compat.findings.parts import PartVerdicts, part_verdicts
 from compat.findings.recognition import recognised
 from compat.model.files import revise
@@ -48,7 +49,7 @@ def run_plan(
     run, started = describe_run(plan), time.monotonic()
     imports = plan.imports
     stacks = {label: stack_info(stack, prepared.get(label), imports) for label, stack in plan.stacks.items()}
-    ours, stored = (read_expectations(), stored_subjects()) if plan.known else ((), {})
+    ours, stored = (list(known_findings().values()), stored_subjects()) if plan.known else ((), {})
     built = {**plan.stacks, **{label: each.stack for label, each in environments_in(prepared).items()}}
     known = Known(stacks, ours, settings.expectations, stored)
     if plan.searches:

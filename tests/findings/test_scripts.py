@@ -7,7 +7,6 @@ import pytest
 from compat.findings.download import download_pieces
 from compat.findings.expected import shipped_expectations
 from compat.findings.reproduce import reproduce, shows_finding
-from compat.findings.script import short_script
 from compat.model.files import revise
 from compat.model.results import Example, Finding
 from tests.published import published_report
@@ -18,7 +17,8 @@ FAULTS = [entry for entry in shipped_expectations().values() if entry.nature == 
 def test_each_finding_has_a_nature_and_each_fault_a_short_script():
     assert all(entry.nature for entry in shipped_expectations().values())
     for entry in FAULTS:
-        text = short_script(entry).read_text()
+        text = entry.script_text()
+        assert text, entry.id
         has_ranks = any(starter in text for starter in ("spawn(", "start_processes(", "Popen(", "Process("))
         assert len(text.splitlines()) <= (60 if has_ranks else 30), entry.id
         assert "compat" not in text, entry.id
@@ -26,8 +26,8 @@ def test_each_finding_has_a_nature_and_each_fault_a_short_script():
 
 def test_the_published_scripts_are_todays():
     for finding in published_report().results.findings:
-        if (script := short_script(shipped_expectations()[finding.id])).exists():
-            assert finding.example.files == {"reproduce.py": script.read_text()}, finding.id
+        if script := shipped_expectations()[finding.id].script_text():
+            assert finding.example.files == {"reproduce.py": script}, finding.id
 
 
 @pytest.mark.slow
@@ -55,7 +55,7 @@ def test_a_short_script_may_fail_in_either_step_if_its_stack_does_not_import():
     entry = shipped_expectations()["nnx-import-jax-0.12.2"]
     example = Example(save="a", load="b", save_on="1x1", load_on="1x1", case="c", detail="", short=True)
     fields = {"verdict": entry.verdict, "signature": "", "example": revise(example, shows=entry.symptom)}
-    finding = Finding.model_validate(entry.described | fields | {"occurrences": ()})
+    finding = Finding.model_validate(entry.finding_fields | fields | {"occurrences": ()})
     for action in ("save", "load"):
         assert shows_finding(finding, action, "ImportError: cannot import name '_registry' from 'jax._src.tree_util'")
         assert not shows_finding(finding, action, "ModuleNotFoundError: No module named 'flax'")

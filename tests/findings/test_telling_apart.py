@@ -7,7 +7,7 @@ import pytest
 
 from compat.engine.evaluate import Evaluator
 from compat.engine.journal import Journal
-from compat.findings.expected import read_expectations
+from compat.findings.known import known_findings
 from compat.findings.workarounds import try_workarounds
 from compat.judge.errors import failed
 from compat.model.files import revise
@@ -77,13 +77,13 @@ def test_a_wide_expectation_of_the_users_is_read_with_a_warning(cli, write, need
 
 
 def test_no_shipped_expectation_is_wide():
-    entries = read_expectations()
+    entries = list(known_findings().values())
     assert [entry.warning for entry in entries if entry.warning] == []
     assert [entry.id for entry in entries if any("scenario:*" in need for need in entry.needs)] == []
 
 
 def test_a_workaround_counts_only_where_the_same_state_fails_without_it(evaluator, environments, tmp_path):
-    entries = {entry.id: entry for entry in read_expectations()}
+    entries = known_findings()
     unrelated = revise(entries["zero-size"], workaround="store-key-data")
     cells = {
         entries["typed-key-save"]: [("0.6", "0.11"), ("0.11", "0.11")],

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from compat.findings.expected import read_expectations
+from compat.findings.known import known_findings
 from compat.model.errors import UsageError
 from compat.model.results import json_schema, read_results
 from compat.planning.config import read_config
@@ -76,7 +77,7 @@ def test_a_users_own_package_replaces_the_companions():
 
 
 def test_expectations_have_their_cases_and_workarounds():
-    entries = read_expectations()
+    entries = list(known_findings().values())
     by_scenario = {entry.id for entry in entries if any(need.startswith("scenario:") for need in entry.needs)}
     by_workload = {entry.id for entry in entries if any(need.startswith("workload:") for need in entry.needs)}
     assert stored_subjects().keys() == {entry.id for entry in entries} - by_scenario - by_workload

@@ -8,7 +8,7 @@ import pytest
 
 from compat.engine.evaluate import Evaluator
 from compat.findings.clusters import Known, sightings_in
-from compat.findings.expected import read_expectations
+from compat.findings.known import known_findings
 from compat.planning.plan import make_plan
 from compat.planning.preparation import stack_info
 from compat.planning.selection import Selection
@@ -62,7 +62,9 @@ def planted(tmp_path_factory, environments, evaluator):
         plan = make_plan([stack], [stack], {name: (stack.framework,)}, Selection())
         # Each fault is caught by the first case that shows it, so the cheap cases go first.
         cases[name] = sorted(map(TreeSubject, *plan.cases.values()), key=lambda tree: tree.size[2])
-    known = Known({name: stack_info(each.stack, each) for name, each in stacks.items()}, read_expectations())
+    known = Known(
+        {name: stack_info(each.stack, each) for name, each in stacks.items()}, list(known_findings().values())
+    )
 
     def unexpected(stack, fault, chosen):
         (folder / "fault").write_text(fault)

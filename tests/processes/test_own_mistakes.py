@@ -150,7 +150,7 @@ def planted(evaluator, tmp_path, monkeypatch):
     """Run a built-in scenario from a copy of matrix/ in which one line follows another."""
 
     def outcome(scenario, stack, file, line, addition, load=()):
-        copy = shutil.copytree(MATRIX, tmp_path / "matrix", ignore=shutil.ignore_patterns("cases", "scripts", "stacks"))
+        copy = shutil.copytree(MATRIX, tmp_path / "matrix", ignore=shutil.ignore_patterns("findings", "stacks"))
         before, found, after = (copy / file).read_text().partition(line)
         assert found
         rest, _, after = after.partition("\n")

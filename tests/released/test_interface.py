@@ -12,7 +12,7 @@ import pytest
 
 import compat
 from compat.cli import cli as commands
-from compat.findings.expected import read_expectations
+from compat.findings.known import known_findings
 from compat.stacks.catalog import named_stacks
 from compat.subjects.scenarios.built_in import built_in
 
@@ -38,7 +38,7 @@ def test_nox_sessions(offered):
 def test_names_of_stacks_scenarios_and_findings(offered):
     assert set(offered["stacks"]) <= named_stacks().keys()
     assert set(offered["scenarios"]) <= built_in().scenarios.keys()
-    assert set(offered["findings"]) <= {entry.id for entry in read_expectations()}
+    assert set(offered["findings"]) <= known_findings().keys()
 
 
 def test_the_python_api(offered):

@@ -15,12 +15,13 @@ from compat.model.history import ACTIONS
 from compat.model.topology import devices, processes
 from compat.planning.plan import read_plan
 from compat.subjects.excerpt import Excerpt
+from compat.subjects.stored import stored_cases
 from compat.subjects.subject import SCRIPT, Trial
 from compat.subjects.trees.features import case_features
 from compat.subjects.trees.generate import generate
 from compat.subjects.trees.shrink import shrink
 from compat.subjects.trees.source import render
-from compat.subjects.trees.subject import TreeSubject, stored_cases
+from compat.subjects.trees.subject import TreeSubject
 from compat.subjects.trees.values import leaf_values
 
 COMMON = (

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from compat.findings.expected import Expectation, read_expectations
+from compat.findings.expected import Expectation
+from compat.findings.known import known_findings
 from compat.model.errors import UsageError
 from compat.model.sweep import read_sweep
 from compat.planning.config import ScenarioEntry
@@ -149,7 +150,7 @@ def test_a_wrong_choice_of_releases_is_refused(cli, wanted):
 
 
 def test_the_published_sweep_is_whole_and_the_known_findings_agree_with_it():
-    sweep, entries = read_sweep(PUBLISHED), {entry.id: entry for entry in read_expectations()}
+    sweep, entries = read_sweep(PUBLISHED), known_findings()
     assert PUBLISHED.stat().st_size < 3e6
     for package, family in sweep.families.items():
         assert Version(family.releases[0].version) <= Version({"torch": "2.3.0"}.get(package, "0.4.0"))

@@ -89,16 +89,6 @@ class Catalog(Frozen):
                 )
 
 
-class SetupFile(Frozen):
-    format: Literal[1] = 1
-    setups: dict[str, Setup]
-
-
 @functools.cache
 def catalog() -> Catalog:
     return read_toml(MATRIX / "trainers.toml", Catalog)
-
-
-def stored_setups() -> dict[str, Setup]:
-    """The smallest setup of each known finding that has one, by the finding's id."""
-    return read_toml(MATRIX / "setups.toml", SetupFile).setups

@@ -10,7 +10,6 @@ from typing import Self
 from compat.model.case import Case, CaseFile, leaves, walk
 from compat.model.files import read_json, revise
 from compat.model.history import ACTIONS, Bulk, Conduct, History, Step
-from compat.model.locations import MATRIX
 from compat.model.results import Kind
 from compat.model.setup import Part
 from compat.model.topology import Topology, processes
@@ -102,11 +101,6 @@ class TreeSubject:
         for action in ACTIONS:
             excerpt.add_used_by(f"runtimes/{case.side(action).framework}_arrays", render(case, action).text)
         return ScriptParts([*parts, *map(excerpt.definitions.pop, library_calls)])
-
-
-def stored_cases() -> dict[str, TreeSubject]:
-    """The smallest case of each known finding, by the finding's id."""
-    return {path.stem: read_case(path) for path in sorted((MATRIX / "cases").glob("*.json"))}
 
 
 def read_case(path: Path) -> TreeSubject:

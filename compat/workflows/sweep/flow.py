@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from compat.findings.clusters import Known
-from compat.findings.expected import read_expectations
+from compat.findings.known import known_findings
 from compat.model.errors import HarnessError, UsageError
 from compat.model.runtimes import RUNTIMES
 from compat.model.sweep import Family, SweptRelease
@@ -103,7 +103,11 @@ class Sweeper:
         return resolved(((release_stack(package, release), release) for release in found), self.folder / "locks")
 
     def _family(self, framework: str, members: list[Member], visits: Visits) -> Swept:
-        package, subjects, entries = RUNTIMES[framework].lead_package, swept_subjects(framework), read_expectations()
+        package, subjects, entries = (
+            RUNTIMES[framework].lead_package,
+            swept_subjects(framework),
+            list(known_findings().values()),
+        )
         lines = lines_of(framework, entries, self.folder / "locks") if self.with_findings else []
         pairs = [*table_pairs(subjects, members), *(line.pair(member) for line in lines for member in members)]
         family = None

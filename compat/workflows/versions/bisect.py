@@ -8,7 +8,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from compat.engine.evaluate import Evaluator
-from compat.findings.expected import Expectation, read_expectations
+from compat.findings.expected import Expectation
+from compat.findings.known import known_findings
 from compat.model.errors import HarnessError, UsageError
 from compat.model.history import ACTIONS
 from compat.model.verdicts import COMPARED, Outcome
@@ -73,7 +74,7 @@ class Bisection:
     ) -> tuple[Boundary, dict[str, str]] | None:
         """Also the responsible packages. The side `still` stays in the stack `fixed`, or else at GOOD."""
         ordered = candidates(self.package, good, bad, self.show)
-        known = next((entry for entry in read_expectations() if entry.id == Path(finding or "").name), None)
+        known = known_findings().get(Path(finding or "").name)
         with contextlib.ExitStack() as held:
             sides: dict[Action, Environment] = {}
             if still and fixed:
@@ -134,8 +135,8 @@ def finding_subjects(finding: str) -> list[Subject]:
         return [stored]
     runs: list[Subject] = [run for name, entry in built_in().scenarios.items() for run in entry.runs(name)]
     runs += (TrainingSubject(setup) for family in catalog().moves for setup in catalog().workload_setups(family))
-    known = [entry for entry in read_expectations() if entry.id == finding]
-    return [run for entry in known for run in runs if entry.applies_to(run.features())]
+    known = known_findings().get(finding)
+    return [run for run in runs if known and known.applies_to(run.features())]
 
 
 def first_change(
