@@ -1,30 +1,15 @@
 """Find the packages in a user's files that bear on checkpoints and that no measurement covers."""
 
-import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 from packaging.version import Version
 
 from compat.answers.sides import Side
 from compat.answers.stated import is_exact, is_location
-from compat.model.files import Frozen, read_toml
-from compat.model.locations import MATRIX
+from compat.model.libraries import Package, watched_packages
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move
-
-
-class Package(Frozen):
-    libraries: tuple[str, ...] = ()  # that it saves or loads through, beside its framework's main packages
-    is_measured: bool = False  # the named stacks run it, so it is covered up to their newest release of it
-    measured_as: str | None = None  # it is covered wherever this package stands beside it
-
-
-class PackageFile(Frozen):
-    format: Literal[1] = 1
-    jax: dict[str, Package]
-    torch: dict[str, Package]
 
 
 @dataclass(frozen=True)
@@ -38,16 +23,11 @@ class Unmeasured:
         return bool(self.changed) or self.is_resized
 
 
-@functools.cache
-def known_packages() -> PackageFile:
-    return read_toml(MATRIX / "packages.toml", PackageFile)
-
-
 def unmeasured_in(save: Side, load: Side, move: Move, newest: Callable[[str], Version | None]) -> list[Unmeasured]:
     """`newest` gives the latest release of a package that was measured."""
     found = []
     for framework in dict.fromkeys((save.framework, load.framework)):
-        for name, package in getattr(known_packages(), framework).items():
+        for name, package in watched_packages(framework).items():
             if any(side.is_own and _is_uncovered(name, package, side, newest) for side in (save, load)):
                 names = name, *package.libraries, *RUNTIMES[framework].main_packages
                 found.append(Unmeasured(name, changed_between(save, load, names), is_resized=move != "same"))

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from compat.model.libraries import libraries
+
 # What a tree is loaded into: descriptions of its arrays, real ones, nothing, or NumPy arrays.
 Mode = Literal["abstract", "concrete", "none", "numpy"]
 
@@ -11,12 +13,8 @@ Mode = Literal["abstract", "concrete", "none", "numpy"]
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
     lead_package: str  # its version stands for a stack
-    lead_title: str  # and this is what people call it
-    first_release: str  # of the lead package, for the sweep
     swept_workloads: tuple[str, ...]
     main_packages: tuple[str, ...]  # those that a stack's summary gives
-    companions: tuple[str, ...]  # what the workloads need, which a named stack gets as of its date
-    beside: tuple[str, ...]  # installed beside a single release of one of the `family`
     family: tuple[str, ...]
     suspects: tuple[str, ...]  # that can change what a checkpoint does, the likeliest first
     required_imports: Mapping[str, str]  # by package; a stack that holds it and cannot import it is broken
@@ -31,17 +29,20 @@ class Runtime:
     even_shards: bool  # whether a split dimension must divide
     splits_in_mesh_order: bool  # when several axes split one dimension
 
+    @property
+    def lead_title(self) -> str:
+        return libraries()[self.lead_package].title
+
+    @property
+    def first_release(self) -> str:
+        return libraries()[self.lead_package].first_release
+
 
 RUNTIMES = {
     "jax": Runtime(
         lead_package="orbax-checkpoint",
-        lead_title="Orbax",
-        first_release="0.4.0",
         swept_workloads=("linen", "nnx"),
         main_packages=("orbax-checkpoint", "jax", "flax"),
-        # Keras 3.0 does not declare packaging. Nor does Keras declare SciPy, which JAX 0.12.2 no longer brings.
-        companions=("equinox", "keras>=3", "packaging", "scipy", "grain"),
-        beside=("orbax-checkpoint", "jax[cpu]", "flax", "optax", "safetensors"),
         family=("orbax-checkpoint", "jax", "jaxlib", "flax", "optax", "tensorstore"),
         suspects=(
             *("orbax-checkpoint", "jax", "jaxlib", "flax", "optax"),
@@ -60,12 +61,8 @@ RUNTIMES = {
     ),
     "torch": Runtime(
         lead_package="torch",
-        lead_title="torch",
-        first_release="2.3.0",
         swept_workloads=("dcp", "torch-save"),
         main_packages=("torch",),
-        companions=("transformers", "accelerate", "lightning", "keras>=3"),
-        beside=("torch", "numpy", "safetensors", "torchdata"),
         family=("torch", "torchdata"),
         suspects=("torch", "torchdata", "numpy", "safetensors"),
         required_imports={"torch": "torch"},
@@ -85,6 +82,11 @@ MAIN_PACKAGES = tuple(package for runtime in RUNTIMES.values() for package in ru
 
 def frameworks_in(packages: Collection[str]) -> tuple[str, ...]:
     return tuple(name for name in RUNTIMES if name in packages)
+
+
+def framework_of_package(package: str) -> str | None:
+    """Return the framework whose base holds this package as one of its own family."""
+    return next((name for name, runtime in RUNTIMES.items() if package in runtime.family), None)
 
 
 def runtime_of(package: str) -> Runtime | None:

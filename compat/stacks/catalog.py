@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo
 
 from compat.model.files import Frozen, is_blank, read_toml, revise
+from compat.model.libraries import companion_libraries
 from compat.model.locations import MATRIX
 from compat.model.runtimes import RUNTIMES
 from compat.model.secrets import conceal
@@ -140,7 +141,13 @@ def named_stacks() -> dict[str, Stack]:
 def _companions(stack: Stack) -> tuple[str, ...]:
     if lock := stack.companions_lock:
         return tuple(lock.read_text().split()) if lock.exists() else ()
-    return RUNTIMES[stack.framework].companions if stack.framework else ()
+    return companion_requirements(stack.framework)
+
+
+def companion_requirements(framework: str | None) -> tuple[str, ...]:
+    return tuple(
+        dict.fromkeys(line for each in companion_libraries(framework) for line in each.requirements(framework))
+    )
 
 
 def pinned_stacks() -> list[Stack]:

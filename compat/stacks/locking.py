@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 from compat.model.files import revise
-from compat.model.runtimes import RUNTIMES
-from compat.stacks.catalog import Stack, as_pins
+from compat.stacks.catalog import Stack, as_pins, companion_requirements
 from compat.stacks.uv import BrokenStackError, date_options, run_uv, versions_of
 
 
@@ -37,7 +36,7 @@ def _companions(stack: Stack, lock: Sequence[str], resolved: Callable[[Sequence[
     """What they add to a lock, which they cannot move. One that has no fitting release is left out."""
     kept: list[str] = []
     lines = lock
-    for companion in RUNTIMES[stack.framework].companions if stack.framework else ():
+    for companion in companion_requirements(stack.framework):
         with contextlib.suppress(BrokenStackError):
             lines = resolved([*lock, *kept, companion])
             kept.append(companion)

@@ -12,7 +12,7 @@ from compat.model.errors import UsageError
 from compat.model.files import parse_toml, revise
 from compat.model.runtimes import RUNTIMES, runtime_of
 from compat.model.secrets import conceal
-from compat.stacks.catalog import PYTHON_VERSION, Stack, named_stacks, pinned_stacks
+from compat.stacks.catalog import PYTHON_VERSION, Stack, companion_requirements, named_stacks, pinned_stacks
 from compat.stacks.projects.builds import requirement_in, with_usual_builds
 from compat.stacks.projects.files import stack_of
 from compat.stacks.projects.lines import with_operator
@@ -119,11 +119,11 @@ def _release(reference: str) -> Stack | None:
     if not (match := RELEASE.fullmatch(reference.strip())) or os.path.isfile(reference):  # noqa: PTH113
         return None
     package = canonicalize_name(match[1])
-    if not (runtime := runtime_of(package)):
+    if not runtime_of(package):
         leads = " or ".join(f"{each.lead_package}==VERSION" for each in RUNTIMES.values())
         raise UsageError(f"{reference} is no stack: write {leads}, and add other packages with --with")
     stack = release_stack(package, release_of(package, match[2]))
-    return revise(stack, companions=runtime.companions, notes=with_usual_builds([match[0]]).notes)
+    return revise(stack, companions=companion_requirements(stack.framework), notes=with_usual_builds([match[0]]).notes)
 
 
 def _from_path(reference: str, named: Mapping[str, Stack], by_path: dict[Path, Stack]) -> Stack:

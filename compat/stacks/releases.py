@@ -12,7 +12,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from compat.model.errors import HarnessError, UsageError
-from compat.model.runtimes import runtime_of
+from compat.model.libraries import libraries
+from compat.model.runtimes import RUNTIMES, framework_of_package
 from compat.model.secrets import conceal, reveal
 from compat.stacks.catalog import Stack, end_of, pinned_stacks
 from compat.stacks.indexes import indexes, with_login
@@ -61,14 +62,21 @@ def release_of(package: str, version: str) -> Release:
     raise UsageError(f"{package} has no release {version}; its newest is {releases(package)[-1].version}")
 
 
-def release_stack(package: str, release: Release, python: str | None = None) -> Stack:
-    """With its companions as of that day, and by default the Python of the next named stack."""
-    runtime, cutoff = runtime_of(canonicalize_name(package)), end_of(release.day)
-    if runtime and not python:
-        named = [stack for stack in pinned_stacks() if runtime.lead_package in stack.locked_versions]
-        python = next((stack for stack in named if str(stack.cutoff) >= cutoff), named[-1]).python
-    pin = f"{package}=={release.version}"
-    return Stack(label=pin, pins=(pin, *(runtime.beside if runtime else ())), python=python, cutoff=cutoff)
+def release_stack(package: str, release: Release, python: str | None = None, framework: str | None = None) -> Stack:
+    """Return the stack of one release, with all else as of its day, by default under the next named stack's Python.
+
+    A package of a framework's own family always gets that framework. Any other gets one only if `framework` names it.
+    """
+    name, cutoff = canonicalize_name(package), end_of(release.day)
+    pins = [f"{package}=={release.version}"]
+    if framework := framework_of_package(name) or framework:
+        lead = libraries()[RUNTIMES[framework].lead_package]
+        pins += lead.requirements(framework, str(release.version) if lead.package == name else None)
+        if name != lead.package and name in libraries():
+            pins += libraries()[name].needs(framework, str(release.version))
+        named = [stack for stack in pinned_stacks() if stack.framework == framework]
+        python = python or next((stack for stack in named if str(stack.cutoff) >= cutoff), named[-1]).python
+    return Stack(label=pins[0], pins=tuple(pins), python=python, cutoff=cutoff)
 
 
 def _files(package: str) -> "list[pypi_simple.DistributionPackage]":

@@ -15,12 +15,13 @@ from packaging.version import Version
 from compat.model.errors import UsageError
 from compat.model.files import read_text
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES
-from compat.stacks.catalog import package_name
+from compat.stacks.catalog import companion_requirements, package_name
 from compat.stacks.projects.builds import requirement_in, wheel_version
 from compat.stacks.projects.contents import Contents, nearest_python
 
 # Any other name may be another project on pip's index, or no Python package at all.
-SAME_PROJECT = {package_name(name) for r in RUNTIMES.values() for name in (*r.suspects, *r.companions)}
+SAME_PROJECT = {name for runtime in RUNTIMES.values() for name in runtime.suspects}
+SAME_PROJECT |= {package_name(line) for name in RUNTIMES for line in companion_requirements(name)}
 SAME_PROJECT |= {"etils", "chex", "protobuf", "msgpack", "torchvision", "torchaudio", "pytorch-lightning"}
 RENAMED = {"pytorch": "torch", "pytorch-cpu": "torch", "pytorch-gpu": "torch", "msgpack-python": "msgpack"}
 CLAUSE = r"\(*[<>=!~]*[^\s=\[,|]*"

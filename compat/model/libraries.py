@@ -1,0 +1,129 @@
+"""Read the libraries that are measured, one file each in matrix/libraries/, and the list of those that are not."""
+
+import functools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from compat.model.errors import UsageError
+from compat.model.files import Frozen, read_toml
+from compat.model.locations import MATRIX
+
+Framework = Literal["jax", "torch"]
+
+
+def _index_requirement(text: str) -> str:
+    if Requirement(text).url:
+        raise ValueError("give a name and a range, since a library comes from the package index and not from a URL")
+    return text
+
+
+VersionRange = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
+
+
+class Dependency(Frozen):
+    """A package that a library needs and does not bring itself."""
+
+    requirement: Annotated[str, AfterValidator(_index_requirement)]
+    releases: VersionRange = ""  # only these releases of the library need it
+    framework: Framework | None = None  # it is needed only on this framework
+
+    def applies(self, framework: str | None, release: str | None) -> bool:
+        in_range = not self.releases or (release and SpecifierSet(self.releases).contains(release, prereleases=True))
+        return bool(in_range) and self.framework in (None, framework)
+
+
+_DependencyOrText = Annotated[Dependency, BeforeValidator(lambda v: {"requirement": v} if isinstance(v, str) else v)]
+
+
+class Library(Frozen):
+    """One file of matrix/libraries/. docs/adding-a-library.md describes the fields."""
+
+    format: Literal[1] = 1
+    package: str
+    title: str
+    frameworks: tuple[Framework, ...] = Field(min_length=1)
+    first_release: Annotated[str, AfterValidator(lambda text: str(Version(text)))]
+    versions: VersionRange = ""
+    modules: tuple[str, ...] = ()
+    beside: tuple[_DependencyOrText, ...] = ()
+    is_companion: bool = False
+    is_base_only: bool = False
+    is_helper: bool = False
+    saves_through: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+
+    def needs(self, framework: str | None, release: str | None = None) -> tuple[str, ...]:
+        """Return what is installed beside it. Without a release, return only what every release needs."""
+        return tuple(each.requirement for each in self.beside if each.applies(framework, release))
+
+    def requirements(self, framework: str | None, release: str | None = None) -> tuple[str, ...]:
+        """Return the library's own requirement, and then what it needs."""
+        return (self.package + self.versions, *self.needs(framework, release))
+
+
+@functools.cache
+def libraries() -> dict[str, Library]:
+    """Return every library by its package name, in alphabetical order."""
+    return {path.stem: read_library(path) for path in sorted((MATRIX / "libraries").glob("*.toml"))}
+
+
+def read_library(path: Path) -> Library:
+    library = read_toml(path, Library)
+    if (name := canonicalize_name(library.package)) != library.package:
+        raise UsageError(f"{path}: package: write {name}, in lower case and with hyphens")
+    if path.stem != name:
+        raise UsageError(f"{path}: package: the file of {name} must be called {name}.toml")
+    return library
+
+
+def library_named(name: str) -> Library:
+    if not (library := libraries().get(package := canonicalize_name(name))):
+        raise UsageError(
+            f"{name} is no library; add matrix/libraries/{package}.toml. There are {', '.join(libraries())}"
+        )
+    return library
+
+
+def libraries_of_modules(modules: Iterable[str]) -> set[str]:
+    """Return the libraries that provide any of these top-level modules."""
+    wanted = set(modules)
+    return {name for name, each in libraries().items() if wanted & set(each.modules or [name.replace("-", "_")])}
+
+
+def companion_libraries(framework: str | None) -> list[Library]:
+    """Return the libraries that a stack provides to code whose needs are unknown, such as a user's scenario."""
+    return [each for each in libraries().values() if each.is_companion and framework in each.frameworks]
+
+
+class Package(Frozen):
+    """A package that `ask` names if a user's files hold it and no measurement covers it."""
+
+    libraries: tuple[str, ...] = ()  # it saves or loads through these, beside its framework's main packages
+    is_measured: bool = False  # the named stacks run it, so it is covered up to their newest release of it
+    measured_as: str | None = None  # it is covered wherever this package stands beside it
+
+
+class PackageFile(Frozen):
+    format: Literal[1] = 1
+    jax: dict[str, Package]
+    torch: dict[str, Package]
+
+
+@functools.cache
+def watched_packages(framework: str) -> dict[str, Package]:
+    """Return the helper libraries, the aliases of libraries, and then the packages of matrix/packages.toml."""
+    measured = {}
+    for name, library in libraries().items():
+        if framework in library.frameworks:
+            measured |= {alias: Package(measured_as=name) for alias in library.aliases}
+            if library.is_helper:
+                measured[name] = Package(libraries=library.saves_through, is_measured=True)
+    unmeasured: dict[str, Package] = getattr(read_toml(MATRIX / "packages.toml", PackageFile), framework)
+    return dict(sorted(measured.items())) | {name: each for name, each in unmeasured.items() if name not in libraries()}
