@@ -1,1 +1,1 @@
-"""From symptoms to findings: clusters, controls, expectations, workarounds and scripts."""
+"""Turn the symptoms of a run into findings, each with its cause, its workaround and a script that shows it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from compat.findings.expected import shipped_expectations
+from compat.findings.known import known_findings
 from compat.findings.script import with_short_script
 from compat.model.results import Example, Finding
 from compat.model.sweep import Sweep
@@ -23,7 +23,7 @@ def findings_seen_elsewhere(sweep: Sweep, besides: Collection[str]) -> list[Find
         if release.packages
     }
     found = []
-    for entry in shipped_expectations().values():
+    for entry in known_findings().values():
         if not entry.seen_with or entry.id in besides:
             continue
         named = find_stacks(label for label in entry.seen_with if not RELEASE.fullmatch(label))

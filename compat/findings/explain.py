@@ -1,34 +1,36 @@
-"""Turn clusters of symptoms into findings: rerun, find the cause in each cell, and try the workaround there."""
+"""Turn each cluster into a finding: run it again, find its cause in each cell, and try its workaround there."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compat.engine.journal import Journal
-from compat.findings.causes import Sighting, occurrences
-from compat.findings.clusters import Cluster, Known, sightings_in
-from compat.findings.expected import Expectation
+from compat.findings.causes import Sighting, find_causes
+from compat.findings.clusters import Cluster, ExpectedFindings, sightings_in
+from compat.findings.expectations import Expectation
 from compat.findings.script import example_of
-from compat.findings.workarounds import try_workarounds, with_workaround
 from compat.model.files import revise
 from compat.model.results import Cell, Finding, Occurrence, Stale
 from compat.model.verdicts import COMPARED, FAILURES, Outcome
 from compat.processes.threads import in_threads, meanwhile
 from compat.stacks.catalog import Stack
+from compat.subjects.scenarios.built_in import built_in
 from compat.subjects.subject import PITFALL, Trial
 
 RERUNS = 2
-FAULTS_FIRST = (None, "fault", "announced", "pitfall")
+NATURES_WORST_FIRST = (None, "fault", "announced", "pitfall")
 
 
 @dataclass(frozen=True)
-class Explained:
+class Explanation:
     findings: list[Finding]
     workarounds: dict[Trial, Outcome] = field(default_factory=dict)
 
 
-def unexplained(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known: Known) -> Explained:
-    """What can be said without running anything more."""
+def describe_clusters(
+    clusters: Sequence[Cluster], stacks: Mapping[str, Stack], expected: ExpectedFindings
+) -> Explanation:
+    """Return the findings as far as they are known without further runs: with no cause and no workaround."""
     findings = []
     for cluster in clusters:
         symptom, entry = cluster.example.symptom, cluster.entry
@@ -44,84 +46,90 @@ def unexplained(clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known:
             "guard": cluster.example.trial.subject.kind == "guard" and any(need.startswith("guard:") for need in needs),
             "pitfall": all(PITFALL in sighting.trial.subject.features() for sighting in cluster.sightings),
             "continuation": all(sighting.symptom.is_of_the_future for sighting in cluster.sightings),
-            "example": example_of(cluster.example, stacks, known.stacks, entry),
+            "example": example_of(cluster.example, stacks, expected.stacks, entry),
             "occurrences": [Occurrence(save=save, load=load) for save, load in cells],
         }
         findings.append(Finding.model_validate(fields | (entry.finding_fields if entry else {})))
-    return Explained(findings)
+    return Explanation(findings)
 
 
 def explain(
-    clusters: Sequence[Cluster], stacks: Mapping[str, Stack], known: Known, journal: Journal, say: Callable[[str], None]
-) -> Explained:
+    clusters: Sequence[Cluster],
+    stacks: Mapping[str, Stack],
+    expected: ExpectedFindings,
+    journal: Journal,
+    say: Callable[[str], None],
+) -> Explanation:
     runnable = [cluster for cluster in clusters if cluster.example.symptom.verdict != "broken-stack"]
     examples = list(dict.fromkeys(cluster.example.trial for cluster in runnable))
     repeats = in_threads(lambda _: dict(journal.evaluator.evaluate(examples)), range(RERUNS), RERUNS)
     with meanwhile(lambda: list(repeats)) as repeated:
-        places = _places(runnable, journal)
+        places = _occurrences_by_cluster(runnable, journal)
         say("The controls are done; waiting for the repeats and the workarounds")
         tries = try_workarounds({c.entry: [each.cell for each in places[c.id]] for c in runnable if c.entry}, journal)
         reruns = repeated()
     findings = []
-    for cluster, finding in zip(clusters, unexplained(clusters, stacks, known).findings, strict=True):
+    for cluster, finding in zip(clusters, describe_clusters(clusters, stacks, expected).findings, strict=True):
         if cluster.id in places:
             again = [rerun[cluster.example.trial] for rerun in reruns]
             finding = with_reruns(revise(finding, occurrences=tuple(places[cluster.id])), cluster, again)
-            finding = with_workaround(finding, tries.get(cluster.id, {}))
+            finding = _with_workaround(finding, tries.get(cluster.id, {}))
         findings.append(finding)
-    return Explained(findings, {trial: outcome for tried in tries.values() for trial, outcome in tried.items()})
+    return Explanation(findings, {trial: outcome for tried in tries.values() for trial, outcome in tried.items()})
 
 
 def worst_first(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     def rank(finding: Finding) -> tuple[object, ...]:
-        group = finding.expected, FAULTS_FIRST.index(finding.nature), finding.guard, finding.continuation
+        group = finding.expected, NATURES_WORST_FIRST.index(finding.nature), finding.guard, finding.continuation
         return *group, FAILURES.index(finding.verdict), -len(finding.occurrences), finding.id
 
     return tuple(sorted(findings, key=rank))
 
 
-def stale_entries(outcomes: Mapping[Trial, Outcome], clusters: Sequence[Cluster], known: Known) -> tuple[Stale, ...]:
-    """An entry should match wherever its stored case or its scenario got as far as the comparison."""
+def stale_entries(
+    outcomes: Mapping[Trial, Outcome], clusters: Sequence[Cluster], expected: ExpectedFindings
+) -> tuple[Stale, ...]:
+    """Return the expectations that did not match although their subject got as far as the comparison."""
     matched = {(cluster.id, sighting.trial.cell) for cluster in clusters for sighting in cluster.sightings}
     stale: dict[str, dict[Cell, None]] = defaultdict(dict)
-    stored = set(known.stored.values())
+    stored = set(expected.stored.values())
     for trial, outcome in outcomes.items():
-        can_tell = known.theirs or not trial.subject.generated or trial.subject in stored
+        can_tell = expected.theirs or not trial.subject.generated or trial.subject in stored
         if outcome.verdict in COMPARED and can_tell:
-            for entry in known.entries(trial):
-                if not entry.flaky and (entry.id, trial.cell) not in matched and _should_match(entry, trial, known):
+            for entry in expected.entries(trial):
+                if not entry.flaky and (entry.id, trial.cell) not in matched and _should_match(entry, trial, expected):
                     stale[entry.id][trial.cell] = None
     return tuple(Stale(id=name, cells=tuple(cells)) for name, cells in stale.items())
 
 
-def _should_match(entry: Expectation, trial: Trial, known: Known) -> bool:
-    if entry.id in known.stored:
-        return known.stored[entry.id] == trial.subject
-    # A workload is one of many subjects that an entry may name, and need not be the one that shows it.
+def _should_match(entry: Expectation, trial: Trial, expected: ExpectedFindings) -> bool:
+    if entry.id in expected.stored:
+        return expected.stored[entry.id] == trial.subject
+    # An expectation that names a trainer may need a hazard that the workload lacks. Only `workload:` makes it sure.
     is_sure = not trial.subject.generated and (not trial.subject.setup or "workload:" in " ".join(entry.needs))
-    return (entry in known.theirs or is_sure) and entry.applies_to(trial.subject.features())
+    return (entry in expected.theirs or is_sure) and entry.applies_to(trial.subject.features())
 
 
-def _places(clusters: Sequence[Cluster], journal: Journal) -> dict[str, list[Occurrence]]:
+def _occurrences_by_cluster(clusters: Sequence[Cluster], journal: Journal) -> dict[str, list[Occurrence]]:
     """Where the controls of a subject fail for a reason of their own, another that shows the finding gets a turn."""
     chosen = {
         (cluster.id, each.trial.cell): each for cluster in clusters for each in _representatives(cluster, journal)
     }
-    found = dict(zip(chosen, occurrences(list(chosen.values()), journal), strict=True))
+    found = dict(zip(chosen, find_causes(list(chosen.values()), journal), strict=True))
     others: dict[tuple[str, Cell], Sighting] = {}
     for cluster in clusters:
         for sighting in cluster.sightings:
             key = cluster.id, sighting.trial.cell
             if found[key].cause == "undetermined" and sighting.trial.subject.id != chosen[key].trial.subject.id:
                 others.setdefault(key, sighting)
-    for key, place in zip(others, occurrences(list(others.values()), journal), strict=True):
+    for key, place in zip(others, find_causes(list(others.values()), journal), strict=True):
         if place.cause != "undetermined":
             found[key] = place
     return {cluster.id: [place for key, place in found.items() if key[0] == cluster.id] for cluster in clusters}
 
 
 def _representatives(cluster: Cluster, journal: Journal) -> list[Sighting]:
-    """For each cell, the example if it fails there too, or else the simplest sighting."""
+    """Choose one sighting in each cell: that of the example if it fails there too, or else the simplest."""
     chosen: dict[Cell, Sighting] = {}
     subject = cluster.example.trial.subject
     for sighting in cluster.sightings:
@@ -135,14 +143,52 @@ def _representatives(cluster: Cluster, journal: Journal) -> list[Sighting]:
 
 
 def with_reruns(finding: Finding, cluster: Cluster, again: Sequence[Outcome]) -> Finding:
+    """Add what further runs of the example gave: its traceback, and whether it is flaky."""
     verdicts = [{s.verdict for s in outcome.symptoms} for outcome in again if outcome.verdict != "harness-error"]
     flaky = any(finding.verdict not in seen for seen in verdicts)
     allowed = cluster.entry is not None and cluster.entry.flaky
     example = revise(finding.example, traceback=next((o.traceback for o in again if o.shows(finding.signature)), ""))
-    # A known finding may raise one of several errors, and another one this time.
+    # A known finding can have several errors, and the second run may have raised another of them.
     quotes = cluster.entry.symptom if cluster.entry and not example.traceback else ()
     if other := next((o for o in again if o.traceback and any(quote in o.detail for quote in quotes)), None):
         example = revise(example, detail=other.detail, traceback=other.traceback)
     return revise(
         finding, flaky=flaky or allowed, expected=finding.expected and (allowed or not flaky), example=example
     )
+
+
+def try_workarounds(cells: Mapping[Expectation, Sequence[Cell]], journal: Journal) -> dict[str, dict[Trial, Outcome]]:
+    """Return the tries of each finding's workaround. One counts only if the same state fails without the workaround."""
+    pairs = [(entry, *pair) for entry in cells for pair in _workaround_trials(entry, cells[entry], journal)]
+    controls = dict(journal.evaluate(control for _, _, control in pairs))
+    counting = [(entry, trial) for entry, trial, control in pairs if any(map(entry.quotes, controls[control].symptoms))]
+    tried = dict(journal.evaluate(trial for _, trial in counting))
+    return {entry.id: {trial: tried[trial] for other, trial in counting if other is entry} for entry in cells}
+
+
+def _with_workaround(finding: Finding, tried: Mapping[Trial, Outcome]) -> Finding:
+    if not tried:
+        return finding
+    places = []
+    for place in finding.occurrences:
+        verdicts = [outcome.verdict for trial, outcome in tried.items() if trial.cell == place.cell]
+        places.append(revise(place, workaround=max(verdicts, key=lambda verdict: verdict != "pass", default=None)))
+    passed = any(place.workaround == "pass" for place in places)
+    return revise(finding, occurrences=tuple(places), workaround=next(iter(tried)).subject.files() if passed else {})
+
+
+def _workaround_trials(entry: Expectation, cells: Sequence[Cell], journal: Journal) -> Iterator[tuple[Trial, Trial]]:
+    """Yield each trial of the workaround together with its control."""
+    if not (workaround := built_in().workarounds.get(entry.workaround or "")):
+        return
+    name, environments = f"workaround-{entry.workaround}", journal.evaluator.environments
+    runs = list(zip(workaround.runs(name), workaround.undone.runs(f"without-{name}"), strict=True))
+    for cell in cells:
+        savers, loaders = (environments[label].frameworks for label in cell)
+        if any(f"{one}-{other}" in workaround.families for one in savers for other in loaders):
+            yield from ((Trial(run, *cell), Trial(control, *cell)) for run, control in runs)
+
+
+# FORWARD
+from compat.findings.explain import Explanation as Explained
+from compat.findings.explain import describe_clusters as unexplained

@@ -28,7 +28,8 @@ class KnownFinding(Expectation):
 @functools.cache
 def known_findings() -> dict[str, KnownFinding]:
     """Return them by id: first those that order.txt lists, and then the others in alphabetical order."""
-    folders = {path.name: path for path in sorted(FINDINGS.iterdir()) if path.is_dir()}
+    # Going by their files passes over hidden folders, and those that git has left behind with only a __pycache__.
+    folders = {path.parent.name: path.parent for path in sorted(FINDINGS.glob("[!.]*/*.*"))}
     listed = [line for line in read_text(FINDINGS / "order.txt").splitlines() if line in folders]
     return {name: read_finding(folders[name]) for name in dict.fromkeys([*listed, *folders])}
 
@@ -40,4 +41,6 @@ def read_finding(folder: Path) -> KnownFinding:
         raise UsageError(f"{path}: id: the folder's name is the id, so leave this line out")
     if finding.script and not (folder / finding.script).is_file():
         raise UsageError(f"{path}: script: the folder has no file {finding.script}")
+    if finding.seen_with and not finding.script:
+        raise UsageError(f"{path}: seen_with: no pinned stack shows this finding, so it needs a `script`")
     return finding

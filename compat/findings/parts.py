@@ -22,13 +22,13 @@ def part_verdicts(outcomes: Mapping[Trial, Outcome], journal: Journal) -> PartVe
 
 
 def subjects_for_parts(subject: Subject, outcome: Outcome) -> dict[Part, Subject]:
-    """A load that ends in an error says nothing of the earlier parts, so those are then loaded by themselves."""
+    """Return the subject that decides each part. An error says nothing of earlier parts, so those are loaded alone."""
     is_error = outcome.verdict in ("load-error", "crash")
     return {part: narrower if is_error else subject for part, narrower in subject.parts().items()}
 
 
 def verdict_of(part: Part, outcome: Outcome) -> Verdict:
-    """Symptoms come worst first."""
+    """Return the verdict of the first symptom that hits the part. Symptoms are sorted, so that is the worst."""
     if outcome.verdict not in COMPARED:
         return outcome.verdict
     return next((symptom.verdict for symptom in outcome.symptoms if part in parts_hit(symptom)), "pass")

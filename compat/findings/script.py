@@ -1,14 +1,17 @@
 """Write the standalone script of a finding, which needs the libraries alone, and the commands to run it."""
 
 import itertools
+import re
 import shlex
 import sys
 from collections.abc import Collection, Mapping
+from pathlib import Path, PurePosixPath
 
 from compat.findings.causes import Sighting
-from compat.findings.expected import Expectation
+from compat.findings.expectations import Expectation
 from compat.findings.known import KnownFinding
 from compat.judge.leaves import LOSSY_CAST, TARGET_IGNORED, WRONG_PLACEMENT
+from compat.model.errors import UsageError
 from compat.model.files import revise
 from compat.model.history import ACTIONS, Step
 from compat.model.results import Example, StackInfo
@@ -24,13 +27,20 @@ USAGE = f'''"""Run `python {SCRIPT} save DIR` in the saving stack, then `python 
 
 It starts its own ranks. The exit status is 1 when a step fails or the state comes back different.
 """'''
-FIRST = "first"  # in a rollback, the save that the loading stack begins with
-DIFFERS = "AssertionError: differs"  # how a short script ends if its finding is a silent one
+FIRST = "first"  # A rollback begins with this extra save, in the loading stack.
+DIFFERS = "AssertionError: differs"  # The short script of a silent finding ends with this.
 SEPARATOR = "# All that follows only builds arrays, starts the ranks and compares."
+DOWNLOAD_STEP = "== Running: "
+DOWNLOAD_HEADING = """#!/bin/sh
+# Shows a finding of ckpt-compat with the libraries alone: the last command that runs fails, and says why.
+# It needs uv (https://docs.astral.sh/uv/). It works in a new temporary folder, or in the folder that you give it.
+set -eC
+cd "${1:-$(mktemp -d)}"
+"""
 
 
 def example_of(
-    sighting: Sighting, stacks: Mapping[str, Stack], held: Mapping[str, StackInfo], entry: Expectation | None = None
+    sighting: Sighting, stacks: Mapping[str, Stack], versions: Mapping[str, StackInfo], entry: Expectation | None = None
 ) -> Example:
     trial, symptom = sighting.trial, sighting.symptom
     example = Example(
@@ -41,7 +51,7 @@ def example_of(
         case=trial.subject.id,
         detail=symptom.text,
     )
-    if any(held[label].error for label in trial.cell):
+    if any(versions[label].error for label in trial.cell):
         return example
     example = revise(example, setup=trial.subject.setup)
     if isinstance(entry, KnownFinding) and entry.script:
@@ -51,15 +61,15 @@ def example_of(
     commands = [_command(stacks[step.stack], name, is_trainer) for name, step in stages.items()]
     return revise(
         example,
-        files=script_files(trial, held, _comparison(symptom), tolerant=symptom.signature != LOSSY_CAST),
+        files=script_files(trial, versions, _comparison(symptom), tolerant=symptom.signature != LOSSY_CAST),
         commands=commands[:-1] if symptom.verdict == "save-error" and trial.subject.kind != "kill" else commands,
-        shows=[_shows(sighting)],
+        shows=[_expected_output(sighting)],
         rollback=FIRST in stages,
     )
 
 
 def with_short_script(example: Example, entry: KnownFinding, stacks: Mapping[str, Stack]) -> Example:
-    """A script that was written for the finding takes the place of the one that is made from its case."""
+    """Give the example the script in the finding's folder, in place of one that is generated from its subject."""
     actions = ACTIONS[:1] if entry.verdict == "save-error" else ACTIONS
     return revise(
         example,
@@ -75,18 +85,18 @@ def _command(stack: Stack, stage: str, with_companions: bool) -> str:
 
 
 def _stages(trial: Trial) -> dict[str, Step]:
-    """The steps by the names that the script takes on its command line."""
+    """Return the steps by the names that the script takes on its command line."""
     steps = trial.history.steps
     return dict(zip((FIRST, *ACTIONS)[-len(steps) :], steps, strict=True))
 
 
 def script_files(
-    trial: Trial, held: Mapping[str, StackInfo], comparison: str = "values", tolerant: bool = True
+    trial: Trial, versions: Mapping[str, StackInfo], comparison: str = "values", tolerant: bool = True
 ) -> dict[str, str]:
     excerpt = Excerpt()
     parts, stages = trial.subject.script(excerpt), _stages(trial)
     frameworks = [
-        frameworks_in(held[step.stack].packages) if step.frameworks is None else step.frameworks
+        frameworks_in(versions[step.stack].packages) if step.frameworks is None else step.frameworks
         for step in stages.values()
     ]
     sides = []
@@ -131,7 +141,8 @@ def _comparison(symptom: Symptom) -> str:
     return "types" if symptom.verdict == "changed" else "values"
 
 
-def _shows(sighting: Sighting) -> str:
+def _expected_output(sighting: Sighting) -> str:
+    """Return the words that the script prints when it shows this symptom."""
     subject, symptom = sighting.trial.subject, sighting.symptom
     if subject.kind in ("kill", "damage"):
         return f"Found: {symptom.signature}"
@@ -145,3 +156,29 @@ def _shows(sighting: Sighting) -> str:
         return "did not finish"
     kind, _, message = symptom.signature.removeprefix(f"{symptom.verdict}: ").partition(": ")
     return max((piece.strip() for piece in message.split("…")), key=len) or kind
+
+
+def download_pieces(example: Example) -> list[str]:
+    """Return the pieces of one shell script that writes the example's files and runs its commands.
+
+    The text of each file is a piece of its own, so that the page can store it once for all findings.
+    """
+    pieces = [DOWNLOAD_HEADING]
+    for name, text in example.files.items():
+        # The end marker must not occur in the text. It is quoted, so that the shell expands nothing.
+        end = "END_OF_FILE" + "_" * max((len(each) + 1 for each in re.findall("END_OF_FILE(_*)", text)), default=0)
+        folder = PurePosixPath(name).parent
+        before = f"mkdir -p {shlex.quote(f'./{folder}')}\n" if folder.name else ""
+        newline = "" if text.endswith("\n") else "\n"
+        pieces += [f"\n{before}cat > {shlex.quote(f'./{name}')} <<'{end}'\n", text, f"{newline}{end}\n"]
+    for command in example.commands:
+        pieces += [f"\necho '{DOWNLOAD_STEP}{shlex.split(command)[-2]}'\n", command, "\n"]
+    return pieces
+
+
+def files_under(folder: Path, files: Mapping[str, str]) -> dict[Path, str]:
+    """Give each file its path in the folder. A results file can come from anyone, so none may lie outside it."""
+    for name in files:
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise UsageError(f"a finding holds the file {name!r}, which would lie outside its folder")
+    return {folder / name: text for name, text in files.items()}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from compat.findings.reproduce import files_under
+from compat.findings.script import files_under
 from compat.model.case import CaseFile
 from compat.model.errors import HarnessError, UsageError
 from compat.model.files import write_text

@@ -6,8 +6,8 @@ import platform
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from compat.findings.clusters import Cluster, Known
-from compat.findings.explain import Explained, stale_entries, worst_first
+from compat.findings.clusters import Cluster, ExpectedFindings
+from compat.findings.explain import Explanation, stale_entries, worst_first
 from compat.findings.parts import PartVerdicts
 from compat.model.files import revise
 from compat.model.results import Example, Result, Results, Run
@@ -16,7 +16,7 @@ from compat.planning.plan import Plan
 from compat.subjects.subject import Trial
 
 Seen = TypeVar("Seen", Result, Example)
-REFUSAL_LENGTH = 160  # of a guard's error, the start is enough
+REFUSAL_LENGTH = 160  # The start of a guard's error is enough.
 
 
 def describe_run(plan: Plan | None = None) -> Run:
@@ -56,8 +56,8 @@ def assemble(
     run: Run,
     outcomes: Mapping[Trial, Outcome],
     clusters: Sequence[Cluster],
-    explained: Explained,
-    known: Known,
+    explained: Explanation,
+    expected: ExpectedFindings,
     parts: PartVerdicts,
 ) -> Results:
     names: dict[Trial, list[str]] = {}
@@ -69,21 +69,21 @@ def assemble(
     results += [revise(result_of(*tried), workaround=True) for tried in explained.workarounds.items()]
     return Results(
         run=run,
-        stacks=dict(known.stacks),
+        stacks=dict(expected.stacks),
         results=tuple(results),
         findings=worst_first(explained.findings),
-        stale=stale_entries(outcomes, clusters, known) if run.finished else (),
+        stale=stale_entries(outcomes, clusters, expected) if run.finished else (),
         cases={subject.id: subject.case for subject in subjects if subject.case},
     )
 
 
 def with_remarks(results: Results, remarks: Mapping[Trial, str]) -> Results:
-    """Each is put after the detail of its trial, wherever that stands."""
+    """Append each remark to the detail of its trial, both in the results and in the examples of findings."""
     by_key = {result_of(trial, Outcome("pass")).key: remark for trial, remark in remarks.items() if remark}
 
-    def remarked(seen: Seen) -> Seen:
+    def with_remark(seen: Seen) -> Seen:
         remark = by_key.get((seen.save, seen.load, seen.save_on, seen.load_on, seen.case))
         return revise(seen, detail=seen.detail + remark) if remark else seen
 
-    findings = tuple(revise(finding, example=remarked(finding.example)) for finding in results.findings)
-    return revise(results, results=tuple(map(remarked, results.results)), findings=findings)
+    findings = tuple(revise(finding, example=with_remark(finding.example)) for finding in results.findings)
+    return revise(results, results=tuple(map(with_remark, results.results)), findings=findings)

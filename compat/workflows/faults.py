@@ -1,4 +1,4 @@
-"""The flow of a run with `--fault`: survey each search, try its points, and replay an example of each finding."""
+"""Carry out a run with `--fault`: survey each search, try its points, and replay an example of each finding."""
 
 import functools
 import itertools
@@ -11,15 +11,15 @@ from compat.checkpoints.identified import counted
 from compat.engine.faults import FaultRun
 from compat.engine.journal import Journal
 from compat.engine.sites import CallError
-from compat.findings.clusters import Cluster, Known, cluster_sightings, sightings_in
-from compat.findings.explain import Explained, unexplained, with_reruns
+from compat.findings.clusters import Cluster, ExpectedFindings, cluster_sightings, sightings_in
+from compat.findings.explain import Explanation, describe_clusters, with_reruns
 from compat.model.faults import HARMS, Fault, Survey
 from compat.model.files import revise
 from compat.model.results import Cause, Finding, Results, Run, Tally
 from compat.model.topology import processes
 from compat.model.verdicts import NOT_MEASURED, Outcome
 from compat.processes.threads import in_threads
-from compat.report.progress import Progress
+from compat.report.terminal import Progress
 from compat.stacks.catalog import Stack
 from compat.subjects.faults.points import blind_spots, damage_points, sampled, stop_points
 from compat.subjects.faults.subject import FaultSubject, Search
@@ -31,11 +31,11 @@ from compat.workflows.check import quick_check
 
 
 @dataclass
-class Searching:
-    """One search, and what it has found so far."""
+class SearchState:
+    """This runs one search, and keeps what it has found so far, so that Ctrl-C loses nothing."""
 
     search: Search
-    failure: Outcome | None = None  # with no fault at all
+    failure: Outcome | None = None  # This is set if the scenario fails even with no fault.
     points: dict[Fault, dict[Point, int]] = field(default_factory=dict)
     tried: dict[FaultSubject, Outcome] = field(default_factory=dict)
     checked: dict[FaultSubject, Outcome] = field(default_factory=dict)
@@ -46,11 +46,11 @@ class Searching:
         try:
             survey = self._run.survey()
         except CallError as error:
-            self.failure = None if journal.evaluator.pool.closed else self._without_a_fault(error.outcome)
+            self.failure = None if journal.evaluator.pool.closed else self._outcome_of_failed_survey(error.outcome)
             return
         self.points = {fault: self._points(survey, fault) for fault in self._faults}
         self.caveats = {fault: tuple(blind_spots(survey, fault, self.search.run.built_in)) for fault in self._faults}
-        # Of a format that `check` does not know, or does not pass even when it is whole, its word says nothing.
+        # The verdict of `check` on a damaged checkpoint means something only if it passes the whole one.
         self._is_checkable = "damage" in self.points and self._check(survey.checkpoints[0]).verdict == "pass"
 
     def subjects(self) -> list[FaultSubject]:
@@ -131,8 +131,8 @@ class Searching:
     def _check(self, directory: Path) -> Outcome:
         return quick_check(directory, self.search.load, self._journal.evaluator)
 
-    def _without_a_fault(self, outcome: Outcome) -> Outcome:
-        """For a way of ours that is the grid's affair, which has its findings."""
+    def _outcome_of_failed_survey(self, outcome: Outcome) -> Outcome:
+        """Count it as unsupported if a built-in scenario fails between two stacks, since the grid reports that."""
         if outcome.verdict in NOT_MEASURED:
             return Outcome(outcome.verdict, outcome.detail)
         verdict = (
@@ -143,9 +143,11 @@ class Searching:
 
 @dataclass
 class FaultSearches:
-    searches: Sequence[Searching]
+    """This runs all the searches of a plan, and gathers their results."""
+
+    searches: Sequence[SearchState]
     stacks: Mapping[str, Stack]
-    known: Known
+    expected: ExpectedFindings
     replays: dict[Trial, Outcome] = field(default_factory=dict)
 
     def carry_out(self, journal: Journal, progress: Progress, explain: bool) -> None:
@@ -160,8 +162,10 @@ class FaultSearches:
 
     def results(self, run: Run) -> Results:
         clusters = self._clusters()
-        findings = map(self._explained, clusters, unexplained(clusters, self.stacks, self.known).findings)
-        results = assemble(run, self._outcomes(), clusters, Explained(list(findings)), self.known, {})
+        findings = map(
+            self._with_cause_and_replay, clusters, describe_clusters(clusters, self.stacks, self.expected).findings
+        )
+        results = assemble(run, self._outcomes(), clusters, Explanation(list(findings)), self.expected, {})
         extras: dict[tuple[str | None, ...], dict[str, str | None]] = {
             (*each.search.cell, subject.topology("save"), subject.topology("load"), subject.id): {
                 "workload": ways()[each.search.run.id].workload if each.search.run.built_in else None,
@@ -181,14 +185,14 @@ class FaultSearches:
         return {trial: outcome for each in self.searches for trial, outcome in each.outcomes().items()}
 
     def _clusters(self) -> list[Cluster]:
-        return cluster_sightings(sightings_in(self._outcomes().items()), self.known, None, lambda _: None)
+        return cluster_sightings(sightings_in(self._outcomes().items()), self.expected, None, lambda _: None)
 
     def _replay(self, trial: Trial) -> Outcome:
         subject = trial.subject
         assert isinstance(subject, FaultSubject)
         return next(each for each in self.searches if each.search == subject.search).replay(subject)
 
-    def _explained(self, cluster: Cluster, finding: Finding) -> Finding:
+    def _with_cause_and_replay(self, cluster: Cluster, finding: Finding) -> Finding:
         cause: Cause = "damage" if cluster.example.trial.subject.kind == "damage" else "stop"
         finding = revise(finding, occurrences=tuple(revise(place, cause=cause) for place in finding.occurrences))
         again = self.replays.get(cluster.example.trial)
@@ -198,3 +202,7 @@ class FaultSearches:
 def _harms(subjects: Iterable[FaultSubject]) -> tuple[str, ...]:
     done = {subject.point.how for subject in subjects if subject.point}
     return tuple(harm for harm in HARMS if harm in done)
+
+
+# FORWARD
+from compat.workflows.faults import SearchState as Searching

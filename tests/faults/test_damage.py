@@ -8,13 +8,13 @@ import pytest
 import compat
 from compat.checkpoints.identified import DamageError
 from compat.checkpoints.inventory import take_inventory
-from compat.findings.reproduce import reproduce
 from compat.model.results import read_results
 from compat.planning.config import Config
 from compat.planning.preparation import built
 from compat.planning.request import chosen_stacks
 from compat.subjects.faults.points import sampled
 from compat.worker.faults.points import Point
+from compat.workflows.reproduce import reproduce
 from tests.conftest import PLAIN
 from tests.faults.test_kills import SAVERS
 

@@ -8,12 +8,12 @@ import psutil
 import pytest
 
 import compat
-from compat.findings.reproduce import reproduce
 from compat.model.results import read_results
 from compat.planning.config import Config
 from compat.planning.preparation import built
 from compat.planning.request import chosen_stacks
 from compat.worker.faults import failings
+from compat.workflows.reproduce import reproduce
 from tests.conftest import PLAIN, run_command
 
 SAVERS = Path(__file__).with_name("savers.py")

@@ -3,8 +3,8 @@
 import pytest
 
 import compat
-from compat.findings.expected import shipped_expectations
-from compat.findings.recognition import entries_quoting
+from compat.findings.known import known_findings
+from compat.findings.recognition import findings_matching
 from compat.report.words import range_in_words
 from compat.worker.wire import shortened
 from tests.conftest import PLAIN
@@ -39,13 +39,13 @@ def test_run_verify_check_and_the_assertions_name_the_finding_and_still_fail(cli
 
 def test_the_same_words_from_versions_outside_its_range_match_nothing(cli, write):
     source = "def save(d):\n    return 1\ndef load(d):\n    raise OSError('Checkpoint structure file does not exist')"
-    assert entries_quoting(source)
+    assert findings_matching(source)
     done = cli("run", "--save", "0.11", "--load", "0.11", "--scenario", write("s.py", source), "--no-explain")
     assert (done.status, "known finding" in done.stdout) == (1, False)
 
 
 def test_a_range_that_holds_both_ways_is_said_once():
-    said = range_in_words(shipped_expectations()["prng-default"])
+    said = range_in_words(known_findings()["prng-default"])
     assert said == "saved with jax before 0.5.0, and loaded with jax 0.5.0 or later, or the other way round"
 
 
@@ -54,7 +54,7 @@ def test_each_loud_finding_is_recognised_from_its_own_error():
     # What a stopped save leaves fails as any cut file does, so its error does not tell the cause.
     loud = [finding for finding in loud if not finding.is_of_a_fault]
     assert len(loud) > 50
-    quoting = {f.id: [e.id for e in entries_quoting(f"{f.example.traceback}\n{f.example.detail}")] for f in loud}
+    quoting = {f.id: [e.id for e in findings_matching(f"{f.example.traceback}\n{f.example.detail}")] for f in loud}
     assert [name for name, found in quoting.items() if name not in found] == []
 
 
@@ -68,7 +68,7 @@ def test_each_loud_finding_is_recognised_from_its_own_error():
 )
 def test_a_refusal_of_weights_only_is_put_down_to_its_own_cause(finding, others):
     [example] = (each.example for each in published_report().results.findings if each.id == finding)
-    assert {entry.id for entry in entries_quoting(f"{example.traceback}\n{example.detail}")} == {finding, *others}
+    assert {entry.id for entry in findings_matching(f"{example.traceback}\n{example.detail}")} == {finding, *others}
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_refusal_of_weights_only_is_put_down_to_its_own_cause(finding, others)
     ],
 )
 def test_an_everyday_error_matches_nothing(error):
-    assert [entry.id for entry in entries_quoting(error)] == []
+    assert [entry.id for entry in findings_matching(error)] == []
 
 
 def test_run_lists_the_renamed_leaves(cli, write):

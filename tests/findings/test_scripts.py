@@ -4,18 +4,18 @@ import subprocess
 
 import pytest
 
-from compat.findings.download import download_pieces
-from compat.findings.expected import shipped_expectations
-from compat.findings.reproduce import reproduce, shows_finding
+from compat.findings.known import known_findings
+from compat.findings.script import download_pieces
 from compat.model.files import revise
 from compat.model.results import Example, Finding
+from compat.workflows.reproduce import reproduce, shows_finding
 from tests.published import published_report
 
-FAULTS = [entry for entry in shipped_expectations().values() if entry.nature == "fault"]
+FAULTS = [entry for entry in known_findings().values() if entry.nature == "fault"]
 
 
 def test_each_finding_has_a_nature_and_each_fault_a_short_script():
-    assert all(entry.nature for entry in shipped_expectations().values())
+    assert all(entry.nature for entry in known_findings().values())
     for entry in FAULTS:
         text = entry.script_text()
         assert text, entry.id
@@ -26,7 +26,7 @@ def test_each_finding_has_a_nature_and_each_fault_a_short_script():
 
 def test_the_published_scripts_are_todays():
     for finding in published_report().results.findings:
-        if script := shipped_expectations()[finding.id].script_text():
+        if script := known_findings()[finding.id].script_text():
             assert finding.example.files == {"reproduce.py": script}, finding.id
 
 
@@ -52,7 +52,7 @@ def test_an_error_is_recognised_with_torchs_rank_before_each_of_its_lines():
 
 
 def test_a_short_script_may_fail_in_either_step_if_its_stack_does_not_import():
-    entry = shipped_expectations()["nnx-import-jax-0.12.2"]
+    entry = known_findings()["nnx-import-jax-0.12.2"]
     example = Example(save="a", load="b", save_on="1x1", load_on="1x1", case="c", detail="", short=True)
     fields = {"verdict": entry.verdict, "signature": "", "example": revise(example, shows=entry.symptom)}
     finding = Finding.model_validate(entry.finding_fields | fields | {"occurrences": ()})

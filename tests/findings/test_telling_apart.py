@@ -7,8 +7,8 @@ import pytest
 
 from compat.engine.evaluate import Evaluator
 from compat.engine.journal import Journal
+from compat.findings.explain import try_workarounds
 from compat.findings.known import known_findings
-from compat.findings.workarounds import try_workarounds
 from compat.judge.errors import failed
 from compat.model.files import revise
 from tests.cli.test_run import EXPECTED, WRONG

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import compat
-from compat.findings.expected import Expectation, read_own_expectations
+from compat.findings.expectations import Expectation, read_own_expectations
 from compat.judge.errors import failed
 from compat.model.verdicts import Symptom
 from tests.cli.test_run import EXPECTED, WRONG

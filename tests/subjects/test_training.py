@@ -8,7 +8,6 @@ from compat.engine.evaluate import Evaluator
 from compat.engine.journal import Journal
 from compat.findings.causes import Sighting
 from compat.findings.parts import part_verdicts
-from compat.findings.reproduce import run_script
 from compat.findings.script import example_of, script_files
 from compat.model.results import StackInfo
 from compat.model.setup import Setup
@@ -22,6 +21,7 @@ from compat.subjects.subject import Trial
 from compat.subjects.training.catalog import catalog
 from compat.subjects.training.generate import generate_setups, turns_of
 from compat.subjects.training.subject import TrainingSubject
+from compat.workflows.reproduce import run_script
 
 TORCH = "torch2.13"
 

@@ -7,7 +7,6 @@ import jsonschema
 import pytest
 
 from compat.engine.evaluate import Evaluator
-from compat.findings.reproduce import run_script
 from compat.findings.script import script_files
 from compat.model.case import leaves
 from compat.model.results import read_results
@@ -17,6 +16,7 @@ from compat.subjects.subject import Trial
 from compat.subjects.trees.generate import generate
 from compat.subjects.trees.subject import TreeSubject
 from compat.workflows.grid import stack_info
+from compat.workflows.reproduce import run_script
 
 ROOT = Path(__file__).parents[2]
 
