@@ -12,7 +12,7 @@ __all__ = ["HarnessError", "UsageError", "assert_loads", "assert_survives"]
 
 
 def __getattr__(name: str) -> Any:
-    """The API is imported on first use, so that the command starts quickly."""
+    """Import the API on first use, so that the command starts quickly."""
     if name in __all__:
         return getattr(importlib.import_module("compat.workflows.gate"), name)
     raise AttributeError(f"module 'compat' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""The `ckpt-compat` command. Each command imports its work when it runs, which keeps `--help` quick."""
+"""Define the `ckpt-compat` command. Each subcommand imports what it needs when it runs, so `--help` is quick."""
 
 import io
 import itertools
@@ -12,7 +12,7 @@ from compat.cli import ask, check, convert, releases, reports, runs, stacks, ver
 from compat.model.errors import CompatError, UsageError
 from compat.model.secrets import holds_credential, redact
 
-# By what a person wants.
+# `--help` groups the commands by what a user wants to do.
 TOPICS = {
     "Get an answer": ("ask", "doctor"),
     "Examine my checkpoint": ("check", "compare", "convert"),
@@ -51,7 +51,7 @@ def cli() -> None:
 
     \b
     Exit status: 0 nothing unexpected, 1 an unexpected finding or nothing to compare,
-    2 wrong usage or input, 3 a fault of the harness or the machine, 130 interrupted.
+    2 wrong usage or input, 3 the harness or the machine failed, 130 interrupted.
     """
 
 
@@ -62,10 +62,10 @@ for module in (ask, runs, check, convert, releases, reports, stacks, versions):
 
 
 def main() -> None:
-    # SIGINT too: a shell starts background jobs with it ignored.
+    # SIGINT needs this too, because a shell starts background jobs with that signal ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a key that the terminal cannot show must not cost the results
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may be unable to encode a key
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = cli.main(prog_name="ckpt-compat", standalone_mode=False)
@@ -79,7 +79,7 @@ def main() -> None:
         status = error.status if isinstance(error, CompatError) else 3
         click.echo(f"{'harness-error' if status == 3 else 'Error'}: {redact(str(error))}", err=True)
     except Exception:
-        # Python's own status would be 1, which means a finding.
+        # Python would exit with 1, which here means that there is a finding.
         click.echo(redact(traceback.format_exc()), err=True, nl=False)
         status = 3
     sys.exit(status or 0)

@@ -1,4 +1,4 @@
-"""The commands that work on stored results."""
+"""Define the commands that work on stored results: `report`, `diff`, `reproduce` and `schema`."""
 
 import json
 from pathlib import Path
@@ -15,22 +15,22 @@ from compat.cli import options
     "--previous", type=click.Path(path_type=Path), help="The run before, for changes and history. May be absent."
 )
 @click.option("--drift", type=options.FILE, help="The results of `ckpt-compat drift`, to show too. May be absent.")
-@click.option("--faults", type=click.Path(path_type=Path), help="The same, of a run with --fault. May be absent.")
+@click.option("--faults", type=click.Path(path_type=Path), help="The results of a run with --fault. May be absent.")
 def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Path | None, faults: Path | None) -> None:
     """Draw the page, grid.svg, summary.md and junit.xml from stored results. Several shards of one plan are merged."""
     from compat.model.files import revise
     from compat.model.results import read_results
-    from compat.report.combine import following, merge, with_faults
+    from compat.report.combine import merge_shards, with_faults, with_history
     from compat.report.folder import RunFolder
     from compat.report.terminal import print_results
 
-    results = merge({str(file): read_results(file) for file in files})
+    results = merge_shards({str(file): read_results(file) for file in files})
     if faults and faults.exists():
         results = with_faults(results, read_results(faults))
     elif faults:
         click.echo(f"There is no {faults}, so the report lacks it.", err=True)
     if previous and previous.exists():
-        results = following(read_results(previous), results)
+        results = with_history(read_results(previous), results)
     elif previous:
         click.echo(f"There is no {previous}, so the history starts with this run.", err=True)
     if drift and drift.exists():
@@ -47,11 +47,11 @@ def diff(old: Path, new: Path) -> int:
     """Say what is new, fixed or flaky between two runs. The status is 1 if anything is new or worse."""
     from compat.model.results import read_results
     from compat.report.cells import describe_cells
-    from compat.report.combine import changes
+    from compat.report.combine import changes_between
     from compat.report.words import printable
 
     before, after = read_results(old), read_results(new)
-    found, order = changes(before, after), ["the file", *(after.stacks | before.stacks)]
+    found, order = changes_between(before, after), ["the file", *(after.stacks | before.stacks)]
     for change in found:
         click.echo(printable(f"{change.change}: {change.title} ({describe_cells(list(change.cells), order)})"))
     complete = set(after.cells) - set(after.unfinished)
@@ -78,14 +78,14 @@ def reproduce(results_file: Path, names: tuple[str, ...], own: tuple[str, ...], 
     from compat.report.terminal import Progress
     from compat.workflows.reproduce import reproduce_findings
 
-    answers = []
+    reproduced = []
     for name, shown, output in reproduce_findings(results_file, names, own, downloads, Progress().say):
-        answers.append(shown)
+        reproduced.append(shown)
         click.echo(f"{'reproduced' if shown else 'NOT REPRODUCED'}: {name}")
         if names or not shown:
             click.echo(output[-3000:])
-    click.echo(f"{sum(answers)} of {len(answers)} scripts reproduce their finding")
-    return 0 if all(answers) else 1
+    click.echo(f"{sum(reproduced)} of {len(reproduced)} scripts reproduce their finding")
+    return 0 if all(reproduced) else 1
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""The commands that plan and run the grid."""
+"""Define the commands that run scenarios and the grid: `run`, `plan`, `keep` and `verify`."""
 
 import json
 import sys
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from compat.planning.selection import Selection
 
 
-def _verdicts(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+def _parse_verdicts(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
     names = tuple(name.strip().lower() for text in texts for name in text.split(","))
     if unknown := [name for name in names if name not in FAILURES]:
         raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(FAILURES)}")
@@ -31,7 +31,7 @@ def _verdicts(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> 
 @options.out
 @click.option("--expect", multiple=True, type=options.FILE, help="Your own list of expected findings.")
 @click.option(
-    "--fail-on", multiple=True, metavar="VERDICT,...", callback=_verdicts, help="The verdicts that give status 1."
+    "--fail-on", multiple=True, metavar="VERDICT,...", callback=_parse_verdicts, help="The verdicts that give status 1."
 )
 @click.option("--plan", "plan_file", type=options.FILE, help="Run this plan.json again, exactly.")
 @options.shard
@@ -68,7 +68,7 @@ def run(
     expectations = read_own_expectations(
         (*expect, *map(Path, config.expect)), lambda text: progress.say(f"Warning: {text}")
     )
-    # A plan holds no password, so a --with that has one may be given again.
+    # A plan stores no password, so a --with that holds one may be given again beside --plan.
     fixed = asked | {"config_file": None, "extras": [extra for extra in asked["extras"] if conceal(extra) == extra]}
     if plan_file and any(value or (value == 0 and value is not False) for value in fixed.values()):
         raise UsageError("--plan fixes the stacks, topologies, cases and scenarios; leave those options out")
@@ -113,7 +113,7 @@ def plan(out: Path, stacks_per_shard: int, **asked: Any) -> None:
 
 
 def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
-    """Options given on the command line replace those of the project's config."""
+    """Return the project's config and what to test. Options on the command line replace the config's values."""
     from compat.model.files import revise
     from compat.planning.config import ScenarioEntry
     from compat.planning.selection import EXAMPLES, Selection
@@ -192,3 +192,41 @@ def verify(folder: Path, scenario: Path, out: Path, timeout: float, **asked: Any
     RunFolder(out).publish(results)
     print_loads(results, out)
     return exit_status(results)
+
+
+def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
+    """Options given on the command line replace those of the project's config."""
+    from compat.model.files import revise
+    from compat.planning.config import ScenarioEntry
+    from compat.planning.selection import EXAMPLES, Selection
+
+    config = options.config_of(asked)
+    given = {name: asked[name] for name in ("save_on", "load_on") if asked[name]}
+    given |= {f"{name}s": asked[name] for name in ("save_param", "load_param") if asked[name]}
+    entries = [ScenarioEntry(file=str(file)) for file in asked["scenario"]] or config.scenario
+    if not entries and (asked["save_param"] or asked["load_param"]):
+        raise UsageError("--save-param and --load-param need a --scenario")
+    if entries and asked["hazard"]:
+        raise UsageError("--hazard chooses among generated cases, and a run of your own scenarios has none")
+    if entries and (asked["workload"] or asked["setups"]):
+        raise UsageError("--workload and --setups choose among the built-in trainers; a run of your scenarios has none")
+    if asked["points"] and not asked["fault"]:
+        raise UsageError("--points limits the points of a --fault")
+    if asked["fault"] and (asked["hazard"] or asked["setups"] or asked["examples"] or asked["examples_across"]):
+        raise UsageError("a run with --fault has no generated cases or setups; leave those options out")
+    runs = [run for entry in entries for run in revise(entry, **given).runs(stepped=bool(asked["fault"]))]
+    return config, Selection(
+        seed=asked["seed"] or 0,
+        examples=EXAMPLES if asked["examples"] is None else asked["examples"],
+        examples_across=asked["examples_across"],
+        save_on=asked["save_on"],
+        load_on=asked["load_on"],
+        hazards=asked["hazard"],
+        workloads=asked["workload"],
+        setups=asked["setups"],
+        scenarios=runs,
+        built_in_scenarios=not asked["no_scenarios"],
+        known=not asked["no_known"],
+        faults=asked["fault"],
+        points=asked["points"],
+    )

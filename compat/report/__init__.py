@@ -1,1 +1,1 @@
-"""Showing results: the terminal, the page, and the files for CI."""
+"""Show results in the terminal, on the page and in the files for CI."""

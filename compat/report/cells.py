@@ -1,6 +1,6 @@
-"""What the verdicts of each cell come to, and cells in words."""
+"""Sum up the verdicts of each cell, and describe a set of cells in words."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -12,25 +12,25 @@ from compat.report.words import state_of_finding
 
 @dataclass
 class CellSummary:
-    counts: Counter[Verdict] = field(default_factory=Counter)  # without guard rails and workarounds
-    breaks: list[Finding] = field(default_factory=list)  # works until the stack changes, or is unexpected
-    reshards: list[Finding] = field(default_factory=list)  # works until the topology changes
+    counts: Counter[Verdict] = field(default_factory=Counter)  # guard rails and workarounds are left out
+    breaks: list[Finding] = field(default_factory=list)  # unexpected, or caused by the change of stack
+    reshards: list[Finding] = field(default_factory=list)  # caused by the change of topology
     never_worked: list[Finding] = field(default_factory=list)
     finished: bool = True
 
     @property
     def state(self) -> str:
-        """The worst that the change of stack does. A cell that did not finish is never shown as passing."""
+        """Return the worst verdict that the change of stack causes. An unfinished cell never passes."""
         mostly_refused = self.counts["load-error"] > self.counts.total() / 2
         if mostly_refused and any(finding.verdict == "load-error" for finding in self.breaks):
-            return "load-error"  # which matters more than what happens to the little that loads
+            return "load-error"  # this matters more than what happens to the few that load
         if self.breaks:
             return min((finding.verdict for finding in self.breaks), key=FAILURES.index)
         if not self.finished or not self.counts:
             return "missing"
         if self.counts["harness-error"]:
             return "harness-error"
-        # A failure that no finding accounts for cannot be put down to something else.
+        # The cell passes only if findings with another cause than the change of stack explain its failures.
         if self.counts["pass"] and (self.reshards or self.never_worked or not any(self.counts[v] for v in FAILURES)):
             return "pass"
         return next((verdict for verdict in FAILURES if self.counts[verdict]), "unsupported")
@@ -74,7 +74,7 @@ def summarise(results: Results) -> dict[Cell, CellSummary]:
 
 
 def by_topologies(summary: CellSummary, results: Iterable[Result]) -> dict[tuple[str | None, str], CellSummary]:
-    """The results of one cell. Here a finding that needs the change of topology counts too."""
+    """Split one cell's summary by pair of topologies. A finding that the topology causes then counts too."""
     parts: dict[tuple[str | None, str], CellSummary] = {}
     for result in (result for result in results if result.is_counted):
         part = parts.setdefault((result.save_on, result.load_on), CellSummary(finished=summary.finished))
@@ -92,34 +92,47 @@ def axes(results: Results) -> tuple[list[str], list[str]]:
     return [label for label in results.stacks if label in saves], [label for label in results.stacks if label in loads]
 
 
-def blocks(cells: list[Cell], order: list[str]) -> list[tuple[list[str], list[str]]]:
-    """The cells as rectangles: savers that fail with the same loaders go together."""
-    by_loads: dict[tuple[str, ...], list[str]] = {}
-    for save in order:
-        if loads := tuple(load for load in order if (save, load) in cells):
-            by_loads.setdefault(loads, []).append(save)
-    return [(saves, list(loads)) for loads, saves in by_loads.items()]
-
-
-def runs_of(labels: list[str], order: list[str]) -> list[list[str]]:
-    """Adjacent stacks go together."""
-    runs: list[list[str]] = []
+def _adjacent_groups(labels: Iterable[str], order: list[str]) -> list[list[str]]:
+    """Group the labels that follow each other in `order` and belong to one framework."""
+    groups: list[list[str]] = []
     for label in labels:
-        adjacent = runs and order.index(label) == order.index(runs[-1][-1]) + 1
-        if adjacent and _series(label) == _series(runs[-1][-1]):
-            runs[-1].append(label)
+        adjacent = groups and order.index(label) == order.index(groups[-1][-1]) + 1
+        if adjacent and _framework_prefix(label) == _framework_prefix(groups[-1][-1]):
+            groups[-1].append(label)
         else:
-            runs.append([label])
-    return runs
+            groups.append([label])
+    return groups
 
 
-def _series(label: str) -> str:
-    """The framework that a stack's name begins with, if any."""
+def _framework_prefix(label: str) -> str:
     return next(filter(label.startswith, RUNTIMES), "")
 
 
 def describe_cells(cells: list[Cell], order: list[str], name: Callable[[str], str] = str) -> str:
-    def spans(labels: list[str]) -> str:
-        return ", ".join(" to ".join(map(name, dict.fromkeys((run[0], run[-1])))) for run in runs_of(labels, order))
+    """Return a text such as `saved by 0.4 to 0.6, loaded by 0.11`."""
 
-    return "; ".join(f"saved by {spans(saves)}, loaded by {spans(loads)}" for saves, loads in blocks(cells, order))
+    def spans(labels: Iterable[str]) -> str:
+        ends = (dict.fromkeys((group[0], group[-1])) for group in _adjacent_groups(labels, order))
+        return ", ".join(" to ".join(map(name, each)) for each in ends)
+
+    by_loads: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for save in order:
+        if loads := tuple(load for load in order if (save, load) in cells):
+            by_loads[loads].append(save)
+    return "; ".join(f"saved by {spans(saves)}, loaded by {spans(loads)}" for loads, saves in by_loads.items())
+
+
+def _adjacent_groups(labels: Iterable[str], order: list[str]) -> list[list[str]]:
+    """Group the labels that follow each other in `order` and belong to one framework."""
+    groups: list[list[str]] = []
+    for label in labels:
+        adjacent = groups and order.index(label) == order.index(groups[-1][-1]) + 1
+        if adjacent and _framework_prefix(label) == _framework_prefix(groups[-1][-1]):
+            groups[-1].append(label)
+        else:
+            groups.append([label])
+    return groups
+
+
+def _framework_prefix(label: str) -> str:
+    return next(filter(label.startswith, RUNTIMES), "")

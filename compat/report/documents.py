@@ -1,4 +1,4 @@
-"""The documents drawn from results: the page, the picture of the grid, Markdown and JUnit XML."""
+"""Render a report as its documents: index.html, grid.svg, summary.md and junit.xml."""
 
 import base64
 import hashlib
@@ -15,7 +15,7 @@ from compat.model.results import Result, Word
 from compat.model.setup import Move
 from compat.report.cells import axes, describe_cells
 from compat.report.drawn import Report
-from compat.report.fault_table import survival_table
+from compat.report.fault_table import fault_table
 from compat.report.news import news_of
 from compat.report.page_answers import answer_data
 from compat.report.page_data import page_data
@@ -23,20 +23,38 @@ from compat.report.words import LABELS, MARKS, MOVES, version_lines
 from compat.subjects.training.catalog import catalog
 
 PAGE = Path(__file__).parent / "page"
-SCRIPTS = (
-    "base",
-    "question",
-    "answer",
-    "search",
-    "findings",
-    "grid",
-    "cell",
-    "releases",
-    "survival",
-    "tables",
-    "start",
-)
+SCRIPTS = ("base", "question", "answer", "search", "findings", "grid", "cell", "releases", "faults", "tables", "start")
 NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+# The layout of grid.svg, in pixels. LEFT and TOP leave room for a panel's labels.
+WIDTH, STEP, LEFT, TOP, GAP = 940, 20, 68, 88, 20
+BARS: tuple[Move, ...] = ("fewer", "more", "resplit")
+
+
+@dataclass(frozen=True)
+class Square:
+    save: str
+    load: str
+    row: int
+    column: int
+    word: str
+    bars: dict[Move, Word]  # the moves whose answer differs from `word`
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A panel is one workload's small grid in grid.svg."""
+
+    workload: str
+    title: str
+    x: int
+    y: int
+    saves: list[str]
+    loads: list[str]
+    squares: list[Square]
+
+    @property
+    def bottom(self) -> int:
+        return self.y + TOP + STEP * len(self.saves)
 
 
 def _template(name: str) -> jinja2.Template:
@@ -47,7 +65,7 @@ def _template(name: str) -> jinja2.Template:
 def page(report: Report) -> str:
     script = "\n".join((PAGE / f"{name}.js").read_text(encoding="utf-8") for name in SCRIPTS)
     return _template("index.html").render(
-        # With no "<", no text in the results can end the element that holds them.
+        # Escape "<", so that no text in the results can close the script element that holds them.
         data=json.dumps(answer_data(report) | page_data(report), separators=(",", ":")).replace("<", "\\u003c"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -58,9 +76,9 @@ def page(report: Report) -> str:
 def svg(report: Report) -> str:
     known = {"stacks": report.results.stacks, "labels": LABELS, "marks": MARKS}
     if report.workloads:
-        drawn = _template("workloads.svg").render(
+        text = _template("workloads.svg").render(
             known,
-            panels=panels(report),
+            panels=_panels(report),
             layout={"WIDTH": WIDTH, "STEP": STEP, "LEFT": LEFT, "TOP": TOP, "BARS": BARS},
             move=report.move,
             moves=MOVES,
@@ -68,25 +86,59 @@ def svg(report: Report) -> str:
     else:
         (saves, loads), shown = axes(report.results), {each.state for each in report.grid.values()}
         legend = [(state, MARKS[state], label) for state, label in LABELS.items() if state in shown]
-        drawn = _template("grid.svg").render(known, cells=report.grid, saves=saves, loads=loads, legend=legend)
-    return _for_xml(drawn) + "\n"
+        text = _template("grid.svg").render(known, cells=report.grid, saves=saves, loads=loads, legend=legend)
+    return _xml_safe(text) + "\n"
+
+
+def _panels(report: Report) -> list[Panel]:
+    """Lay the panels out in rows. Workloads with the same stacks share a row, as far as they fit."""
+    answers = {
+        cell: {move: report.answers(cell, move) for move in (report.move, *report.moves(cell))} for cell in report.grid
+    }
+    found: list[Panel] = []
+    x, y = 14, 70
+    for name in report.workloads:
+        cells = [cell for cell in answers if name in answers[cell][report.move]]
+        saves, loads = ([k for k in axis if k in {c[n] for c in cells}] for n, axis in enumerate(axes(report.results)))
+        squares = []
+        for save, load in cells:
+            words = {move: by_name[name].word for move, by_name in answers[save, load].items()}
+            word = "unsupported" if answers[save, load][report.move][name].is_absent else words[report.move]
+            bars = {move: words[move] for move in BARS if words.get(move, word) != word != "unsupported"}
+            squares.append(Square(save, load, saves.index(save), loads.index(load), word, bars))
+        width = max(LEFT + STEP * len(loads), 260) + GAP
+        if found and (x + width - GAP > WIDTH or found[-1].saves != saves):
+            x, y = 14, max(panel.bottom for panel in found) + GAP
+        found.append(Panel(name, catalog().workloads[name].title, x, y, saves, loads, squares))
+        x += width
+    return found
 
 
 def markdown(report: Report) -> str:
     results, cells = report.results, report.grid
     (saves, loads), order = axes(results), list(results.stacks)
-    rows = [["save ↓ load →", *map(plain, loads)]]
+    rows = [["save ↓ load →", *map(escape_markdown, loads)]]
     for save in saves:
-        rows.append([plain(save), *(f"{c.mark} {c.note}" if (c := cells.get((save, load))) else "" for load in loads)])
+        rows.append(
+            [escape_markdown(save), *(f"{c.mark} {c.note}" if (c := cells.get((save, load))) else "" for load in loads)]
+        )
     lines = ["# ckpt-compat"]
     if news := list(news_of(results, report.sweep)):
         lines += ["", "## Unexpected findings", ""]
     for heading, facts in news:
-        lines += [f"- {plain(heading)}", *(f"  - {name}: {plain(text)}" for name, text in facts.items() if text)]
+        lines += [
+            f"- {escape_markdown(heading)}",
+            *(f"  - {name}: {escape_markdown(text)}" for name, text in facts.items() if text),
+        ]
     if not results.is_of_faults:
-        lines += ["", "## The grid", "", *_table(rows), "", report.caption]
+        lines += ["", "## The grid", "", *_markdown_table(rows), "", report.caption]
     if results.faults:
-        lines += ["", "## Kills and damage", "", *_table([list(map(plain, row)) for row in survival_table(results)])]
+        lines += [
+            "",
+            "## Kills and damage",
+            "",
+            *_markdown_table([list(map(escape_markdown, row)) for row in fault_table(results)]),
+        ]
     sections = {
         "Missing cells": [describe_cells(results.unfinished, order)] if results.unfinished else [],
         "Harness errors": list(dict.fromkeys(r.detail for r in results.results if r.verdict == "harness-error"))[:10],
@@ -98,11 +150,11 @@ def markdown(report: Report) -> str:
         "Stacks": list(version_lines(results)),
     }
     for heading, items in sections.items():
-        lines += ["", f"## {heading}", "", *(f"- {plain(item)}" for item in items)] if items else []
+        lines += ["", f"## {heading}", "", *(f"- {escape_markdown(item)}" for item in items)] if items else []
     return "\n".join(lines) + "\n"
 
 
-def _table(rows: list[list[str]]) -> list[str]:
+def _markdown_table(rows: list[list[str]]) -> list[str]:
     return [f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])]
 
 
@@ -131,67 +183,16 @@ def junit(report: Report) -> str:
             ElementTree.SubElement(test, "error", message="results are missing")
         for count, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             suite.set(count, str(len(suite.findall(f".//{tag}"))))
-    return _for_xml(ElementTree.tostring(root, encoding="unicode")) + "\n"
+    return _xml_safe(ElementTree.tostring(root, encoding="unicode")) + "\n"
 
 
-def plain(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&#~!$@:])", r"\\\1", " ".join(_for_xml(text).split()))
+def escape_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&#~!$@:])", r"\\\1", " ".join(_xml_safe(text).split()))
 
 
-def _for_xml(text: str) -> str:
+def _xml_safe(text: str) -> str:
     return NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-WIDTH = 940
-STEP = 20  # from one cell to the next
-LEFT, TOP, GAP = 68, 88, 20  # around the cells of a panel, for its labels
-BARS: tuple[Move, ...] = ("fewer", "more", "resplit")
-
-
-@dataclass(frozen=True)
-class Square:
-    save: str
-    load: str
-    row: int
-    column: int
-    word: str
-    bars: dict[Move, Word]  # the moves that get another answer
-
-
-@dataclass(frozen=True)
-class Panel:
-    workload: str
-    title: str
-    x: int
-    y: int
-    saves: list[str]
-    loads: list[str]
-    squares: list[Square]
-
-    @property
-    def bottom(self) -> int:
-        return self.y + TOP + STEP * len(self.saves)
-
-
-def panels(report: Report) -> list[Panel]:
-    """Each row of panels holds workloads with the same stacks, as far as they fit."""
-    answers = {
-        cell: {move: report.answers(cell, move) for move in (report.move, *report.moves(cell))} for cell in report.grid
-    }
-    found: list[Panel] = []
-    x, y = 14, 70
-    for name in report.workloads:
-        cells = [cell for cell in answers if name in answers[cell][report.move]]
-        saves, loads = ([k for k in axis if k in {c[n] for c in cells}] for n, axis in enumerate(axes(report.results)))
-        squares = []
-        for save, load in cells:
-            words = {move: by_name[name].word for move, by_name in answers[save, load].items()}
-            word = "unsupported" if answers[save, load][report.move][name].is_absent else words[report.move]
-            bars = {move: words[move] for move in BARS if words.get(move, word) != word != "unsupported"}
-            squares.append(Square(save, load, saves.index(save), loads.index(load), word, bars))
-        width = max(LEFT + STEP * len(loads), 260) + GAP
-        if found and (x + width - GAP > WIDTH or found[-1].saves != saves):
-            x, y = 14, max(panel.bottom for panel in found) + GAP
-        found.append(Panel(name, catalog().workloads[name].title, x, y, saves, loads, squares))
-        x += width
-    return found
+# FORWARD
+from compat.report.documents import escape_markdown as plain

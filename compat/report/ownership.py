@@ -1,4 +1,4 @@
-"""Tell the files that we wrote from the user's, which are never replaced or deleted."""
+"""Tell the files that we wrote from the user's files, which are never replaced or deleted."""
 
 import re
 from collections.abc import Callable
@@ -13,35 +13,27 @@ from compat.model.sweep import read_sweep
 from compat.planning.plan import Plan
 
 STAMP = re.compile(rb"<!-- written by ckpt-compat (\w+) -->\n")
-# The first release put no stamp on its documents. This is how each of them began.
-UNSTAMPED = {
-    "index.html": "<!doctype html>.{0,500}<title>Will my checkpoint load\\? · ckpt-compat</title>.*</html>",
-    "grid.svg": "<svg [^>]*>\n<title>What each change of stack breaks\\..*</svg>",
-    "summary.md": "# ckpt-compat\n\n\\| save ↓ load → \\|[^\n]*(\n(\\| |The worst that|## |- )[^\n]*|\n)*",
-    "junit.xml": '<testsuites name="ckpt-compat"( />|>.*</testsuites>)',
-}
 
 
-def stamped(document: str) -> str:
-    """The stamp is a comment in HTML, XML and Markdown alike. It holds a hash, so that an edit shows."""
+def add_stamp(document: str) -> str:
+    """Append a hash that shows any later edit, as a comment that is valid in HTML, XML and Markdown."""
     body = f"{document.rstrip()}\n\n"
     return f"{body}<!-- written by ckpt-compat {id_of(body)} -->\n"
 
 
 def check_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
     if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_ours(path))):
-        raise not_ours(path)
+        raise not_ours_error(path)
 
 
-def not_ours(path: Path) -> UsageError:
+def not_ours_error(path: Path) -> UsageError:
     return UsageError(f"{path} is not as ckpt-compat wrote it, so it is not replaced; move it, or give another --out")
 
 
 def is_document(path: Path) -> bool:
-    data = path.read_bytes().replace(b"\r\n", b"\n")  # as git may check it out
-    if stamp := STAMP.search(data, max(0, data.rfind(b"<!-- written by"))):
-        return stamp.end() == len(data) and stamp[1].decode() == id_of(data[: stamp.start()])
-    return path.name in UNSTAMPED and re.fullmatch(UNSTAMPED[path.name].encode(), data.strip(), re.S) is not None
+    data = path.read_bytes().replace(b"\r\n", b"\n")  # git may have changed the line endings
+    stamp = STAMP.fullmatch(data, max(0, data.rfind(b"<!-- written by")))
+    return stamp is not None and stamp[1].decode() == id_of(data[: stamp.start()])
 
 
 def is_journal(path: Path) -> bool:
@@ -71,3 +63,8 @@ def _opens(read: Callable[[], object]) -> bool:
     except UsageError:
         return False
     return True
+
+
+# FORWARD
+from compat.report.ownership import add_stamp as stamped
+from compat.report.ownership import not_ours_error as not_ours

@@ -1,4 +1,4 @@
-"""All that the page shows, as compact JSON. Whatever can be worked out beforehand is worked out here."""
+"""Collect the results of a run as the compact JSON that the page shows, so that its scripts need not compute."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ from compat.model.topology import local_devices, processes
 from compat.model.verdicts import FAILURES
 from compat.report.cells import CellSummary, axes, by_topologies
 from compat.report.drawn import Report
-from compat.report.fault_table import COLUMNS, survival_rows
+from compat.report.fault_table import COLUMNS, fault_rows
 from compat.report.page_findings import finding_cards, where_in_words
 from compat.report.words import LABELS, MARKS, MOVES, NATURES, stack_title, state_of_result
 from compat.subjects.faults.ways import SAFE_CODE
@@ -26,7 +26,30 @@ from compat.subjects.trees.features import case_features, triggers
 from compat.subjects.trees.layout import parts
 from compat.subjects.trees.values import KEY_WORDS
 
-BETWEEN_DEFINITIONS = "\n\n\n"  # most of those are the same in many scripts, and are held once
+# Scripts are split here, because many share their functions and the page holds each function once.
+BETWEEN_DEFINITIONS = "\n\n\n"
+# These features tell one case from another.
+FEATURE_WORDS = {
+    "dtype": "{}",
+    "leaf": "{} leaf",
+    "scalar": "Python {}",
+    "shape": "{} shape",
+    "key": "{} key",
+    "in": "inside a {}",
+    "mode": "target: {}",
+    "guard": "wrong target: {}",
+    "empty": "empty {}",
+}
+FEATURE_KINDS = ("dtype", "leaf", "scalar", "shape", "key", "in", "mode", "save-format", "save-option")
+StackTable = dict[str, dict[str, dict[str, Any]]]
+
+
+class Numbering(dict[Any, int]):
+    """Give each value the next number when it is first looked up, so that the page can hold it only once."""
+
+    def __missing__(self, key: Any) -> int:
+        self[key] = len(self)
+        return self[key]
 
 
 def page_data(report: Report) -> dict[str, Any]:
@@ -35,14 +58,14 @@ def page_data(report: Report) -> dict[str, Any]:
     for result in results.results:
         by_cell[result.save or "", result.load].append(result)
     numbers, outcomes, texts, parts = Numbering(), Numbering(), Numbering(), Numbering()
-    described: list[dict[str, Any]] = []
+    subjects: list[dict[str, Any]] = []
     cells = []
     for cell in report.summaries:
         rows = []
         for result in by_cell[cell]:
             number = numbers[result.case, result.save_on, result.load_on]
-            if number == len(described):
-                described.append(describe(result, results.cases.get(result.case)))
+            if number == len(subjects):
+                subjects.append(_subject(result, results.cases.get(result.case)))
             state = "refused" if result.is_refusal else state_of_result(result.verdict, result.detail)
             rows += [number, outcomes[state, result.detail, result.findings]]
         cells.append({"rows": rows, **_cell(report, cell, by_cell[cell])})
@@ -51,7 +74,7 @@ def page_data(report: Report) -> dict[str, Any]:
         "run": results.run.model_dump(exclude={"cells", "finished"}) | {"results": len(results.results)},
         "stacks": [_stack(label, info) for label, info in results.stacks.items()],
         "runtimes": {
-            name: [each.lead_package, each.lead_title, each.several_devices] for name, each in RUNTIMES.items()
+            name: {"lead": each.lead_package, "severalDevices": each.several_devices} for name, each in RUNTIMES.items()
         },
         "axes": axes(results),
         "labels": LABELS | {"refused": "refused, as it should be", "loads": "weights and training state come back"},
@@ -59,25 +82,25 @@ def page_data(report: Report) -> dict[str, Any]:
         "moveNames": MOVES,
         "natures": NATURES,
         "sourceLines": SOURCE_LINES,
-        "subjects": described,
+        "subjects": subjects,
         "outcomes": list(outcomes),
         "cells": cells,
         "findings": findings,
         "texts": [[parts[part] for part in str(text).split(BETWEEN_DEFINITIONS)] for text in texts],
         "textParts": list(parts),
-        "features": feature_table(results),
-        "guards": guard_table(results),
+        "features": _feature_table(results),
+        "guards": _guard_table(results),
         "changes": [c.model_dump() | {"cells": where_in_words(list(c.cells), results)} for c in results.changes],
         "stale": [{"id": stale.id, "where": where_in_words(list(stale.cells), results)} for stale in results.stale],
         "history": [past.started for past in results.history],
         "drift": [row.model_dump() for row in results.drift],
-        "survival": _survival(results),
+        "faults": _faults(results),
         "checks": [result.model_dump() for result in results.results if result.save is None],
     }
 
 
 def _cell(report: Report, cell: Cell, results: Sequence[Result]) -> dict[str, Any]:
-    """It has answers by move, or else a summary of its verdicts: for all topologies, and for each pair."""
+    """Describe a cell by its answer for each move, or by a summary of its verdicts if it has no answers."""
     summary, has_answers = report.summaries[cell], bool(report.answers(cell, report.move))
     shown = {move: report.shown(cell, move) for move in (report.move, *report.moves(cell))}
     parts = {} if has_answers else by_topologies(summary, results)
@@ -93,9 +116,9 @@ def _cell(report: Report, cell: Cell, results: Sequence[Result]) -> dict[str, An
     }
 
 
-def _survival(results: Results) -> dict[str, Any]:
-    rows = survival_rows(results)
-    sealing = SAFE_CODE.read_text(encoding="utf-8") if any(row.safe for row in rows) else ""
+def _faults(results: Results) -> dict[str, Any]:
+    rows = fault_rows(results)
+    sealing = SAFE_CODE.read_text(encoding="utf-8") if any(row.sealed for row in rows) else ""
     return {"rows": list(map(asdict, rows)), "columns": COLUMNS, "sealing": sealing}
 
 
@@ -114,21 +137,7 @@ def _stack(label: str, info: StackInfo) -> dict[str, Any]:
     }
 
 
-# The features that tell one case from another, in a reader's words.
-TELLING = {
-    "dtype": "{}",
-    "leaf": "{} leaf",
-    "scalar": "Python {}",
-    "shape": "{} shape",
-    "key": "{} key",
-    "in": "inside a {}",
-    "mode": "target: {}",
-    "guard": "wrong target: {}",
-    "empty": "empty {}",
-}
-
-
-def describe(result: Result, case: Case | None) -> dict[str, Any]:
+def _subject(result: Result, case: Case | None) -> dict[str, Any]:
     return {
         "id": result.case,
         "kind": result.kind,
@@ -143,7 +152,9 @@ def describe(result: Result, case: Case | None) -> dict[str, Any]:
 def _about(result: Result, case: Case | None) -> str:
     if case:
         features = (each.split(":", 1) for each in sorted(triggers(case) - {"dtype:int32", "in:nested"}))
-        return ", ".join([case.route, *(TELLING[kind].format(value) for kind, value in features if kind in TELLING)])
+        return ", ".join(
+            [case.route, *(FEATURE_WORDS[kind].format(value) for kind, value in features if kind in FEATURE_WORDS)]
+        )
     if result.move and (workload := catalog().workloads.get(result.workload or "")):
         return f"{workload.title}, {MOVES[result.move]}"
     if result.kind == "setup":
@@ -153,7 +164,7 @@ def _about(result: Result, case: Case | None) -> str:
 
 
 def _layout(case: Case) -> dict[str, Any] | None:
-    """The leaf that is split the most, seen along its two most split dimensions."""
+    """Describe how the most split leaf lies on each side, along its two most split dimensions."""
 
     def splits(leaf: Node, dimension: int) -> int:
         return math.prod(parts(getattr(leaf, action), case.side(action), dimension) for action in ACTIONS)
@@ -168,7 +179,7 @@ def _layout(case: Case) -> dict[str, Any] | None:
 
 
 def _blocks(leaf: Node, action: str, side: Side, shown: list[int]) -> list[list[Any]]:
-    """Each block's row and column, the devices that hold it, and the process of the first of them."""
+    """Return each block's row and column, the devices that hold it, and the process of the first device."""
     placement = getattr(leaf, action)
     if placement is None:
         return [[0, 0, [0] if side.runtime.several_devices else list(range(processes(side.topology))), 0]]
@@ -182,14 +193,10 @@ def _blocks(leaf: Node, action: str, side: Side, shown: list[int]) -> list[list[
     return [[*block, sorted(held), min(held) // local_devices(side.topology)] for block, held in holders.items()]
 
 
-FEATURE_KINDS = ("dtype", "leaf", "scalar", "shape", "key", "in", "mode", "save-format", "save-option")
-Table = dict[str, dict[str, dict[str, Any]]]
-
-
-def feature_table(results: Results) -> Table:
-    """Within one stack. A failure counts against a feature only if its finding needs that feature."""
+def _feature_table(results: Results) -> StackTable:
+    """Tell which features each stack can save and load. A failure counts only if its finding needs the feature."""
     findings = {finding.id: finding for finding in results.findings}
-    table: Table = defaultdict(dict)
+    table: StackTable = defaultdict(dict)
     for result in results.results:
         if result.save != result.load or result.kind != "case" or result.case not in results.cases:
             continue
@@ -215,9 +222,10 @@ def feature_table(results: Results) -> Table:
     }
 
 
-def guard_table(results: Results) -> Table:
+def _guard_table(results: Results) -> StackTable:
+    """Tell which wrong targets each stack refuses."""
     guards = {finding.id: finding for finding in results.findings if finding.guard}
-    table: Table = defaultdict(dict)
+    table: StackTable = defaultdict(dict)
     for result in results.results:
         case = results.cases.get(result.case)
         silent = [guards[name] for name in result.findings if name in guards]
@@ -232,11 +240,3 @@ def guard_table(results: Results) -> Table:
 def _note_worst(entry: dict[str, Any], verdict: Any, finding: str) -> None:
     if entry["state"] not in FAILURES or FAILURES.index(verdict) < FAILURES.index(entry["state"]):
         entry.update(state=verdict, finding=finding)
-
-
-class Numbering(dict[Any, int]):
-    """A value gets the next number when it is first looked up. Iterating gives the values in that order."""
-
-    def __missing__(self, key: Any) -> int:
-        self[key] = len(self)
-        return self[key]

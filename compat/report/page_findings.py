@@ -1,4 +1,4 @@
-"""A card for each finding of a run, and for each known one that an answer or a pasted error can lead to."""
+"""Build the page's card for each finding of a run, and for each known finding that a question can lead to."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,15 +29,15 @@ from compat.subjects.subject import SCRIPT
 from compat.subjects.training.catalog import catalog
 from compat.subjects.trees.source import render
 
-# What people call these, for the search.
-DOWN = "rollback roll back downgrade older"
-UP = "upgrade update newer"
-RESIZE = "resize reshard resharding elastic topology world size ranks devices gpus"
-BY_RULE = {"processes:fewer": "fewer shrink smaller", "processes:more": "more grow larger"}
+# The search also finds a finding by the words that people use for its kind of change.
+DOWNGRADE_WORDS = "rollback roll back downgrade older"
+UPGRADE_WORDS = "upgrade update newer"
+RESIZE_WORDS = "resize reshard resharding elastic topology world size ranks devices gpus"
+DIRECTION_WORDS = {"processes:fewer": "fewer shrink smaller", "processes:more": "more grow larger"}
 
 
 def finding_cards(report: Report, texts: Mapping[str, int]) -> list[dict[str, Any]]:
-    """Long texts are numbered in `texts`, since many findings share files."""
+    """Return the cards. A card refers to a file by its number in `texts`, since many findings share files."""
     results, entries = report.results, shipped_expectations()
     seen = {finding.id: finding for finding in results.findings}
     seen |= {finding.id: finding for finding in findings_seen_elsewhere(report.sweep, seen)}
@@ -45,10 +45,10 @@ def finding_cards(report: Report, texts: Mapping[str, int]) -> list[dict[str, An
     cards = []
     for name in dict.fromkeys([*seen, *entries]):
         finding, entry = seen.get(name), entries.get(name)
-        # A user's entry may have the id of one of ours.
+        # An expectation of the user's may have the same id as a known finding, and must not get its description.
         is_ours = entry and (not finding or finding.nature or finding.reason == entry.reason)
-        card = _of_entry(entry, report) if entry and is_ours else {}
-        card |= _of_finding(finding, card, results, texts) if finding else {}
+        card = _known_fields(entry, report) if entry and is_ours else {}
+        card |= _run_fields(finding, card, results, texts) if finding else {}
         cards.append(card | {"listed": name in seen or name in resembled})
     return cards
 
@@ -58,7 +58,7 @@ def where_in_words(cells: list[Cell], results: Results) -> str:
     return describe_cells(cells, order, lambda label: _title(label, results))
 
 
-def _of_entry(entry: Expectation, report: Report) -> dict[str, Any]:
+def _known_fields(entry: Expectation, report: Report) -> dict[str, Any]:
     workaround, sides = workaround_of(entry), report.answerer.sides
     involved = (
         any(
@@ -84,7 +84,7 @@ def _of_entry(entry: Expectation, report: Report) -> dict[str, Any]:
 
 
 def _cure(cure: Cure, sentence: str, sides: Sequence[Side]) -> dict[str, str]:
-    """`save` and `load` have a digit for each side, which says whether the command is for it."""
+    """Describe a `convert` command. `save` and `load` hold a 1 for each measured stack that it applies to."""
     words, _, command = sentence.partition(": ")
     admitted: dict[str, str] = {
         action: "".join("01"[not cure.save or cure.admits(action, side.versions)] for side in sides)
@@ -97,13 +97,13 @@ def _search_words(entry: Expectation, stacks: list[StackInfo]) -> Iterator[str]:
     yield from entry.symptom
     yield from (f"{name} {catalog().workloads[name].title}" for name in entry.workloads)
     for need in (need for need in entry.needs if need in MOVE_RULES):
-        yield f"{RESIZE} {BY_RULE.get(need, ' '.join(BY_RULE.values()))}"
+        yield f"{RESIZE_WORDS} {DIRECTION_WORDS.get(need, ' '.join(DIRECTION_WORDS.values()))}"
     for save, load in itertools.permutations((stack for stack in stacks if stack.lead), 2):
         if save.framework == load.framework and entry.covers(save, load) and not entry.covers(save, save):
-            yield UP if Version(load.lead) > Version(save.lead) else DOWN
+            yield UPGRADE_WORDS if Version(load.lead) > Version(save.lead) else DOWNGRADE_WORDS
 
 
-def _of_finding(finding: Finding, known: dict[str, Any], results: Results, texts: Mapping[str, int]) -> dict[str, Any]:
+def _run_fields(finding: Finding, known: dict[str, Any], results: Results, texts: Mapping[str, int]) -> dict[str, Any]:
     example, case = finding.example, results.cases.get(finding.example.case)
     nature = finding.nature or known.get("nature")
     move = " → ".join(_place(getattr(example, a), getattr(example, f"{a}_on"), results) for a in ACTIONS)
@@ -126,12 +126,12 @@ def _of_finding(finding: Finding, known: dict[str, Any], results: Results, texts
             and not example.short
             and "\n".join(render(case, *pair).text for pair in zip(ACTIONS, ("saved", "target"), strict=True)),
         },
-        "report": nature == "fault" and SCRIPT in example.files and _report_text(finding, known.get("range"), results),
+        "report": nature == "fault" and SCRIPT in example.files and _bug_report(finding, known.get("range"), results),
     }
 
 
-def _report_text(finding: Finding, known_range: str | None, results: Results) -> str | None:
-    """In Markdown, ready to file. A fault that is reported already needs none."""
+def _bug_report(finding: Finding, known_range: str | None, results: Results) -> str | None:
+    """Write a bug report in Markdown, ready to file, unless the bug is already reported."""
     if finding.upstream:
         return None
     example = finding.example

@@ -1,19 +1,9 @@
 # FORWARD
-from compat.report.words import sentence as sentence
-from compat.report.words import measured_with as measured_with
 from compat.report.words import basis_of as basis_of
 from compat.report.words import basis_sentence as basis_sentence
-from compat.report.words import result_line as result_line
-from compat.report.words import cause_lines as cause_lines
-from compat.report.words import is_at_home as is_at_home
-from compat.report.words import workaround_of as workaround_of
 from compat.report.words import cure_sentences as cure_sentences
+from compat.report.words import measured_with as measured_with
+from compat.report.words import workaround_of as workaround_of
+from compat.report.words import result_line as result_line
 from compat.report.words import resemblance_lines as resemblance_lines
-from compat.report.words import Basis as Basis
-from compat.report.words import PART_NAMES as PART_NAMES
-from compat.report.words import GOES_ON as GOES_ON
-from compat.report.words import ALSO as ALSO
-from compat.report.words import CONVERT_IT as CONVERT_IT
-from compat.report.words import CAUSE_SENTENCES as CAUSE_SENTENCES
-from compat.report.words import FRAME as FRAME
-from compat.report.words import ALSO_WORDS as ALSO_WORDS
+from compat.report.words import answer_sentence as sentence

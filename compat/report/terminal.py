@@ -1,4 +1,4 @@
-"""The grid and the findings, for a terminal or a CI log."""
+"""Print a run's progress, its grid and its findings to a terminal or a CI log."""
 
 import os
 import time
@@ -18,10 +18,12 @@ from compat.model.setup import PARTS
 from compat.model.status import says_something
 from compat.report.cells import axes, describe_cells
 from compat.report.drawn import Report
-from compat.report.fault_table import survival_table
+from compat.report.fault_table import fault_table
 from compat.report.words import LABELS, NATURES, cause_lines, printable, resemblance_lines, version_lines
 from compat.worker.wire import shortened
 
+T = TypeVar("T")
+LINE_EVERY_SECONDS = 15
 POINTS_SHOWN = 20
 COLOURS = {
     **dict.fromkeys(("yes", "pass"), "green"),
@@ -31,8 +33,32 @@ COLOURS = {
 }
 
 
+class Progress:
+    """Progress is shown as a bar on a terminal, and as plain lines anywhere else."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def say(self, text: str) -> None:
+        self._console.print(text)
+
+    def track(self, title: str, items: Iterable[T], total: int) -> Iterator[T]:
+        if self._console.is_terminal and not os.environ.get("CI"):
+            columns = (*bars.Progress.get_default_columns(), bars.MofNCompleteColumn())
+            with bars.Progress(*columns, console=self._console) as bar:
+                yield from bar.track(items, total, description=title)
+            return
+        shown = time.monotonic()
+        self.say(f"{title}: 0 of {total}")
+        for done, item in enumerate(items, 1):
+            yield item
+            if done == total or time.monotonic() - shown > LINE_EVERY_SECONDS:
+                shown = time.monotonic()
+                self.say(f"{title}: {done} of {total}")
+
+
 def console() -> Console:
-    """Keys and errors are text: no markup, and no emoji codes."""
+    """Return a console that prints keys and errors as they are, without reading markup or emoji codes in them."""
     plain = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not plain.is_terminal:
         plain.width = 260
@@ -48,7 +74,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
     console().print(table, soft_wrap=False)
 
 
-def finding_lines(finding: Finding, results: Results) -> list[str]:
+def _finding_lines(finding: Finding, results: Results) -> list[str]:
     causes = ", ".join(dict.fromkeys(place.cause for place in finding.occurrences))
     tags = {"flaky": finding.flaky, "guard rail": finding.guard, "pitfall": finding.pitfall}
     notes = [NATURES[finding.nature]] if finding.nature else []
@@ -65,7 +91,7 @@ def finding_lines(finding: Finding, results: Results) -> list[str]:
 
 
 def print_loads(results: Results, folder: Path) -> None:
-    """The results of loading one checkpoint in several places."""
+    """Print the results of loading one checkpoint in several stacks or on several topologies."""
     first = 0 if len({result.case for result in results.results}) > 1 else 1
     rows = ((r.case, r.load, r.load_on, r.verdict, r.detail)[first:] for r in results.results)
     print_table(("Item", "Stack", "On", "Verdict", "Detail")[first:], rows)
@@ -76,7 +102,7 @@ def print_loads(results: Results, folder: Path) -> None:
 
 
 def _print_workloads(report: Report, cell: Cell) -> None:
-    """Moves with the same answer share a row."""
+    """Print each workload's answers. Moves with the same answer share a row."""
     moves: dict[tuple[str, ...], list[str]] = {}
     answers = [answer for move in report.moves(cell) for answer in report.answers(cell, move).values()]
     for answer in sorted(answers, key=lambda each: report.workloads.index(each.workload)):
@@ -93,7 +119,7 @@ def _print_workloads(report: Report, cell: Cell) -> None:
 
 
 def _print_faults(results: Results) -> None:
-    headings, *rows = survival_table(results)
+    headings, *rows = fault_table(results)
     print_table(headings, rows)
     unexpected = {finding.id for finding in results.findings if not finding.expected}
     failing = [r for r in results.results if r.kind in ("kill", "damage") and unexpected.intersection(r.findings)]
@@ -124,7 +150,7 @@ def print_results(report: Report, folder: Path) -> None:
         if chosen := [finding for finding in results.findings if finding.expected == expected]:
             out.print(f"\n{heading} ({len(chosen)})", style="bold")
         for finding in chosen:
-            lines = finding_lines(finding, results)
+            lines = _finding_lines(finding, results)
             if not expected and finding.example.files:
                 lines.append(f"    script: {folder / 'findings' / finding.id}")
             out.print(printable("\n".join(f"  {line}" for line in lines)))
@@ -141,29 +167,3 @@ def print_results(report: Report, folder: Path) -> None:
     if not says_something(results):
         out.print("Nothing could be compared.")
     out.print(f"Report: {folder / 'index.html'}")
-
-
-T = TypeVar("T")
-LINE_EVERY_SECONDS = 15
-
-
-class Progress:
-    def __init__(self, quiet: bool = False) -> None:
-        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-    def say(self, text: str) -> None:
-        self._console.print(text)
-
-    def track(self, title: str, items: Iterable[T], total: int) -> Iterator[T]:
-        if self._console.is_terminal and not os.environ.get("CI"):
-            columns = (*bars.Progress.get_default_columns(), bars.MofNCompleteColumn())
-            with bars.Progress(*columns, console=self._console) as bar:
-                yield from bar.track(items, total, description=title)
-            return
-        shown = time.monotonic()
-        self.say(f"{title}: 0 of {total}")
-        for done, item in enumerate(items, 1):
-            yield item
-            if done == total or time.monotonic() - shown > LINE_EVERY_SECONDS:
-                shown = time.monotonic()
-                self.say(f"{title}: {done} of {total}")

@@ -1,4 +1,4 @@
-"""The Python API: assertions for a project's own tests. docs/gate.md describes it."""
+"""Test a project's own checkpoint code: the Python API, `keep` and `verify`, as docs/gate.md describes them."""
 
 import functools
 import itertools
@@ -27,21 +27,21 @@ from compat.planning.request import chosen_stacks, plan_for
 from compat.planning.selection import Selection
 from compat.processes.pool import Pool, default_jobs
 from compat.report.terminal import Progress
-from compat.report.words import cause_lines, is_at_home, resemblance_lines, result_line, version_lines
+from compat.report.words import cause_lines, fails_in_saving_stack, resemblance_lines, result_line, version_lines
 from compat.subjects.kept import read_kept, write_kept
 from compat.subjects.scenarios.files import imported_names
 from compat.subjects.subject import Trial
 from compat.workflows.assembly import describe_run, result_of
 from compat.workflows.grid import TIMEOUT, Settings, run_plan
-from compat.workflows.renames import leaves_of, leaves_saved_by, renames
+from compat.workflows.renames import leaves_of, leaves_saved_by, rename_hint
 
 P = ParamSpec("P")
 PathLike = str | os.PathLike[str]
 Values = Mapping[str, bool | int | float | str]
 
 
-def _without_our_frames(assertion: Callable[P, None]) -> Callable[P, None]:
-    """For wrong input the message is all that helps, and pytest would print the source of each frame above it."""
+def _hide_our_frames(assertion: Callable[P, None]) -> Callable[P, None]:
+    """Raise a UsageError without our frames, because pytest would bury its message under their source."""
 
     @functools.wraps(assertion)
     def wrapped(*arguments: P.args, **options: P.kwargs) -> None:
@@ -54,7 +54,7 @@ def _without_our_frames(assertion: Callable[P, None]) -> Callable[P, None]:
     return wrapped
 
 
-@_without_our_frames
+@_hide_our_frames
 def assert_survives(
     scenario: PathLike,
     *,
@@ -73,7 +73,7 @@ def assert_survives(
 ) -> None:
     """Run a scenario's `save` in one stack and its `load` in another, and raise AssertionError unless all came back.
 
-    With `faults`, it must do so after a kill at each file operation, or refuse or survive each damage.
+    With `faults`, the state must also survive a kill at each file operation. Damage must be refused or harmless.
     """
     __tracebackhide__ = True
     if not set(faults) <= set(FAULTS):
@@ -82,7 +82,7 @@ def assert_survives(
         raise UsageError("points limits the points of `faults`, to 1 or more")
     if unknown := sorted(set(fail_on) - set(FAILURES)):
         raise UsageError(f"fail_on takes a list of {', '.join(FAILURES)}, not {unknown[0]!r}")
-    entry = _entry(
+    entry = _scenario_entry(
         scenario, save_on=save_on, load_on=load_on, save_params=save_params or {}, load_params=load_params or {}
     )
     config, quiet = revise(_config(with_packages), save=(str(save),), load=(str(load),)), Progress(quiet=True)
@@ -96,15 +96,17 @@ def assert_survives(
     if not results.run.finished:
         raise KeyboardInterrupt
     for caveat in dict.fromkeys(caveat for tally in results.faults for caveat in tally.caveats):
-        warnings.warn(f"{scenario}: {caveat}", stacklevel=3)  # the caller, beyond the wrapper
+        warnings.warn(f"{scenario}: {caveat}", stacklevel=3)  # point at the caller, past _hide_our_frames
     if exit_status(results, fail_on):
         new = [finding for finding in results.findings if not finding.expected]
         lines = [line for each in new for line in (*cause_lines(each), *resemblance_lines(each.resembles))]
-        is_own = bool(new) and all(is_at_home(place) for finding in new for place in finding.occurrences)
-        _fail(results, list(dict.fromkeys(lines)), with_changes=not is_own)
+        needs_no_change = bool(new) and all(
+            fails_in_saving_stack(place) for finding in new for place in finding.occurrences
+        )
+        _fail(results, list(dict.fromkeys(lines)), with_changes=not needs_no_change)
 
 
-@_without_our_frames
+@_hide_our_frames
 def assert_loads(
     kept: PathLike,
     scenario: PathLike,
@@ -117,35 +119,15 @@ def assert_loads(
 ) -> None:
     """Run today's `load` on a folder that `ckpt-compat keep` wrote, and raise AssertionError unless all came back."""
     __tracebackhide__ = True
-    entry = _entry(scenario, load_on=load_on or (), load_params=load_params or {})
+    entry = _scenario_entry(scenario, load_on=load_on or (), load_params=load_params or {})
     config = revise(_config(with_packages), load=(str(load),))
     results = verify(Path(kept), entry, config, timeout, Progress(quiet=True).say)
     if any(result.verdict != "pass" for result in results.results):
         _fail(results, list(resemblance_lines(name for result in results.results for name in result.resembles)))
 
 
-def _entry(scenario: PathLike, **fields: object) -> ScenarioEntry:
-    try:
-        return ScenarioEntry.model_validate({"file": str(scenario), **fields})
-    except ValidationError as error:
-        raise UsageError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from error
-
-
-def _config(extras: Sequence[PathLike]) -> Config:
-    config = read_config(None)
-    added = (extra if isinstance(extra, str) else str(Path(extra).resolve()) for extra in extras)
-    return revise(config, extras=(*config.extras, *added))
-
-
-def _fail(results: Results, explanation: Sequence[str], with_changes: bool = True) -> None:
-    __tracebackhide__ = True
-    lines = [result_line(result) for result in results.results if result.verdict != "pass" and not result.is_refusal]
-    lines += [*explanation, *version_lines(results, with_changes)]
-    raise (HarnessError if exit_status(results) == 3 else AssertionError)("\n".join(lines))
-
-
 def keep(folder: Path, entry: ScenarioEntry, config: Config, reference: str, timeout: float, say: Say) -> Outcome:
-    """The folder is written only if the outcome is a pass."""
+    """Run a scenario's `save`, and write its checkpoint and its expected values into `folder` if it passes."""
     if folder.exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} is not empty; keep each checkpoint in a folder of its own")
     runs, [stacks] = entry.runs(actions=("save",)), chosen_stacks(config, [reference])
@@ -163,7 +145,7 @@ def keep(folder: Path, entry: ScenarioEntry, config: Config, reference: str, tim
 
 
 def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, say: Say) -> Results:
-    """With no topology given, the load runs on the one that saved."""
+    """Run a scenario's `load` on a kept checkpoint, by default on the topology that saved it."""
     kept, checkpoint = read_kept(folder)
     runs = revise(entry, save_on=(kept.save_on,), load_on=entry.load_on or (kept.save_on,)).runs(actions=("load",))
     environments = {each.label: each for each in built(chosen_stacks(config, config.load or [sys.executable])[0], say)}
@@ -174,9 +156,29 @@ def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, s
             outcome = evaluator.ending(run.loading(checkpoint, stack)).outcome
             if outcome.verdict == "load-error":
                 today = leaves_saved_by(revise(run, save_on=run.load_on).saving(stack), evaluator)
-                hint = renames(leaves_of(checkpoint), today, "the kept state", "what save returns today")
+                hint = rename_hint(leaves_of(checkpoint), today, "the kept state", "what save returns today")
                 outcome = Outcome("load-error", outcome.detail + hint)
             results.append(result_of(Trial(run, label, stack), outcome))
     imports = imported_names(runs[0].path)
     stacks = {label: kept.versions} | {name: stack_info(e.stack, e, imports) for name, e in environments.items()}
     return recognised(Results(run=describe_run(), stacks=stacks, results=tuple(results)))
+
+
+def _scenario_entry(scenario: PathLike, **fields: object) -> ScenarioEntry:
+    try:
+        return ScenarioEntry.model_validate({"file": str(scenario), **fields})
+    except ValidationError as error:
+        raise UsageError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from error
+
+
+def _config(extras: Sequence[PathLike]) -> Config:
+    config = read_config(None)
+    added = (extra if isinstance(extra, str) else str(Path(extra).resolve()) for extra in extras)
+    return revise(config, extras=(*config.extras, *added))
+
+
+def _fail(results: Results, explanation: Sequence[str], with_changes: bool = True) -> None:
+    __tracebackhide__ = True
+    lines = [result_line(result) for result in results.results if result.verdict != "pass" and not result.is_refusal]
+    lines += [*explanation, *version_lines(results, with_changes)]
+    raise (HarnessError if exit_status(results) == 3 else AssertionError)("\n".join(lines))

@@ -1,4 +1,4 @@
-"""A library's error does not always name the key that it misses, so compare what two saves call their leaves."""
+"""Explain a failed load by the leaves that only one of two states has, which a library's error may not name."""
 
 from collections.abc import Mapping
 
@@ -27,15 +27,15 @@ def leaves_saved_by(saving: History, evaluator: Evaluator) -> Leaves | None:
     return leaves_of(saved) if saved else None
 
 
-def renames(old: Leaves | None, new: Leaves | None, old_name: str, new_name: str) -> str:
-    """A remark to put after an error, or nothing."""
+def rename_hint(old: Leaves | None, new: Leaves | None, old_name: str, new_name: str) -> str:
+    """Return a remark to append to an error, or an empty text if both states have the same leaves."""
     sides = [(old_name, old - new), (new_name, new - old)] if old is not None and new is not None else []
-    text = "; ".join(f"only in {name}: {_listed(sorted(paths))}" for name, paths in sides if paths)
+    text = "; ".join(f"only in {name}: {_first_paths(sorted(paths))}" for name, paths in sides if paths)
     return text and f" ({text})"
 
 
-def renames_in(outcomes: Mapping[Trial, Outcome], evaluator: Evaluator) -> dict[Trial, str]:
-    """For the user's scenarios whose load fails: their `save` runs once more on each side."""
+def rename_hints(outcomes: Mapping[Trial, Outcome], evaluator: Evaluator) -> dict[Trial, str]:
+    """Return a hint for each user's scenario that fails to load. This runs its `save` once more on each side."""
     sides = {
         trial: (run.saving(trial.save), run.held_still("load").saving(trial.load))
         for trial, outcome in outcomes.items()
@@ -48,8 +48,12 @@ def renames_in(outcomes: Mapping[Trial, Outcome], evaluator: Evaluator) -> dict[
     found = in_threads(lambda history: leaves_saved_by(history, evaluator), saves.values(), evaluator.pool.jobs)
     leaves = dict(zip(saves, found, strict=True))
     names = "the saved state", "what save returns on the loading side"
-    return {trial: renames(leaves[repr(a.steps)], leaves[repr(b.steps)], *names) for trial, (a, b) in sides.items()}
+    return {trial: rename_hint(leaves[repr(a.steps)], leaves[repr(b.steps)], *names) for trial, (a, b) in sides.items()}
 
 
-def _listed(paths: list[str]) -> str:
+def _first_paths(paths: list[str]) -> str:
     return ", ".join(paths[:PATHS_SHOWN]) + (f" and {len(paths) - PATHS_SHOWN} more" if paths[PATHS_SHOWN:] else "")
+
+
+# FORWARD
+from compat.workflows.renames import rename_hints as renames_in

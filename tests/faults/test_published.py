@@ -2,7 +2,7 @@
 
 from compat.findings.expected import shipped_expectations
 from compat.model.verdicts import NOT_MEASURED
-from compat.report.fault_table import survival_rows
+from compat.report.fault_table import fault_rows
 from compat.subjects.faults.ways import ways
 from compat.subjects.training.catalog import catalog
 from tests.published import published_report
@@ -46,7 +46,7 @@ def test_a_download_installs_the_trainers_libraries():
 
 
 def test_each_unsafe_way_has_a_safe_one_that_passed():
-    rows = survival_rows(published_report().results)
+    rows = fault_rows(published_report().results)
     unsafe = [row for row in rows if any(entry.state != "pass" for entry in row.entries.values())]
     assert {row.workload for row in unsafe} == set(catalog().workloads)
-    assert {row.safe.state for row in unsafe} == {"pass"}
+    assert {row.sealed.state for row in unsafe} == {"pass"}

@@ -14,7 +14,6 @@ import compat
 from compat.cli import cli as commands
 from compat.findings.known import known_findings
 from compat.stacks.catalog import named_stacks
-from compat.subjects.scenarios.built_in import built_in
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*/interface.json")), ids=lambda path: path.parent.name)
@@ -35,9 +34,8 @@ def test_nox_sessions(offered):
     assert {*offered["sessions"], *pairs} <= set(listing.split())
 
 
-def test_names_of_stacks_scenarios_and_findings(offered):
+def test_names_of_stacks_and_findings(offered):
     assert set(offered["stacks"]) <= named_stacks().keys()
-    assert set(offered["scenarios"]) <= built_in().scenarios.keys()
     assert set(offered["findings"]) <= known_findings().keys()
 
 

@@ -12,6 +12,7 @@ from compat.model.evidence import read_evidence
 from compat.model.files import read_json, read_toml
 from compat.model.results import read_results
 from compat.planning.config import read_config
+from compat.report.folder import DOCUMENTS
 from compat.stacks.catalog import StackFile, named_stacks
 from compat.stacks.references import find_stacks
 from tests.conftest import slow
@@ -55,7 +56,7 @@ def test_a_checkpoint_that_the_second_release_kept_tells_right_from_wrong(cli):
 
 
 def test_a_stopped_run_is_finished(cli, tmp_path):
-    out = shutil.copytree(RELEASE / "report", tmp_path / "out")
+    out = shutil.copytree(RELEASE / "report", tmp_path / "out", ignore=shutil.ignore_patterns(*DOCUMENTS))
     assert cli("run", "--resume", "--out", out, "--no-explain").status == 0
     assert [result.verdict for result in read_results(out).results] == ["corrupt"]
 

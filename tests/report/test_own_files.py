@@ -60,9 +60,13 @@ def test_a_summary_that_the_user_added_to_is_theirs(cli, write):
     assert summary.read_text().endswith("ask about this\n")
 
 
-def test_the_last_releases_report_is_replaced_whole(cli, write, tmp_path):
+def test_the_first_releases_report_is_replaced_once_its_unstamped_documents_are_deleted(cli, write, tmp_path):
     out = shutil.copytree(RELEASE / "report", tmp_path / "out")
-    assert cli("run", *PLAIN, "--scenario", write("s.py", ROUND_TRIP), "--out", out).status == 0
+    run = ("run", *PLAIN, "--scenario", write("s.py", ROUND_TRIP), "--out", out)
+    assert (cli(*run).status, contents(out)) == (2, contents(RELEASE / "report"))
+    for name in DOCUMENTS:
+        (out / name).unlink()
+    assert cli(*run).status == 0
     assert not (out / "findings").exists()
     assert "key-collision" not in (out / "results.json").read_text()
     assert (out / "index.html").read_text() != (RELEASE / "report/index.html").read_text()

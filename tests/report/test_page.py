@@ -141,7 +141,7 @@ def test_choose_a_cell_follow_it_to_a_finding_and_reload(page, address):
 def test_faults_lead_and_each_has_a_link_or_the_text_of_a_report(page, address):
     page.goto(address)
     headings = [text.partition(" (")[0] for text in page.locator("#list h3").all_inner_texts()]
-    assert headings == ["Library faults", "Announced changes", "Pitfalls"]
+    assert headings == ["Library bugs", "Announced changes", "Pitfalls"]
     for fault in (finding for finding in published_report().results.findings if finding.nature == "fault"):
         card = page.locator(f'[id="finding-{fault.id}"]')
         card.evaluate("card => card.open = true")

@@ -10,7 +10,7 @@ from compat.model.files import revise
 from compat.model.results import read_results
 from compat.planning.plan import Selection, make_plan
 from compat.planning.shards import shard_cells, shard_names
-from compat.report.combine import HISTORY, following
+from compat.report.combine import HISTORY_LENGTH, with_history
 from compat.stacks.catalog import named_stacks
 from tests.conftest import PLAIN, ROUND_TRIP
 
@@ -66,8 +66,8 @@ def test_diff_history_and_text_that_stays_text(cli, tmp_path):
     assert (worse.status, worse.stdout[:4], better.status, better.stdout[:6]) == (1, "new:", 0, "fixed:")
     assert cli("diff", "bad", "bad").status == 0
     good, bad = (read_results(tmp_path / name) for name in ("good", "bad"))
-    later = following(good, bad)
-    assert len(following(revise(later, history=later.history * 100), good).history) == HISTORY
+    later = with_history(good, bad)
+    assert len(with_history(revise(later, history=later.history * 100), good).history) == HISTORY_LENGTH
     failure = ElementTree.parse(tmp_path / "bad/junit.xml").find(".//failure")
     assert "a|b <i>*c*</i> ]]>" in failure.get("message")
     assert r"a\|b \<i\>\*c\*" in (tmp_path / "bad/summary.md").read_text()

@@ -1,4 +1,4 @@
-// The answer to the question at the top. Its words and sentences are looked up, never worked out here.
+// Show the answer to the question at the top. Its words and sentences are looked up, never worked out here.
 const PARTS = { weights: "weights", training: "optimiser, schedule and counters", continuation: "same next step" };
 
 const quote = (word) => (/^[\w.@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
@@ -8,22 +8,21 @@ function command(name, more = []) {
   return [`ckpt-compat ${name}`, ...flags.map(([flag, value]) => `${flag} ${quote(value)}`)].join(" ");
 }
 
-// A command that gets round two findings is given once, as in `ask`.
+// A command that cures two findings is shown only once, as in `ask`.
 function findingLine(id, firstWith) {
   const finding = findings.get(id);
-  const cures = curesHere(finding);
+  const cures = curesForChosenVersions(finding);
   const verified = placeIn(finding, state)?.[3] === "pass";
   const advice = finding.advice ?? (verified && "See its code.");
-  const way = advice ? `Workaround, ${verified ? "tested with" : "not verified for"} these versions: ${advice}` : !cures.length && "No workaround is known.";
-  const key = JSON.stringify([cures, way]);
+  const workaround = advice ? `Workaround, ${verified ? "tested with" : "not verified for"} these versions: ${advice}` : !cures.length && "No workaround is known.";
+  const key = JSON.stringify([cures, workaround]);
   const first = cures.length > 0 && firstWith.get(key);
   if (!first) firstWith.set(key, finding);
-  const wayOut = first ? el("small", {}, `The way out of “${first.title}” covers this too.`) : [cureLines(cures), way && el("small", {}, way)];
-  return el("li", {}, badge(finding.state), el("div", {}, link(toFinding(id), finding.title), wayOut));
+  const remedy = first ? el("small", {}, `The way out of “${first.title}” covers this too.`) : [cureLines(cures), workaround && el("small", {}, workaround)];
+  return el("li", {}, badge(finding.state), el("div", {}, link(toFinding(id), finding.title), remedy));
 }
 
-// Only the commands for the two chosen versions, with the stack filled in.
-function curesHere({ cures = [] }) {
+function curesForChosenVersions({ cures = [] }) {
   const fitting = cures.filter((cure) => pairsOf(state).some((pair) => STEPS.every((step, n) => cure[step][pair[n].number] === "1")));
   return fitting.map((cure) => ({ words: cure.fittingWords, command: cure.command.replace("STACK", () => quote(state.load)) }));
 }
@@ -35,7 +34,7 @@ function findingLines(ids) {
   return ids.length > 0 && el("ul", { class: "lines" }, ids.map((id) => findingLine(id, firstWith)));
 }
 
-// A stack is named after its Orbax or torch, which does not tell the Flax or the transformers that comes with it.
+// A stack is named after its Orbax or torch, so name the versions of the workload's other libraries too.
 function librariesInWords(name) {
   const [pair] = pairsOf(state);
   const shown = workloads.get(name).libraries.filter((library) => !isLead(library) && pair.every((side) => side.versions[library]));
@@ -58,13 +57,13 @@ function answerCard([name, answer]) {
 }
 
 function unknownAnswer() {
-  const strangers = STEPS.map((step) => state[step]).filter((reference) => !sides.has(reference) && !stacks.has(reference));
-  const why = strangers.length ? `Nothing was measured for ${[...new Set(strangers)].map(sideName).join(" or ")}.` : "This combination was not run.";
+  const unmeasured = STEPS.map((step) => state[step]).filter((reference) => !sides.has(reference) && !stacks.has(reference));
+  const why = unmeasured.length ? `Nothing was measured for ${[...new Set(unmeasured)].map(sideName).join(" or ")}.` : "This combination was not run.";
   const titles = [...Map.groupBy(data.sides, (side) => side.framework).values()].map((some) => inVersionOrder(some.map((side) => side.title)));
-  const hint = strangers.length > 0 && titles.length > 0 && ` There are answers from ${titles.map((some) => `${some[0]} to ${some.at(-1)}`).join(", and from ")}.`;
+  const hint = unmeasured.length > 0 && titles.length > 0 && ` There are answers from ${titles.map((some) => `${some[0]} to ${some.at(-1)}`).join(", and from ")}.`;
   const canRun = STEPS.every((step) => frameworkOf(state[step]) || stacks.has(state[step]));
   const more = [["--workload", state.workload], ...(workloads.size ? [] : [["--save-on", state.saveOn], ["--load-on", state.loadOn]])];
-  const library = strangers.map((reference) => reference.split("==")[0]).find((name) => !isLead(name) && data.sides.some((side) => Object.hasOwn(side.versions, name)));
+  const library = unmeasured.map((reference) => reference.split("==")[0]).find((name) => !isLead(name) && data.sides.some((side) => Object.hasOwn(side.versions, name)));
   if (library) {
     const measured = inVersionOrder([...new Set(data.sides.map((side) => side.versions[library]).filter(Boolean))]);
     const own = ["ckpt-compat run --save old/uv.lock --load uv.lock", state.workload && `--workload ${state.workload}`];

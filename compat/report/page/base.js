@@ -1,5 +1,5 @@
 "use strict";
-// The data, the selection (which lives in the URL), and the pieces that every part of the page is built from.
+// Unpack the data, and define the elements and links that the whole page is built from. The selection lives in the URL.
 const data = JSON.parse(document.getElementById("data").textContent);
 data.texts = data.texts.map((parts) => parts.map((number) => data.textParts[number]).join("\n\n\n"));
 data.answers = data.answers.map((row) => Object.fromEntries(row.map((number, n) => [data.answerFields[n], data.answerValues[number]])));
@@ -58,7 +58,7 @@ function table(headings, rows, attributes = {}) {
   return el("div", { class: "scroll" }, el("table", attributes, head, el("tbody", {}, rows)));
 }
 
-// A link holds what is on screen and no more, so the open finding goes with any change that does not name one.
+// A link holds only what is on screen, so a change that names no finding drops the open one.
 function address(changes) {
   const chosen = { ...state, at: "", finding: "", ...changes };
   return `#${new URLSearchParams(FIELDS.filter((field) => chosen[field]).map((field) => [field, chosen[field]]))}`;
@@ -69,7 +69,7 @@ function go(changes, replace = false) {
   show();
 }
 
-// The address is made on use, so that it holds the selection of that moment.
+// The address is refreshed when the link is used, so that it holds the current selection.
 function link(changes, ...children) {
   const refresh = (event) => event.currentTarget.setAttribute("href", address(changes));
   return el("a", { href: address(changes), pointerdown: refresh, focus: refresh }, children);

@@ -1,7 +1,7 @@
-// One cell: its history, its answers by move, and its results with the layout of a leaf.
+// Show the chosen cell: its history, its answer for each move, its results and the layout of one leaf.
 const RESULTS_SHOWN = 8;
 
-function choice(id, shown, name, chosen, changes) {
+function choiceButton(id, shown, name, chosen, changes) {
   const attributes = { type: "button", id, class: shown[0], title: name, "aria-label": `${name}: ${data.labels[shown[0]]}`, "aria-pressed": String(chosen) };
   return el("td", {}, el("button", { ...attributes, click: () => go(changes) }, `${mark(shown[0])} ${shown[1]}`));
 }
@@ -15,7 +15,7 @@ function workloadTable() {
     const chosen = workload.name === state.workload && move === chosenMove();
     const changes = { workload: workload.name, saveOn, loadOn, match: "", at: "question" };
     if (absent) return el("td", { class: "none", title: "not in these versions" }, "·");
-    return choice(`move-${workload.name}-${move}`, [word, data.labels[word]], `${workload.title}, on ${data.moveNames[move]}`, chosen, changes);
+    return choiceButton(`move-${workload.name}-${move}`, [word, data.labels[word]], `${workload.title}, on ${data.moveNames[move]}`, chosen, changes);
   }));
   const rows = data.workloads.filter(({ name }) => byMove[0].has(name)).map(row);
   return table(["Resumed on", ...moves.map(([move]) => data.moveNames[move])], rows, { class: "topologies", keydown: moveFocus });
@@ -28,7 +28,7 @@ function topologyTable(cell) {
     if (!summary) return el("td", { class: "none", title: "not run" }, "·");
     const chosen = saveOn === state.saveOn && loadOn === state.loadOn;
     const changes = chosen ? { saveOn: "", loadOn: "" } : { saveOn, loadOn };
-    return choice(`move-${saveOn}-${loadOn}`, [summary.state, summary.score], moveInWords({ saveOn, loadOn }), chosen, changes);
+    return choiceButton(`move-${saveOn}-${loadOn}`, [summary.state, summary.score], moveInWords({ saveOn, loadOn }), chosen, changes);
   };
   const body = saves.map((saveOn) => el("tr", {}, el("th", { scope: "row" }, onInWords(saveOn, state.save)), loads.map((loadOn) => entry(saveOn, loadOn))));
   return table(["save ↓ load →", ...loads.map((loadOn) => onInWords(loadOn, state.load))], body, { class: "topologies", keydown: moveFocus });
@@ -68,7 +68,7 @@ function resultLine({ subject, verdict, detail, names }) {
   ], { class: "result" });
 }
 
-// The results for the chosen workload and class of move. A run without workloads is filtered by the very topologies.
+// Tell whether a result is of the chosen workload and move. A run without workloads is filtered by exact topologies.
 function isChosen({ subject }, cell) {
   if (cell.summary) return STEPS.every((step) => !state[`${step}On`] || subject[`${step}On`] === state[`${step}On`]);
   const fits = !state.saveOn || moveBetween(subject.saveOn, subject.loadOn) === chosenMove();
@@ -83,7 +83,7 @@ function showCell() {
   const rows = rowsOf(cell).filter((row) => isChosen(row, cell)).sort((a, b) => rank(a) - rank(b));
   const blocks = (row) => (row.subject.layout?.sides ?? [[]]).reduce((product, side) => product * Math.min(side.length, 8), 1);
   const interest = (row) => blocks(row) * (row.subject.saveOn === row.subject.loadOn ? 1 : 64);
-  const drawn = rows.reduce((best, row) => (interest(row) > (best ? interest(best) : 0) ? row : best), null);
+  const example = rows.reduce((best, row) => (interest(row) > (best ? interest(best) : 0) ? row : best), null);
   const past = [...cell.history, cell.shown[data.usualMove][0]].map((verdict, n) =>
     el("span", { class: `badge ${verdict}`, title: `${data.history[n] ?? "this run"}: ${data.labels[verdict]}` }, mark(verdict)));
   const [first, rest] = cell.summary ? [rows.slice(0, RESULTS_SHOWN), rows.slice(RESULTS_SHOWN)] : [[], rows];
@@ -95,7 +95,7 @@ function showCell() {
     cell.history.length > 0 && el("p", { class: "history" }, "History, oldest first: ", past),
     el("div", { class: "columns" },
       el("div", {}, cell.summary ? [el("h3", {}, "Tests that pass, of those run"), topologyTable(cell)] : [el("h3", {}, "The answer for each move"), workloadTable()]),
-      drawn && el("div", {}, el("h3", {}, "One array of a test, on each side"), layout(drawn.subject))),
+      example && el("div", {}, el("h3", {}, "One array of a test, on each side"), layout(example.subject))),
     first.length > 0 && [el("h3", {}, `${plural(rows.length, "result")}, worst first`), first.map(resultLine)],
     rest.length > 0 && disclosure(more, () => rest.map(resultLine), { class: "more" }),
   );

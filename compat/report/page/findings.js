@@ -1,4 +1,4 @@
-// The findings, with the faults of the libraries first.
+// List the findings in groups, with the unexpected ones and the libraries' bugs first.
 const CAUSES = {
   version: "the change of version",
   both: "a change of version and devices together",
@@ -13,7 +13,7 @@ const CAUSES = {
 };
 const GROUPS = {
   unexpected: ["New in this run", "They are not on the list of known findings."],
-  fault: ["Library faults", "The library does something that its own documentation rules out."],
+  fault: ["Library bugs", "The library does something that its own documentation rules out."],
   announced: ["Announced changes", "A library changed this on purpose."],
   pitfall: ["Pitfalls", "It works as designed, or was never promised, and catches people out."],
   expected: ["Known findings", ""],
@@ -27,7 +27,7 @@ function facts(entries) {
 const resemblances = ({ resembles = [] }) => resembles.filter((id) => findings.has(id)).map((id) =>
   el("p", {}, "This error matches the known finding ", link(toFinding(id), findings.get(id).title), ". ", findings.get(id).advice));
 
-function filesShown(files, open) {
+function fileBlocks(files, open) {
   return Object.entries(files).map(([name, number], n) =>
     open && n === 0 ? code(data.texts[number], name) : disclosure(el("code", {}, name), () => code(data.texts[number], name)));
 }
@@ -39,7 +39,7 @@ function reproduction({ id, example }) {
   return [
     el("h4", {}, "See it with the libraries alone"),
     el("p", {}, el("a", { class: "download", href: URL.createObjectURL(script), download: name }, "Download the reproduction"), " and run ", el("code", {}, `sh ${name}`), ". It needs only uv, which installs both sets of versions."),
-    filesShown(example.files, files.length === 1 && data.texts[files[0]].split("\n").length <= 61),
+    fileBlocks(example.files, files.length === 1 && data.texts[files[0]].split("\n").length <= 61),
   ];
 }
 
@@ -76,7 +76,7 @@ function findingBody(finding) {
     cureLines(finding.cures),
     el("p", {}, finding.advice ?? (!finding.verified && !finding.cures?.length && "None is known.")),
     finding.verified
-      ? [el("p", { class: "hint" }, `This code ran and passed when ${finding.verified}.`), filesShown(finding.workaround, false)]
+      ? [el("p", { class: "hint" }, `This code ran and passed when ${finding.verified}.`), fileBlocks(finding.workaround, false)]
       : finding.advice && el("p", { class: "hint" }, "It was not verified in this run."),
     finding.example && whatHappens(finding),
   ];
@@ -96,8 +96,8 @@ function findingCard(finding) {
 
 function showFindings() {
   const answers = [...answersOf(state, chosenMove())].filter(([name]) => !state.workload || name === state.workload);
-  const ruled = new Set(answers.flatMap(([, answer]) => [...answer.findings, ...answer.edges]));
-  const isHere = (finding) => ruled.has(finding.id) || (!state.workload && placeIn(finding, state));
+  const inAnswers = new Set(answers.flatMap(([, answer]) => [...answer.findings, ...answer.edges]));
+  const isHere = (finding) => inAnswers.has(finding.id) || (!state.workload && placeIn(finding, state));
   const found = state.q ? search(state.q) : data.findings.filter((finding) => finding.listed || finding.id === state.finding);
   const shown = found.filter((finding) => (!state.verdict || finding.state === state.verdict) && (!state.here || isHere(finding)));
   byId("found").textContent = shown.length ? plural(shown.length, "finding") : "No match.";

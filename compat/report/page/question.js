@@ -1,4 +1,4 @@
-// The form at the top: from typed words to versions and topologies, and from those to the answers that were worked out.
+// Read the form at the top: turn typed words into versions and topologies, and look up the answers for those.
 const sides = Map.groupBy(data.sides.map((side, number) => ({ ...side, number })), (side) => side.reference);
 const workloads = new Map(data.workloads.map((workload) => [workload.name, workload]));
 const ANSWERS_WORST_FIRST = ["no", "unknown", "care", "yes"];
@@ -6,10 +6,10 @@ const LIBRARY_NAMES = { orbax: "orbax-checkpoint", pytorch: "torch", hf: "transf
 
 const familyOf = ([save, load]) => `${save.framework}-${load.framework}`;
 const frameworkOf = (reference) => sides.get(reference)?.[0].framework ?? stacks.get(reference)?.framework
-  ?? Object.keys(data.runtimes).find((name) => reference.startsWith(`${data.runtimes[name][0]}==`));
-const hasRanks = (reference) => data.runtimes[frameworkOf(reference)]?.[2] === false;
+  ?? Object.keys(data.runtimes).find((name) => reference.startsWith(`${data.runtimes[name].lead}==`));
+const hasRanks = (reference) => data.runtimes[frameworkOf(reference)]?.severalDevices === false;
 const sideName = (reference) => (sides.get(reference)?.length === 1 ? sides.get(reference)[0] : stacks.get(reference))?.title ?? reference.replace("==", " ");
-const isLead = (library) => Object.values(data.runtimes).some(([lead]) => lead === library);
+const isLead = (library) => Object.values(data.runtimes).some(({ lead }) => lead === library);
 const inVersionOrder = (texts) => texts.toSorted((a, b) => a.localeCompare(b, "en", { numeric: true }));
 const countsOf = (topology) => topology.split("x").map(Number);
 const devicesOf = (topology) => countsOf(topology)[0] * countsOf(topology)[1];
@@ -27,7 +27,7 @@ function onInWords(topology, reference) {
   return plural(devicesOf(topology), "device") + (countsOf(topology)[0] > 1 ? ` in ${countsOf(topology)[0]} processes` : "");
 }
 
-// A stack that holds both frameworks is two sides.
+// A stack that holds both frameworks is listed once for each, so two stacks can make two pairs.
 function pairsOf({ save, load }) {
   const all = (sides.get(save) ?? []).flatMap((one) => (sides.get(load) ?? []).map((other) => [one, other]));
   const within = all.filter(([one, other]) => one.framework === other.framework);
@@ -36,19 +36,19 @@ function pairsOf({ save, load }) {
 
 function answersOf(cell, move) {
   const found = new Map();
-  const badness = (answer) => (answer.absent ? 9 : ANSWERS_WORST_FIRST.indexOf(answer.word));
+  const severity = (answer) => (answer.absent ? 9 : ANSWERS_WORST_FIRST.indexOf(answer.word));
   for (const pair of pairsOf(cell)) {
     const position = Math.max(0, Object.keys(data.moves[familyOf(pair)]).indexOf(move));
     for (const { name, rows, table, families } of data.workloads) {
       if (!families.includes(familyOf(pair))) continue;
       const answer = data.answers[table[rows[pair[0].number]][rows[pair[1].number]][position]];
-      if (!found.has(name) || badness(answer) < badness(found.get(name))) found.set(name, answer);
+      if (!found.has(name) || severity(answer) < severity(found.get(name))) found.set(name, answer);
     }
   }
   return found;
 }
 
-// "Orbax 0.11.19", "torch==2.7", "2.7.1+cu126", "flax 0.10.2", or the name of a stack.
+// Find the stack or release that a text means, such as "Orbax 0.11.19", "torch==2.7", "2.7.1+cu126" or "flax 0.10.2".
 function referenceOf(typed, step) {
   const text = typed.trim().toLowerCase();
   const all = [...sides.values()].flat();
@@ -57,14 +57,14 @@ function referenceOf(typed, step) {
   const [, word, version] = text.match(/^([a-z-]*?)[\s=-]*v?(\d+(?:\.\d+)*)(?:\+\S+)?$/) ?? [];
   if (named || !version) return named?.reference ?? typed.trim();
   const usual = frameworkOf(state[step]);
-  const leads = Object.entries(data.runtimes).sort(([name]) => (name === usual ? -1 : 1)).map(([, [lead]]) => lead);
-  // The field shows a release of Orbax or torch, so a bare number is first of all another such release.
+  const leads = Object.entries(data.runtimes).sort(([name]) => (name === usual ? -1 : 1)).map(([, { lead }]) => lead);
+  // The field shows a release of Orbax or torch, so a bare number is first tried as a release of the same library.
   const libraries = word ? [LIBRARY_NAMES[word] ?? word] : [leads[0], ...(workloads.get(state.workload)?.libraries ?? []), ...leads];
   const holders = libraries.flatMap((library) => {
     const having = (test) => all.filter((side) => test(side.versions[library] ?? ""));
     // A version such as 2.7 stands for a measured stack of that series, or else for its last release.
     const series = having((each) => each.startsWith(`${version}.`));
-    // A release that its named stack cannot stand for is a side of its own.
+    // A release is listed apart from its named stack if the two behave differently.
     const release = all.filter((side) => side.reference === `${library}==${version}`);
     const best = [...release, ...having((each) => each === version), ...series.filter((side) => stacks.has(side.reference)).reverse(), ...series.reverse()];
     return [...best.filter((side) => side.framework === usual), ...best];
@@ -72,7 +72,7 @@ function referenceOf(typed, step) {
   return holders[0]?.reference ?? `${word ? libraries[0] : leads[0]}==${version}`;
 }
 
-// What was chosen for one framework says nothing about another.
+// Apply a change of versions. A change of framework resets the topologies, and a workload that no longer fits.
 function withSides(changes) {
   const next = { ...state, match: "", ...changes };
   if (STEPS.some((step) => frameworkOf(next[step]) !== frameworkOf(state[step]))) Object.assign(next, { saveOn: "", loadOn: "" });
@@ -81,7 +81,7 @@ function withSides(changes) {
   return { ...next, finding: "", at: changes.at ?? "" };
 }
 
-function usualCellOf(families) {
+function defaultCell(families) {
   const fitting = data.cells.filter((cell) => !families || pairsOf(cell).some((pair) => families.includes(familyOf(pair))));
   return [cellAt("0.6", "0.11"), cellAt("torch2.8", "torch2.13"), ...fitting].find((cell) => fitting.includes(cell));
 }
@@ -89,7 +89,7 @@ function usualCellOf(families) {
 function chooseWorkload(workload) {
   const families = workloads.get(workload)?.families;
   const fits = !families || families.includes(STEPS.map((step) => frameworkOf(state[step])).join("-")) || pairsOf(state).length > 1;
-  const { save, load } = fits ? state : usualCellOf(families);
+  const { save, load } = fits ? state : defaultCell(families);
   go(withSides({ workload, save, load }));
 }
 
@@ -126,13 +126,13 @@ function showQuestion() {
 function startQuestion() {
   const groups = Map.groupBy(data.workloads, ({ families }) => (families.length > 1 ? "Either framework" : families[0] === "jax-jax" ? "JAX" : "PyTorch"));
   const option = ({ name, title }) => el("option", { value: name }, title);
-  fill(byId("workload"), el("option", { value: "" }, "Show every way"), [...groups].map(([label, some]) => el("optgroup", { label }, some.map(option))));
+  fill(byId("workload"), el("option", { value: "" }, "Show every workload"), [...groups].map(([label, some]) => el("optgroup", { label }, some.map(option))));
   byId("workload").addEventListener("change", ({ target }) => chooseWorkload(target.value));
   byId("form").addEventListener("submit", (event) => event.preventDefault());
   for (const step of STEPS) {
     const choose = () => go(withSides({ [step]: referenceOf(byId(step).value, step) || state[step] }));
     byId(step).addEventListener("change", choose);
-    // The list offers only what fits the text, so the text makes way for a moment.
+    // The browser offers only the options that match the text, so empty the field while it has the focus.
     byId(step).addEventListener("focus", ({ target }) => Object.assign(target, { placeholder: target.value, value: "" }));
     byId(step).addEventListener("blur", ({ target }) => (target.value ||= sideName(state[step])));
     for (const name of ["Devices", "Processes"]) byId(step + name).addEventListener("input", () => chooseTopology(step));

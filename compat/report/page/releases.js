@@ -1,5 +1,5 @@
-// The sweep as a picture: a band for each range of releases, which grows with the number of releases in it.
-const BAND = { least: 20, most: 180 }; // pixels: of one release, and of all together beyond that
+// Draw the sweep. Each range of releases is a band, which is wider the more releases it holds.
+const BAND = { least: 20, most: 180 }; // pixels: each band gets `least`, and all share `most` by their releases
 
 function rangePicture(family, { workload, rows, columns, cells: states }) {
   const name = ([first, last]) => (first === last ? first : `${first} – ${last}`);

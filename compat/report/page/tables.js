@@ -1,10 +1,10 @@
-// The parts that do not depend on the selection.
+// Draw the sections that do not depend on the selection.
 const GUARDS = {
   larger: "Target is larger",
   smaller: "Target is smaller",
   dtype: "Target has a narrower dtype",
-  "extra-key": "Target has a key more",
-  "missing-key": "Target has a key less",
+  "extra-key": "Target has one key more",
+  "missing-key": "Target has one key fewer",
 };
 const FEATURE_KINDS = { dtype: "Dtypes", leaf: "Leaves", scalar: "Python values", shape: "Shapes", key: "Keys", in: "Containers", mode: "Load targets", "save-format": "Formats", "save-option": "Options" };
 const STAGES = { resolve: "refused by the resolver", install: "does not install", import: "resolves, then fails to import", backend: "resolves, then fails to start", save: "resolves, then fails to save", load: "resolves, then fails to load" };
@@ -40,7 +40,7 @@ function drawFeatures() {
 function drawDrift() {
   const verdict = ({ stage }) => (!stage ? "pass" : stage === "resolve" ? "unsupported" : "load-error");
   const outcome = (row) => STAGES[row.stage] ?? "works";
-  const explained = (row) => el("li", {}, el("span", { class: `badge ${verdict(row)}` }, `${mark(verdict(row))} ${row.stage ?? "works"}`), el("div", {}, el("b", {}, row.group === "pair" ? `Orbax ${row.row} with JAX ${row.column}` : `${stackName(row.row)}, ${row.column}`), ` ${outcome(row)}`, row.detail && el("small", {}, row.detail)));
+  const driftLine = (row) => el("li", {}, el("span", { class: `badge ${verdict(row)}` }, `${mark(verdict(row))} ${row.stage ?? "works"}`), el("div", {}, el("b", {}, row.group === "pair" ? `Orbax ${row.row} with JAX ${row.column}` : `${stackName(row.row)}, ${row.column}`), ` ${outcome(row)}`, row.detail && el("small", {}, row.detail)));
   const { pair = [], floating = [] } = Object.groupBy(data.drift, (row) => row.group);
   if (pair.length) {
     const [rows, columns] = ["row", "column"].map((axis) => [...new Set(pair.map((each) => each[axis]))]);
@@ -49,9 +49,9 @@ function drawDrift() {
     const failing = pair.filter((row) => verdict(row) === "load-error");
     addTo("drift", el("p", { class: "hint" }, "Each pair is resolved as of the later one's date. It works, the resolver refuses it, or it resolves and then fails at the stage shown."),
       table(["Versions", ...columns.map((column) => `JAX ${column}`)], body, { class: "by-stack" }),
-      disclosure(`The errors of the ${failing.length} that resolve and then fail`, () => el("ul", { class: "lines" }, failing.map(explained))));
+      disclosure(`The errors of the ${failing.length} that resolve and then fail`, () => el("ul", { class: "lines" }, failing.map(driftLine))));
   }
-  if (floating.length) addTo("drift", el("h3", {}, "With the other dependencies left floating"), el("ul", { class: "lines" }, floating.map(explained)));
+  if (floating.length) addTo("drift", el("h3", {}, "With the other dependencies left floating"), el("ul", { class: "lines" }, floating.map(driftLine)));
 }
 
 function drawChanges() {
