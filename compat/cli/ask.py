@@ -6,7 +6,6 @@ from pathlib import Path
 import click
 
 from compat.cli import options
-from compat.model.locations import PUBLISHED
 
 
 @click.command()
@@ -35,6 +34,7 @@ def ask(
     """
     from compat.answers.answerer import answerer_in
     from compat.answers.question import answers_to, questions
+    from compat.model.files import PUBLISHED
     from compat.planning.config import read_config
     from compat.report.asked import as_json, as_lines, status_of
     from compat.report.words import printable

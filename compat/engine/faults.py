@@ -2,25 +2,31 @@
 
 import contextlib
 import filecmp
+import itertools
+import shutil
+import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from compat.engine.evaluate import Evaluator
-from compat.engine.failures import broken_contract
-from compat.engine.sites import Caller, CallError, Site, Sites, State, directory_in
-from compat.judge.mixtures import mixture
-from compat.judge.ranks import judge
+from compat.engine.steps import SERIAL, broken_contract, call_job, exit_jobs, outcome_of, states_in
+from compat.judge.ranks import check_saved, describe_mixture, judge
+from compat.judge.trees import ComparisonRules
+from compat.model.errors import UsageError
 from compat.model.faults import FaultHistory, Survey
+from compat.model.history import Conduct, Step
 from compat.model.topology import processes
 from compat.model.verdicts import NOT_MEASURED, Outcome, Symptom, Verdict
-from compat.worker.faults import failings
-from compat.worker.faults.copies import copy_job
-from compat.worker.faults.harms import do_harm, names_under
-from compat.worker.faults.points import Point
-from compat.worker.faults.watching import Operation, Watch
-from compat.worker.wire import shortened
+from compat.processes.folders import make_empty
+from compat.processes.group import Reply
+from compat.processes.pool import GroupKey, Work
+from compat.worker.faults.damage import copy_job, damage_file, names_under
+from compat.worker.faults.points import BLOCKED, FATAL, LOST, MIXED, NOT_BACK, UNNOTICED, UNSAID, Point
+from compat.worker.faults.watcher import Operation, Watch
+from compat.worker.messages import Action, CallJob, ExitJob, Job, WatchedJob, shorten_error
+from compat.worker.records import Record
 
 ERROR_LENGTH = 240  # of the many refusals, and of each of ours
 NOT_WOKEN = "signals interrupt the calls that we hold, and the save does not end once we make such calls begin again"
@@ -32,6 +38,155 @@ HARMS_DONE = {
     "zero": "zeroed {length} bytes of {name} from byte {offset}",
     "swap": "swapped {name} for that of step 2",
 }
+
+
+class CallError(Exception):
+    """A save or a load gave no state."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.detail)
+        self.outcome = outcome
+
+
+@dataclass(frozen=True)
+class State:
+    ranks: Sequence[Record]
+    rules: ComparisonRules
+
+
+@dataclass(frozen=True)
+class Caller:
+    """`records` is a folder for the arrays of the state that a call returns."""
+
+    evaluator: Evaluator
+    conduct: Conduct
+
+    @property
+    def _scratch(self) -> Path:
+        """Ours lie in memory if they can. As on a cluster, that is another file system than the temporary folder's."""
+        return self.evaluator.pool.quick_scratch if self.conduct.ours else self.evaluator.pool.scratch
+
+    def new_folder(self) -> Path:
+        folder = self._scratch / str(next(SERIAL))
+        folder.mkdir()
+        return folder
+
+    @contextlib.contextmanager
+    def passing_folder(self) -> Iterator[Path]:
+        folder = self.new_folder()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def save(self, step: Step, number: int, directory: Path, records: Path, watch: Watch | None = None) -> State:
+        assert step.save
+        pool, key = self.evaluator.pool, self.evaluator.key(step, 0)
+        jobs: list[CallJob | ExitJob] = [call_job(step.save, directory, records, step=number), *exit_jobs(self.conduct)]
+        if watch:
+            replies = [pool.run_watched(key, WatchedJob(do="watched", jobs=jobs), watch, step.preload)]
+        else:
+            replies = self._run(key, jobs, step, directory)
+        state = self._state(replies, "save")
+        try:
+            check_saved(state.ranks)
+        except UsageError as error:
+            raise CallError(broken_contract(self.conduct, str(error))) from error
+        return state
+
+    def load(self, step: Step, directory: Path, records: Path) -> State:
+        assert step.load
+        jobs = [call_job(step.load, directory, records)]
+        return self._state(self._run(self.evaluator.key(step, 1), jobs, step, directory), "load")
+
+    def judged(self, saved: State, loaded: State, across_frameworks: bool = False) -> Outcome:
+        rules = ComparisonRules(loaded.rules.tolerance, across_frameworks)
+        try:
+            return judge(saved.ranks, loaded.ranks, [None] * len(loaded.ranks), rules)
+        except UsageError as error:
+            raise CallError(broken_contract(self.conduct, str(error))) from error
+
+    def _run(self, key: GroupKey, jobs: Sequence[Job], step: Step, directory: Path) -> list[Reply]:
+        """What fails in ranks that have served before is tried again in new ones, and must find the same files."""
+        if not self.conduct.tidy:
+            return self.evaluator.pool.run(key, Work(jobs, lambda: None, step.preload))
+        with self.passing_folder() as spare:
+            ends = itertools.chain([(directory, spare / "copy")], itertools.repeat((spare / "copy", directory)))
+            return self.evaluator.pool.run(key, Work(jobs, lambda: copy_job(*next(ends)), step.preload, True))
+
+    def _state(self, replies: Sequence[Reply], action: Action) -> State:
+        if failure := replies[-1].failure:
+            raise CallError(outcome_of(failure, action, self.conduct, self._scratch))
+        return State(states_in(replies[0]), ComparisonRules(replies[0].ranks[0]["tolerance"]))
+
+
+@dataclass(frozen=True)
+class Site:
+    """Step 1, at the very path at which it was saved, which it may have stored. What lies beside it is kept too."""
+
+    folder: Path
+    first: State
+
+    @property
+    def directory(self) -> Path:
+        return directory_in(self.folder / "job")
+
+    @property
+    def kept(self) -> Path:
+        return self.folder / "kept"
+
+
+def directory_in(job: Path) -> Path:
+    return job / "checkpoint"
+
+
+@dataclass
+class Sites:
+    """As many as are in use at once."""
+
+    caller: Caller
+    saving: Step
+    _idle: list[Site] = field(default_factory=list)
+    _change: threading.Condition = field(default_factory=threading.Condition)
+
+    def add(self) -> Site:
+        site = self._kept()
+        self._give_back(site)
+        return site
+
+    @contextlib.contextmanager
+    def borrowed(self, wanted: Site | None = None) -> Iterator[Site]:
+        """With step 1 in place, and nothing else."""
+        if self.caller.conduct.tidy and not wanted:  # ranks that serve again may remember what a path held
+            with self.caller.passing_folder() as folder:
+                yield self._made(folder)
+            return
+        with self._change:
+            if wanted:
+                self._change.wait_for(lambda: any(site is wanted for site in self._idle))
+            position = next((n for n, site in enumerate(self._idle) if not wanted or site is wanted), None)
+            site = None if position is None else self._idle.pop(position)
+        site = site or self._kept()
+        try:
+            copy_job(site.kept, site.directory.parent)
+            yield site
+        finally:
+            shutil.rmtree(site.directory.parent, ignore_errors=True)
+            self._give_back(site)
+
+    def _made(self, folder: Path) -> Site:
+        make_empty(directory_in(folder / "job"))
+        return Site(folder, self.caller.save(self.saving, 1, directory_in(folder / "job"), folder))
+
+    def _kept(self) -> Site:
+        site = self._made(self.caller.new_folder())
+        site.directory.parent.rename(site.kept)
+        return site
+
+    def _give_back(self, site: Site) -> None:
+        with self._change:
+            self._idle.append(site)
+            self._change.notify_all()
 
 
 class DisturbedError(Exception):
@@ -91,8 +246,10 @@ class FaultRun:
                 if watch.struck:
                     what = each.what or watch.struck.what
                     outcome = self._restart(site, scratch, each, claims_success=not failure)
-                    cause = _stop_in_words(each, what, processes(self._history.save.topology))
-                    return _after(cause + (_reaction(failure) if each.how == "full-disk" else ""), outcome)
+                    cause = _describe_stop(each, what, processes(self._history.save.topology))
+                    return _with_cause(
+                        cause + (_describe_full_disk(failure) if each.how == "full-disk" else ""), outcome
+                    )
                 if failure:
                     return Outcome("harness-error", f"step 2 failed before the point `{point.what}`: {failure.detail}")
         return Outcome("unsupported", f"this time the save was over before rank {point.rank} {point.what}")
@@ -102,22 +259,22 @@ class FaultRun:
         with self._caller.passing_folder() as scratch, self._first_step(scratch) as directory:
             name = f"`{point.what}`" + (f" (number {point.nth} by size)" if point.nth > 1 else "")
             done = HARMS_DONE[point.how].format(name=name, offset=point.offset, length=point.length)
-            do_harm(directory, point, self._later)
+            damage_file(directory, point, self._later)
             is_second = point.how == "swap" and _is_all_of(directory, self._later)
             examine(directory)
             try:
                 loaded = self._caller.load(self._history.load, directory, scratch)
             except CallError as error:
-                return _after(done, _refusal(error.outcome))
+                return _with_cause(done, _refusal(error.outcome))
             if not (wrong := self._wrong(self._home.first, loaded)):
-                return _after(done, Outcome("pass", "step 1 came back"))
+                return _with_cause(done, Outcome("pass", "step 1 came back"))
             if self._wrong(self._second, loaded):
-                text = mixture(self._home.first.ranks, self._second.ranks, loaded.ranks) or wrong[0].text
+                text = describe_mixture(self._home.first.ranks, self._second.ranks, loaded.ranks) or wrong[0].text
             elif is_second:
-                return _after(done, Outcome("unsupported", "that is step 2 whole, since no other file differs"))
+                return _with_cause(done, Outcome("unsupported", "that is step 2 whole, since no other file differs"))
             else:
                 text = "step 2 came back"
-            return _after(done, _failing("corrupt", failings.UNNOTICED, text))
+            return _with_cause(done, _with_symptom("corrupt", UNNOTICED, text))
 
     def _second_step(self, site: Site, records: Path) -> tuple[State, list[Operation]]:
         watch = Watch(site.directory, restarting=self._restarting) if self._history.stops else None
@@ -194,16 +351,16 @@ class FaultRun:
         try:
             loaded = self._caller.load(self._history.load, directory, scratch / "loaded")
         except CallError as error:
-            return self._failed(error.outcome, failings.LOST, "step 1 is lost too")
+            return self._failed(error.outcome, LOST, "step 1 is lost too")
         wrong = [self._wrong(saved, loaded) for saved in (site.first, self._second)]
         if all(wrong):
             nearest = min((1, 2), key=lambda step: len(wrong[step - 1]))
-            text = mixture(site.first.ranks, self._second.ranks, loaded.ranks)
+            text = describe_mixture(site.first.ranks, self._second.ranks, loaded.ranks)
             text = text or f"neither step came back. Against step {nearest}, {wrong[nearest - 1][0].text}"
-            return _failing("corrupt", failings.MIXED, text)
+            return _with_symptom("corrupt", MIXED, text)
         step = 2 if wrong[0] else 1
         if claims_success and step == 1:
-            return _failing("corrupt", failings.UNSAID, "step 1 came back")
+            return _with_symptom("corrupt", UNSAID, "step 1 came back")
         is_killed = point.how != "full-disk"
         return (is_killed and self._next_save(step, directory, scratch)) or Outcome("pass", f"step {step} came back")
 
@@ -215,22 +372,22 @@ class FaultRun:
         try:
             saved = self._caller.save(self._history.again, step + 1, directory, scratch / "again")
         except CallError as error:
-            return self._failed(error.outcome, failings.BLOCKED, f"{came} the save of step {step + 1} then fails")
+            return self._failed(error.outcome, BLOCKED, f"{came} the save of step {step + 1} then fails")
         try:
             wrong = self._wrong(saved, self._caller.load(self._history.load, directory, scratch / "back"))
         except CallError as error:
-            return self._failed(error.outcome, failings.NOT_BACK, f"{came} step {step + 1}, saved next, does not load")
+            return self._failed(error.outcome, NOT_BACK, f"{came} step {step + 1}, saved next, does not load")
         text = f"{came} step {step + 1}, saved next, does not: {wrong[0].text}" if wrong else ""
-        return _failing("corrupt", failings.NOT_BACK, text) if wrong else None
+        return _with_symptom("corrupt", NOT_BACK, text) if wrong else None
 
     def _failed(self, outcome: Outcome, signature: str, meaning: str) -> Outcome:
         if outcome.verdict in NOT_MEASURED:
             return Outcome(outcome.verdict, outcome.detail)
-        error = shortened(outcome.detail, ERROR_LENGTH) if self._history.conduct.ours else outcome.detail
-        return replace(_failing(outcome.verdict, signature, f"{meaning} ({error})"), traceback=outcome.traceback)
+        error = shorten_error(outcome.detail, ERROR_LENGTH) if self._history.conduct.ours else outcome.detail
+        return replace(_with_symptom(outcome.verdict, signature, f"{meaning} ({error})"), traceback=outcome.traceback)
 
 
-def _reaction(failure: Outcome | None) -> str:
+def _describe_full_disk(failure: Outcome | None) -> str:
     """Of a save to its full disk."""
     if not failure:
         return ", and the save raised no error"
@@ -239,8 +396,8 @@ def _reaction(failure: Outcome | None) -> str:
 
 def _refusal(outcome: Outcome) -> Outcome:
     if outcome.verdict == "crash":
-        return replace(_failing("crash", failings.FATAL, outcome.detail), traceback=outcome.traceback)
-    return Outcome(outcome.verdict, shortened(outcome.detail, ERROR_LENGTH))
+        return replace(_with_symptom("crash", FATAL, outcome.detail), traceback=outcome.traceback)
+    return Outcome(outcome.verdict, shorten_error(outcome.detail, ERROR_LENGTH))
 
 
 def _is_all_of(swapped: Path, later: Path) -> bool:
@@ -248,16 +405,16 @@ def _is_all_of(swapped: Path, later: Path) -> bool:
     return len(names) == 1 or filecmp.cmpfiles(swapped, later, names, shallow=False)[0] == names
 
 
-def _failing(verdict: Verdict, signature: str, text: str) -> Outcome:
+def _with_symptom(verdict: Verdict, signature: str, text: str) -> Outcome:
     return Outcome(verdict, text, (Symptom(verdict, signature, text),))
 
 
-def _after(cause: str, outcome: Outcome) -> Outcome:
+def _with_cause(cause: str, outcome: Outcome) -> Outcome:
     detail = f"{cause}: {outcome.detail}"
     return replace(outcome, detail=detail, symptoms=tuple(replace(each, text=detail) for each in outcome.symptoms))
 
 
-def _stop_in_words(point: Point, what: str, ranks: int) -> str:
+def _describe_stop(point: Point, what: str, ranks: int) -> str:
     what += f" (time {point.nth})" if point.what and point.nth > 1 else ""
     if point.how == "full-disk":
         return f"filled the disk before rank {point.rank} {what}"

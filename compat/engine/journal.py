@@ -10,8 +10,8 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from compat.engine.evaluate import Evaluator
+from compat.model.files import id_of
 from compat.model.history import HasHistory, History
-from compat.model.ids import id_of
 from compat.model.verdicts import Outcome
 from compat.worker.records import RECORD_FORMAT
 

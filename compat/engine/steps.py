@@ -1,4 +1,4 @@
-"""One step of a history: give its ranks their folders, run its calls, and judge what it loaded."""
+"""Run one step of a history: give its ranks their folders, make its calls, and judge what came of them."""
 
 import itertools
 import shutil
@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compat.engine.failures import broken_contract, outcome_of, told_of_the_move
-from compat.judge.errors import failed
+from compat.judge.errors import failure_outcome
 from compat.judge.ranks import check_saved, join_shards, judge
-from compat.judge.trees import Rules
+from compat.judge.trees import ComparisonRules
 from compat.model.errors import UsageError
 from compat.model.history import Checkpoint, Conduct, Step
-from compat.model.verdicts import Outcome
+from compat.model.verdicts import Outcome, Verdict
 from compat.processes import folders
+from compat.processes.folders import links_in
 from compat.processes.group import Reply
 from compat.processes.pool import GroupKey, Pool, Work
 from compat.processes.scrub import scrub
-from compat.worker.messages import Call, CallJob, ExitJob, Job, Returned
+from compat.worker.messages import Action, Call, CallJob, ExitJob, Failure, Job, Returned, storable
 from compat.worker.records import RECORD_FORMAT, Record
 
 SERIAL = itertools.count()  # names the folders of a run
@@ -49,7 +49,7 @@ class StepRun:
         try:
             ending = self._perform(reading, writing, lasting)
         except OSError as error:
-            ending = Ending(failed("harness-error", scrub(str(error), self._scratch)))
+            ending = Ending(failure_outcome("harness-error", scrub(str(error), self._scratch)))
         finally:
             for folder in (reading, writing) if ending and ending.saved else (reading, writing, lasting):
                 shutil.rmtree(folder, ignore_errors=True)
@@ -90,7 +90,7 @@ class StepRun:
                 check_saved(states)
             except UsageError as error:
                 return Ending(broken_contract(self.conduct, str(error)))
-        note = _joined(ending.outcome.detail, saved.ranks[0]["note"])
+        note = _join_notes(ending.outcome.detail, saved.ranks[0]["note"])
         made = Checkpoint(lasting / "checkpoint", states, self._frameworks, note, written_at=writing / "checkpoint")
         return replace(ending, saved=made, memory=saved.ranks[0]["memory"])
 
@@ -117,19 +117,19 @@ class StepRun:
 
     def _loaded(self, given: Checkpoint, reply: Reply) -> Ending:
         if reply.failure:
-            return Ending(outcome_of(told_of_the_move(reply.failure, given), "load", self.conduct, self._scratch))
+            return Ending(outcome_of(_explain_stored_path(reply.failure, given), "load", self.conduct, self._scratch))
         states, first = states_in(reply), reply.ranks[0]
         if not given.states:
             outcome = Outcome("pass", "load raised no error; nothing was saved to compare its values with")
             return Ending(outcome, reply.ranks)
         across = bool(self._frameworks and given.frameworks) and set(self._frameworks).isdisjoint(given.frameworks)
-        rules = Rules(first["tolerance"], across_frameworks=across)
+        rules = ComparisonRules(first["tolerance"], across_frameworks=across)
         try:
             outcome = judge(given.states, states, [rank["requested"] for rank in reply.ranks], rules)
         except UsageError as error:
             return Ending(broken_contract(self.conduct, str(error)))
         if outcome.verdict == "pass":
-            outcome = Outcome("pass", _joined(given.note, first["note"], outcome.detail))
+            outcome = Outcome("pass", _join_notes(given.note, first["note"], outcome.detail))
         return Ending(outcome, reply.ranks)
 
 
@@ -158,5 +158,48 @@ def states_in(reply: Reply) -> list[Record]:
     return states
 
 
-def _joined(*notes: str) -> str:
+def _join_notes(*notes: str) -> str:
     return "; ".join(filter(None, notes))
+
+
+def outcome_of(failure: Failure, action: Action, conduct: Conduct, scratch: Path) -> Outcome:
+    status, error = failure["status"], failure["error"]
+    if status == "usage":
+        return broken_contract(conduct, error)
+    if status == "crash":
+        error = f"{error} during {action}"
+    verdict: Verdict = status if status != "error" else "save-error" if action == "save" else "load-error"
+    error, traceback, origin = (
+        scrub(text, scratch, *conduct.folders) for text in (error, failure["traceback"], failure["origin"])
+    )
+    during = failure["during"] or action
+    # Ours come by the thousand. The user's error is given whole.
+    return failure_outcome(
+        verdict, error, traceback, origin, conduct.made_up_keys, during, failure["hung"], brief=conduct.ours
+    )
+
+
+def broken_contract(conduct: Conduct, message: str) -> Outcome:
+    """In the user's code that ends the command. In ours it is our bug, which must not cost the other results."""
+    if conduct.ours:
+        return failure_outcome("harness-error", f"{conduct.name}: {message}")
+    raise UsageError(f"{conduct.name}: {message}")
+
+
+def _explain_stored_path(failure: Failure, checkpoint: Checkpoint) -> Failure:
+    """Say so when a load fails because the checkpoint holds the absolute path at which it was written."""
+    if failure["status"] != "error" or not checkpoint.written_at:
+        return failure
+    old = str(checkpoint.written_at)
+    links = [link for link in links_in(checkpoint.path) if link.readlink().is_relative_to(old)]
+    error = failure["error"].replace(old, "<saved>")
+    if links:
+        link = links[0].relative_to(checkpoint.path)
+        error += f"\n(the link {link} holds the absolute path of the folder that was saved)"
+    elif old in failure["error"]:
+        error += "\n(<saved> is where save wrote; load gets a copy elsewhere, so store paths relative to its directory)"
+    return {**failure, "error": storable(error)}
+
+
+# FORWARD
+from compat.engine.steps import _explain_stored_path as told_of_the_move

@@ -1,4 +1,4 @@
-"""How a leaf of one checkpoint differs from that of another, and which leaves may be one under two names."""
+"""Compare checkpoints of which nobody recorded what was saved: several loads of one, or the leaves of two."""
 
 import difflib
 import itertools
@@ -6,21 +6,45 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from compat.judge.agreement import RULES
-from compat.judge.arrays import array_difference, difference
-from compat.judge.describing import nodes, show
-from compat.judge.elements import Tolerance
-from compat.judge.pieces import pieces_of, shards_of, whole
-from compat.judge.trees import Rules, compare
+from compat.judge.arrays import Tolerance, array_difference, difference
+from compat.judge.records import as_pieces, nodes, pieces_of, shards_of, show
+from compat.judge.trees import ComparisonRules, compare
+from compat.model.verdicts import FAILURES, Symptom
 from compat.worker.records import ArrayRecord, Record
 
+# Which types of array and container come back is the recipe's choice.
+RULES = ComparisonRules(across_frameworks=True)
 ORDERS_TRIED = 24
 # Among more leaves of one kind than this, names are paired in their order and not by their likeness.
-NAMES_WEIGHED = 100
-LIKE_ENOUGH = 0.6
+MAX_NAMES_COMPARED = 100
+MIN_SIMILARITY = 0.6
 # Integers of one dtype are held to numbers of another one by one, which is slow.
-MIXED_ELEMENTS = 1 << 22
+MAX_MIXED_ELEMENTS = 1 << 22
+
+
+def disagreements(states: Mapping[str, Record]) -> dict[str, Symptom]:
+    """For each load that may be wrong, the worst way in which it differs from another. Only a majority is right."""
+    camps: list[list[str]] = []
+    for name, state in states.items():
+        camp = next((camp for camp in camps if not worst_difference(states[camp[0]], state)), None)
+        if camp is None:
+            camps.append([name])
+        else:
+            camp.append(name)
+    found = {}
+    for camp in camps:
+        if len(camp) <= len(states) / 2:
+            witness = max((other for other in camps if other is not camp), key=len)[0]
+            for name in camp:
+                if symptom := worst_difference(states[witness], states[name]):
+                    found[name] = replace(symptom, text=f"differs from {witness} at {symptom.text}")
+    return found
+
+
+def worst_difference(one: Record, other: Record) -> Symptom | None:
+    return min(compare(one, other, None, RULES), key=lambda symptom: FAILURES.index(symptom.verdict), default=None)
 
 
 def fingerprint(record: Record) -> Hashable:
@@ -40,20 +64,20 @@ def needs_values(one: Record, other: Record) -> bool:
     return one["kind"] == other["kind"] == "container"
 
 
-def how_it_differs(one: Record, other: Record, tolerance: Tolerance | None) -> str:
+def describe_difference(one: Record, other: Record, tolerance: Tolerance | None) -> str:
     """Nothing if they count as the same. Where `needs_values`, the records must hold them."""
     for record in (one, other):
         if unread := next((node for _, node in nodes(record) if node["kind"] in ("unread", "opaque")), None):
             return f"{'' if unread is record else 'it holds '}{show(unread)}, which cannot be compared"
     if one["kind"] == "array" and other["kind"] == "array":
-        return _arrays(one, other, tolerance)
+        return _describe_arrays(one, other, tolerance)
     if not needs_values(one, other):
         return f"{show(one)} in A, {show(other)} in B"
-    rules = Rules({"*": tolerance}, across_frameworks=True) if tolerance else RULES
+    rules = ComparisonRules({"*": tolerance}, across_frameworks=True) if tolerance else RULES
     return next((symptom.text for symptom in compare(one, other, None, rules)), "")
 
 
-def _arrays(one: ArrayRecord, other: ArrayRecord, tolerance: Tolerance | None) -> str:
+def _describe_arrays(one: ArrayRecord, other: ArrayRecord, tolerance: Tolerance | None) -> str:
     both = {"dtype": (one["dtype"], other["dtype"]), "shape": (one["shape"], other["shape"])}
     facts = [f"{name} {ours} in A, {theirs} in B" for name, (ours, theirs) in both.items() if ours != theirs]
     if not needs_values(one, other):
@@ -63,32 +87,34 @@ def _arrays(one: ArrayRecord, other: ArrayRecord, tolerance: Tolerance | None) -
     if one["shape"] != other["shape"]:
         is_reordered = sorted(one["shape"]) == sorted(other["shape"])
         guess = "likely transposed, though its values differ too" if is_reordered else ""
-        return "; ".join(filter(None, [*facts, _rearranged(one, other, tolerance) or guess]))
+        return "; ".join(filter(None, [*facts, _describe_rearrangement(one, other, tolerance) or guess]))
     are_floats = all("float" in each["dtype"] for each in (one, other))
-    if facts and not are_floats and math.prod(one["shape"]) > MIXED_ELEMENTS:
+    if facts and not are_floats and math.prod(one["shape"]) > MAX_MIXED_ELEMENTS:
         return facts[0]
     if not (found := array_difference(one, other, tolerance)):
         return f"{facts[0]}; the values are the same" if facts else ""
     place = f"first at {list(found.index)}: " if found.index else ""
     facts += [found.extent(one["shape"]), f"{place}{found.expected} in A, {found.got} in B"]
-    return "; ".join(filter(None, [*facts, _rearranged(one, other, tolerance)]))
+    return "; ".join(filter(None, [*facts, _describe_rearrangement(one, other, tolerance)]))
 
 
-def _rearranged(one: ArrayRecord, other: ArrayRecord, tolerance: Tolerance | None) -> str:
+def _describe_rearrangement(one: ArrayRecord, other: ArrayRecord, tolerance: Tolerance | None) -> str:
     if not (one["shards"] and other["shards"] and all(one["shape"])):
         return ""
     ours, theirs = (pieces_of(each)[0].values for each in (one, other))
     corner = (slice(0, 4),) * theirs.ndim
-    for order in _orders(ours.shape, theirs.shape):
+    for order in _axis_orders(ours.shape, theirs.shape):
         turned = ours.transpose(order)
-        if not any(difference(whole(turned[part]), whole(theirs[part]), tolerance) for part in (corner, ...)):
+        if not any(difference(as_pieces(turned[part]), as_pieces(theirs[part]), tolerance) for part in (corner, ...)):
             return "B is A transposed" + (f" to the axes {list(order)}" if ours.ndim > 2 else "")
-    if ours.shape != theirs.shape and not difference(whole(ours.reshape(theirs.shape)), whole(theirs), tolerance):
+    if ours.shape != theirs.shape and not difference(
+        as_pieces(ours.reshape(theirs.shape)), as_pieces(theirs), tolerance
+    ):
         return "B is A reshaped"
     return ""
 
 
-def _orders(shape: Sequence[int], wanted: Sequence[int]) -> Iterator[tuple[int, ...]]:
+def _axis_orders(shape: Sequence[int], wanted: Sequence[int]) -> Iterator[tuple[int, ...]]:
     axes = tuple(range(len(shape)))
     orders = itertools.permutations(axes) if len(shape) <= 6 else [axes[::-1]]
     fitting = (order for order in orders if order != axes and [shape[axis] for axis in order] == list(wanted))
@@ -111,7 +137,7 @@ def likely_renames(ours: Mapping[str, Record], theirs: Mapping[str, Record]) -> 
     likenesses: list[tuple[Callable[[str, Record], Hashable], float]] = [
         (spelling, 0),
         (values, 0),
-        (layout, LIKE_ENOUGH),
+        (layout, MIN_SIMILARITY),
     ]
     for likeness, least in likenesses:
         groups: dict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
@@ -119,12 +145,12 @@ def likely_renames(ours: Mapping[str, Record], theirs: Mapping[str, Record]) -> 
             for path in sorted(leaves.keys() - taken):
                 groups[likeness(path, leaves[path])][side].append(path)
         for one, other in groups.values():
-            pairs |= _paired(one, other, least)
+            pairs |= _pair_by_name(one, other, least)
     return pairs
 
 
-def _paired(ours: Sequence[str], theirs: Sequence[str], least: float) -> dict[str, str]:
-    is_few = max(len(ours), len(theirs)) <= NAMES_WEIGHED
+def _pair_by_name(ours: Sequence[str], theirs: Sequence[str], least: float) -> dict[str, str]:
+    is_few = max(len(ours), len(theirs)) <= MAX_NAMES_COMPARED
     candidates = itertools.product(ours, theirs) if is_few else zip(ours, theirs, strict=False)
     weighed = sorted((-difflib.SequenceMatcher(None, a, b).ratio(), a, b) for a, b in candidates)
     pairs: dict[str, str] = {}
@@ -134,3 +160,10 @@ def _paired(ours: Sequence[str], theirs: Sequence[str], least: float) -> dict[st
             pairs[one] = other
             taken.add(other)
     return pairs
+
+
+# FORWARD
+from compat.judge.differences import MAX_MIXED_ELEMENTS as MIXED_ELEMENTS
+from compat.judge.differences import MAX_NAMES_COMPARED as NAMES_WEIGHED
+from compat.judge.differences import MIN_SIMILARITY as LIKE_ENOUGH
+from compat.judge.differences import describe_difference as how_it_differs

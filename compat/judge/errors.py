@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection
 
 from compat.model.verdicts import Outcome, Symptom, Verdict
-from compat.worker.messages import Phase
-from compat.worker.wire import shortened
+from compat.worker.messages import Phase, shorten_error
 
 SIGNATURE_WORDS = 14
 NAMES_KEPT = 3
@@ -46,7 +45,7 @@ def names_in(error: str, made_up_keys: Collection[str] | None = None) -> tuple[s
     return tuple(dict.fromkeys(name for name in numbered if re.search(r"[^\W\d]", name)))[:NAMES_KEPT]
 
 
-def failed(
+def failure_outcome(
     verdict: Verdict,
     error: str,
     traceback: str = "",
@@ -58,7 +57,7 @@ def failed(
 ) -> Outcome:
     """The outcome of a save or load that returned nothing to compare."""
     text = " ".join(error.split())
-    detail = shortened(text, BRIEF) if brief else text
+    detail = shorten_error(text, BRIEF) if brief else text
     if verdict in ("unsupported", "harness-error"):
         return Outcome(verdict, detail, traceback=traceback)
     signature, names = error_signature(error), names_in(error, made_up_keys)
@@ -71,3 +70,7 @@ def failed(
 def _first_line(error: str) -> tuple[str, str]:
     kind, _, message = error.partition(": ")
     return kind, message.strip().partition("\n")[0]
+
+
+# FORWARD
+from compat.judge.errors import failure_outcome as failed

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from compat.judge.arrays import array_difference
-from compat.judge.describing import is_hollow, nodes, show_path
-from compat.judge.pieces import is_covered
-from compat.judge.trees import Rules, compare
+from compat.judge.records import is_covered, is_hollow, nodes, show_path
+from compat.judge.trees import ComparisonRules, compare
 from compat.model.errors import UsageError
-from compat.model.verdicts import FAILURES, GOES_ON_DIFFERENTLY, Outcome, Symptom
+from compat.model.verdicts import FAILURES, GOES_ON_DIFFERENTLY, Outcome, Symptom, TextPath
 from compat.worker.records import ArrayRecord, Record, Shard
 
 SHOWN_SYMPTOMS = 4
 SHOWN_PATHS = 8
+Leaves = dict[TextPath, Record]
 
 
 def join_shards(ranks: Sequence[Record]) -> None:
@@ -56,7 +56,9 @@ def check_saved(ranks: Sequence[Record]) -> None:
             raise UsageError(f"save returned shards at {show_path(path)} that do not make up one array")
 
 
-def judge(saved: Sequence[Record], loaded: Sequence[Record], asked: Sequence[Record | None], rules: Rules) -> Outcome:
+def judge(
+    saved: Sequence[Record], loaded: Sequence[Record], asked: Sequence[Record | None], rules: ComparisonRules
+) -> Outcome:
     """Both sides' shards must be joined. `asked` holds each loading rank's target, if it had one."""
     if len(saved) != len(loaded):
         _check_uniform(saved, len(loaded))
@@ -66,11 +68,11 @@ def judge(saved: Sequence[Record], loaded: Sequence[Record], asked: Sequence[Rec
         for symptom in compare(*sides, rules):
             found.setdefault((symptom.signature, symptom.path), (symptom, []))[1].append(rank)
     symptoms = [
-        symptom if len(ranks) >= len(loaded) else replace(symptom, text=f"{symptom.text} (rank {_listed(ranks)})")
+        symptom if len(ranks) >= len(loaded) else replace(symptom, text=f"{symptom.text} (rank {_show_ranks(ranks)})")
         for symptom, ranks in found.values()
     ]
     if not symptoms:
-        return Outcome("pass", not_compared([*saved, *loaded]))
+        return Outcome("pass", describe_unread([*saved, *loaded]))
     symptoms.sort(key=lambda symptom: FAILURES.index(symptom.verdict))
     more = [f"and {len(symptoms) - SHOWN_SYMPTOMS} more"] if len(symptoms) > SHOWN_SYMPTOMS else []
     detail = "; ".join([symptom.text for symptom in symptoms[:SHOWN_SYMPTOMS]] + more)
@@ -79,20 +81,66 @@ def judge(saved: Sequence[Record], loaded: Sequence[Record], asked: Sequence[Rec
     return Outcome(symptoms[0].verdict, detail, tuple(symptoms))
 
 
-def not_compared(states: Sequence[Record]) -> str:
+def describe_unread(states: Sequence[Record]) -> str:
     paths = list({show_path(path): 0 for state in states for path, node in nodes(state) if node["kind"] == "unread"})
     more = f" and {len(paths) - SHOWN_PATHS} more" if len(paths) > SHOWN_PATHS else ""
     return f"static code and library objects not compared: {', '.join(paths[:SHOWN_PATHS])}{more}" if paths else ""
 
 
-def _listed(ranks: list[int]) -> str:
+def _show_ranks(ranks: list[int]) -> str:
     return ", ".join(map(str, ranks))
 
 
 def _check_uniform(saved: Sequence[Record], loaders: int) -> None:
     for rank, state in enumerate(saved[1:], 1):
-        if symptom := next(compare(saved[0], state, None, Rules()), None):
+        if symptom := next(compare(saved[0], state, None, ComparisonRules()), None):
             raise UsageError(
                 f"the process count changes from {len(saved)} to {loaders}, so save must return the same on every "
                 f"rank, but rank {rank} differs from rank 0 ({symptom.text}); gather the state before returning it"
             )
+
+
+def describe_mixture(first: Sequence[Record], second: Sequence[Record], loaded: Sequence[Record]) -> str:
+    """Each is a state by rank. Nothing if a leaf is missing, or holds a value of neither step."""
+    shares: dict[TextPath, list[float]] = defaultdict(list)
+    for rank, state in enumerate(loaded):
+        one, two, got = _leaves(first[rank % len(first)]), _leaves(second[rank % len(second)]), _leaves(state)
+        if not one.keys() & two.keys() <= got.keys() <= one.keys() | two.keys():
+            return ""
+        for path in (path for path in got if path in one and path in two):
+            apart = _count_differences(one[path], two[path])
+            from_one, from_two = _count_differences(one[path], got[path]), _count_differences(two[path], got[path])
+            if from_one + from_two != apart:
+                return ""
+            shares[path] += [from_one / apart] if apart else []
+    newer = {f"`{show_path(path)}`": sum(found) / len(found) for path, found in shares.items() if found}
+    if mixed := [name for name, share in newer.items() if 0 < share < 1]:
+        return f"{mixed[0]} is {_show_share(newer[mixed[0]])}{_show_others(mixed)}"
+    old, new = ([name for name, share in newer.items() if share == step] for step in (0, 1))
+    return f"{old[0]} is step 1{_show_others(old)}, but {new[0]} is step 2{_show_others(new)}" if old and new else ""
+
+
+def _leaves(state: Record) -> Leaves:
+    return {path: node for path, node in nodes(state) if node["kind"] in ("array", "value")}
+
+
+def _count_differences(one: Record, other: Record) -> int:
+    """How many elements."""
+    if one["kind"] == "array" and other["kind"] == "array" and one["shape"] == other["shape"]:
+        found = array_difference(one, other)
+        return found.count if found else 0
+    return int(any(symptom.verdict == "corrupt" for symptom in compare(one, other, None, ComparisonRules())))
+
+
+def _show_share(newer: float) -> str:
+    percent = min(max(round(100 * newer), 1), 99)
+    return "half step 1 and half step 2" if percent == 50 else f"{100 - percent}% step 1 and {percent}% step 2"
+
+
+def _show_others(names: Sequence[str]) -> str:
+    return f" (with {len(names) - 1} more)" if names[1:] else ""
+
+
+# FORWARD
+from compat.judge.ranks import describe_mixture as mixture
+from compat.judge.ranks import describe_unread as not_compared

@@ -3,13 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictInt, StrictStr, StringConstraints, model_serializer, model_validator
 
-from compat.model.files import Frozen, revise
-from compat.model.ids import id_of
-from compat.model.integrations import Integration, integration_of
+from compat.model.files import Frozen, id_of, revise
 from compat.model.runtimes import RUNTIMES, Mode, Runtime
 from compat.model.topology import Topology, devices
 from compat.worker.messages import Action
@@ -30,6 +29,50 @@ SPELT_OUT_ELEMENTS = 1 << 14
 MAX_ELEMENTS, MAX_SEEDED_ELEMENTS = 1 << 20, 1 << 30
 MAX_NODES = 5000
 MAX_DEPTH = 32
+
+
+@dataclass(frozen=True)
+class TreeFormat:
+    """This is what the host knows of one library's way to save and load a tree."""
+
+    framework: str
+    module: str  # the file in worker/formats/ that holds its functions
+    imports: tuple[str, ...] = ()  # a stack that lacks the package of one of these modules is `unsupported`
+    _: KW_ONLY
+    modes: tuple[Mode, ...] = ()  # the targets that it takes, if not all of its framework's
+    one_process: bool = False  # whether it cannot save or load from several processes
+    replicated: bool = False  # whether it holds every array whole on every device
+
+
+ORBAX, DCP_CONVERTERS = "orbax.checkpoint", "torch.distributed.checkpoint.format_utils"
+TREE_FORMATS = {
+    "pytree": TreeFormat("jax", "orbax", (ORBAX,)),
+    "standard": TreeFormat("jax", "orbax", (ORBAX,)),
+    "asynchronous": TreeFormat("jax", "orbax", (ORBAX,)),
+    "manager": TreeFormat("jax", "orbax", (ORBAX,)),
+    "v1": TreeFormat("jax", "orbax", (ORBAX,)),
+    "pmap": TreeFormat("jax", "orbax", (ORBAX, "flax.jax_utils"), replicated=True),
+    "replicas": TreeFormat("jax", "orbax", (ORBAX,), replicated=True),
+    "msgpack": TreeFormat("jax", "flax", ("flax",), modes=("numpy",), one_process=True),
+    "flax_checkpoints": TreeFormat(
+        "jax", "flax", ("flax.training.checkpoints", ORBAX), modes=("numpy",), one_process=True
+    ),
+    "jax_safetensors": TreeFormat("jax", "jax_exports", ("safetensors.flax", "safetensors.numpy", ORBAX)),
+    "orbax_safetensors": TreeFormat("jax", "jax_exports", (ORBAX,)),
+    "jax_npz": TreeFormat("jax", "jax_exports", (ORBAX,)),
+    "dcp": TreeFormat("torch", "dcp"),
+    "consolidated": TreeFormat("torch", "dcp", (DCP_CONVERTERS,)),
+    "torch_file": TreeFormat("torch", "torch_file"),
+    "torch_safetensors": TreeFormat("torch", "dcp", ("safetensors.torch", DCP_CONVERTERS)),
+    "dcp_safetensors": TreeFormat("torch", "dcp", (DCP_CONVERTERS,)),
+    "torch_npz": TreeFormat("torch", "dcp", (DCP_CONVERTERS,)),
+}
+
+
+def format_named(name: str) -> TreeFormat:
+    if name not in TREE_FORMATS:
+        raise ValueError(f"unknown format {name!r}; there are {', '.join(TREE_FORMATS)}")
+    return TREE_FORMATS[name]
 
 
 class Compact(Frozen):
@@ -71,12 +114,12 @@ class Side(Compact):
     x64: bool = True  # whether JAX gets 64-bit types switched on when the tree has them
 
     @property
-    def integration(self) -> Integration:
-        return integration_of(self.format)
+    def tree_format(self) -> TreeFormat:
+        return format_named(self.format)
 
     @property
     def framework(self) -> str:
-        return self.integration.framework
+        return self.tree_format.framework
 
     @property
     def runtime(self) -> Runtime:
@@ -84,7 +127,7 @@ class Side(Compact):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        integration_of(self.format)
+        format_named(self.format)
         count = devices(self.topology)
         if math.prod(self.mesh) != count or len(self.axes) < len(self.mesh):
             raise ValueError(f"mesh {self.mesh} with axes {self.axes} does not fit topology {self.topology}")
@@ -154,3 +197,9 @@ def map_leaves(node: Node, change: Callable[[Node], Node]) -> Node:
     if node.kind not in CONTAINERS:
         return change(node)
     return revise(node, children=tuple(map_leaves(child, change) for child in node.children))
+
+
+# FORWARD
+from compat.model.case import TREE_FORMATS as INTEGRATIONS
+from compat.model.case import TreeFormat as Integration
+from compat.model.case import format_named as integration_of

@@ -1,5 +1,6 @@
-"""Read the files that users give us, and write ours so that a reader never sees half of one."""
+"""Find the shipped files and the cache, read the files that users give us, and write ours whole or not at all."""
 
+import hashlib
 import io
 import json
 import os
@@ -7,9 +8,22 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
+import platformdirs
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from compat.model.errors import UsageError
+
+PACKAGE = Path(__file__).parents[1]
+WORKER = PACKAGE / "worker"
+# A wheel carries matrix/ inside the package; a checkout has it at the top.
+MATRIX = PACKAGE / "matrix" if (PACKAGE / "matrix").is_dir() else PACKAGE.parent / "matrix"
+# The same goes for the two files of reports/ that `ask` reads.
+PUBLISHED = MATRIX.with_name("reports")
+
+
+def cache_directory() -> Path:
+    chosen = os.environ.get("CKPT_COMPAT_CACHE")
+    return Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("ckpt-compat")
 
 
 class Frozen(BaseModel):
@@ -86,3 +100,7 @@ def write_text(path: Path, text: str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def id_of(content: str | bytes) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:12]

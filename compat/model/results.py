@@ -1,5 +1,6 @@
-"""The format of results.json. docs/formats.md describes it, and its JSON Schema is made from these classes."""
+"""This is the format of results.json. docs/formats.md describes it, and its JSON Schema is made from these classes."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,7 +13,7 @@ from compat.model.migrations import migrate_results
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES, Runtime, frameworks_in
 from compat.model.setup import Move, Part, Setup
 from compat.model.topology import Topology
-from compat.model.verdicts import Verdict
+from compat.model.verdicts import COMPARED, FAILURES, Verdict
 
 Kind = Literal["case", "scenario", "guard", "check", "setup", "kill", "damage"]
 Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "stop", "damage", "undetermined"]
@@ -266,3 +267,26 @@ def write_results(path: Path, results: Results) -> None:
 
 def json_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Results.model_json_schema()}
+
+
+def exit_status(results: Results, fail_on: Collection[str] = FAILURES) -> int:
+    if any("harness-error" in (result.verdict, result.checked) for result in results.results):
+        return 3
+    unexpected = [finding.verdict for finding in results.findings if not finding.expected]
+    # `check` and `verify` have results without findings.
+    unexpected += [r.verdict for r in results.results if not (r.findings or r.is_refusal or r.workaround)]
+    if any(verdict in fail_on for verdict in unexpected):
+        return 1
+    return 0 if has_tested_something(results) else 1
+
+
+def has_tested_something(results: Results) -> bool:
+    """Whether a state was compared, or a fault struck."""
+    return any(
+        result.verdict in COMPARED or (result.kind in ("kill", "damage") and result.verdict in FAILURES)
+        for result in results.results
+    )
+
+
+# FORWARD
+from compat.model.results import has_tested_something as says_something

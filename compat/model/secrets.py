@@ -4,13 +4,12 @@ Every `Stack` passes its requirements through `conceal`, which puts the name of 
 values stay in this process, and only uv gets them. Text that others wrote, such as an error, goes through `redact`.
 """
 
+import hashlib
 import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import quote, unquote
-
-from compat.model.ids import id_of
 
 MASK = "****"
 VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -67,7 +66,8 @@ _lock = threading.Lock()
 
 def conceal(text: str, source: object = "") -> str:
     """Replace each secret with a variable. Its name depends on the `source` and the text, and never on the secret."""
-    stem = f"CKPT_COMPAT_HIDDEN_{id_of(f'{source} {_replace(text, lambda _: MASK)}')[:8].upper()}"
+    digest = hashlib.sha256(f"{source} {_replace(text, lambda _: MASK)}".encode()).hexdigest()
+    stem = f"CKPT_COMPAT_HIDDEN_{digest[:8].upper()}"
 
     def placeholder(secret: str) -> str:
         with _lock:

@@ -30,7 +30,7 @@ def local_devices(topology: Topology) -> int:
     return int(topology.partition("x")[2])
 
 
-def in_words(topology: Topology, several_devices: bool) -> str:
+def describe_topology(topology: Topology, several_devices: bool) -> str:
     """`several_devices` is that of its runtime: without, each process is a rank."""
     count, hosts = devices(topology), processes(topology)
     text = f"{count} {'device' if several_devices else 'rank'}{'' if count == 1 else 's'}"
@@ -39,3 +39,7 @@ def in_words(topology: Topology, several_devices: bool) -> str:
 
 def devices(topology: Topology) -> int:
     return processes(topology) * local_devices(topology)
+
+
+# FORWARD
+from compat.model.topology import describe_topology as in_words

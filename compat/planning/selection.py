@@ -53,10 +53,10 @@ class Selection:
 
 def check_names(selection: Selection, families: Sequence[str]) -> None:
     from compat.subjects.training import generate as setups
-    from compat.subjects.trees import generate, sizes
+    from compat.subjects.trees.generate import hazards_of, size_hazards_of
 
     hazards = {name for family in families for name in setups.hazards_of(family)}
-    hazards |= {name for family in families for each in (generate, sizes) for name in each.hazards_of(_pair(family))}
+    hazards |= {name for family in families for each in (hazards_of, size_hazards_of) for name in each(_pair(family))}
     workloads = {str(setup.workload) for family in families for setup in catalog().workload_setups(family)}
     for what, asked, there in (("hazard", selection.hazards, hazards), ("workload", selection.workloads, workloads)):
         if unknown := [name for name in asked if name not in there]:

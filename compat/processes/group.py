@@ -1,26 +1,146 @@
-"""A group of ranks with one topology, and what it means when some of them raise, die or hang."""
+"""Have a stack's parent process fork a group of ranks, and decide what it means when some raise, die or hang."""
 
 import contextlib
 import os
 import selectors
 import signal
 import socket
+import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, cast
 
+from compat.model.errors import HarnessError
+from compat.model.files import WORKER, id_of
+from compat.model.runtimes import RUNTIMES
 from compat.model.topology import Topology, local_devices, processes
-from compat.processes.server import FROM_OUTSIDE, Server
-from compat.worker import wire
-from compat.worker.failures import MACHINE_FAULT, failure
-from compat.worker.faults.watching import Watch, WatchedRank
-from compat.worker.messages import Answer, Done, Failure, FailureStatus, Job, Returned, StartJob, WatchedJob
+from compat.stacks.environments import Environment, process_environment
+from compat.worker.failures import MACHINE_ERROR, failure
+from compat.worker.faults.watcher import Watch, WatchedRank
+from compat.worker.messages import (
+    COMPILED_FOLDER_VARIABLE,
+    Done,
+    Failure,
+    FailureStatus,
+    Forked,
+    ForkRequest,
+    ImportRequest,
+    Job,
+    Request,
+    Response,
+    Returned,
+    StartJob,
+    Stopped,
+    StopRequest,
+    WatchedJob,
+    receive,
+    send,
+)
 
+# No library ends its own process with these. The kernel does when memory runs out, and so do schedulers and people.
+FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU, signal.SIGXFSZ)
+WORKER_VARIABLES = {
+    # A process with threads cannot fork safely, and ranks share few cores.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+    "JAX_PLATFORMS": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONFAULTHANDLER": "1",
+    "GLOO_SOCKET_IFNAME": next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), "lo"),
+}
 # Failures this close together count as simultaneous, and then the lowest rank's decides.
 TIE_SECONDS = 0.15
+
+
+class Server:
+    def __init__(self, environment: Environment, frameworks: tuple[str, ...], scratch: Path, timeout: float) -> None:
+        self._environment, self._frameworks = environment, frameworks
+        self._lock = threading.RLock()
+        self._imported: dict[tuple[str, ...], Response] = {}
+        self._channel, theirs = socket.socketpair()
+        self._channel.settimeout(timeout)
+        variables = {**process_environment(environment.stack), **WORKER_VARIABLES, "TMPDIR": str(scratch)}
+        variables.pop("JAX_NUM_CPU_DEVICES", None)
+        self._shares_nothing = bool(os.environ.get("CKPT_COMPAT_NO_FORK"))
+        own_folder = scratch / "compiled" / id_of(str(environment.interpreter))
+        variables[COMPILED_FOLDER_VARIABLE] = "" if self._shares_nothing else str(own_folder)
+        with theirs:
+            self._process = subprocess.Popen(
+                [environment.interpreter, WORKER / "__main__.py", "server", str(theirs.fileno())],
+                env=variables,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C goes to the host alone, which stops the workers in order
+            )
+
+    def preload(self, more: tuple[str, ...]) -> Response:
+        """Import the libraries, once. The answer says whether the stack is broken."""
+        with self._lock:
+            if more not in self._imported:
+                runtimes, held = [RUNTIMES[name] for name in self._frameworks], self._environment.packages
+                required = [name for r in runtimes for package, name in r.required_imports.items() if package in held]
+                optional = [*(name for runtime in runtimes for name in runtime.early_imports), *more]
+                self._imported[more] = self._request(ImportRequest(do="import", required=required, optional=optional))
+            return self._imported[more]
+
+    def fork(self, channels: list[socket.socket], logs: list[Path]) -> list[int]:
+        request = ForkRequest(do="fork", logs=list(map(str, logs)), fresh=self._shares_nothing)
+        answer = self._request(request, [channel.fileno() for channel in channels])
+        if answer["status"] != "ok":
+            raise HarnessError(f"cannot start a rank: {answer['error']}")
+        return cast(Forked, answer)["pids"]
+
+    def stop(self, pids: list[int]) -> list[int]:
+        """Kill these ranks, and return their exit statuses."""
+        return cast(Stopped, self._request(StopRequest(do="stop", pids=pids)))["statuses"]
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def hang_up(self) -> None:
+        """The parent kills its ranks and exits when its channel closes."""
+        with contextlib.suppress(OSError):
+            self._channel.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.hang_up()
+        try:
+            self._process.wait(2)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._channel.close()
+
+    def _request(self, request: Request, descriptors: list[int] | None = None) -> Response:
+        with self._lock:
+            answer: Response | None = None
+            hung = False
+            try:
+                send(self._channel, request, descriptors)
+                answer = receive(self._channel)
+            except OSError as error:
+                hung = isinstance(error, TimeoutError)
+            if answer is not None:
+                return answer
+            self.close()
+            status = self._process.returncode
+            # Unless it was killed from outside, the end of an import is the stack's doing.
+            if request["do"] == "import" and (hung or -status not in FROM_OUTSIDE) and not self._imported:
+                ending = "Hang: the import did not finish" if hung else f"Death: status {status} on import"
+                return failure("broken-stack", ending, hung=hung)
+            label = self._environment.label
+            raise HarnessError(f"the parent process of stack {label} ended with status {status} during {request['do']}")
 
 
 @dataclass(frozen=True)
@@ -80,7 +200,7 @@ class Group:
         try:
             self._send([job] * self.size, timeout)
             for channel in self._channels:
-                answer: Answer = wire.receive(channel, listeners) or failure("harness-error", "a rank died")
+                answer: Response = receive(channel, listeners) or failure("harness-error", "a rank died")
                 if answer["status"] != "ok":
                     return Reply(answer)
             self._send([Done(status="ok")] * self.size, timeout)
@@ -109,10 +229,10 @@ class Group:
         for channel, message in zip(self._channels, messages, strict=True):
             channel.settimeout(timeout)
             with contextlib.suppress(OSError):  # a dead rank shows by its answer
-                wire.send(channel, message)
+                send(channel, message)
 
-    def _collect(self, timeout: float) -> dict[int, Answer]:
-        answers: dict[int, Answer] = {}
+    def _collect(self, timeout: float) -> dict[int, Response]:
+        answers: dict[int, Response] = {}
         deadline = time.monotonic() + timeout
         with selectors.DefaultSelector() as selector:
             for rank, channel in enumerate(self._channels):
@@ -125,14 +245,14 @@ class Group:
                         deadline = min(deadline, time.monotonic() + TIE_SECONDS)
         return answers
 
-    def _receive(self, rank: int) -> Answer:
+    def _receive(self, rank: int) -> Response:
         """A rank that died cannot say so, and no living one answers `crash`."""
-        answer: Answer | None = None
+        answer: Response | None = None
         with contextlib.suppress(TimeoutError):
-            answer = wire.receive(self._channels[rank])
+            answer = receive(self._channels[rank])
         return answer or failure("crash", "")
 
-    def _decide(self, answers: dict[int, Answer], timeout: float) -> Reply:
+    def _decide(self, answers: dict[int, Response], timeout: float) -> Reply:
         failures = {rank: answer for rank, answer in sorted(answers.items()) if answer["status"] != "ok"}
         if not failures and len(answers) == self.size:
             return Reply(ranks=[cast(Returned, answers[rank]) for rank in range(self.size)])
@@ -171,7 +291,7 @@ class Group:
 
 
 def _crash(rank: int, error: str, outputs: list[str], hung: bool = False) -> Failure:
-    if fault := MACHINE_FAULT.search(outputs[rank]):
+    if fault := MACHINE_ERROR.search(outputs[rank]):
         return failure("harness-error", f"rank {rank} failed: {fault[0]}", outputs[rank])
     return failure("crash", error, outputs[rank], hung=hung)
 

@@ -1,28 +1,49 @@
-"""Own every worker process and temporary file of a run, and keep warm groups for the next job."""
+"""Run jobs side by side. The pool owns every worker and temporary file of a run, and keeps groups warm."""
 
 import contextlib
 import os
 import shutil
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 from compat.judge.errors import error_signature
 from compat.model.errors import HarnessError
 from compat.model.topology import Topology, processes
-from compat.processes.group import Group, Reply
-from compat.processes.scratch import quick_place, scratch_folder
-from compat.processes.server import Server
+from compat.processes.folders import quick_place, scratch_folder
+from compat.processes.group import Group, Reply, Server
 from compat.stacks.environments import Environment
 from compat.worker.failures import failure
-from compat.worker.faults.watching import Watch
+from compat.worker.faults.watcher import Watch
 from compat.worker.messages import Failure, Job, WatchedJob
 
+Item = TypeVar("Item")
+Value = TypeVar("Made")
 IDLE_RANKS = 10
 START_ATTEMPTS = 3  # another program can take a port between our choosing and binding it
 START_SECONDS = 300
 NEARLY_FULL_BYTES = 4 << 20
+
+
+def in_threads(function: Callable[[Item], Value], items: Iterable[Item], threads: int) -> Iterator[Value]:
+    """In the order of the items. Unlike a `with` block, it does not make Ctrl-C wait for the calls that are running."""
+    executor = ThreadPoolExecutor(threads)
+    try:
+        yield from executor.map(function, items)
+    finally:
+        executor.shutdown(wait=False, cancel_futures=True)
+
+
+@contextlib.contextmanager
+def in_background(function: Callable[[], Value]) -> Iterator[Callable[[], Value]]:
+    """Call it in a thread. What the block is given waits for its result."""
+    executor = ThreadPoolExecutor(1)
+    try:
+        yield executor.submit(function).result
+    finally:
+        executor.shutdown(wait=False)
 
 
 def cores() -> int:
@@ -136,7 +157,9 @@ class Pool:
     def _is_in_doubt(self, key: GroupKey, job: Job, failed: Failure, reused: bool) -> bool:
         """What earlier jobs left in a process can make a library fail, and an idle one may have been killed."""
         if failed["status"] == "error" and job["do"] == "call":
-            error = (key.environment, job["call"]["module"], error_signature(failed["error"]))
+            call = job["call"]
+            code = call["format"] if call["kind"] == "tree" else call["module"]
+            error = (key.environment, code, error_signature(failed["error"]))
             if not reused:
                 self._confirmed.add(error)
             return error not in self._confirmed
@@ -157,7 +180,7 @@ class Pool:
             group.stop()
             if failed["status"] in ("unsupported", "broken-stack"):
                 return self._refusals.setdefault(key, failed)
-            refusal = _failed_to_start(failed, key.topology)
+            refusal = _start_failure(failed, key.topology)
         return self._refusals.setdefault(key, refusal)
 
     def _is_full(self) -> bool:
@@ -192,7 +215,7 @@ class Pool:
                 old.stop()
 
 
-def _failed_to_start(failed: Failure, topology: Topology) -> Failure:
+def _start_failure(failed: Failure, topology: Topology) -> Failure:
     """Alone, a process needs nothing from us or the network to start its backend."""
     stack_fault = processes(topology) == 1 and failed["status"] in ("error", "crash")
     error = f"{failed['error']} (while starting {topology})"
@@ -204,3 +227,8 @@ def _is_in_step(group: Group, job: Job, reply: Reply) -> bool:
     if reply.status == "error":
         return reply.unanimous and (group.size == 1 or (job["do"] == "call" and job["call"]["action"] == "load"))
     return reply.status == "ok" or (reply.status == "unsupported" and reply.unanimous)
+
+
+# FORWARD
+from compat.processes.pool import Value as Made
+from compat.processes.pool import in_background as meanwhile

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from compat.model.locations import MATRIX, PACKAGE, cache_directory
+from compat.model.files import MATRIX, PACKAGE, cache_directory
 from compat.model.secrets import redact
 
 LIBRARY_PATH = re.compile(r"""(?<![\w.])/[^"'\n:]*?/lib(?:64)?/python3[.\d]*t?/(?:(?:site|dist)-packages/)?""")

@@ -6,7 +6,7 @@ import symtable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compat.model.locations import WORKER
+from compat.model.files import WORKER
 
 
 @dataclass

@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from .blame import OwnCode
-from .messages import Answer, Failure, FailureStatus
-from .wire import CAUSED_BY, shortened, storable
+from .messages import CAUSED_BY, Failure, FailureStatus, Response, shorten_error, storable
 
-MACHINE_FAULT = re.compile(
+MACHINE_ERROR = re.compile(
     r"No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory|[Aa]ddress already in use"
     r"|can't start new thread|\[Errno 27\]|Gloo context initialization failed"
     r"|can't allocate memory|std::bad_alloc|RESOURCE_EXHAUSTED: Out of memory|is killed by signal: Killed"
@@ -84,7 +83,7 @@ def _release(version: str) -> list[int]:
     return [*map(int, numbers), *[0] * (6 - len(numbers))]
 
 
-def attempt(call: Callable[[], Any], answer: Callable[[Any], Answer], scenarios: Path | None = None) -> Answer:
+def attempt(call: Callable[[], Any], answer: Callable[[Any], Response], scenarios: Path | None = None) -> Response:
     """Only what happens inside `call` can count against a library. `scenarios` holds the built-in one that it runs."""
     try:
         value = call()
@@ -130,10 +129,10 @@ def from_import(error: BrokenImportError) -> Failure:
 
 def from_exception(status: FailureStatus, error: BaseException, preface: str = "") -> Failure:
     chain = list(_causes(error))
-    if any(isinstance(link, MemoryError) or MACHINE_FAULT.search(str(link)) for link in chain):
+    if any(isinstance(link, MemoryError) or MACHINE_ERROR.search(str(link)) for link in chain):
         status = "harness-error"
     text = CAUSED_BY.join(f"{type(link).__name__}: {link}".rstrip(": ") for link in chain)
-    return failure(status, preface + shortened(text, 4000), _trace(error), _origin(error))
+    return failure(status, preface + shorten_error(text, 4000), _trace(error), _origin(error))
 
 
 def _trace(error: BaseException) -> str:
@@ -175,3 +174,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         if error is not None:
             yield error
             error = error.__cause__
+
+
+# FORWARD
+from .failures import MACHINE_ERROR as MACHINE_FAULT

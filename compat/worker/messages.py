@@ -1,9 +1,15 @@
-"""All that the host and a worker say to each other. Each message is one of these types, sent as JSON."""
+"""Define and carry all that the host and a worker say to each other.
+
+Each message is one of these types, sent as one line of JSON over a socket. Standard output cannot carry them,
+because gloo prints to it.
+"""
 
 from __future__ import annotations
 
+import json
+import socket
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict, Union
+from typing import Any, Literal, TypedDict, Union
 
 from .records import Record
 
@@ -18,6 +24,8 @@ Keep = Literal[
     "spool",  # each array as its bytes, for a writer of any format
     "torch spool",  # each tensor as it is, with its traits, for a writer that runs torch
 ]
+COMPILED_FOLDER_VARIABLE = "CKPT_COMPAT_COMPILED"  # names the folder of JAX's compilation cache
+CAUSED_BY = " <- "  # between an error and its cause
 
 
 # Calls: one save or one load. `kind` names the module in calls/ that performs it.
@@ -34,7 +42,8 @@ class TreeCall(_Call):
 
     kind: Literal["tree"]
     framework: str
-    libraries: Sequence[str]  # that the integration imports
+    format: str
+    imports: Sequence[str]  # the modules that the format needs
     options: Mapping[str, Value]
     source: str  # of a function `build`, which returns the state to save or the target to load into
     lacks: str  # a dtype that the framework does not have at all
@@ -165,5 +174,48 @@ class Stopped(Done):
     statuses: list[int]
 
 
-Answer = Union[Done, Failure]
-Message = Union[Job, Request, Answer]
+Response = Union[Done, Failure]
+Message = Union[Job, Request, Response]
+
+
+def send(channel: socket.socket, message: Message, descriptors: list[int] | None = None) -> None:
+    data = json.dumps(message, separators=(",", ":")).encode() + b"\n"
+    if descriptors:
+        data = data[socket.send_fds(channel, [data], descriptors) :]
+    if data:
+        channel.sendall(data)
+
+
+def receive(channel: socket.socket, descriptors: list[int] | None = None) -> Any:
+    """The next message, or None when the peer is gone. Both sides take turns, so no second one can be waiting."""
+    chunks = [b""]
+    while not chunks[-1].endswith(b"\n"):
+        try:
+            chunk, passed, _, _ = socket.recv_fds(channel, 1 << 16, 128)
+        except ConnectionError:
+            return None
+        if not chunk:
+            return None
+        chunks.append(chunk)
+        if descriptors is not None:
+            descriptors += passed
+    return json.loads(b"".join(chunks))
+
+
+def storable(text: str) -> str:
+    """File names can hold lone surrogates, which no file of ours could store."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def shorten_error(error: str, limit: int) -> str:
+    """About `limit` characters of an error. Each of its causes is kept, and so is the end of each, which says most."""
+    if len(error) <= limit:
+        return error
+    links = error.split(CAUSED_BY)
+    half = max(limit // len(links) // 2, 60)
+    return CAUSED_BY.join(link if len(link) <= 2 * half else f"{link[:half]} ... {link[-half:]}" for link in links)
+
+
+# FORWARD
+from .messages import Response as Answer
+from .messages import shorten_error as shortened

@@ -1,18 +1,26 @@
-"""One rank: join the group, then do the jobs that the host sends."""
+"""Be one rank: join the group, do the jobs that the host sends, and end as a program of its own would."""
 
 from __future__ import annotations
 
+import atexit
+import contextlib
+import gc
 import importlib
+import io
 import os
 import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from . import failures, lifetime, wire
-from .calls import recipe, scenario, tree, write
-from .calls.context import Context
-from .faults.holding import check_in, hold_file_calls
-from .messages import Answer, Done, Job, StartJob, WatchedJob
+from . import failures
+from .calls import Context, recipe, scenario, tree, write
+from .faults.file_calls import check_in, hold_file_calls
+from .messages import Done, Job, Response, StartJob, WatchedJob, receive, send
 
 CALLS = {"tree": tree, "scenario": scenario, "recipe": recipe, "write": write}
 CANNOT_WATCH = "to stop a save takes Linux 5.7 or later on x86-64 or aarch64, with seccomp's user notification"
@@ -22,7 +30,7 @@ def serve(channel: socket.socket) -> None:
     # Or a data loader's workers would hold it open, and this rank's death would look like a hang.
     os.register_at_fork(after_in_child=channel.close)
     held: list[Any] = []
-    while (job := wire.receive(channel)) is not None:
+    while (job := receive(channel)) is not None:
         try:
             answer = _do(job, held, channel)
         except failures.BrokenImportError as error:
@@ -33,38 +41,38 @@ def serve(channel: socket.socket) -> None:
             answer = failures.failure("usage", str(error))
         except BaseException as error:
             answer = failures.from_exception("harness-error", error)
-        wire.send(channel, answer)
+        send(channel, answer)
     os._exit(0)
 
 
-def _do(job: Job, held: list[Any], channel: socket.socket) -> Answer:
+def _do(job: Job, held: list[Any], channel: socket.socket) -> Response:
     if job["do"] == "watched":
-        return _watched(job, held, channel)
+        return _do_watched(job, held, channel)
     if job["do"] == "start":
         return _start(job)
     if job["do"] == "exit":
         folders = [Path(folder) for folder in job["folders"]]
-        return failures.attempt(lambda: lifetime.finish_as_at_exit(folders), lambda _: Done(status="ok"))
-    answer: Answer = CALLS[job["call"]["kind"]].perform(job["call"], Context(job, held))
+        return failures.attempt(lambda: finish_as_at_exit(folders), lambda _: Done(status="ok"))
+    answer: Response = CALLS[job["call"]["kind"]].perform(job["call"], Context(job, held))
     return answer
 
 
-def _watched(job: WatchedJob, held: list[Any], channel: socket.socket) -> Answer:
+def _do_watched(job: WatchedJob, held: list[Any], channel: socket.socket) -> Response:
     try:
         listener = hold_file_calls()
     except OSError as error:
         return failures.failure("harness-error", f"{CANNOT_WATCH} ({error})")
-    wire.send(channel, Done(status="ok"), [listener])
+    send(channel, Done(status="ok"), [listener])
     os.close(listener)
-    wire.receive(channel)  # the sides take turns
+    receive(channel)  # the sides take turns
     check_in()
     try:
-        return _in_turn(job, held, channel)
+        return _do_in_turn(job, held, channel)
     finally:
         check_in()
 
 
-def _in_turn(job: WatchedJob, held: list[Any], channel: socket.socket) -> Answer:
+def _do_in_turn(job: WatchedJob, held: list[Any], channel: socket.socket) -> Response:
     first, *later = job["jobs"]
     answer = _do(first, held, channel)
     for each in later:
@@ -73,7 +81,7 @@ def _in_turn(job: WatchedJob, held: list[Any], channel: socket.socket) -> Answer
     return answer
 
 
-def _start(job: StartJob) -> Answer:
+def _start(job: StartJob) -> Response:
     os.environ.update(job["variables"])
     failures.require(job["frameworks"])
     starters = []
@@ -82,3 +90,43 @@ def _start(job: StartJob) -> Answer:
         group.probe(int(os.environ["WORLD_SIZE"]), job["devices"])
         starters.append(getattr(group, f"start_{framework}"))
     return failures.attempt(lambda: [start(job["devices"]) for start in starters], lambda _: Done(status="ok"))
+
+
+def reset_after_fork() -> None:
+    """A new process seeds its generators from the system. Python's `random` does that after a fork by itself."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+    tempfile.tempdir = None
+
+
+def finish_as_at_exit(own_folders: Sequence[Path]) -> None:
+    """What Python does at exit, any of which can still write a file. To save time, libraries are not torn down."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    own = tuple(f"{folder}/" for folder in own_folders)
+    # Held, because the collector could close a file before the wrapper that still has data for it.
+    files = [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        if file and file.startswith(own) and "-packages/" not in file and not name.startswith(__package__):
+            del sys.modules[name]
+    del module
+    gc.collect()
+    for each in sorted(files, key=_closing_order):
+        with contextlib.suppress(Exception):  # as at exit
+            each.close()
+
+
+def _closing_order(file: io.IOBase) -> int:
+    """Text lies over compression, that over a buffer, and that over the raw file."""
+    if isinstance(file, io.TextIOBase):
+        return 0
+    if isinstance(file, (io.BufferedWriter, io.BufferedRandom)):
+        return 2
+    return 3 if isinstance(file, io.FileIO) else 1
+
+
+# FORWARD
+from .rank import reset_after_fork as forget_the_parent

@@ -14,8 +14,8 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from . import failures, lifetime, rank, wire
-from .messages import Answer, Done, Forked, ForkRequest, ImportRequest, Request, Stopped
+from . import failures, rank
+from .messages import Done, Forked, ForkRequest, ImportRequest, Request, Response, Stopped, receive, send
 
 
 def serve(channel: socket.socket) -> None:
@@ -23,7 +23,7 @@ def serve(channel: socket.socket) -> None:
     try:
         while True:
             descriptors: list[int] = []
-            request: Request | None = wire.receive(channel, descriptors)
+            request: Request | None = receive(channel, descriptors)
             if request is None:
                 return
             if request["do"] == "import":
@@ -32,7 +32,7 @@ def serve(channel: socket.socket) -> None:
                 answer = _fork(request, descriptors, channel, children)
             else:
                 answer = Stopped(status="ok", statuses=[_stop(pid, children) for pid in request["pids"]])
-            wire.send(channel, answer)
+            send(channel, answer)
     finally:
         # The host is gone, perhaps by SIGKILL.
         for pid in list(children):
@@ -40,7 +40,7 @@ def serve(channel: socket.socket) -> None:
         os._exit(0)
 
 
-def _preload(request: ImportRequest) -> Answer:
+def _preload(request: ImportRequest) -> Response:
     try:
         for name in request["required"]:
             importlib.import_module(name)
@@ -53,7 +53,7 @@ def _preload(request: ImportRequest) -> Answer:
     return Done(status="ok")
 
 
-def _fork(request: ForkRequest, descriptors: list[int], channel: socket.socket, children: set[int]) -> Answer:
+def _fork(request: ForkRequest, descriptors: list[int], channel: socket.socket, children: set[int]) -> Response:
     fresh = request["fresh"] or not _forking_is_safe()
     pids = []
     try:
@@ -92,7 +92,7 @@ def _become_rank(descriptor: int, descriptors: list[int], log: str, fresh: bool)
         if fresh:
             entry = Path(__file__).with_name("__main__.py")
             os.execv(sys.executable, [sys.executable, str(entry), "rank", str(descriptor)])
-        lifetime.forget_the_parent()
+        rank.reset_after_fork()
         rank.serve(socket.socket(fileno=descriptor))
     except BaseException:
         traceback.print_exc()

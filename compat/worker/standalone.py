@@ -24,7 +24,7 @@ def sibling(name: str) -> Any:
     return importlib.import_module(Path(name).stem)
 
 
-def facts(node: Any, path: str, compare: str, seen: dict[int, str]) -> Iterator[tuple[str, Any]]:
+def flatten_state(node: Any, path: str, compare: str, seen: dict[int, str]) -> Iterator[tuple[str, Any]]:
     """Flatten a state into its types, or into the single values that this rank holds."""
     if hasattr(node, "shape") and hasattr(node, "dtype"):
         where = getattr(node, "sharding", getattr(node, "placements", "")) if compare == "target" else ""
@@ -49,7 +49,9 @@ def facts(node: Any, path: str, compare: str, seen: dict[int, str]) -> Iterator[
     elif children is None and not callable(node):
         yield from ((path, "scalar"), (f"{path}[]", node))
     for key, child in (children or {}).items():
-        yield from facts(child, f"{path}/{key!r}" if has_twin(key, children) else f"{path}/{key}", compare, seen)
+        yield from flatten_state(
+            child, f"{path}/{key!r}" if has_twin(key, children) else f"{path}/{key}", compare, seen
+        )
 
 
 def has_twin(key: Any, siblings: Any) -> bool:
@@ -148,8 +150,8 @@ def main(steps: dict[str, Any], compare: str, target: Any = None, rules: Any = d
     if sys.argv[3:] == ["rank"]:
         for start in starters:
             start(devices)
-        found = dict(facts(function(directory / step), "", compare, {}))
-        asked = dict(facts(target(), "", compare, {})) if target and step == "load" else None
+        found = dict(flatten_state(function(directory / step), "", compare, {}))
+        asked = dict(flatten_state(target(), "", compare, {})) if target and step == "load" else None
         (directory / f"{step}-{os.environ['RANK']}.pickle").write_bytes(pickle.dumps((found, asked, rules())))
         end_rank()
     if step != "load":
@@ -167,3 +169,7 @@ def main(steps: dict[str, Any], compare: str, target: Any = None, rules: Any = d
         lines = [f"differs at {line}" for line in differences(wanted, [rank[0] for rank in loaded], loaded[0][2])]
         print("\n".join(lines[:40]) or "The state came back as it was saved.")
         sys.exit(bool(lines))
+
+
+# FORWARD
+from .standalone import flatten_state as facts

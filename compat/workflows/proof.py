@@ -15,7 +15,7 @@ from compat.checkpoints.orbax_files import is_manager_step, json_item
 from compat.checkpoints.recipes import WHOLE_BYTES, Keeping
 from compat.checkpoints.series import MANAGER_STEP
 from compat.judge.differences import fingerprint
-from compat.model.dtypes import dtype_named
+from compat.judge.records import dtype_named
 from compat.model.errors import CompatError, HarnessError
 from compat.stacks.catalog import Stack
 from compat.workflows.compare import Comparer

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from compat.model.dtypes import dtype_named
+from compat.judge.records import dtype_named
 from compat.model.errors import UsageError
 from compat.worker.readers.trees import leaves_of, path_text
 from compat.workflows.proof import NotConvertedError

@@ -12,7 +12,7 @@ from compat.model.results import read_results
 from compat.planning.config import Config
 from compat.planning.preparation import built
 from compat.planning.request import chosen_stacks
-from compat.worker.faults import failings
+from compat.worker.faults.points import BLOCKED, LOST, MIXED, UNSAID
 from compat.workflows.reproduce import reproduce
 from tests.conftest import PLAIN, run_command
 
@@ -107,7 +107,7 @@ def test_each_finding_replays_and_each_kind_of_script_reproduces(searched):
     findings = read_results(searched.out).findings
     assert not [finding.id for finding in findings if finding.flaky]
     chosen = {(f.signature, f.example.save_on): f for f in findings}
-    assert {signature for signature, _ in chosen} == {failings.MIXED, failings.LOST, failings.BLOCKED, failings.UNSAID}
+    assert {signature for signature, _ in chosen} == {MIXED, LOST, BLOCKED, UNSAID}
     [environment] = built(chosen_stacks(Config(), [sys.executable])[0], print)
     for finding in chosen.values():
         assert "import compat" not in finding.example.files["reproduce.py"]

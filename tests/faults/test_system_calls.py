@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from compat.worker.faults import file_calls
-from compat.worker.faults.watching import Watch, WatchedRank
+from compat.worker.faults.watcher import Watch, WatchedRank
 from tests.conftest import PLAIN, run_command, wait_until
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the savers use the call numbers of x86-64")
@@ -81,12 +81,12 @@ def test_signals_neither_fail_a_save_nor_lose_their_effect(searched):
 
 HELD = """
 import os, signal, socket, sys
-from compat.worker.faults import holding
-holding.WAIT_KILLABLE_RECV = {flag}
-socket.send_fds(socket.socket(fileno=os.dup(0)), [b"."], [holding.hold_file_calls()])
+from compat.worker.faults import file_calls
+file_calls.WAIT_KILLABLE_RECV = {flag}
+socket.send_fds(socket.socket(fileno=os.dup(0)), [b"."], [file_calls.hold_file_calls()])
 signal.signal(signal.SIGUSR1, lambda *_: None)
 {body}
-holding.check_in()
+file_calls.check_in()
 """
 
 

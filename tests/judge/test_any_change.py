@@ -10,9 +10,9 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from compat.judge.describing import is_hollow, nodes
 from compat.judge.ranks import check_saved, judge
-from compat.judge.trees import Rules
+from compat.judge.records import is_hollow, nodes
+from compat.judge.trees import ComparisonRules
 from tests.judge.records import record
 
 # Each dtype, with one that holds all its values.
@@ -163,7 +163,7 @@ CHANGES = {
 @given(records(), st.sampled_from([{}, {"*": (0.1, 0.1)}]))
 def test_no_record_differs_from_itself(state, tolerance):
     check_saved([state])
-    assert judge([state], [copy.deepcopy(state)], [None], Rules(tolerance)).verdict == "pass"
+    assert judge([state], [copy.deepcopy(state)], [None], ComparisonRules(tolerance)).verdict == "pass"
 
 
 @pytest.mark.parametrize("name", CHANGES)
@@ -174,7 +174,7 @@ def test_one_change_is_noticed_where_it_was_made(name, state, data):
     (fits, change, verdict), loaded = CHANGES[name], copy.deepcopy(state)
     path, node = data.draw(st.sampled_from([pair for pair in nodes(loaded) if fits(pair[1])]))
     change(node, data.draw)
-    outcome = judge([state], [loaded], [None], Rules())
+    outcome = judge([state], [loaded], [None], ComparisonRules())
     assert outcome.verdict == verdict
     if "tie" not in name:  # which shows at either of its ends
         assert all(symptom.path[: len(path)] == path for symptom in outcome.symptoms)

@@ -5,9 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from compat.judge.arrays import difference
-from compat.judge.elements import largest_errors
-from compat.judge.pieces import BLOCK_ELEMENTS, whole
+from compat.judge.arrays import difference, largest_errors
+from compat.judge.records import BLOCK_ELEMENTS, as_pieces
 
 INF, NAN = math.inf, math.nan
 
@@ -33,5 +32,5 @@ def test_a_difference_is_summed_over_blocks_that_are_wholly_and_partly_wrong():
     expected = np.ones(3 * BLOCK_ELEMENTS, "float32")
     got = expected.copy()
     got[BLOCK_ELEMENTS : 2 * BLOCK_ELEMENTS], got[-1] = 2, 5
-    found = difference(whole(expected), whole(got), None)
+    found = difference(as_pieces(expected), as_pieces(got), None)
     assert (found.index, found.count, found.errors) == ((BLOCK_ELEMENTS,), BLOCK_ELEMENTS + 1, (4, 4))

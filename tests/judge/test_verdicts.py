@@ -8,7 +8,7 @@ import pytest
 
 from compat.judge.errors import error_signature
 from compat.judge.ranks import join_shards, judge
-from compat.judge.trees import Rules
+from compat.judge.trees import ComparisonRules
 from compat.model.errors import UsageError
 from tests.judge.records import record
 
@@ -17,7 +17,7 @@ Pair = collections.namedtuple("Pair", "a b")
 
 
 def verdict(saved, loaded, **rules):
-    return judge([record(saved)], [record(loaded)], [None], Rules(**rules)).verdict
+    return judge([record(saved)], [record(loaded)], [None], ComparisonRules(**rules)).verdict
 
 
 def nan(payload):
@@ -96,7 +96,10 @@ def spread(*parts):
     ids=["resharded", "replicated", "swapped", "one stale replica", "a shard on no rank"],
 )
 def test_every_shard_on_every_rank_counts(parts, expected):
-    assert judge(spread((0, X[:3]), (3, X[3:])), spread(*parts), [None] * len(parts), Rules()).verdict == expected
+    assert (
+        judge(spread((0, X[:3]), (3, X[3:])), spread(*parts), [None] * len(parts), ComparisonRules()).verdict
+        == expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,12 +109,12 @@ def test_an_array_may_lie_wholly_on_another_process(held, kind, expected):
     whole = record(X) | {"type": "jax.Array"}
     loaded = [record(held) | {"type": kind}, whole | {"shards": [], "spread": True}]
     join_shards(loaded)
-    assert judge([whole], loaded, [None, None], Rules()).verdict == expected
+    assert judge([whole], loaded, [None, None], ComparisonRules()).verdict == expected
 
 
 def test_it_never_guesses_which_rank_is_meant():
     with pytest.raises(UsageError, match="rank 1 differs"):
-        judge([record(1), record(2)], [record(1)], [None], Rules())
+        judge([record(1), record(2)], [record(1)], [None], ComparisonRules())
 
 
 def test_signatures_ignore_particulars_but_not_wording():

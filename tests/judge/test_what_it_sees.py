@@ -110,7 +110,7 @@ def test_what_cannot_be_compared_is_refused_by_name(evaluator, write, state, nam
 
 
 def test_the_judge_knows_bfloat16_although_nothing_else_has_imported_it():
-    source = "from compat.judge.pieces import values_of; print(values_of({'hex': 'c03f', 'shape': []}, 'bfloat16'))"
+    source = "from compat.judge.records import values_of; print(values_of({'hex': 'c03f', 'shape': []}, 'bfloat16'))"
     assert subprocess.check_output([sys.executable, "-c", source], text=True) == "1.5\n"
 
 

@@ -13,8 +13,8 @@ import pytest
 
 from compat.engine.evaluate import Evaluator
 from compat.processes import group
+from compat.processes.folders import scratch_folder
 from compat.processes.pool import Pool
-from compat.processes.scratch import scratch_folder
 from compat.subjects.subject import Trial
 from compat.subjects.trees.generate import generate
 from compat.subjects.trees.subject import TreeSubject

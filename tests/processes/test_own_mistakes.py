@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from compat.model.locations import MATRIX
+from compat.model.files import MATRIX
 from compat.subjects.scenarios import files, subject
 from compat.subjects.subject import Trial
 from compat.worker.failures import attempt

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from compat.model.case import leaves
-from compat.model.integrations import INTEGRATIONS
-from compat.subjects.trees.families import FAMILIES
-from compat.subjects.trees.sizes import sized_cases
+from compat.model.case import TREE_FORMATS, leaves
+from compat.subjects.trees.generate import sized_cases
+from compat.subjects.trees.hazards import FAMILIES
 from compat.subjects.trees.subject import TreeSubject
 
 COUNT_CHUNKS = """
@@ -50,7 +49,7 @@ def test_one_case_has_thousands_of_leaves(family):
 
 def test_each_format_has_a_case_above_two_gib_but_only_when_asked():
     cases = [case for family in FAMILIES for case in sized_cases(family, 0, only=["huge"])]
-    assert {side.format for case in cases for side in (case.save, case.load)} == set(INTEGRATIONS)
+    assert {side.format for case in cases for side in (case.save, case.load)} == set(TREE_FORMATS)
     assert min(4 * math.prod(leaves(case.tree)[0].shape) for case in cases) > 2**31
     usual = [leaf for family in FAMILIES for case in sized_cases(family, 0) for leaf in leaves(case.tree)]
     assert max(math.prod(leaf.shape) for leaf in usual) < 2**20

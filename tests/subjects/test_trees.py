@@ -19,10 +19,9 @@ from compat.subjects.stored import stored_cases
 from compat.subjects.subject import SCRIPT, Trial
 from compat.subjects.trees.features import case_features
 from compat.subjects.trees.generate import generate
-from compat.subjects.trees.shrink import shrink
-from compat.subjects.trees.source import render
+from compat.subjects.trees.source import leaf_values, render
 from compat.subjects.trees.subject import TreeSubject
-from compat.subjects.trees.values import leaf_values
+from compat.subjects.trees.variants import shrink
 
 COMMON = (
     "key:dot key:non-ascii in:list in:tuple in:nested shape:0-d dtype:bfloat16 dtype:float32 save:sharded load:sharded"

@@ -1,204 +1,38 @@
-"""What is generated for each pair of frameworks: hazards, formats, load modes and topologies."""
-
-import dataclasses
-import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import get_args
-
-from compat.model.case import Guard
-from compat.model.integrations import INTEGRATIONS, integration_of
-from compat.model.runtimes import RUNTIMES, Mode
-from compat.model.topology import Topology, processes
-from compat.subjects.trees.shapes import DTYPES, KEYS, LEAVES, TREE_HAZARDS
-
-Options = tuple[tuple[str, bool | str], ...]
-GUARDS = get_args(Guard)
-
-# Small topologies come up more often, because their cases cost a fraction of the others.
-ONE_PROCESS = (*("1x8", "1x4", "1x2", "1x1") * 2, "1x3", "1x6", "1x16")
-JAX_TOPOLOGIES = (*ONE_PROCESS, "2x1", "2x2", "2x4", "4x2")
-TORCH_TOPOLOGIES = (*("2x1", "4x1", "1x1", "3x1") * 3, "2x1", "6x1", "8x1", "16x1")
-JAX_ACROSS = ("1x8", "1x4", "1x1", "1x8", "1x6", "2x2")
-TORCH_ACROSS = ("2x1", "4x1", "1x1", "3x1")
-
-
-@dataclass(frozen=True)
-class Route:
-    """How a case is written and read, and the topologies that this is limited to, if any."""
-
-    save: str
-    load: str
-    save_options: Options = ()
-    load_options: Options = ()
-    _: KW_ONLY
-    save_on: tuple[Topology, ...] = ()
-    load_on: tuple[Topology, ...] = ()
-
-    def __post_init__(self) -> None:
-        """A misspelt format fails here, and not deep inside Hypothesis."""
-        for name in (self.save, self.load):
-            integration_of(name)
-
-
-@dataclass(frozen=True)
-class Family:
-    mixable: tuple[str, ...]  # hazards that may meet one another in a case; a repeated one gets more turns
-    alone: tuple[str, ...]
-    usual: Sequence[Route]
-    save_on: tuple[Topology, ...]
-    load_on: tuple[Topology, ...]
-    modes: tuple[Mode, ...]
-    routes: Mapping[str, Sequence[Route]] = field(default_factory=dict)  # by hazard; the first that is on decides
-
-
-ITEMS: Options = (("items", True),)
-LIVE: Options = (("live", True),)
-INDEX: Options = (("index", True),)
-STORAGE = [(("use_ocdbt", False),), (("use_zarr3", True),), (("use_ocdbt", False), ("use_zarr3", True))]
-PYTREE, STANDARD, ASYNCHRONOUS, V1 = ((name, ()) for name in ("pytree", "standard", "asynchronous", "v1"))
-CHECKPOINTERS = [PYTREE, STANDARD, ASYNCHRONOUS]
-MANAGERS: list[tuple[str, Options]] = [("manager", ITEMS), ("manager", ())]
-HOSTS = ("2x2", "2x4")
-
-
-def _pairs(saves: Sequence[tuple[str, Options]], loads: Sequence[tuple[str, Options]]) -> list[Route]:
-    return [Route(save, load, one, other) for (save, one), (load, other) in itertools.product(saves, loads)]
-
-
-def _pmap(recipe: str, save_on: tuple[Topology, ...], load_on: tuple[Topology, ...]) -> list[Route]:
-    how: Options = () if recipe == "unreplicate" else (("recipe", recipe),)
-    back = how if recipe == "as-is" else ()
-    return [Route("pmap", "pmap", (*how, *api), (*back, *api), save_on=save_on, load_on=load_on) for api in (ITEMS, ())]
-
-
-JAX_ROUTES = {
-    "old-to-new-api": _pairs([PYTREE, ("manager", ITEMS)], [STANDARD, ASYNCHRONOUS, V1]),
-    "any-api": _pairs([*CHECKPOINTERS, *MANAGERS], CHECKPOINTERS),
-    "manager": _pairs(MANAGERS, MANAGERS),
-    "v1": _pairs([V1], [PYTREE, STANDARD, V1]),
-    "asynchronous-hosts": [Route("asynchronous", "asynchronous", save_on=HOSTS)],
-    "msgpack": [
-        Route("msgpack", load, save_on=ONE_PROCESS, load_on=("1x1",)) for load in ("msgpack", "flax_checkpoints")
-    ],
-    "flax-checkpoints": [Route("flax_checkpoints", "flax_checkpoints", save_on=("1x1",), load_on=("1x1",))],
-    "pmap-same": _pmap("unreplicate", ("1x8",), ("1x8",)),
-    "pmap-fewer": _pmap("unreplicate", ("1x8",), ("1x4",)),
-    "pmap-as-is": _pmap("as-is", ("1x8",), ("1x8", "1x4")),
-    "pmap-hosts": [*_pmap("unreplicate", HOSTS, HOSTS), *_pmap("as-is", HOSTS, ("1x4",))],
-    "pmap-hosts-global": _pmap("global", HOSTS, (*HOSTS, "1x4")),
-    "pmap-to-jit": [Route("pmap", "manager", ITEMS, ITEMS, save_on=("1x8", "1x4"))],
-    "jit-to-pmap": [Route("manager", "pmap", ITEMS, ITEMS, load_on=("1x8", "1x4", "2x2"))],
-    "replica-parallel": [Route("replicas", "pytree", save_on=(*HOSTS, "1x4"))],
-    "single-replica": [Route("pytree", "replicas", load_on=HOSTS)],
-}
-JAX = Family(
-    mixable=(*TREE_HAZARDS, "raw-key", "typed-key", *("no-target", "as-numpy", "storage") * 2, "no-target"),
-    alone=("huge-int", *JAX_ROUTES, *GUARDS),
-    usual=[Route("pytree", "pytree"), Route("standard", "standard")],
-    save_on=JAX_TOPOLOGIES,
-    load_on=JAX_TOPOLOGIES,
-    modes=("abstract", "concrete"),
-    routes={
-        **JAX_ROUTES,
-        "storage": [Route("pytree", "pytree", options, options) for options in STORAGE],
-        "string": [Route("pytree", "pytree")],  # StandardCheckpointer documents that it takes no strings
-    },
-)
-
-DCP = Route("dcp", "dcp")
-TORCH_FILES = [
-    Route("torch_file", "torch_file", (), o) for o in ((), (("weights_only", True),), (("weights_only", False),))
-]
-TORCH_ROUTES = {
-    "async-save": [Route("dcp", "dcp", (("async_save", True),))],
-    "torch-file": TORCH_FILES,
-    "consolidated": [Route("consolidated", "torch_file", (), (("weights_only", False),))],
-}
-PORTABLE_DTYPES = tuple(name for name in DTYPES if name != "int4")
-TORCH = Family(
-    mixable=(
-        *KEYS,
-        "joined-keys",
-        "respelt-keys",
-        *PORTABLE_DTYPES,
-        "list",
-        "tuple",
-        *LEAVES,
-        "tied",
-        *(list(TORCH_ROUTES) * 3),
-    ),
-    alone=("huge-int", "numpy-in-file", *GUARDS),
-    usual=[DCP],
-    save_on=TORCH_TOPOLOGIES,
-    load_on=TORCH_TOPOLOGIES,
-    modes=("concrete",),
-    routes={**TORCH_ROUTES, "numpy-in-file": TORCH_FILES},
-)
-
-
-def _across(save: str, load: str, native: Sequence[Route], alone: tuple[str, ...]) -> Family:
-    def route(name: str, options: Options = ()) -> Route:
-        # Only one process holds the whole of a live JAX array.
-        save_on = ("1x8", "1x1") if (save, options) == ("jax", LIVE) else ()
-        return Route(f"{save}_{name}", f"{load}_{name}", options, save_on=save_on)
-
-    on = {"jax": JAX_ACROSS, "torch": TORCH_ACROSS}
-    return Family(
-        mixable=(
-            *PORTABLE_DTYPES,
-            "bfloat16",
-            "dotted-keys",
-            "non-ascii-keys",
-            "list",
-            "tuple",
-            "0-d",
-            "npz",
-            "own-reader",
-        ),
-        alone=("npz-bfloat16", "non-contiguous", "tied", *alone),
-        usual=[route("safetensors"), route("safetensors", INDEX)],
-        save_on=on[save],
-        load_on=on[load],
-        modes=(RUNTIMES[load].usual_mode,),
-        routes={
-            **dict.fromkeys(("npz", "npz-bfloat16"), (route("npz"),)),
-            "own-reader": native,
-            "non-contiguous": [route("safetensors", LIVE), route("npz", LIVE)],
-            "tied": [route("safetensors", LIVE)],
-        },
-    )
-
-
-LISTED = {
-    ("jax", "jax"): JAX,
-    ("torch", "torch"): TORCH,
-    ("jax", "torch"): _across(
-        "jax", "torch", [Route("jax_safetensors", "dcp_safetensors", o) for o in ((), INDEX)], ("typed-key", "int4")
-    ),
-    ("torch", "jax"): _across(
-        "torch",
-        "jax",
-        [Route("dcp_safetensors", "jax_safetensors"), Route("torch_safetensors", "orbax_safetensors")],
-        ("x64-off", "raw-key"),
-    ),
-}
-
-
-def _with_the_other_formats(family: Family, frameworks: tuple[str, str]) -> Family:
-    """A format that no route above names is a hazard of its own name, which saves and loads with it."""
-    listed = (route for each in LISTED.values() for routes in (each.usual, *each.routes.values()) for route in routes)
-    named = {name for route in listed for name in (route.save, route.load)}
-    routes: dict[str, Sequence[Route]] = {}
-    for name, integration in INTEGRATIONS.items():
-        if name not in named and {integration.framework} == set(frameworks):
-            on = tuple(each for each in family.save_on if processes(each) == 1) if integration.one_process else ()
-            routes[name] = [Route(name, name, save_on=on, load_on=on)]
-    return dataclasses.replace(family, mixable=(*family.mixable, *routes), routes={**routes, **family.routes})
-
-
-FAMILIES = {frameworks: _with_the_other_formats(family, frameworks) for frameworks, family in LISTED.items()}
-# Hazards that are another hazard on a particular route.
-IMPLIED = {"numpy-in-file": "numpy-scalar", "npz-bfloat16": "bfloat16", "x64-off": "64-bit"}
-IMPLIED |= {"chunks": "large", "data-files": "large", **{f"msgpack-{guard}": guard for guard in GUARDS}}
-MODES: dict[str, Mode] = {"no-target": "none", "as-numpy": "numpy"}
+# FORWARD
+from compat.subjects.trees.hazards import Options
+from compat.subjects.trees.hazards import GUARDS
+from compat.subjects.trees.hazards import KEYS
+from compat.subjects.trees.hazards import DTYPES
+from compat.subjects.trees.hazards import CONTAINERS
+from compat.subjects.trees.hazards import LEAVES
+from compat.subjects.trees.hazards import SPECIAL
+from compat.subjects.trees.hazards import TREE_HAZARDS
+from compat.subjects.trees.hazards import ONE_PROCESS
+from compat.subjects.trees.hazards import JAX_TOPOLOGIES
+from compat.subjects.trees.hazards import TORCH_TOPOLOGIES
+from compat.subjects.trees.hazards import JAX_ACROSS
+from compat.subjects.trees.hazards import TORCH_ACROSS
+from compat.subjects.trees.hazards import Route
+from compat.subjects.trees.hazards import Family
+from compat.subjects.trees.hazards import ITEMS
+from compat.subjects.trees.hazards import LIVE
+from compat.subjects.trees.hazards import INDEX
+from compat.subjects.trees.hazards import STORAGE
+from compat.subjects.trees.hazards import PYTREE
+from compat.subjects.trees.hazards import STANDARD
+from compat.subjects.trees.hazards import ASYNCHRONOUS
+from compat.subjects.trees.hazards import V1
+from compat.subjects.trees.hazards import CHECKPOINTERS
+from compat.subjects.trees.hazards import MANAGERS
+from compat.subjects.trees.hazards import HOSTS
+from compat.subjects.trees.hazards import JAX_ROUTES
+from compat.subjects.trees.hazards import JAX
+from compat.subjects.trees.hazards import DCP
+from compat.subjects.trees.hazards import TORCH_FILES
+from compat.subjects.trees.hazards import TORCH_ROUTES
+from compat.subjects.trees.hazards import PORTABLE_DTYPES
+from compat.subjects.trees.hazards import TORCH
+from compat.subjects.trees.hazards import LISTED
+from compat.subjects.trees.hazards import FAMILIES
+from compat.subjects.trees.hazards import IMPLIED
+from compat.subjects.trees.hazards import MODES

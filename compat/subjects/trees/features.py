@@ -12,7 +12,7 @@ from compat.model.runtimes import usual_formats
 from compat.model.topology import devices
 from compat.model.verdicts import TextPath
 from compat.subjects.subject import Features, topology_features
-from compat.subjects.trees.layout import parts
+from compat.subjects.trees.variants import parts
 
 HUGE_ELEMENTS = 1 << 29  # 2 GiB of four bytes each
 JOINERS = {".": "dot", "/": "slash", "_": "underscore"}

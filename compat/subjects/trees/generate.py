@@ -1,19 +1,73 @@
 """Generate cases with Hypothesis. Each switches on at most two hazards, so that one cannot hide the rest."""
 
 import itertools
-from collections.abc import Collection, Sequence
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence, Set
+from typing import Any
 
 from hypothesis import strategies as st
 
-from compat.model.case import Case, Node, Placement, map_leaves
+from compat.model.case import Case, Node, Placement, Side, format_named, map_leaves
 from compat.model.files import revise
-from compat.model.topology import Topology
+from compat.model.runtimes import RUNTIMES
+from compat.model.topology import Topology, devices
 from compat.subjects.drawing import draws
-from compat.subjects.trees.families import FAMILIES, GUARDS, IMPLIED, MODES, Family, Route
-from compat.subjects.trees.layout import even_unit, fit
-from compat.subjects.trees.meshes import placements, sides
-from compat.subjects.trees.shapes import ALIKE, MANY, trees
-from compat.subjects.trees.source import EXTENDED_DTYPE
+from compat.subjects.trees.features import JOINERS
+from compat.subjects.trees.hazards import (
+    CONTAINERS,
+    DTYPES,
+    FAMILIES,
+    GUARDS,
+    IMPLIED,
+    INDEX,
+    KEYS,
+    MODES,
+    ONE_PROCESS,
+    SPECIAL,
+    CaseFamily,
+    Route,
+)
+from compat.subjects.trees.source import EXTENDED_DTYPE, KEY_WORDS
+from compat.subjects.trees.variants import even_unit, fit
+
+AXIS_NAMES = (("x", "y", "z"), ("data", "model", "expert"), ("y", "x", "z"))
+NAMES = ("params", "dense", "kernel", "bias", "scale", "embed", "mu", "nu", "layer_0", "Conv_1", "head", "count")
+SCALARS = {
+    "int": ("0", "7", "-1", str(2**31), str(2**63 - 1), str(-(2**63))),
+    "float": ("0.1", "-0.0", "1e-310", "inf", "nan", "3.0"),
+    "bool": ("True", "False"),
+}
+STRINGS = ("adamw", "", "größe 重み", 'two\nlines "quoted" </b>', "12")
+ALIKE = "alike"  # marks the leaves that must get the same placements
+MANY = "many"  # and those that are too many to draw placements for
+LARGE = Node(dtype="int32", shape=(480, 480), fill="bits")  # random, so that no library can compress it
+MANY_LEAVES = 2000
+HUGE = "huge"
+HUGE_SHAPE = (16_400, 32_768)  # of four bytes each, which is just over 2 GiB
+SMALL_JAX, SMALL_TORCH = ("1x4", "1x2", "1x8", "2x2"), ("2x1", "3x1", "4x1")
+ZARR3 = ("use_zarr3", True)
+SIZE_ROUTES: dict[tuple[str, str], dict[str, Sequence[Route]]] = {
+    ("jax", "jax"): {
+        "large": [Route("standard", "standard")],
+        "chunks": [Route("pytree", "pytree", (ZARR3, ("small_chunks", True)), (ZARR3,))],
+        "data-files": [Route("pytree", "pytree", (ZARR3, ("small_files", True)), (ZARR3,))],
+        "many-leaves": [Route("pytree", "pytree", save_on=("1x1",), load_on=("1x1",))],
+        **{f"msgpack-{g}": [Route("msgpack", "msgpack", save_on=ONE_PROCESS, load_on=("1x1",))] for g in GUARDS},
+    },
+    ("torch", "torch"): {
+        "large": [Route("torch_file", "torch_file")],
+        "data-files": [Route("dcp", "dcp", (("small_files", True),))],
+        "many-leaves": [Route("dcp", "dcp", save_on=("2x1",), load_on=("1x1",))],
+    },
+    ("jax", "torch"): {
+        "large": [Route("jax_safetensors", "dcp_safetensors", INDEX)],
+        "data-files": [Route("jax_safetensors", "torch_safetensors", INDEX)],
+    },
+    ("torch", "jax"): {
+        "large": [Route("dcp_safetensors", "jax_safetensors")],
+        "data-files": [Route("torch_safetensors", "jax_safetensors", INDEX)],
+    },
+}
 
 
 def generate(
@@ -50,7 +104,7 @@ def hazards_of(frameworks: tuple[str, str]) -> set[str]:
 
 @st.composite
 def cases(
-    draw: st.DrawFn, family: Family, hazard: str, save_on: Sequence[Topology], load_on: Sequence[Topology]
+    draw: st.DrawFn, family: CaseFamily, hazard: str, save_on: Sequence[Topology], load_on: Sequence[Topology]
 ) -> Case:
     hazards = {hazard, IMPLIED.get(hazard, hazard)}
     if hazard in family.mixable and draw(st.integers(0, 2)) == 2:
@@ -59,8 +113,8 @@ def cases(
     # A route that is bound to other topologies than the user's makes way for the usual ones.
     fitting = [route for route in routes if fits(route, save_on, load_on)]
     route = draw(st.sampled_from(fitting or family.usual))
-    save = draw(sides(route.save, _common(save_on, route.save_on, family.save_on)))
-    load = draw(sides(route.load, _common(load_on, route.load_on, family.load_on)))
+    save = draw(sides(route.save, _choose_topologies(save_on, route.save_on, family.save_on)))
+    load = draw(sides(route.load, _choose_topologies(load_on, route.load_on, family.load_on)))
     if not load_on and save.framework == load.framework and save.topology in (route.load_on or family.load_on):
         load = draw(st.sampled_from([load] * 4 + [revise(save, format=route.load)]))
     seeds = itertools.count(draw(st.integers(0, 1 << 20)))
@@ -83,7 +137,7 @@ def cases(
         leaf = revise(leaf, text="") if leaf.text == ALIKE else leaf
         return revise(leaf, seed=next(seeds), **drawn)
 
-    modes = load.integration.modes or [mode for name, mode in MODES.items() if name in hazards] or family.modes
+    modes = load.tree_format.modes or [mode for name, mode in MODES.items() if name in hazards] or family.modes
     tree = draw(trees(hazards))
     if "torch" in (save.framework, load.framework):
         tree = map_leaves(tree, lambda leaf: _for_torch(leaf, save.framework, load.framework))
@@ -94,17 +148,20 @@ def cases(
         mode=draw(st.sampled_from(modes)),
     )
     guard = next((name for name in GUARDS if name in hazards), None)
-    return _guarded(fit(case), guard) if guard else fit(case)
+    return _add_guard(fit(case), guard) if guard else fit(case)
 
 
 def fits(route: Route, save_on: Sequence[Topology], load_on: Sequence[Topology]) -> bool:
     """Whether it can run on any of the topologies that were asked for."""
     return all(
-        not asked or _common(asked, own, ()) for asked, own in ((save_on, route.save_on), (load_on, route.load_on))
+        not asked or _choose_topologies(asked, own, ())
+        for asked, own in ((save_on, route.save_on), (load_on, route.load_on))
     )
 
 
-def _common(asked: Sequence[Topology], allowed: Sequence[Topology], usual: Sequence[Topology]) -> Sequence[Topology]:
+def _choose_topologies(
+    asked: Sequence[Topology], allowed: Sequence[Topology], usual: Sequence[Topology]
+) -> Sequence[Topology]:
     return [each for each in asked if each in (allowed or [each])] if asked else allowed or usual
 
 
@@ -116,9 +173,173 @@ def _for_torch(leaf: Node, save: str, load: str) -> Node:
     return revise(leaf, kind="array") if is_tensor else leaf
 
 
-def _guarded(case: Case, guard: str) -> Case:
+def _add_guard(case: Case, guard: str) -> Case:
     """Give the first leaf room to get smaller, and values that a cast to float16 must lose."""
     first, *others = case.tree.children
     size = max(first.shape[0], 2 * even_unit(first, case, 0))
     first = revise(first, dtype="float32", shape=(size, *first.shape[1:]))
     return revise(case, guard=guard, tree=revise(case.tree, children=(first, *others)))
+
+
+@st.composite
+def sides(draw: st.DrawFn, format_name: str, topologies: Sequence[Topology]) -> Side:
+    topology = draw(st.sampled_from(topologies))
+    side = Side(format=format_name)
+    left, mesh = devices(topology), []
+    for _ in range(draw(st.integers(0, side.runtime.mesh_axes - 1))):
+        divisors = [size for size in range(2, left) if left % size == 0]
+        mesh.append(draw(st.sampled_from(divisors or [1, left])))
+        left //= mesh[-1]
+    order = list(range(devices(topology)))
+    shuffled = draw(st.permutations(order)) if side.runtime.several_devices and draw(st.integers(0, 3)) == 3 else order
+    return Side(
+        format=format_name,
+        topology=topology,
+        mesh=(*mesh, left),
+        axes=draw(st.sampled_from(AXIS_NAMES)),
+        order=() if shuffled == order else tuple(shuffled),
+    )
+
+
+@st.composite
+def placements(draw: st.DrawFn, rank: int, side: Side) -> Placement:
+    """Each mesh axis splits one dimension or none."""
+    style = draw(st.sampled_from(("sharded", "any", "sharded", "any", "replicated", "one-device")))
+    if style == "one-device":
+        return None
+    choices: list[int | None] = [] if style == "replicated" else list(range(rank))
+    if style != "sharded" or rank == 0:
+        choices.append(None)
+    axes = draw(st.permutations(range(len(side.mesh))))
+    split = {axis: draw(st.sampled_from(choices)) for axis in axes}
+    return tuple(tuple(axis for axis in axes if split[axis] == dimension) for dimension in range(rank))
+
+
+@st.composite
+def trees(draw: st.DrawFn, hazards: Set[str]) -> Node:
+    """A dict whose first child is an ordinary array. The leaves have no placement yet."""
+    names = iter(draw(st.permutations(NAMES)))
+    nodes = [draw(_arrays(hazards)), *draw(st.lists(_plain_arrays(), max_size=2))]
+    for hazard in sorted(hazards & {"standard-dtypes", "64-bit"}):
+        nodes += [draw(_plain_arrays((dtype,))) for dtype in draw(st.permutations(DTYPES[hazard]))[:3]]
+    nodes += [draw(_special_leaves(hazard, hazards)) for hazard in sorted(hazards) if hazard in SPECIAL]
+    wrappers = [hazard for hazard in sorted(hazards) if hazard in CONTAINERS or hazard in KEYS]
+    for wrapper in draw(st.permutations([*wrappers, *["dict"] * draw(st.integers(0, 2))])):
+        cut = draw(st.integers(0, len(nodes) - 1))
+        keys = draw(st.permutations(KEYS.get(wrapper, NAMES)))
+        inside = nodes[cut:][: len(keys)]
+        children = tuple(revise(node, key=key) for node, key in zip(inside, keys, strict=False))
+        kind: Any = wrapper if wrapper in CONTAINERS else "dict"
+        nodes[cut : cut + len(inside)] = [Node(kind=kind, children=children)]
+    root = [revise(node, key=next(names)) for node in (draw(_plain_arrays()), *nodes)]
+    # Paths that are nearly the same. Their leaves are alike, so that a mix-up cannot trip over a shape.
+    if "joined-keys" in hazards:
+        twin, outer, inner = revise(draw(_plain_arrays()), text=ALIKE), next(names), next(names)
+        root.append(Node(kind="dict", key=outer, children=(revise(twin, key=inner),)))
+        root += [revise(twin, key=f"{outer}{joiner}{inner}") for joiner in JOINERS]
+    if "respelt-keys" in hazards:
+        twin = revise(draw(_plain_arrays()), text=ALIKE)
+        root += [revise(twin, key=key) for key in ("Réseau", "réseau", unicodedata.normalize("NFD", "Réseau"))]
+    if "tied" in hazards:
+        tied = revise(draw(_plain_arrays()), tied=True)
+        root += [revise(tied, key=key) for key in ("wte", "lm_head")]
+    if "large" in hazards:
+        root += [revise(LARGE, key=key) for key in ("table", "projection")]
+    if "many-leaves" in hazards:
+        experts = tuple(
+            Node(key=f"e{n}", dtype="int32", shape=(2,), fill="bits", text=MANY) for n in range(MANY_LEAVES)
+        )
+        root.append(Node(kind="dict", key="experts", children=experts))
+    return Node(kind="dict", children=tuple(root))
+
+
+def _shapes(least_rank: int = 1) -> st.SearchStrategy[tuple[int, ...]]:
+    return st.lists(st.sampled_from((2, 3, 4, 5, 7, 1)), min_size=least_rank, max_size=3).map(tuple)
+
+
+def _plain_arrays(dtypes: tuple[str, ...] = ("float32", "int32")) -> st.SearchStrategy[Node]:
+    return st.builds(
+        lambda dtype, shape: Node(dtype=dtype, shape=shape, fill="bits"), st.sampled_from(dtypes), _shapes()
+    )
+
+
+def _arrays(hazards: Set[str]) -> st.SearchStrategy[Node]:
+    chosen = tuple(dtype for hazard in sorted(hazards) for dtype in DTYPES.get(hazard, ()))
+    return _plain_arrays(chosen) if chosen else _plain_arrays()
+
+
+@st.composite
+def _special_leaves(draw: st.DrawFn, hazard: str, hazards: Set[str]) -> Node:
+    array = draw(_arrays(hazards))
+    if hazard in ("numpy", "numpy-scalar") and hazards.isdisjoint(DTYPES):
+        array = draw(_plain_arrays(("float32", *DTYPES["standard-dtypes"], *DTYPES["64-bit"])))
+    match hazard:
+        case "0-d":
+            return revise(array, shape=(), kind=draw(st.sampled_from(("array", "numpy"))))
+        case "zero-size":
+            shape = draw(st.permutations((0, *array.shape[1:])))
+            return revise(array, shape=tuple(shape), kind=draw(st.sampled_from(("array", "numpy"))))
+        case "numpy":
+            return revise(array, kind="numpy")
+        case "non-contiguous":
+            return revise(array, kind="numpy", shape=draw(_shapes(2)), order=draw(st.sampled_from(("F", "strided"))))
+        case "numpy-scalar":
+            return revise(array, kind="numpy-scalar", shape=())
+        case "scalar":
+            dtype = draw(st.sampled_from(tuple(SCALARS)))
+            return Node(kind="scalar", dtype=dtype, text=draw(st.sampled_from(SCALARS[dtype])))
+        case "huge-int":  # the state of NumPy's default generator holds two
+            return Node(kind="scalar", dtype="int", text=str(2**70))
+        case "string":
+            return Node(kind="scalar", dtype="str", text=draw(st.sampled_from(STRINGS)))
+        case "empty":
+            kind: Any = draw(st.sampled_from(("dict", "list", "tuple", *sorted(hazards & {"namedtuple"}))))
+            return Node(kind=kind)
+        case "raw-key":
+            return Node(kind="raw-key", dtype="uint32", shape=(2,), fill="bits")
+        case "typed-key":
+            keys = (4,) * draw(st.integers(0, 1))
+            return Node(kind="typed-key", dtype=draw(st.sampled_from(tuple(KEY_WORDS))), shape=keys, fill="bits")
+    return Node(kind="none")
+
+
+def size_hazards_of(frameworks: tuple[str, str]) -> set[str]:
+    return {*SIZE_ROUTES[frameworks], HUGE}
+
+
+def sized_cases(
+    frameworks: tuple[str, str],
+    seed: int,
+    save_on: Sequence[Topology] = (),
+    load_on: Sequence[Topology] = (),
+    only: Collection[str] = (),
+) -> list[Case]:
+    """One for each hazard whose route fits the topologies that were asked for. `huge` runs only if it is named."""
+    found = list(_huge_cases(frameworks)) if HUGE in only else []
+    usual = [SMALL_JAX if RUNTIMES[name].several_devices else SMALL_TORCH for name in frameworks]
+    for hazard, routes in SIZE_ROUTES[frameworks].items():
+        if fits(routes[0], save_on, load_on) and hazard in (only or [hazard]):
+            family = CaseFamily((), (hazard,), routes, usual[0], usual[1], FAMILIES[frameworks].modes)
+            found.append(next(draws(cases(family, hazard, save_on, load_on), f"{seed} {frameworks} {hazard}", 1)))
+    return found
+
+
+def _huge_cases(frameworks: tuple[str, str]) -> Iterator[Case]:
+    """Each format has one. It is saved as a single shard, and loaded as two where the format can."""
+    family, seen = FAMILIES[frameworks], set[str]()
+    every = [route for routes in (family.usual, *family.routes.values()) for route in routes]
+    for route in sorted(every, key=lambda route: route.save != route.load):
+        if {route.save, route.load} <= seen:
+            continue
+        seen |= {route.save, route.load}
+        reader = format_named(route.load)
+        two = "1x2" if RUNTIMES[reader.framework].several_devices else "2x1"
+        on = "1x1" if route.load_on or reader.replicated else two
+        leaf = Node(key="embedding", dtype="int32", shape=HUGE_SHAPE, fill="bits", load=((0,), ()))
+        case = Case(
+            tree=Node(kind="dict", children=(leaf,)),
+            save=Side(format=route.save, options=route.save_options),
+            load=Side(format=route.load, options=route.load_options, topology=on, mesh=(devices(on),)),
+            mode=(*reader.modes, *family.modes)[0],
+        )
+        yield fit(case)

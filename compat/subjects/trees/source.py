@@ -1,19 +1,24 @@
 """Write each side of a case as Python. A worker runs this text and the standalone script holds it, so they agree."""
 
 import functools
+import hashlib
 import math
 import re
 import struct
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
+
+from compat.judge.records import Array, dtype_named, ml_dtypes
 from compat.model.case import CONTAINERS, ON_DEVICES, Case, Node, Side, leaves
 from compat.model.files import revise
-from compat.subjects.trees.layout import even_unit
-from compat.subjects.trees.values import leaf_values
+from compat.subjects.trees.variants import even_unit
 from compat.worker.messages import Action
 
 CONSTRUCTORS = {"namedtuple": "named_tuple", "dataclass": "registered_dataclass"}
 EXTENDED_DTYPE = re.compile(r"bfloat16|float8.*|u?int4")
+KEY_WORDS = {"threefry2x32": 2, "rbg": 4}
 
 
 def needs_x64(dtype: str) -> bool:
@@ -21,20 +26,20 @@ def needs_x64(dtype: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Source:
+class TreeSource:
     text: str  # one function that returns the state to save, or the target to load into
     requires: tuple[str, ...]  # names that not every stack has
     lacks: str = ""  # a dtype that this side's framework does not have at all
 
 
 @functools.lru_cache(maxsize=2048)
-def render(case: Case, action: Action, name: str = "build") -> Source:
+def render(case: Case, action: Action, name: str = "build") -> TreeSource:
     side = case.side(action)
     writer = WRITERS[side.framework](case, action, side)
     tree = case.tree if action == "save" else target_tree(case)
     body = "None" if action == "load" and case.mode == "none" else writer.node(tree, "    ")
     lines = [*writer.preamble(body), f"return {body}"]
-    return Source(
+    return TreeSource(
         f"def {name}():\n" + "".join(f"    {line}\n" for line in lines), tuple(sorted(writer.requires)), writer.lacks
     )
 
@@ -196,3 +201,40 @@ def _scalar(leaf: Node, wrong: bool) -> str:
         return repr(int(int(leaf.text) == 0) if wrong else int(leaf.text))
     number = float(struct.pack("d", float(leaf.text)) == bytes(8)) if wrong else float(leaf.text)
     return repr(number) if math.isfinite(number) else f"float({str(number)!r})"
+
+
+def leaf_values(leaf: Node, wrong: bool = False) -> Array:
+    """With `wrong`, every element differs from the right one, so a load that does nothing cannot pass."""
+    dtype, shape = dtype_named("uint32" if leaf.kind == "typed-key" else leaf.dtype), leaf.shape
+    if leaf.kind == "typed-key":
+        shape = (*shape, KEY_WORDS[leaf.dtype])
+    size = math.prod(shape)
+    if leaf.fill == "count":
+        top = 7 if dtype.itemsize == 1 else 100
+        counts = np.zeros(size) if wrong else (10 * leaf.seed + np.arange(size)) % top + 1
+        return counts.astype(dtype).reshape(shape)
+    stream = hashlib.shake_128(str(leaf.seed).encode()).digest(size * dtype.itemsize)
+    raw = np.frombuffer(stream, np.uint8).reshape(size, dtype.itemsize).copy()
+    # Every third element at most, so that the others still tell the shards apart.
+    edges = np.roll(_edge_values(dtype), -leaf.seed, axis=0)[: size // 3]
+    raw[1 : 3 * len(edges) : 3] = edges
+    mask = {"bool": 0x01, "int4": 0x0F, "uint4": 0x0F}.get(dtype.name, 0xFF)
+    return ((~raw if wrong else raw) & mask).view(dtype).reshape(shape)
+
+
+@functools.cache
+def _edge_values(dtype: np.dtype[Any]) -> Array:
+    """As rows of bytes: the ends of an integer's range; -0.0, infinities, a subnormal and NaNs with payloads."""
+    if dtype.name == "bool":
+        return np.zeros((0, 1), np.uint8)
+    if "int" in dtype.name:
+        limits = ml_dtypes().iinfo(dtype)
+        return np.array([limits.min, limits.max], dtype).view(np.uint8).reshape(2, -1)
+    real = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+    bits = np.array([-0.0, np.inf, -np.inf, np.nan, 0.0, np.inf]).astype(real).view(f"u{real.itemsize}")
+    bits[3:] |= 1
+    return np.repeat(bits, dtype.itemsize // real.itemsize).view(np.uint8).reshape(6, -1)
+
+
+# FORWARD
+from compat.subjects.trees.source import TreeSource as Source

@@ -16,10 +16,9 @@ from compat.model.topology import Topology, processes
 from compat.model.verdicts import TextPath
 from compat.subjects.excerpt import Excerpt
 from compat.subjects.subject import Features, ScriptParts
-from compat.subjects.trees import layout
 from compat.subjects.trees.features import HUGE_ELEMENTS, case_features, triggers
-from compat.subjects.trees.shrink import shrink
 from compat.subjects.trees.source import render
+from compat.subjects.trees.variants import shrink, with_one_layout, with_own_reader
 from compat.worker.messages import Action, TreeCall
 
 
@@ -76,10 +75,10 @@ class TreeSubject:
         return triggers(self.case, path)
 
     def held_still(self, action: Action) -> Self:
-        return type(self)(layout.held_still(self.case, action))
+        return type(self)(with_one_layout(self.case, action))
 
     def read_back(self) -> Self:
-        return type(self)(layout.mirrored(self.case))
+        return type(self)(with_own_reader(self.case))
 
     def shrunk(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
         return type(self)(shrink(self.case, lambda case: still_fails(type(self)(case)), budget))
@@ -96,7 +95,7 @@ class TreeSubject:
             call = f"{action}_{side.format}(directory, {name}(){options})"
             body = f"    {call}\n    return state()" if action == "save" else f"    return {call}"
             parts += [source, f"def {action}(directory):\n{body}"]
-            excerpt.add(f"integrations/{side.format}", f"{action}_{side.format}")
+            excerpt.add(f"formats/{side.tree_format.module}", f"{action}_{side.format}")
         library_calls = list(excerpt.definitions)
         for action in ACTIONS:
             excerpt.add_used_by(f"runtimes/{case.side(action).framework}_arrays", render(case, action).text)
@@ -112,10 +111,11 @@ def _call(case: Case, action: Action) -> TreeCall:
     return TreeCall(
         kind="tree",
         action=action,
-        module=side.format,
+        module=side.tree_format.module,
         requires=source.requires,
         framework=side.framework,
-        libraries=side.integration.libraries,
+        format=side.format,
+        imports=side.tree_format.imports,
         options=dict(side.options),
         source=source.text,
         lacks=source.lacks,

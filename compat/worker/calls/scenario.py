@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..compiled import share_compiled_programs
 from ..failures import BrokenImportError, ContractError, attempt, require
-from ..messages import Answer, Returned, ScenarioCall
-from .context import Context, returned
+from ..messages import COMPILED_FOLDER_VARIABLE, Response, Returned, ScenarioCall
+from . import Context, success
 
 WHAT_IT_SEES = (
     "A scenario sees the modules beside it and the packages of its stack. Choose a stack that has what it needs, or "
     "add that to a named one: `--with .` (in pytest, with_packages=['.']) adds your own project. "
     "To skip the stacks that lack it, list it in REQUIRES"
 )
+# In JAX 0.4 and 0.5, a cached program that donates its arguments writes into memory that is no longer its own.
+FIRST_SOUND_JAX = (0, 10)
 
 
-def perform(call: ScenarioCall, context: Context) -> Answer:
+def perform(call: ScenarioCall, context: Context) -> Response:
     require(call["requires"])
     if call["built_in"]:
         share_compiled_programs()
@@ -35,7 +37,7 @@ def perform(call: ScenarioCall, context: Context) -> Answer:
     def record(state: Any) -> Returned:
         # Read after the call, which may set them.
         tolerance, note = _tolerance(module), str(getattr(module, "NOTE", ""))
-        return returned(context.record(state), tolerance=tolerance, note=note)
+        return success(context.record(state), tolerance=tolerance, note=note)
 
     step = [context.job["step"]] if context.job["step"] else []
     run = functools.partial(getattr(module, call["action"]), context.directory, *step, **call["parameters"])
@@ -70,3 +72,13 @@ def _tolerance(module: ModuleType) -> dict[str, tuple[float, float]]:
     except (AttributeError, TypeError, ValueError) as error:
         raise ContractError('TOLERANCE must look like {"path/*": (rtol, atol)}, with finite numbers from 0') from error
     return rules
+
+
+def share_compiled_programs() -> None:
+    """They are compiled as ever, so no number changes. Never for a user's code, which may set a cache of its own."""
+    folder, jax = os.environ.get(COMPILED_FOLDER_VARIABLE), sys.modules.get("jax")
+    # Ranks of JAX 0.12 can hang in a collective if they take their program from the cache.
+    is_alone = os.environ["WORLD_SIZE"] == "1"
+    if folder and jax and is_alone and jax.version.__version_info__ >= FIRST_SOUND_JAX:
+        jax.config.update("jax_compilation_cache_dir", folder)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -9,11 +9,11 @@ from types import ModuleType
 from typing import Any
 
 from .. import failures
-from ..messages import Answer, Returned, TreeCall
-from .context import Context, returned
+from ..messages import Response, Returned, TreeCall
+from . import Context, success
 
 
-def perform(call: TreeCall, context: Context) -> Answer:
+def perform(call: TreeCall, context: Context) -> Response:
     loaded = [context.held.pop()] if context.held else []
     function = function_of(call)
     tree = loaded[0] if loaded else build(call)
@@ -21,12 +21,12 @@ def perform(call: TreeCall, context: Context) -> Answer:
     before = context.record(tree, values=call["action"] == "save")
     run = functools.partial(function, context.directory, tree)
     if call["action"] == "save":
-        return failures.attempt(run, lambda note: returned(before, note=note or ""))
+        return failures.attempt(run, lambda note: success(before, note=note or ""))
 
     def record(state: Any) -> Returned:
         if context.job["hold"]:
             context.held.append(state)
-        return returned(context.record(state), requested=None if tree is None else before)
+        return success(context.record(state), requested=None if tree is None else before)
 
     return failures.attempt(run, record)
 
@@ -36,10 +36,10 @@ def function_of(call: TreeCall) -> Any:
     if call["lacks"]:
         raise failures.UnsupportedError(f"{call['framework']} has no {call['lacks']}")
     failures.require(call["requires"])
-    module = _integration(call)
-    if probe := getattr(module, "probe", None):
+    module = _import_format(call)
+    if probe := getattr(module, f"probe_{call['format']}", None):
         probe(call["action"], **call["options"])
-    return functools.partial(getattr(module, f"{call['action']}_{call['module']}"), **call["options"])
+    return functools.partial(getattr(module, f"{call['action']}_{call['format']}"), **call["options"])
 
 
 def build(call: TreeCall) -> Any:
@@ -48,10 +48,13 @@ def build(call: TreeCall) -> Any:
     return namespace["build"]()
 
 
-def _integration(call: TreeCall) -> ModuleType:
+def _import_format(call: TreeCall) -> ModuleType:
+    packages = {name.partition(".")[0] for name in call["imports"]}
     try:
-        return importlib.import_module(f"..integrations.{call['module']}", __package__)
+        for name in call["imports"]:
+            importlib.import_module(name)
+        return importlib.import_module(f"..formats.{call['module']}", __package__)
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name in call["libraries"]:
+        if isinstance(error, ModuleNotFoundError) and error.name in packages:
             raise failures.UnsupportedError(f"{error.name} is not installed") from error
-        raise failures.BrokenImportError(f"the format {call['module']}", ours=Path(__file__).parents[1]) from error
+        raise failures.BrokenImportError(f"the format {call['format']}", ours=Path(__file__).parents[1]) from error

@@ -1,4 +1,4 @@
-"""A place at which a fault strikes, named so that another run of the same code finds it again."""
+"""Name the place at which a fault strikes, so that another run finds it again, and the ways in which it ends."""
 
 from __future__ import annotations
 
@@ -7,6 +7,14 @@ import re
 
 VARYING = "*"  # stands for a part of a name that differs from run to run
 NAME_PART = r"[^/.`\s-]+"
+# A fault can end badly in these ways. Expectations quote the texts and scripts print them, so they must not change.
+MIXED = "a stopped save loads as neither step"
+LOST = "a stopped save loses the checkpoint before it"
+UNSAID = "a save that did not fit on the disk reports success"
+BLOCKED = "the save after a killed one fails"
+NOT_BACK = "the save after a killed one does not come back"
+UNNOTICED = "a damaged checkpoint loads with other values"
+FATAL = "a damaged checkpoint crashes or hangs its load"
 
 
 @dataclasses.dataclass(frozen=True)

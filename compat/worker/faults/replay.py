@@ -10,13 +10,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..standalone import await_ranks, differences, end_rank, facts, start_ranks
-from .copies import copy_job
-from .failings import BLOCKED, FATAL, LOST, MIXED, NOT_BACK, UNNOTICED, UNSAID
-from .harms import do_harm
-from .holding import check_in, hold_file_calls
-from .points import Point
-from .watching import Watch, WatchedRank
+from ..standalone import await_ranks, differences, end_rank, flatten_state, start_ranks
+from .damage import copy_job, damage_file
+from .file_calls import check_in, hold_file_calls
+from .points import BLOCKED, FATAL, LOST, MIXED, NOT_BACK, UNNOTICED, UNSAID, Point
+from .watcher import Watch, WatchedRank
 
 
 class Replay:
@@ -46,7 +44,7 @@ class Replay:
             socket.send_fds(socket.socket(fileno=os.dup(0)), [b"."], [hold_file_calls()])
             check_in()
         state = function(self.directory) if action == "load" else function(self.directory, int(step))
-        found = dict(facts(state, "", "values", {})), self.rules()
+        found = dict(flatten_state(state, "", "values", {})), self.rules()
         (self.folder / f"{name}-{os.environ['RANK']}.pickle").write_bytes(pickle.dumps(found))
         end_rank()
 
@@ -63,7 +61,7 @@ class Replay:
             copy_job(job, self.folder / f"after{step}")
         copy_job(self.folder / "after1", job)
         if self.is_damage:
-            do_harm(self.directory, self.point, self.folder / "after2" / "checkpoint")
+            damage_file(self.directory, self.point, self.folder / "after2" / "checkpoint")
             return
         watch = self.strike(restarting=False)
         if watch.disturbed:

@@ -6,17 +6,18 @@ import dataclasses
 import enum
 import hashlib
 import json
+import struct
 import sys
 from collections import Counter, OrderedDict, deque
+from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Any
 
 from ..failures import ContractError
+from ..messages import storable
 from ..records import ContainerRecord, OpaqueRecord, Record, UnreadRecord, ValueRecord, array_record
-from ..wire import storable
-from . import branches, texts
-from .jax_leaves import is_jax_array, record_jax_array
-from .store import INLINE_BYTES, Store
-from .torch_leaves import is_tensor, quantized_parts, record_tensor
+from . import branches
+from .arrays import INLINE_BYTES, ShardStore, is_jax_array, is_tensor, quantized_parts, record_jax_array, record_tensor
 
 MAX_DEPTH = 100
 ELEMENTS_SHOWN = 8
@@ -37,7 +38,7 @@ def bytes_of_array(array: Any) -> bytes | memoryview:
 
 @dataclasses.dataclass(frozen=True)
 class Observer:
-    store: Store
+    store: ShardStore
 
     def observe(self, node: Any, above: Above = (), static: bool = False) -> Record:
         if len(above) > MAX_DEPTH:
@@ -127,21 +128,21 @@ class Observer:
                 return f"{type(node).__name__}.{node.name}"
         if isinstance(node, (set, frozenset)):
             try:
-                return texts.set_text(map(self.member_text, node))
+                return set_text(map(self.member_text, node))
             except _UncomparableError as error:
                 raise _UncomparableError(f"{type(node).__name__} that holds a {error}") from error
-        return texts.plain_text(node)
+        return plain_text(node)
 
     def member_text(self, node: Any) -> str:
         """For a member of a set, or a key. Its repr could round values, or hold an address."""
-        node = texts.without_numpy(node)
+        node = without_numpy(node)
         if isinstance(node, tuple):
             return f"({', '.join(map(self.member_text, node))})"
         if isinstance(node, (frozenset, enum.Enum)):
             return str(self.value_text(node))
-        if texts.plain_text(node) is not None:
+        if plain_text(node) is not None:
             return repr(node)
-        record = json.dumps(Observer(Store(None)).observe(node), sort_keys=True)
+        record = json.dumps(Observer(ShardStore(None)).observe(node), sort_keys=True)
         if '"kind": "opaque"' in record or '"spread": true' in record:
             raise _UncomparableError(type(node).__name__)
         small = is_tensor(node) and node.numel() <= ELEMENTS_SHOWN and not node.is_quantized and not node.is_meta
@@ -150,9 +151,62 @@ class Observer:
 
     def key(self, key: Any) -> tuple[str, str]:
         """Its type and its text."""
-        kind, key = type(key).__name__, texts.without_numpy(key)
+        kind, key = type(key).__name__, without_numpy(key)
         if isinstance(key, enum.Enum):
             text = str(key.value if isinstance(key, (int, str)) else key)  # Python 3.11 changed str() of the former
         else:
-            text = self.member_text(key) if texts.plain_text(key) is None else str(key)
+            text = self.member_text(key) if plain_text(key) is None else str(key)
         return (kind, text) if storable(text) == text else (f"{kind} (escaped)", storable(text))
+
+
+class FirstFormatObserver(Observer):
+    def tensor(self, tensor: Any, above: Above) -> Record:
+        if tensor.is_quantized:
+            return OpaqueRecord(kind="opaque", type=type(tensor).__name__)
+        record = record_tensor(tensor, self.store)
+        record["type"] = record["type"].partition(" ")[0] + (" (sparse)" if "sparse" in str(tensor.layout) else "")
+        return record
+
+    def structured_array(self, array: Any, kind: str, above: Above) -> Record:
+        shard = self.store.shard([0] * array.ndim, array.shape, array.tobytes())
+        return array_record(kind, str(array.dtype), array.shape, [shard])
+
+    def static_fields(self, node: Any, children: branches.Pairs) -> branches.Pairs:
+        fields = super().static_fields(node, children) if dataclasses.is_dataclass(node) else []
+        return [(name, value) for name, value in fields if self.value_text(value) is not None]
+
+    def value_text(self, node: Any) -> str | None:
+        if isinstance(node, enum.Enum) and not isinstance(node, (int, float, str)):
+            return f"{type(node).__name__}.{node.name} = {self.value_text(node.value)}"
+        return super().value_text(node)
+
+    def member_text(self, node: Any) -> str:
+        return super().member_text(node) if isinstance(node, (frozenset, tuple)) else repr(without_numpy(node))
+
+    def key(self, key: Any) -> tuple[str, str]:
+        return type(key).__name__, storable(self.member_text(key) if isinstance(key, (frozenset, tuple)) else str(key))
+
+
+def plain_text(node: Any) -> str | None:
+    """None if it is no plain value. A float gives its bits, which repr loses for a NaN."""
+    if isinstance(node, float):
+        return f"float:{struct.pack('<d', node).hex()}"
+    if isinstance(node, int):
+        return f"int:{int(node):x}"
+    if isinstance(node, (bytes, bytearray)):
+        return repr(bytes(node))
+    if isinstance(node, str):
+        return str.__repr__(node)
+    plain_module = type(node).__module__ in ("datetime", "decimal", "fractions", "uuid")
+    library_value = type(node).__name__ in ("dtype", "device") or type(node).__module__ == "numpy.dtypes"
+    if node is None or isinstance(node, (complex, range, PurePath)) or plain_module or library_value:
+        return repr(node)
+    return None
+
+
+def set_text(members: Iterable[str]) -> str:
+    return "{" + ", ".join(sorted(members, key=lambda text: (len(text), text))) + "}"
+
+
+def without_numpy(node: Any) -> Any:
+    return node.item() if type(node).__module__ == "numpy" and hasattr(node, "item") else node

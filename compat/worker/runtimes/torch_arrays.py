@@ -59,7 +59,7 @@ def distribute_like(full: Any, target: Any) -> Any:
     return distribute(full, target.device_mesh, *(getattr(each, "dim", None) for each in target.placements))
 
 
-def gathered(tree: Any) -> Any:
+def gather_tree(tree: Any) -> Any:
     """The same tree with each DTensor whole on every rank. Tied ones stay tied."""
     done: dict[int, Any] = {}
 
@@ -69,13 +69,13 @@ def gathered(tree: Any) -> Any:
         if isinstance(node, (list, tuple)):
             return type(node)(map(gather, node))
         if hasattr(node, "full_tensor") and id(node) not in done:
-            done[id(node)] = gathered_tensor(node)
+            done[id(node)] = gather_tensor(node)
         return done.get(id(node), node)
 
     return gather(tree)
 
 
-def gathered_tensor(node: Any) -> Any:
+def gather_tensor(node: Any) -> Any:
     # gloo cannot send every dtype, so the bits travel as one of the same size that it can.
     def whole(local: Any) -> Any:
         carrier = {1: torch.uint8, 2: torch.float16, 4: torch.int32, 8: torch.int64}[local.element_size()]
@@ -87,3 +87,8 @@ def gathered_tensor(node: Any) -> Any:
     if node.dtype == torch.complex128:  # which has none of its size
         return torch.view_as_complex(torch.stack([whole(part.contiguous()) for part in (local.real, local.imag)], -1))
     return whole(local)
+
+
+# FORWARD
+from .torch_arrays import gather_tree as gathered
+from .torch_arrays import gather_tensor as gathered_tensor

@@ -1,4 +1,4 @@
-"""What the routes between frameworks share: flat names, the files of a safetensors model, and the name of the hop."""
+"""The exports of both frameworks share these: flat names, safetensors files, and the marking of their errors."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def read_safetensors(load_file: Callable[[str], dict[str, Any]], folder: Path) -
 
 
 @contextlib.contextmanager
-def exporting() -> Iterator[None]:
+def export_phase() -> Iterator[None]:
     try:
         yield
     except BaseException as error:
@@ -63,3 +63,7 @@ def exporting() -> Iterator[None]:
 def native(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call compiled code. It has no frame of its own, so its errors would look like ours."""
     return function(*arguments)
+
+
+# FORWARD
+from .files import export_phase as exporting

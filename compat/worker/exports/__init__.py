@@ -1,1 +1,0 @@
-"""The hop between two frameworks, which their integrations share."""
