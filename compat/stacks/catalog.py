@@ -31,12 +31,12 @@ class StackFile(Frozen):
     stacks: dict[StackName, StackEntry]
 
 
-def _concealed(text: str, info: ValidationInfo) -> str:
+def _conceal_field(text: str, info: ValidationInfo) -> str:
     return conceal(text, (info.data or {}).get("requirements") or "")
 
 
 # The one gate for passwords and tokens: text of this type holds the name of a variable in the place of each.
-Concealed = Annotated[str, AfterValidator(_concealed)]
+Concealed = Annotated[str, AfterValidator(_conceal_field)]
 
 
 class Origin(Frozen):

@@ -14,10 +14,8 @@ from compat.model.secrets import VARIABLE, conceal, with_one_variable_each
 from compat.stacks.catalog import Stack, package_name
 from compat.stacks.indexes import has_own_indexes, own_default_index, own_indexes
 from compat.stacks.origins import holds_under, project_options
-from compat.stacks.projects.builds import requirement_in
-from compat.stacks.projects.lines import lines_of, values_of, with_constraints
-from compat.stacks.pythons import find_python
-from compat.stacks.uv import date_options, resolve
+from compat.stacks.requirements import lines_of, requirement_in, values_of, with_constraints
+from compat.stacks.uv import date_options, find_python, resolve
 
 
 def python_command(stack: Stack, with_companions: bool) -> str:
@@ -39,14 +37,14 @@ def python_command(stack: Stack, with_companions: bool) -> str:
     # The shell fills in the variable that stands for a password. Without its login an index may say that it lacks a
     # package, and uv would ask the next one, so there the shell stops unless the variable is set.
     words = [
-        *_filled_in(command, ""),
-        *_filled_in(indexes, ":?set it to the login or token of the index"),
-        *_filled_in(requirements, ""),
+        *_quote_with_variables(command, ""),
+        *_quote_with_variables(indexes, ":?set it to the login or token of the index"),
+        *_quote_with_variables(requirements, ""),
     ]
     return with_one_variable_each(" ".join([*words, "python"]))
 
 
-def _filled_in(words: Iterable[str], check: str) -> Iterator[str]:
+def _quote_with_variables(words: Iterable[str], check: str) -> Iterator[str]:
     return (VARIABLE.sub(rf"""'"${{\1{check}}}"'""", shlex.quote(word)) for word in words)
 
 

@@ -1,4 +1,4 @@
-"""Build a stack's environment in the cache on first use, and say what it holds."""
+"""Build, inspect, list and remove the environments that hold stacks."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,10 +18,10 @@ from compat.model.errors import HarnessError, UsageError
 from compat.model.files import revise
 from compat.model.ids import id_of
 from compat.model.locations import cache_directory
-from compat.model.runtimes import frameworks_in
+from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES, frameworks_in
 from compat.stacks import uv
-from compat.stacks.catalog import Stack
-from compat.stacks.pythons import find_python
+from compat.stacks.catalog import Stack, as_pins, named_stacks
+from compat.stacks.uv import find_python
 
 OLDEST_PYTHON = (3, 9)
 COPIED = "copied-projects.stamp"
@@ -70,7 +70,7 @@ def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
 
 
 @contextlib.contextmanager
-def borrowed(stack: Stack, resolution: uv.Resolution | None = None) -> Iterator[Environment]:
+def temporary_environment(stack: Stack, resolution: uv.Resolution | None = None) -> Iterator[Environment]:
     """An environment for one use, which is then removed. A named stack's is the usual one, and stays."""
     if stack.interpreter or stack.lock:
         yield prepare(stack, lambda _: None)
@@ -193,3 +193,67 @@ def inspect_interpreter(stack: Stack, interpreter: Path) -> Environment:
         ) from error
     names = {str(canonicalize_name(name)): number for name, number in packages.items()}
     return Environment(stack, interpreter, f"{version[0]}.{version[1]}", dict(sorted(names.items())))
+
+
+def list_environments() -> Iterator[tuple[str, str, str]]:
+    """The named stacks, then whatever else was built."""
+    others = built_folders()
+    for label, stack in named_stacks().items():
+        pins = as_pins(stack.locked_versions) or stack.pins
+        versions = [pin.replace("==", " ") for name in MAIN_PACKAGES for pin in pins if pin.partition("==")[0] == name]
+        folder = environment_folder(stack)
+        yield label, ", ".join([*versions, f"Python {stack.python}"]), _size(folder) if folder in others else "no"
+        others = [other for other in others if other != folder]
+    yield from ((folder.name, "", _size(folder)) for folder in others)
+
+
+def remove_environments(names: Sequence[str]) -> Iterator[str]:
+    named, folders = named_stacks(), built_folders()
+    chosen: dict[Path, None] = {}
+    for name in names:
+        labels = {folder_name(name), *(label for label, stack in named.items() if stack.framework == name)}
+        found = [f for f in folders if name in ("all", f.name) or f.name.rpartition("-")[0] in labels]
+        if not found and name not in ("all", *RUNTIMES, *named):
+            raise UsageError(f"there is no stack {name!r} to remove; `ckpt-compat stacks` lists them")
+        chosen |= dict.fromkeys(found)
+    for folder in chosen:
+        remove(folder)
+        yield folder.name
+
+
+def _size(folder: Path) -> str:
+    return f"{sum(path.lstat().st_size for path in folder.rglob('*')) / 1e9:.1f} GB"
+
+
+class RotatingEnvironment:
+    """uv's cache for it lasts for one change, so nothing piles up."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._held: Environment | None = None
+        self.is_fresh = False  # whether it has been no other stack since it was made
+
+    def become(self, stack: Stack, resolution: uv.Resolution, room: float) -> Environment:
+        """The old packages stay until the new ones are there, if those fit in `room` bytes."""
+        held, self._held = self._held, None
+        self.is_fresh = not held or held.stack.python != stack.python or disk_needed(resolution) > room
+        interpreter = self._folder / "env/bin/python"
+        if self.is_fresh:
+            self.clear()
+            self._folder.mkdir(parents=True)
+            uv.run_uv("venv", "--no-project", "--python", find_python(stack.python), self._folder / "env")
+        check_free_disk(stack, resolution, self._folder)
+        try:
+            uv.sync(resolution.versions, interpreter, self._folder / "downloads")
+        finally:
+            shutil.rmtree(self._folder / "downloads", ignore_errors=True)
+        environment = inspect_interpreter(stack, interpreter)
+        if environment.packages != resolution.versions:
+            differing = sorted(environment.packages.items() ^ resolution.versions.items())
+            raise HarnessError(f"the environment of {stack.label} does not hold what was resolved: {differing}")
+        self._held = environment
+        return environment
+
+    def clear(self) -> None:
+        self._held = None
+        shutil.rmtree(self._folder, ignore_errors=True)

@@ -14,8 +14,7 @@ import platformdirs
 from compat.model.errors import UsageError
 from compat.model.files import parse_toml
 from compat.model.secrets import URL, VARIABLE, conceal, reveal
-from compat.stacks.projects.builds import BUILD_FILE, BUILD_INDEX
-from compat.stacks.projects.lines import values_of
+from compat.stacks.requirements import BUILD_FILE, BUILD_INDEX, values_of
 
 PUBLIC = re.compile(r"https://(pypi\.org|pypi\.python\.org|files\.pythonhosted\.org)/")
 
@@ -119,7 +118,7 @@ def with_login(url: str, folders: Iterable[Path] = (), index_name: str = "") -> 
     if not (parts := URL.search(url)) or parts["login"] or not parts["web"] or parts["place"].startswith("/"):
         return url
     host, found = parts["place"].partition("/")[0], dict[int, str]()
-    for known in filter(None, map(URL.search, [_named(url, index_name), *_urls_in_settings(folders)])):
+    for known in filter(None, map(URL.search, [_with_named_login(url, index_name), *_urls_in_settings(folders)])):
         if known["login"] and (known["scheme"], known["place"].partition("/")[0]) == (parts["scheme"], host):
             found.setdefault(len(posixpath.commonpath([known["place"], parts["place"]])), known["login"])
     return conceal(f"{url[: parts.end('scheme')]}{found[max(found)]}@{url[parts.end('scheme') :]}") if found else url
@@ -127,7 +126,7 @@ def with_login(url: str, folders: Iterable[Path] = (), index_name: str = "") -> 
 
 def _urls_in_settings(folders: Iterable[Path]) -> Iterator[str]:
     for name in ("UV_INDEX", "UV_DEFAULT_INDEX"):
-        yield from (_named(entry, entry.partition("=")[0]) for entry in _variable(name))
+        yield from (_with_named_login(entry, entry.partition("=")[0]) for entry in _variable(name))
     for name in ("UV_EXTRA_INDEX_URL", "UV_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_INDEX_URL"):
         yield from _variable(name)
     for file in (folder / name for folder in folders for name in ("uv.toml", "pyproject.toml")):
@@ -140,13 +139,13 @@ def _urls_in(data: object) -> Iterator[str]:
     if isinstance(data, str) and "://" in data:
         yield data
     elif isinstance(data, dict) and isinstance(data.get("url"), str) and isinstance(data.get("name"), str):
-        yield _named(data["url"], data["name"])
+        yield _with_named_login(data["url"], data["name"])
     elif isinstance(data, dict | list):
         for each in data.values() if isinstance(data, dict) else data:
             yield from _urls_in(each)
 
 
-def _named(url: str, name: str) -> str:
+def _with_named_login(url: str, name: str) -> str:
     """Put in the login that uv's or Poetry's variables give for the index of this name."""
     key = re.sub(r"\W", "_", name).upper()
     for prefix in (f"UV_INDEX_{key}", f"POETRY_HTTP_BASIC_{key}"):

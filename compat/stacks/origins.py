@@ -22,7 +22,7 @@ from compat.model.files import revise
 from compat.model.secrets import URL, conceal, conceal_again
 from compat.stacks.catalog import Origin, Stack
 from compat.stacks.indexes import has_own_indexes, is_public, with_login
-from compat.stacks.projects.builds import requirement_in
+from compat.stacks.requirements import requirement_in
 
 # Takes an index and some requirements, and returns the URLs of the files that it has for each package.
 FindFiles = Callable[[str, Collection[str]], Mapping[str, Sequence[str]]]
@@ -52,8 +52,8 @@ def with_origins_applied(stack: Stack, python: Path, find_files: FindFiles) -> S
     for each in filter(None, map(requirement_in, (*stack.lines, *stack.extras))):
         if (name := canonicalize_name(each.name)) in origins and holds_under(each, version):
             asked[name].append(each)
-    wanted = {name: _merged(some) for name, some in asked.items() if not any(each.url for each in some)}
-    urls = _urls({origins[name]: wanted[name] for name in wanted}, version, folders, find_files)
+    wanted = {name: _merge_requirements(some) for name, some in asked.items() if not any(each.url for each in some)}
+    urls = _choose_urls({origins[name]: wanted[name] for name in wanted}, version, folders, find_files)
     placed = [f"{each.name}{_extras(each)} @ {urls[name]}" for name, each in wanted.items()]
 
     def others(lines: Iterable[str]) -> list[str]:
@@ -132,7 +132,7 @@ def _markers(python: str) -> dict[str, str]:
     return {"python_version": ".".join(python.split(".")[:2]), "python_full_version": python}
 
 
-def _urls(
+def _choose_urls(
     wanted: Mapping[Origin, Requirement], python: str, folders: Sequence[Path], find_files: FindFiles
 ) -> dict[str, str]:
     """Choose a file for each package: one that the lock lists, or else one that its index has."""
@@ -180,7 +180,7 @@ def file_selector(python: str) -> Callable[[Iterable[str]], str | None]:
     return select
 
 
-def _merged(requirements: Sequence[Requirement]) -> Requirement:
+def _merge_requirements(requirements: Sequence[Requirement]) -> Requirement:
     merged = Requirement(requirements[0].name)
     for each in requirements:
         merged.extras |= each.extras

@@ -13,10 +13,9 @@ from compat.model.files import parse_toml, revise
 from compat.model.runtimes import RUNTIMES, runtime_of
 from compat.model.secrets import conceal
 from compat.stacks.catalog import PYTHON_VERSION, Stack, companion_requirements, named_stacks, pinned_stacks
-from compat.stacks.projects.builds import requirement_in, with_usual_builds
-from compat.stacks.projects.files import stack_of
-from compat.stacks.projects.lines import with_operator
+from compat.stacks.project_files import stack_of
 from compat.stacks.releases import release_of, release_stack
+from compat.stacks.requirements import requirement_in, with_operator, with_usual_builds
 
 RELEASE = re.compile(r"([\w.-]+) *== *([\w.+]+)")
 # A stack as the reports call it, such as `torch 2.6` or `Orbax 0.11.19`.
@@ -35,7 +34,7 @@ def find_stacks(references: Iterable[str], own: Mapping[str, Stack] | None = Non
         base = other_python[1] if other_python and not os.path.isfile(spelled) else spelled  # noqa: PTH113
         name = base.strip().lower()
         group = [stack for stack in pinned if name in ("all", stack.framework)]
-        chosen = [named[name]] if name in named else group or [_release(base) or _from_path(base, named, by_path)]
+        chosen = [named[name]] if name in named else group or [_from_release(base) or _from_path(base, named, by_path)]
         found[reference] = [under_python(s, other_python[2]) if other_python and base != spelled else s for s in chosen]
     return found
 
@@ -72,7 +71,7 @@ def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
                 raise UsageError(f"--with {extra}: there is no such folder or file")
             added.append(str(path))
             if name := _local_name(path):
-                stack = _in_place_of_the_locks(stack, name, f"./{path.name}", None)
+                stack = _without_locked_version(stack, name, f"./{path.name}", None)
             continue
         try:
             requirement = Requirement(extra)
@@ -81,7 +80,7 @@ def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
         added.append(str(requirement))
         is_open = not (requirement.specifier or requirement.url)
         if not is_open:
-            stack = _in_place_of_the_locks(stack, requirement.name, extra, requirement)
+            stack = _without_locked_version(stack, requirement.name, extra, requirement)
         if is_open and stack.lock and canonicalize_name(requirement.name) not in stack.locked_versions:
             notes.append(
                 f"--with {requirement.name} gives its newest release that fits, not that of the stack's date. "
@@ -92,7 +91,7 @@ def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
     return revise(stack, extras=(*stack.extras, *added), companions=(), notes=(*stack.notes, *notes))
 
 
-def _in_place_of_the_locks(stack: Stack, name: str, shown: str, requirement: Requirement | None) -> Stack:
+def _without_locked_version(stack: Stack, name: str, shown: str, requirement: Requirement | None) -> Stack:
     """Take out the lock's version of a package. Another version of it still comes from the lock's index."""
     name = canonicalize_name(name)
     if not requirement or requirement.url:
@@ -114,7 +113,7 @@ def _local_name(path: Path) -> str:
     return str(data.get("project", data.get("tool", {}).get("poetry", {})).get("name", ""))
 
 
-def _release(reference: str) -> Stack | None:
+def _from_release(reference: str) -> Stack | None:
     """It asks for the companions by name. Which versions of them fit is settled when it is chosen for a run."""
     if not (match := RELEASE.fullmatch(reference.strip())) or os.path.isfile(reference):  # noqa: PTH113
         return None
@@ -135,7 +134,7 @@ def _from_path(reference: str, named: Mapping[str, Stack], by_path: dict[Path, S
             "or the path of a requirements file, a lock file, an environment.yml or a Python interpreter"
         )
     if path not in by_path:
-        stack = _interpreter(path) if _is_interpreter(path) else stack_of(path)
+        stack = _from_interpreter(path) if _is_interpreter(path) else stack_of(path)
         taken = {*named, *(other.label for other in by_path.values())}
         labels = (stack.label if n == 1 else f"{stack.label}-{n}" for n in range(1, len(taken) + 2))
         by_path[path] = revise(stack, label=next(label for label in labels if label not in taken))
@@ -149,6 +148,6 @@ def _is_interpreter(path: Path) -> bool:
         return file.read(2) in (b"\x7fE", b"#!", b"\xcf\xfa", b"\xca\xfe")  # ELF, a wrapper script, Mach-O
 
 
-def _interpreter(path: Path) -> Stack:
+def _from_interpreter(path: Path) -> Stack:
     folder = path.parent.parent if path.parent.name == "bin" else path
     return Stack(label=folder.name.lstrip(".") or path.name, interpreter=path)

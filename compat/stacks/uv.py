@@ -1,4 +1,4 @@
-"""Resolve and install a stack with uv, and tell a broken stack from a broken machine."""
+"""Find a Python, resolve and install a stack with uv, and tell a broken stack from a broken machine."""
 
 import ast
 import contextlib
@@ -6,7 +6,9 @@ import functools
 import itertools
 import json
 import os
+import platform
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -28,17 +30,16 @@ from compat.model.secrets import has_secret_address, note_variables, redact, rev
 from compat.stacks.catalog import Stack, as_pins, end_of, package_name
 from compat.stacks.indexes import PUBLIC, index_variables, indexes, settings_folder
 from compat.stacks.origins import file_urls, located_requirements, project_options, spare_files, with_origins_applied
-from compat.stacks.projects.builds import requirement_in
-from compat.stacks.projects.lines import lines_of, with_constraints
+from compat.stacks.requirements import lines_of, requirement_in, with_constraints
 
 RESOLVE_SECONDS, INSTALL_SECONDS = 600, 7200
-STACK_FAULT = re.compile(r"No solution found|Failed to build|doesn't have a source distribution or wheel")
-INPUT_FAULT = re.compile(
+STACK_ERROR = re.compile(r"No solution found|Failed to build|doesn't have a source distribution or wheel")
+INPUT_ERROR = re.compile(
     r"Couldn't parse requirement|Unexpected '.+', expected|Error parsing included file|Distribution not found at"
     r"|File not found|does not appear to be a Python project|Failed to parse: `|Unsupported editable|Invalid URL in"
 )
 UNDATED = re.compile(r"`(.+?)-\d[^`]*` is missing an upload date")
-MACHINE_FAULT = re.compile(r"Failed to fetch|error sending request|network was disabled|No space left|\b40[13] [A-Z]")
+MACHINE_ERROR = re.compile(r"Failed to fetch|error sending request|network was disabled|No space left|\b40[13] [A-Z]")
 
 
 class BrokenStackError(Exception):
@@ -50,7 +51,7 @@ class BrokenStackError(Exception):
 
 
 @dataclass(frozen=True)
-class _Answer:
+class _Output:
     output: str
     undated: tuple[str, ...]
     asked: str  # the lines that uv was given
@@ -91,12 +92,12 @@ def run_uv(
         return done.stdout
     message = redact(done.stderr[max(0, done.stderr.find("error:")) :])
     message = " ".join(re.sub(r"[─-╿▶\u00d7]", " ", message).split())
-    if not MACHINE_FAULT.search(message):
-        if INPUT_FAULT.search(message):
+    if not MACHINE_ERROR.search(message):
+        if INPUT_ERROR.search(message):
             raise UsageError(
                 f"{message.removeprefix('error: ')}. Mend that, or give the bin/python of your environment"
             )
-        if STACK_FAULT.search(message):
+        if STACK_ERROR.search(message):
             undated = [canonicalize_name(name) for name in UNDATED.findall(done.stderr)]
             raise BrokenStackError(message.removeprefix("error: "), undated)
     raise HarnessError(f"uv failed: {message or f'status {done.returncode}'}")
@@ -146,7 +147,7 @@ def install(stack: Stack, python: Path, rebuild: Iterable[str]) -> None:
 
 
 @contextlib.contextmanager
-def passing_cache() -> Iterator[None]:
+def temporary_download_cache() -> Iterator[None]:
     """What uv downloads meanwhile, in any thread, is deleted afterwards. The user's own cache is not touched."""
     before = os.environ.get("UV_CACHE_DIR")
     cache_directory().mkdir(parents=True, exist_ok=True)
@@ -192,7 +193,7 @@ def _backend() -> list[str]:
     return [f"--torch-backend={backend}"] if (backend := os.environ.get("CKPT_COMPAT_TORCH_BACKEND")) else []
 
 
-def _run_on(stack: Stack, command: str, *arguments: str | Path) -> _Answer:
+def _run_on(stack: Stack, command: str, *arguments: str | Path) -> _Output:
     python = Path(arguments[arguments.index("--python") + 1])
     stack = with_origins_applied(stack, python, functools.partial(_files_on, stack, python))
     if stack.lock:
@@ -209,7 +210,7 @@ def _run_on(stack: Stack, command: str, *arguments: str | Path) -> _Answer:
     return _pip(stack, command, [*_links(), *arguments], f"{spare}\n{dated}".strip())
 
 
-def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str, backend: bool = True) -> _Answer:
+def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str, backend: bool = True) -> _Output:
     """As constraints, a lock also serves a CPU build of torch, which needs none of the CUDA packages in it."""
     if backend and _backend():
         options += [*_backend(), *(["--exclude-newer-package=torch=false"] if constraints and not stack.lock else [])]
@@ -254,7 +255,7 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
     chosen, undated = next(choices), list[str]()
     while True:
         try:
-            return _Answer(attempt(chosen, undated), tuple(undated), "\n".join([*every_line, constraints]))
+            return _Output(attempt(chosen, undated), tuple(undated), "\n".join([*every_line, constraints]))
         except BrokenStackError as error:
             # A user's own index often gives no dates. A stack of ours is nothing without them.
             if stack.requirements and error.undated.difference(undated):
@@ -332,3 +333,37 @@ def pip_wheel_folders() -> list[str]:
     # An option on the command line would hide uv's own variable.
     own = [link for link in os.environ.get("UV_FIND_LINKS", "").split(",") if link] if folders else []
     return [folder for folder in folders if "://" in folder or Path(folder).exists()] + own
+
+
+def find_python(version: str | None) -> Path:
+    """Try our own interpreter, PATH, pyenv, and then uv, which may download one."""
+    if version is None or _matches(platform.python_version(), version):
+        return Path(sys.executable)
+    for candidate in _installed_pythons(version):
+        # A pyenv shim is on PATH for every version, and fails for those that are not active.
+        answer = subprocess.run([candidate, "--version"], capture_output=True, text=True)
+        if answer.returncode == 0 and _matches(answer.stdout.removeprefix("Python ").strip(), version):
+            return candidate
+    for steps in ([], ["install", "--no-bin", version]):
+        try:
+            if steps:
+                run_uv("python", *steps)
+            return Path(run_uv("python", "find", "--no-project", version).strip())
+        except HarnessError:
+            continue
+    raise HarnessError(
+        f"Python {version} is not on PATH or in pyenv, and uv could not download it. "
+        f"Install it with `uv python install {version}`, `pyenv install {version}` or your package manager"
+    )
+
+
+def _installed_pythons(version: str) -> Iterator[Path]:
+    minor = ".".join(version.split(".")[:2])
+    if found := shutil.which(f"python{minor}"):
+        yield Path(found)
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    yield from sorted(pyenv.glob(f"versions/{minor}.*/bin/python"), reverse=True)
+
+
+def _matches(full: str, wanted: str) -> bool:
+    return f"{full}.".startswith(f"{wanted}.")

@@ -8,25 +8,25 @@ from pathlib import Path
 
 from compat.engine.evaluate import Evaluator
 from compat.engine.journal import Journal
-from compat.findings.clusters import Known, cluster_sightings, sightings_in
-from compat.findings.expected import Expectation
-from compat.findings.explain import explain, unexplained
+from compat.findings.clusters import ExpectedFindings, cluster_sightings, sightings_in
+from compat.findings.expectations import Expectation
+from compat.findings.explain import describe_clusters, explain
 from compat.findings.known import known_findings
 from compat.findings.parts import PartVerdicts, part_verdicts
-from compat.findings.recognition import recognised
+from compat.findings.recognition import with_resemblances
 from compat.model.files import revise
 from compat.model.results import Cell, Results
 from compat.model.verdicts import Outcome
 from compat.planning.plan import Plan
-from compat.planning.preparation import Prepared, environments_in, prepare_stacks, stack_info
+from compat.planning.request import Prepared, environments_in, prepare_stacks, stack_info
 from compat.processes.pool import Pool, default_jobs
 from compat.processes.threads import meanwhile
-from compat.report.progress import Progress
-from compat.report.sentences import result_line
+from compat.report.terminal import Progress
+from compat.report.words import result_line
 from compat.subjects.stored import stored_subjects
 from compat.subjects.subject import Trial
 from compat.workflows.assembly import assemble, describe_run, result_of, with_remarks
-from compat.workflows.faults import FaultSearches, Searching
+from compat.workflows.faults import FaultSearches, SearchState
 from compat.workflows.renames import renames_in
 
 TIMEOUT = 120.0
@@ -51,10 +51,10 @@ def run_plan(
     stacks = {label: stack_info(stack, prepared.get(label), imports) for label, stack in plan.stacks.items()}
     ours, stored = (list(known_findings().values()), stored_subjects()) if plan.known else ((), {})
     built = {**plan.stacks, **{label: each.stack for label, each in environments_in(prepared).items()}}
-    known = Known(stacks, ours, settings.expectations, stored)
+    known = ExpectedFindings(stacks, ours, settings.expectations, stored)
     if plan.searches:
         searches = [
-            Searching(search, _failure(search.cell, prepared)) for search in plan.searches if search.cell in cells
+            SearchState(search, _failure(search.cell, prepared)) for search in plan.searches if search.cell in cells
         ]
         faults, finished = FaultSearches(searches, built, known), tuple(cells)
         try:
@@ -86,14 +86,14 @@ def run_plan(
                 with meanwhile(functools.partial(renames_in, outcomes, journal.evaluator)) as renamed:
                     explained, remarks = explain(clusters, built, known, journal, progress.say), renamed()
             else:
-                explained = unexplained(clusters, built, known)
+                explained = describe_clusters(clusters, built, known)
     except KeyboardInterrupt:
         outcomes |= journal.recorded(trial for trial in trials if trial not in outcomes) if journal else {}
         clusters = cluster_sightings(sightings_in(outcomes.items()), known, None, progress.say)
-        explained, finished = unexplained(clusters, built, known), ()
+        explained, finished = describe_clusters(clusters, built, known), ()
     run = revise(run, seconds=round(time.monotonic() - started, 1), finished=finished)
     in_order = {trial: outcomes[trial] for trial in trials if trial in outcomes}
-    return recognised(with_remarks(assemble(run, in_order, clusters, explained, known, parts), remarks))
+    return with_resemblances(with_remarks(assemble(run, in_order, clusters, explained, known, parts), remarks))
 
 
 def _failure(cell: Cell, prepared: Prepared) -> Outcome | None:

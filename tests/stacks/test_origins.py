@@ -10,7 +10,7 @@ from compat.model.errors import HarnessError, UsageError
 from compat.stacks.environments import prepare
 from compat.stacks.references import with_extras
 from compat.stacks.uv import resolve
-from compat.workflows.versions.remedy import pins_of
+from compat.workflows.doctor import pins_of
 from tests.conftest import slow
 from tests.stacks.indexes import write_project, write_wheel
 from tests.stacks.test_projects import stack_of

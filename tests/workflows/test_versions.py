@@ -10,9 +10,9 @@ from compat.model.verdicts import Outcome
 from compat.stacks.catalog import Stack
 from compat.stacks.releases import release_of, release_stack
 from compat.stacks.uv import versions_of
-from compat.workflows.versions.bisect import candidates, first_change
-from compat.workflows.versions.blame import Side, responsible
-from compat.workflows.versions.examine import examine
+from compat.workflows.bisect import candidates, first_change
+from compat.workflows.doctor import examine
+from compat.workflows.responsible import ResolvedStack, responsible_packages
 from tests.conftest import slow
 
 HAS_IT = (
@@ -96,8 +96,10 @@ def test_bisect_names_the_companion_that_is_responsible(cli, write):
 @pytest.mark.slow
 def test_packages_are_moved_one_at_a_time_as_far_as_they_admit(is_changed, blamed):
     stacks = [release_stack("orbax-checkpoint", release_of("orbax-checkpoint", v)) for v in ("0.6.4", "0.7.0")]
-    before, after = (Side(stack, versions_of(stack)) for stack in stacks)
-    found = responsible("orbax-checkpoint", before, after, lambda s: is_changed(dict(p.split("==") for p in s.pins)))
+    before, after = (ResolvedStack(stack, versions_of(stack)) for stack in stacks)
+    found = responsible_packages(
+        "orbax-checkpoint", before, after, lambda s: is_changed(dict(p.split("==") for p in s.pins))
+    )
     assert found == blamed
 
 
@@ -112,8 +114,11 @@ def test_packages_are_moved_one_at_a_time_as_far_as_they_admit(is_changed, blame
 )
 def test_no_package_is_named_or_cleared_without_a_trial(is_changed, blamed):
     stacks = [release_stack("pytest", release_of("pytest", v), "3.11") for v in ("7.4.4", "8.2.0")]
-    before, after = (Side(stack, versions_of(stack)) for stack in stacks)
-    assert responsible("pytest", before, after, lambda s: is_changed(dict(p.split("==") for p in s.pins))) == blamed
+    before, after = (ResolvedStack(stack, versions_of(stack)) for stack in stacks)
+    assert (
+        responsible_packages("pytest", before, after, lambda s: is_changed(dict(p.split("==") for p in s.pins)))
+        == blamed
+    )
 
 
 def test_bisect_never_names_a_release_that_is_merely_unsupported(cli, write):

@@ -1,4 +1,4 @@
-"""What a conda environment holds, as requirements for pip's index."""
+"""Turn what a conda environment holds into requirements for pip's index."""
 
 import re
 from collections.abc import Sequence
@@ -16,8 +16,7 @@ from compat.model.errors import UsageError
 from compat.model.files import read_text
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES
 from compat.stacks.catalog import companion_requirements, package_name
-from compat.stacks.projects.builds import requirement_in, wheel_version
-from compat.stacks.projects.contents import Contents, nearest_python
+from compat.stacks.requirements import ProjectRequirements, nearest_python, requirement_in, wheel_version
 
 # Any other name may be another project on pip's index, or no Python package at all.
 SAME_PROJECT = {name for runtime in RUNTIMES.values() for name in runtime.suspects}
@@ -35,7 +34,7 @@ LISTED = re.compile(r"[\w.-]+=[^=]+=\S+")  # a line of `conda list --export`
 BUILD_FOLDER = re.compile(r"/work(/|$)|/croot/|conda-bld|feedstock_root")
 
 
-def read_environment(path: Path) -> Contents:
+def read_environment(path: Path) -> ProjectRequirements:
     try:
         data = yaml.safe_load(read_text(path))
     except yaml.YAMLError as error:
@@ -49,11 +48,11 @@ def read_environment(path: Path) -> Contents:
     return from_specifications(path, [entry for entry in entries if not isinstance(entry, dict)], pip)
 
 
-def from_specifications(path: Path, specifications: Sequence[Any], pip: Sequence[str] = ()) -> Contents:
+def from_specifications(path: Path, specifications: Sequence[Any], pip: Sequence[str] = ()) -> ProjectRequirements:
     lines, left_out, alternatives, python = [], [], [], None
     from_pip = {canonicalize_name(each.name): each for each in map(requirement_in, pip) if each}
     for text in map(str, specifications):
-        name, version, build = _parts(path, text)
+        name, version, build = _parse_specification(path, text)
         if name not in (*SAME_PROJECT, "python") and not build.startswith("pypi"):
             left_out.append(name)
             continue
@@ -64,17 +63,18 @@ def from_specifications(path: Path, specifications: Sequence[Any], pip: Sequence
         if name == "python":
             python = nearest_python(path, "||".join(re.sub(r"^==(3\.\d+)\..*", r"==\1.*", s) for s in specifiers))
         elif not (name in from_pip and all(_replaces(from_pip[name], each) for each in specifiers)):
-            lines.append(f"{'jax[cpu]' if name == 'jax' else name}{_span(specifiers)}")
+            lines.append(f"{'jax[cpu]' if name == 'jax' else name}{_enclosing_range(specifiers)}")
             alternatives += [tuple(name + each for each in specifiers)] if len(specifiers) > 1 else []
     notes = [f"conda's packages come from pip's index, in the same versions: {', '.join(lines)}"] if lines else []
     if left_out := [name for name in left_out if name != "pip"]:
         notes.append(
-            f"{_some(left_out)} left out, as pip's index may mean another thing by the name; add any with --with"
+            f"{_subject_and_verb(left_out)} left out, as pip's index may mean another thing by the name; "
+            "add any with --with"
         )
-    return Contents((*lines, *pip), python, tuple(notes), alternatives=tuple(alternatives))
+    return ProjectRequirements((*lines, *pip), python, tuple(notes), alternatives=tuple(alternatives))
 
 
-def without_build_folders(path: Path, lines: Sequence[str]) -> Contents:
+def without_build_folders(path: Path, lines: Sequence[str]) -> ProjectRequirements:
     """In a conda environment, `pip freeze` gives the folder in which a package was built, and not its version."""
     kept, left_out = [], []
     for line in lines:
@@ -98,7 +98,7 @@ def without_build_folders(path: Path, lines: Sequence[str]) -> Contents:
     note = (
         f"conda's freeze has no version of {', '.join(left_out)}; what is needed of these comes in its newest release"
     )
-    return Contents(tuple(kept), notes=(note,) if left_out else ())
+    return ProjectRequirements(tuple(kept), notes=(note,) if left_out else ())
 
 
 def _replaces(from_pip: Requirement, installed: str) -> bool:
@@ -109,7 +109,7 @@ def _replaces(from_pip: Requirement, installed: str) -> bool:
     return is_exact or bool(candidates and not any(each in from_pip.specifier for each in candidates))
 
 
-def _parts(path: Path, text: str) -> tuple[NormalizedName, str, str]:
+def _parse_specification(path: Path, text: str) -> tuple[NormalizedName, str, str]:
     """Return the name, the version and the build. Fields in brackets take the place of the others."""
     if not (match := SPECIFICATION.fullmatch(re.sub(r"(?<=[,|<>=(]) +| +(?=[,|)])", "", text.strip()))):
         raise UsageError(f"{path}: cannot read the dependency {text!r}; write it as NAME=VERSION")
@@ -149,7 +149,7 @@ def _numbers(specifier: str) -> list[Version]:
     return [Version(each.version.removesuffix(".*")) for each in SpecifierSet(specifier)]
 
 
-def _span(specifiers: Sequence[str]) -> str:
+def _enclosing_range(specifiers: Sequence[str]) -> str:
     """Return one specifier that admits all the alternatives, and as little else as pip can say."""
     if len(specifiers) == 1:
         return specifiers[0]
@@ -163,6 +163,6 @@ def _span(specifiers: Sequence[str]) -> str:
     return ",".join([*bounds, *([f"{'<=' if last.include_max else '<'}{last.max.stable}"] if last.max else [])])
 
 
-def _some(names: Sequence[str]) -> str:
+def _subject_and_verb(names: Sequence[str]) -> str:
     more = f" and {len(names) - 8} more" if len(names) > 8 else ""
     return f"{', '.join(names[:8])}{more} {'is' if len(names) == 1 else 'are'}"

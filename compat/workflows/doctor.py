@@ -1,26 +1,100 @@
-"""Search by date for the newest set of versions that keeps a stack's pins and really works."""
+"""Find the stage at which a stack fails, and search by date for the newest versions that work."""
 
 import datetime
 import itertools
+import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
 
-from compat.model.errors import UsageError
-from compat.model.runtimes import MAIN_PACKAGES
+from compat.engine.evaluate import Evaluator
+from compat.model.case import Case, Node, Side
+from compat.model.errors import HarnessError, UsageError
+from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES, usual_formats
 from compat.model.secrets import conceal
+from compat.processes.pool import Pool
+from compat.processes.scrub import scrub
 from compat.stacks import uv
 from compat.stacks.catalog import Stack, end_of, package_name
-from compat.stacks.projects.builds import requirement_in
-from compat.stacks.projects.lines import lines_of
-from compat.stacks.pythons import find_python
+from compat.stacks.environments import Environment, process_environment, temporary_environment
 from compat.stacks.releases import releases
+from compat.stacks.requirements import lines_of, requirement_in
+from compat.stacks.uv import find_python
+from compat.subjects.subject import Trial
+from compat.subjects.trees.subject import TreeSubject
 from compat.worker.wire import shortened
-from compat.workflows.versions.examine import Examination, examine
+
+STAGES = ("resolve", "install", "import", "backend", "save", "load")
+ALSO_IMPORTED = tuple(name for runtime in RUNTIMES.values() for name in runtime.other_imports)
+
+
+@dataclass(frozen=True)
+class Examination:
+    failed: str | None = None
+    error: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    python: str | None = None
+    skipped: tuple[str, ...] = ()
+
+
+def examine(stack: Stack, timeout: float, resolution: uv.Resolution | None = None) -> Examination:
+    """An environment that is built only for this is removed again."""
+    stage = "resolve"
+    try:
+        if not (stack.interpreter or resolution):
+            resolution = uv.resolve(stack, find_python(stack.python))
+        stage = "install"
+        with temporary_environment(stack, resolution) as environment:
+            failed, error = _run_stages(environment, timeout)
+    except uv.BrokenStackError as broken:
+        return Examination(stage, scrub(str(broken)))
+    skipped: list[str] = []
+    if stack.interpreter:
+        skipped += ["resolve", "install"]
+    if not environment.frameworks:
+        skipped += ["backend"]
+    if not any(runtime.lead_package in environment.packages for runtime in RUNTIMES.values()):
+        skipped += ["save", "load"]
+    return Examination(failed, error, environment.packages, environment.python, tuple(skipped))
+
+
+def _run_stages(environment: Environment, timeout: float) -> tuple[str | None, str]:
+    with Pool(timeout, 1, start_timeout=timeout) as pool:
+        evaluator = Evaluator(pool, {environment.label: environment})
+        for framework in environment.frameworks:
+            outcome = evaluator.outcome(Trial(_smallest_case(framework), environment.label, environment.label))
+            if outcome.verdict == "harness-error":
+                raise HarnessError(outcome.detail)
+            if outcome.verdict not in ("pass", "unsupported"):
+                during = outcome.symptoms[0].during
+                if outcome.verdict == "broken-stack":
+                    return "backend" if during == "start" else "import", outcome.detail
+                return "save" if during == "save" else "load", outcome.detail
+    return _import_others(environment, timeout)
+
+
+def _smallest_case(framework: str) -> TreeSubject:
+    save, load = (Side(format=name) for name in usual_formats(framework, framework))
+    tree = Node(kind="dict", children=(Node(key="weights", shape=(4,)),))
+    return TreeSubject(Case(tree=tree, save=save, load=load, mode="concrete"))
+
+
+def _import_others(environment: Environment, timeout: float) -> tuple[str | None, str]:
+    if names := [name for name in ALSO_IMPORTED if name in environment.packages]:
+        command = [str(environment.interpreter), "-c", f"import {', '.join(names)}"]
+        variables = process_environment(environment.stack)
+        try:
+            done = subprocess.run(command, env=variables, cwd="/", capture_output=True, text=True, timeout=timeout)
+        except subprocess.TimeoutExpired:
+            return "import", f"Hang: importing {' and '.join(names)} took over {timeout:g} s"
+        if done.returncode:
+            return "import", scrub(done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}")
+    return None, ""
+
 
 HALVINGS = 4
-COMPANIONS = {"jax": "jaxlib", "jaxlib": "jax"}
+TWINS = {"jax": "jaxlib", "jaxlib": "jax"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +112,7 @@ class Remedy:
 
 
 @dataclass
-class Search:
+class DateSearch:
     python: str | None
     timeout: float
     say: Callable[[str], None]
@@ -63,16 +137,16 @@ class Search:
         days = dict.fromkeys(
             min(first + datetime.timedelta(offset), today) for offset in ((0, 45) if pinned else (0, -150, -700))
         )
-        good = next((day for day in days if not self._at(pins, day).failed), None)
+        good = next((day for day in days if not self._examine_as_of(pins, day).failed), None)
         if good is None:
             return None
         bad = today + datetime.timedelta(1)
         for _ in range(halvings):
             middle = good + (bad - good) / 2
-            good, bad = (good, middle) if self._at(pins, middle).failed else (middle, bad)
-        return Remedy(good, self._at(pins, good))
+            good, bad = (good, middle) if self._examine_as_of(pins, middle).failed else (middle, bad)
+        return Remedy(good, self._examine_as_of(pins, good))
 
-    def _at(self, pins: list[str], day: datetime.date) -> Examination:
+    def _examine_as_of(self, pins: list[str], day: datetime.date) -> Examination:
         stack = Stack(label="doctor", pins=tuple(pins), python=self.python, cutoff=end_of(day))
         try:
             resolution = uv.resolve(stack, find_python(self.python))
@@ -124,7 +198,7 @@ def _sets_to_move(pins: list[str]) -> Iterator[tuple[str, ...]]:
     suspects = [pin for pin in bound if package_name(pin) in (*MAIN_PACKAGES, "jaxlib", "numpy", "optax")] or bound
     groups = []
     for pin in sorted(suspects, key=lambda pin: _day_of(pin) or datetime.date.min):
-        names = (package_name(pin), COMPANIONS.get(package_name(pin)))
+        names = (package_name(pin), TWINS.get(package_name(pin)))
         groups.append(tuple(other for other in bound if package_name(other) in names))
     others = (tuple(pin for pin in bound if pin not in group) for group in reversed(groups))
     yield from (group for group in dict.fromkeys(itertools.chain(groups, others)) if group)

@@ -1,4 +1,4 @@
-"""Which Orbax works with which JAX, and what becomes of each stack when its other dependencies float."""
+"""Measure which Orbax works with which JAX, and what becomes of each stack when its other dependencies float."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,9 +10,9 @@ from compat.model.runtimes import RUNTIMES
 from compat.processes.pool import cores
 from compat.processes.threads import in_threads
 from compat.stacks.catalog import Stack, package_name
-from compat.stacks.uv import passing_cache
+from compat.stacks.uv import temporary_download_cache
 from compat.worker.wire import shortened
-from compat.workflows.versions.examine import examine
+from compat.workflows.doctor import examine
 
 
 def drift_stacks(stacks: Sequence[Stack]) -> dict[Drift, Stack]:
@@ -43,7 +43,7 @@ def measure_drift(stacks: dict[Drift, Stack], timeout: float) -> Iterator[Drift]
     """Column by column, since those share their jaxlib. Each column's downloads are then deleted."""
     for column in dict.fromkeys(row.column for row in stacks):
         rows = [row for row in stacks if row.column == column]
-        with passing_cache():
+        with temporary_download_cache():
             examined = in_threads(lambda row: examine(stacks[row], timeout), rows, cores())
             for row, found in zip(rows, examined, strict=True):
                 yield revise(row, stage=found.failed, detail=shortened(found.error, 300))
