@@ -13,7 +13,7 @@ from compat.model.history import ACTIONS
 from compat.model.secrets import holds_credential
 from compat.model.topology import Topology
 from compat.stacks.catalog import Concealed, Stack, StackEntry, StackName, from_entry
-from compat.subjects.scenarios.subject import ScenarioRun, scenario_run
+from compat.subjects.scenario import ScenarioRun, scenario_run
 from compat.worker.messages import Action
 
 FILE_NAME = "ckpt-compat.toml"

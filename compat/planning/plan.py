@@ -15,18 +15,24 @@ from compat.model.ids import id_of
 from compat.model.locations import MATRIX
 from compat.model.results import Cell
 from compat.model.setup import Setup
-from compat.planning.searches import select_searches
-from compat.planning.selection import Selection, check_names, select_cases, select_scenarios, select_setups
+from compat.planning.selection import (
+    Selection,
+    built_in_scenarios,
+    check_names,
+    select_cases,
+    select_scenarios,
+    select_searches,
+    select_setups,
+)
 from compat.stacks.catalog import Stack
 from compat.stacks.projects.files import read_secrets_again, with_numbered_logins
-from compat.subjects.faults.subject import Search
-from compat.subjects.scenarios.built_in import built_in
-from compat.subjects.scenarios.files import file_digest, imported_names
-from compat.subjects.scenarios.subject import ScenarioRun
+from compat.subjects.fault_search import FaultSearch
+from compat.subjects.scenario import ScenarioRun
+from compat.subjects.scenario_source import file_digest, imported_names
+from compat.subjects.setups import TrainingSubject
 from compat.subjects.subject import Trial
-from compat.subjects.training.catalog import catalog
-from compat.subjects.training.subject import TrainingSubject
 from compat.subjects.trees.subject import TreeSubject
+from compat.subjects.workloads import BuiltInScenario, FaultScenario, catalog
 
 EVERY_FAMILY = "*"
 
@@ -41,7 +47,7 @@ class Plan(Frozen):
     cases: dict[str, tuple[Case, ...]] = Field(default_factory=dict)
     scenarios: dict[str, tuple[ScenarioRun, ...]] = Field(default_factory=dict)
     setups: dict[str, tuple[Setup, ...]] = Field(default_factory=dict, exclude_if=is_blank)  # workloads too
-    searches: tuple[Search, ...] = Field(default=(), exclude_if=is_blank)  # for faults, in place of all those
+    searches: tuple[FaultSearch, ...] = Field(default=(), exclude_if=is_blank)  # for faults, in place of all those
     known: bool = True  # whether the shipped list of expected findings applies
 
     @property
@@ -54,6 +60,16 @@ class Plan(Frozen):
         files = {run.path for runs in self.scenarios.values() for run in runs} | {s.run.path for s in self.searches}
         files |= {MATRIX / catalog().trainer_of(setup).file for setups in self.setups.values() for setup in setups}
         return {name for file in files for name in imported_names(file)}
+
+    @property
+    def libraries(self) -> set[str]:
+        """The packages that our scenarios and trainers in it need in a stack."""
+        entries = [
+            built_in_scenarios().get(run.id) for run in itertools.chain(*self.scenarios.values()) if run.built_in
+        ]
+        faults = [catalog().faults.get(search.run.id) for search in self.searches if search.run.built_in]
+        setups = [TrainingSubject(setup) for setups in self.setups.values() for setup in setups]
+        return {name for each in (*entries, *faults, *setups) if each for name in each.libraries}
 
     def families(self, cell: Cell) -> list[str]:
         pairs = list(itertools.product(*(self.frameworks[label] for label in cell)))
@@ -105,7 +121,7 @@ def read_plan(path: Path) -> Plan:
         plan = revise(plan, stacks={label: with_numbered_logins(stack) for label, stack in plan.stacks.items()})
     for stack in plan.stacks.values():
         read_secrets_again(stack)
-    plan = revise(plan, scenarios={name: tuple(map(_as_shipped, runs)) for name, runs in plan.scenarios.items()})
+    plan = _with_shipped_files(plan)
     for scenario in itertools.chain(*plan.scenarios.values(), (search.run for search in plan.searches)):
         if not scenario.path.is_file() or file_digest(scenario.path) != scenario.digest:
             raise UsageError(f"scenario {scenario.file} has changed or gone since {path} was made; make a new plan")
@@ -114,8 +130,37 @@ def read_plan(path: Path) -> Plan:
     return plan
 
 
-def _as_shipped(run: ScenarioRun) -> ScenarioRun:
-    """A built-in scenario goes by its name, so a plan outlives a release that mends or moves the file."""
-    if not (run.built_in and (entry := built_in().scenarios.get(run.id))):
-        return run
-    return revise(run, file=entry.file, digest=file_digest(MATRIX / entry.file))
+def _with_shipped_files(plan: Plan) -> Plan:
+    """Find each built-in scenario by its name, so that a plan outlives a release that mends or moves the file."""
+
+    def update(run: ScenarioRun, entries: Mapping[str, BuiltInScenario | FaultScenario]) -> ScenarioRun:
+        entry = entries.get(run.id) if run.built_in else None
+        return revise(run, file=entry.file, digest=file_digest(MATRIX / entry.file)) if entry else run
+
+    scenarios = {family: [update(run, built_in_scenarios()) for run in runs] for family, runs in plan.scenarios.items()}
+    searches = [revise(search, run=update(search.run, catalog().faults)) for search in plan.searches]
+    return revise(plan, scenarios=scenarios, searches=searches)
+
+
+def shard_cells(plan: Plan, index: int, count: int) -> list[Cell]:
+    return cells_of_shard(list(plan.stacks), plan.cells, index, count)
+
+
+def cells_of_shard(labels: Sequence[str], cells: Sequence[Cell], index: int, count: int) -> list[Cell]:
+    """The stacks fall into groups, and a block is all the cells between two groups. `index` starts at 1."""
+    groups = next(n for n in itertools.count(1) if _blocks(n) >= count)
+    group_of = {label: position * groups // len(labels) for position, label in enumerate(labels)}
+    blocks = list(itertools.combinations_with_replacement(range(groups), 2))
+    ours = {block for position, block in enumerate(blocks) if position * count // len(blocks) == index - 1}
+    return [cell for cell in cells if tuple(sorted(group_of[label] for label in cell)) in ours]
+
+
+def shard_names(plan: Plan, stacks_per_shard: int) -> list[str]:
+    """The shards, as `I/N`, that have cells and need no more than so many stacks."""
+    fits = len(plan.stacks) <= stacks_per_shard
+    count = 1 if fits else _blocks(-(-len(plan.stacks) // (stacks_per_shard // 2)))
+    return [f"{index}/{count}" for index in range(1, count + 1) if shard_cells(plan, index, count)]
+
+
+def _blocks(groups: int) -> int:
+    return groups * (groups + 1) // 2

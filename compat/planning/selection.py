@@ -3,20 +3,24 @@
 Hypothesis is imported only where it is needed, because it is slow to import.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from compat.model.case import Case
 from compat.model.errors import UsageError
-from compat.model.faults import Fault
+from compat.model.faults import FAULTS, POINTS, Fault
+from compat.model.results import Cell
 from compat.model.setup import Setup
 from compat.model.topology import Topology
+from compat.stacks.catalog import pinned_stacks
+from compat.subjects.fault_search import FaultSearch
+from compat.subjects.scenario import ScenarioRun
 from compat.subjects.scenarios.built_in import built_in
-from compat.subjects.scenarios.subject import ScenarioRun
+from compat.subjects.setups import TrainingSubject
 from compat.subjects.stored import stored_cases, stored_setups
 from compat.subjects.subject import Subject
-from compat.subjects.training.catalog import catalog
-from compat.subjects.training.subject import TrainingSubject
+from compat.subjects.workloads import BuiltInScenario, FaultScenario, catalog
 
 EXAMPLES = 200
 EXAMPLES_FOR_SIZES = 40  # a shorter run is a quick look, and does without the slow cases
@@ -52,10 +56,10 @@ class Selection:
 
 
 def check_names(selection: Selection, families: Sequence[str]) -> None:
-    from compat.subjects.training import generate as setups
+    from compat.subjects import setup_generation
     from compat.subjects.trees.generate import hazards_of, size_hazards_of
 
-    hazards = {name for family in families for name in setups.hazards_of(family)}
+    hazards = {name for family in families for name in setup_generation.hazards_of(family)}
     hazards |= {name for family in families for each in (hazards_of, size_hazards_of) for name in each(_pair(family))}
     workloads = {str(setup.workload) for family in families for setup in catalog().workload_setups(family)}
     for what, asked, there in (("hazard", selection.hazards, hazards), ("workload", selection.workloads, workloads)):
@@ -80,14 +84,18 @@ def select_cases(family: str, selection: Selection) -> tuple[Case, ...]:
     return tuple(dict.fromkeys(cases))
 
 
+def built_in_scenarios() -> dict[str, BuiltInScenario]:
+    return built_in().scenarios
+
+
 def select_scenarios(family: str, selection: Selection) -> tuple[ScenarioRun, ...]:
-    entries = built_in().scenarios if selection.built_in_scenarios and not selection.is_narrowed else {}
+    entries = built_in_scenarios() if selection.built_in_scenarios and not selection.is_narrowed else {}
     chosen = {name: e for name, e in entries.items() if family in e.families}
     return tuple(run for name, entry in chosen.items() for run in entry.runs(name) if selection.covers(run))
 
 
 def select_setups(family: str, selection: Selection) -> tuple[Setup, ...]:
-    from compat.subjects.training.generate import generate_setups, turns_of
+    from compat.subjects.setup_generation import generate_setups, turns_of
 
     everything = selection.built_in_scenarios and not selection.is_narrowed
     workloads = [
@@ -112,3 +120,47 @@ def select_setups(family: str, selection: Selection) -> tuple[Setup, ...]:
 def _pair(family: str) -> tuple[str, str]:
     save, load = family.split("-")
     return save, load
+
+
+def usual_stacks(selection: Selection) -> tuple[str, ...]:
+    """For a run that names none: the oldest and the newest of each workload, and those that restart each other."""
+    used = {label for entry in _fault_scenarios(selection).values() for cell in _usual_cells(entry) for label in cell}
+    return tuple(stack.label for stack in pinned_stacks() if stack.label in used)
+
+
+def select_searches(
+    cells: Sequence[Cell], frameworks: Mapping[str, tuple[str, ...]], selection: Selection
+) -> Iterator[FaultSearch]:
+    asked = set(selection.faults) | ({"kill"} if "next-save" in selection.faults else set())
+    most = selection.points or POINTS
+    for run, (save, load) in itertools.product(selection.scenarios, cells):
+        yield FaultSearch(run=run, save=save, load=load, faults=_in_order(asked), stops=most, damages=most)
+    if selection.scenarios:
+        return
+    asked |= {"next-save", "full-disk"} if "kill" in selection.faults else set()
+    for (save, load), (name, entry) in itertools.product(cells, _fault_scenarios(selection).items()):
+        is_due = (save, load) in _usual_cells(entry) or not selection.usual_cells
+        faults = _in_order(asked.intersection(entry.faults))
+        # Between two stacks the question is whether one knows what the other left unfinished.
+        if selection.usual_cells and save != load:
+            faults = tuple(fault for fault in faults if fault in ("kill", "next-save"))
+        if is_due and faults and set(entry.frameworks).intersection(frameworks[save], frameworks[load]):
+            for on in itertools.product(selection.save_on or [entry.on], selection.load_on or [entry.on]):
+                limits = {"stops": selection.points or entry.stops, "damages": selection.points or entry.damages}
+                yield FaultSearch(run=entry.run(name, *on), save=save, load=load, faults=faults, **limits)
+
+
+def _fault_scenarios(selection: Selection) -> dict[str, FaultScenario]:
+    there = {entry.workload for entry in catalog().faults.values()}
+    if unknown := [name for name in selection.workloads if name not in there]:
+        raise UsageError(f"there is no workload {unknown[0]!r}; there are {', '.join(sorted(there))}")
+    return {name: entry for name, entry in catalog().faults.items() if entry.workload in (selection.workloads or there)}
+
+
+def _in_order(faults: set[str]) -> tuple[Fault, ...]:
+    return tuple(fault for fault in FAULTS if fault in faults)
+
+
+def _usual_cells(entry: FaultScenario) -> Sequence[Cell]:
+    by_framework = ([stack.label for stack in pinned_stacks() if stack.framework == name] for name in entry.frameworks)
+    return entry.cells or [(label, label) for labels in by_framework for label in (labels[0], labels[-1])]

@@ -53,7 +53,7 @@ class ScenarioCall(_Call):
     kind: Literal["scenario"]
     import_path: Sequence[str]
     parameters: Mapping[str, Value]
-    built_in: bool
+    matrix: str  # the folder of all our scenarios if this is one of them, and empty for a user's
 
 
 class RecipeCall(_Call):

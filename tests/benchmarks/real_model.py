@@ -8,9 +8,10 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from compat.model.locations import MATRIX, cache_directory
+from compat.model.locations import cache_directory
 from compat.model.results import read_results
 
+SCENARIO = Path(__file__).with_name("real_model_scenario.py")
 FILE = "distilbert/distilgpt2/resolve/main/model.safetensors"
 
 
@@ -45,7 +46,7 @@ def main(folder=None):
             ],
         ]
         for hop in hops:
-            shared = [f"--scenario={MATRIX}/scenarios/real_model.py", f"--out={work}", "--timeout=600", "--no-explain"]
+            shared = [f"--scenario={SCENARIO}", f"--out={work}", "--timeout=600", "--no-explain"]
             shared += [f"--{step}-param=original={original}" for step in ("save", "load")]
             status = subprocess.run([sys.executable, "-m", "compat", "run", *hop, *shared]).returncode
             if status:

@@ -110,7 +110,7 @@ def hot_loop(calls, gate, directory, groups):
         requires=[],
         import_path=[],
         parameters={"jobs": calls, "gate": str(gate), "groups": groups},
-        built_in=False,
+        matrix="",
     )
     job = CallJob(do="call", call=call, directory=str(directory), spill=str(gate), record_format=2, hold=False, step=0)
     return Work([job], lambda: directory.mkdir(parents=True, exist_ok=True))

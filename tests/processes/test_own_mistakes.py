@@ -9,7 +9,8 @@ import textwrap
 import pytest
 
 from compat.model.files import MATRIX
-from compat.subjects.scenarios import files, subject
+from compat.subjects import scenario as runs
+from compat.subjects import scenario_source
 from compat.subjects.subject import Trial
 from compat.worker.failures import attempt
 from tests.conftest import slow
@@ -156,17 +157,17 @@ def planted(evaluator, tmp_path, monkeypatch):
         rest, _, after = after.partition("\n")
         indent = " " * (len(after) - len(after.lstrip(" ")))
         (copy / file).write_text(f"{before}{found}{rest}\n{textwrap.indent(addition, indent)}\n{after}")
-        for module in (files, subject):
+        for module in (scenario_source, runs):
             monkeypatch.setattr(module, "MATRIX", copy)
-        run = subject.scenario_run(os.urandom(4).hex(), scenario, "1x1", "1x1", load=load)
+        run = runs.scenario_run(os.urandom(4).hex(), scenario, "1x1", "1x1", load=load)
         return evaluator.outcome(Trial(run, stack, stack))
 
     return outcome
 
 
-HF, LIGHTNING, TORCH = "workloads/hf_trainer.py", "workloads/lightning_trainer.py", "torch2.13"
-LINEN, KERAS = "workloads/linen_trainer.py", "workloads/keras_trainer.py"
-LOADER = "workloads/torchdata_loader.py"
+HF, LIGHTNING, TORCH = "workloads/hf-trainer/hf_trainer.py", "workloads/lightning/lightning_trainer.py", "torch2.13"
+LINEN, KERAS = "workloads/linen/linen_trainer.py", "workloads/keras/keras_trainer.py"
+LOADER = "workloads/torchdata/torchdata_loader.py"
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_each_hazard_gets_a_turn_alone_and_then_meets_others(family):
     trainers = {name: trainer for name, trainer in catalog().trainers.items() if family in trainer.families}
     alone = {(setup.trainer, *setup.hazards) for setup in setups if len(setup.hazards) == 1}
     assert alone == {(name, hazard) for name, trainer in trainers.items() for hazard in trainer.hazards}
-    pairs = [setup for setup in setups[len(turns) :] if trainers[setup.trainer].go_together(*setup.hazards)]
+    pairs = [setup for setup in setups[len(turns) :] if trainers[setup.trainer].can_combine(*setup.hazards)]
     assert len(pairs) == len(setups) - len(turns) > 20
 
 

@@ -7,19 +7,7 @@ from pydantic import Field
 
 from compat.model.files import Frozen, read_toml, revise
 from compat.model.locations import MATRIX
-from compat.model.topology import Topology
-from compat.subjects.scenarios.subject import ScenarioRun, scenario_run
-
-
-class BuiltIn(Frozen):
-    file: str
-    families: tuple[str, ...]
-    moves: tuple[tuple[Topology, Topology], ...]
-    parameters: dict[str, bool | int | str] = Field(default_factory=dict)
-
-    def runs(self, name: str) -> list[ScenarioRun]:
-        both = tuple(self.parameters.items())
-        return [scenario_run(name, self.file, *move, both, both) for move in self.moves]
+from compat.subjects.workloads import BuiltInScenario, catalog
 
 
 class Without(Frozen):
@@ -29,21 +17,22 @@ class Without(Frozen):
     parameters: dict[str, bool | int | str] = Field(default_factory=dict)
 
 
-class Workaround(BuiltIn):
+class Workaround(BuiltInScenario):
     advice: str  # what its code does, in a sentence for the user
     without: Without
 
     @property
-    def undone(self) -> BuiltIn:
+    def undone(self) -> BuiltInScenario:
         return revise(self, file=self.without.file or self.file, parameters=self.without.parameters)
 
 
 class BuiltInFile(Frozen):
     format: Literal[1] = 1
-    scenarios: dict[str, BuiltIn] = Field(default_factory=dict)
+    scenarios: dict[str, BuiltInScenario] = Field(default_factory=dict)
     workarounds: dict[str, Workaround] = Field(default_factory=dict)
 
 
 @functools.cache
 def built_in() -> BuiltInFile:
-    return read_toml(MATRIX / "scenarios.toml", BuiltInFile)
+    found = read_toml(MATRIX / "scenarios.toml", BuiltInFile)
+    return revise(found, scenarios=catalog().scenarios | found.scenarios)

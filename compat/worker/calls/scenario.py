@@ -26,10 +26,11 @@ FIRST_SOUND_JAX = (0, 10)
 
 def perform(call: ScenarioCall, context: Context) -> Response:
     require(call["requires"])
-    if call["built_in"]:
+    matrix = Path(call["matrix"]) if call["matrix"] else None
+    if matrix:
         share_compiled_programs()
     sys.path[:] = dict.fromkeys([*call["import_path"], *sys.path])
-    module = _import_file(Path(call["module"]), call["built_in"])
+    module = _import_file(Path(call["module"]), matrix)
     if not callable(getattr(module, call["action"], None)):
         raise ContractError(f"it has no function {call['action']}(directory)")
     _tolerance(module)
@@ -41,11 +42,11 @@ def perform(call: ScenarioCall, context: Context) -> Response:
 
     step = [context.job["step"]] if context.job["step"] else []
     run = functools.partial(getattr(module, call["action"]), context.directory, *step, **call["parameters"])
-    return attempt(run, record, scenarios=Path(call["module"]).parents[1] if call["built_in"] else None)
+    return attempt(run, record, scenarios=matrix)
 
 
 @functools.cache
-def _import_file(path: Path, built_in: bool) -> ModuleType:
+def _import_file(path: Path, matrix: Path | None) -> ModuleType:
     """Once, so that a trainer whose ranks serve again keeps what it has compiled."""
     # Under its own name, as pickle needs, unless that would hide a library or is no module name.
     name = path.stem if path.stem not in sys.modules and "." not in path.stem else "_scenario"
@@ -56,8 +57,8 @@ def _import_file(path: Path, built_in: bool) -> ModuleType:
     try:
         loader.exec_module(module)
     except BaseException as error:
-        if built_in:
-            raise BrokenImportError(path.name, ours=path.parents[1]) from error
+        if matrix:
+            raise BrokenImportError(path.name, ours=matrix) from error
         raise ContractError(
             f"it does not import ({type(error).__name__}: {error}) in {sys.executable}. {WHAT_IT_SEES}"
         ) from error

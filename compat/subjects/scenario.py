@@ -1,0 +1,165 @@
+"""A scenario with its topologies and parameters, as a subject."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import ClassVar, Self
+
+from compat.model.errors import UsageError
+from compat.model.files import Frozen, revise
+from compat.model.history import ACTIONS, Checkpoint, Conduct, History, Step
+from compat.model.ids import id_of
+from compat.model.locations import MATRIX
+from compat.model.results import Kind
+from compat.model.setup import Part
+from compat.model.topology import Topology, processes
+from compat.model.verdicts import TextPath
+from compat.subjects.excerpt import Excerpt
+from compat.subjects.scenario_source import check_function, file_digest, import_path, read_header, source_texts
+from compat.subjects.subject import SCRIPT, Features, ScriptParts, topology_features
+from compat.worker.messages import Action, ScenarioCall, Value
+from compat.worker.wire import storable
+
+Parameters = tuple[tuple[str, bool | int | float | str], ...]
+
+
+class ScenarioRun(Frozen):
+    """A scenario with its two topologies. A built-in one's file is relative to matrix/."""
+
+    id: str
+    file: str
+    digest: str
+    save_on: Topology = "1x1"
+    load_on: Topology = "1x1"
+    save_parameters: Parameters = ()
+    load_parameters: Parameters = ()
+
+    kind: ClassVar[Kind] = "scenario"
+    case: ClassVar[None] = None
+    setup: ClassVar[None] = None
+    generated: ClassVar[bool] = False
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.save_on, self.load_on))
+
+    @property
+    def path(self) -> Path:
+        return MATRIX / self.file
+
+    @property
+    def built_in(self) -> bool:
+        return not Path(self.file).is_absolute()
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return 1, 0, processes(self.save_on) + processes(self.load_on)
+
+    @property
+    def conduct(self) -> Conduct:
+        name = self.id if self.built_in else f"scenario {self.path.name}"
+        tidy = self.built_in and read_header(self.path).shares_ranks
+        return Conduct(name, ours=self.built_in, tidy=tidy, folders=import_path(self.path))
+
+    def topology(self, action: Action) -> Topology:
+        return self.save_on if action == "save" else self.load_on
+
+    def parameters(self, action: Action) -> dict[str, Value]:
+        return dict(self.save_parameters if action == "save" else self.load_parameters)
+
+    def history(self, save: str, load: str) -> History:
+        return self._history(self._step("save", save), self._step("load", load))
+
+    def saving(self, stack: str) -> History:
+        """Its save alone."""
+        return self._history(self._step("save", stack))
+
+    def loading(self, checkpoint: Checkpoint, stack: str) -> History:
+        """Its load alone, of a checkpoint that was kept or is someone's own."""
+        return self._history(self._step("load", stack), start=checkpoint)
+
+    def _history(self, *steps: Step, start: Checkpoint | None = None) -> History:
+        return History(id_of(self.model_dump_json()), steps, self.conduct, start)
+
+    def _step(self, action: Action, stack: str) -> Step:
+        header = read_header(self.path)
+        call = ScenarioCall(
+            kind="scenario",
+            action=action,
+            module=str(self.path),
+            requires=header.requires[action],
+            import_path=list(map(str, import_path(self.path))),
+            parameters=self.parameters(action),
+            matrix=str(MATRIX) if self.built_in else "",
+        )
+        load, save = (call, None) if action == "load" else (None, call)
+        # A user's modules are imported in each rank, as they would be in a process of their own.
+        preload = header.requires[action] if self.built_in else ()
+        return Step(stack, self.topology(action), header.setup, load, save, preload)
+
+    def parts(self) -> dict[Part, Self]:
+        return {}
+
+    def features(self, path: TextPath = ()) -> Features:
+        return self.triggers() | set(topology_features(self.save_on, self.load_on))
+
+    def triggers(self, path: TextPath = ()) -> Features:
+        return frozenset({f"scenario:{self.id}"})
+
+    def held_still(self, action: Action) -> Self:
+        kept = self.parameters(action)
+        fields: dict[str, object] = {}
+        for side in ACTIONS:
+            fields[f"{side}_on"] = self.topology(action)
+            fields[f"{side}_parameters"] = tuple((k, kept.get(k, v)) for k, v in self.parameters(side).items())
+        return revise(self, **fields)
+
+    def read_back(self) -> Self:
+        return self.held_still("save")
+
+    def shrunk(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
+        return self
+
+    def files(self) -> dict[str, str]:
+        return source_texts(self.path)
+
+    def script(self, excerpt: Excerpt, before: Self | None = None) -> ScriptParts:
+        """In a rollback, the run `before` comes first, and this one's save follows its load."""
+        files, name = self.files(), self._name_beside_a_script
+        files[name] = files.pop(self.path.name)
+        excerpt.add("standalone", "sibling")
+        parts, resume = [], ""
+        if before:
+            parts.append(f"def first(directory):\n    return {before.call_text('save')}")
+            resume = "    " + before.call_text("load", 'directory.with_name("first")') + "\n"
+        parts.append(f"def save(directory):\n{resume}    return {self.call_text('save')}")
+        parts.append(f"def load(directory):\n    return {self.call_text('load')}")
+        parts.append(f'def tolerance():\n    return getattr(sibling({name!r}), "TOLERANCE", {{}})')
+        return ScriptParts(parts, files, has_tolerance=True)
+
+    def call_text(self, action: Action, arguments: str = "directory") -> str:
+        """In a script."""
+        return f"sibling({self._name_beside_a_script!r}).{action}({arguments}, **{self.parameters(action)})"
+
+    @property
+    def _name_beside_a_script(self) -> str:
+        return self.path.name if self.path.name != SCRIPT else f"_{SCRIPT}"
+
+
+def scenario_run(
+    name: str,
+    file: str,
+    save_on: Topology,
+    load_on: Topology,
+    save: Parameters = (),
+    load: Parameters = (),
+    actions: Sequence[Action] = ACTIONS,
+    stepped: bool = False,
+) -> ScenarioRun:
+    """With `stepped`, its `save` is also given the number of a step."""
+    path = MATRIX / file
+    read_header(path)
+    if odd := [key for key, value in (*save, *load) if storable(str(value)) != str(value)]:
+        raise UsageError(f"the parameter {odd[0]} is not text in this locale; set PYTHONUTF8=1")
+    for action in actions:
+        check_function(path, action, dict(save if action == "save" else load), stepped and action == "save")
+    layout = {"save_on": save_on, "load_on": load_on, "save_parameters": save, "load_parameters": load}
+    return ScenarioRun.model_validate({"id": name, "file": file, "digest": file_digest(path), **layout})

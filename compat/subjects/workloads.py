@@ -1,0 +1,285 @@
+"""Read the folders of matrix/workloads/: each workload with its trainer, its hazards and its scenarios."""
+
+import functools
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from compat.model.errors import UsageError
+from compat.model.faults import FAULTS, POINTS, Fault
+from compat.model.files import Frozen, read_toml, revise
+from compat.model.locations import MATRIX
+from compat.model.results import Cell
+from compat.model.setup import PARTS, Move, Part, Setup
+from compat.model.topology import Topology
+from compat.subjects.scenario import ScenarioRun, scenario_run
+
+FILE_NAME = "workload.toml"
+# The topologies that save and load in each move of a workload, for each family of cells.
+MOVES: dict[str, dict[Move, tuple[Topology, Topology]]] = {
+    "jax-jax": {"same": ("1x4", "1x4"), "fewer": ("1x4", "1x2"), "more": ("1x4", "1x8"), "resplit": ("1x4", "2x2")},
+    "torch-torch": {"same": ("2x1", "2x1"), "fewer": ("2x1", "1x1"), "more": ("2x1", "4x1")},
+    "jax-torch": {"same": ("1x1", "1x1"), "fewer": ("1x2", "1x1"), "more": ("1x1", "2x1"), "resplit": ("1x2", "2x1")},
+    "torch-jax": {"same": ("1x1", "1x1"), "fewer": ("2x1", "1x1"), "more": ("2x1", "1x4"), "resplit": ("2x1", "1x2")},
+}
+SEALED = "-sealed"  # ends the name of a fault scenario that saves through sealing.py
+SEALED_STOPS, SEALED_DAMAGES = 16, 48
+SEALING_CODE = MATRIX / "common" / "sealing.py"
+
+Arguments = dict[str, bool | int | str]
+CellFamily = Literal["jax-jax", "torch-torch", "jax-torch", "torch-jax"]
+T = TypeVar("T")
+
+
+class Hazard(Frozen):
+    both: Arguments = Field(alias="set")  # for the trainer's `save` and `load`
+    load: Arguments = Field(default_factory=dict)  # for `load` alone, in place of those
+    requires: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()  # what it needs beyond the trainer's
+    unless: tuple[str, ...] = ()  # hazards that it makes no sense with, although they set other arguments
+    pitfall: bool = False  # many people write it, but the library does not document it, or warns against it
+    own_ranks: bool = False  # its load can change the process for good, so its ranks are not used again
+
+
+class Trainer(Frozen):
+    """A workload's scenario, with the hazards that can be switched on in it."""
+
+    name: str = ""  # plans, results and expectations store it; the folder's name by default
+    file: str = ""  # NAME_trainer.py by default
+    families: tuple[CellFamily, ...] = Field(min_length=1)
+    libraries: tuple[str, ...] = ()
+    topologies: tuple[Topology, ...] = ("1x1",)  # for generated setups; a repeated one comes up more often
+    defaults: Arguments = Field(default_factory=dict)  # spelt out, so that an expectation can name them
+    hazards: dict[str, Hazard] = Field(default_factory=dict)
+    draws: bool = False  # it takes `draw`, and then reports the next random numbers too
+    is_loader: bool = False  # it takes no steps, resumes on the topology that it stopped on, and gets no answer
+    every_pair: bool = False  # its setups are so cheap that each pair of hazards gets a turn
+    order: int | None = None  # its place when setups are generated; its workload's by default
+
+    @model_validator(mode="after")
+    def _check_unless(self) -> Self:
+        for name, hazard in self.hazards.items():
+            if unknown := [other for other in hazard.unless if other not in self.hazards]:
+                raise ValueError(f"`unless` of the hazard {name} names {unknown[0]!r}, which is no hazard")
+        return self
+
+    def can_combine(self, one: str, other: str) -> bool:
+        """Return whether two hazards can be on in one setup."""
+        first, second = self.hazards[one], self.hazards[other]
+        agree = all(second.both.get(name, value) == value for name, value in first.both.items())
+        return one != other and agree and one not in second.unless and other not in first.unless
+
+
+class BuiltInScenario(Frozen):
+    """A scenario of ours, with the cells and the topologies that it runs in."""
+
+    file: str
+    families: tuple[CellFamily, ...] = ()  # in a workload's folder, those of its trainer by default
+    moves: tuple[tuple[Topology, Topology], ...] = (("1x1", "1x1"),)
+    parameters: Arguments = Field(default_factory=dict)
+    libraries: tuple[str, ...] = ()
+
+    def runs(self, name: str) -> list[ScenarioRun]:
+        both = tuple(self.parameters.items())
+        return [scenario_run(name, self.file, *move, both, both) for move in self.moves]
+
+
+class FaultEntry(Frozen):
+    """A scenario of ours that saves step after step, so that `--fault` can kill its save or damage its files."""
+
+    title: str
+    file: str
+    on: Topology = "1x1"
+    parameters: Arguments = Field(default_factory=dict)
+    libraries: tuple[str, ...] = ()
+    cells: tuple[Cell, ...] = ()  # when a run names no stacks; by default the oldest and the newest, each by itself
+    faults: tuple[Fault, ...] = FAULTS
+    unsafe: tuple[Fault, ...] = ()  # the faults that its sealed form is tried with
+    # The most points to try. They are fewer where every save or load costs seconds.
+    stops: int = Field(default=POINTS, ge=1)
+    damages: int = Field(default=POINTS, ge=1)
+
+
+class FaultScenario(FaultEntry):
+    """A `FaultEntry` with what its folder says about it."""
+
+    workload: str
+    frameworks: tuple[str, ...]
+
+    def run(self, name: str, save_on: Topology, load_on: Topology) -> ScenarioRun:
+        both = tuple(self.parameters.items())
+        return scenario_run(name, self.file, save_on, load_on, both, both, stepped=True)
+
+    def sealed(self) -> Self:
+        """Return the same scenario with a new folder and a list of checksums for each step."""
+        most = {"stops": min(self.stops, SEALED_STOPS), "damages": min(self.damages, SEALED_DAMAGES)}
+        return revise(self, parameters=self.parameters | {"sealed": True}, faults=self.unsafe, unsafe=(), **most)
+
+
+class Variant(Frozen):
+    """Something that many users of a workload have and our trainer has not, and with which a known finding shows."""
+
+    says: str  # the sentence that an answer gives for it
+    breaks: Part | None = None  # none, if it is the save that fails
+
+
+class WorkloadFile(Frozen):
+    """The contents of a workload.toml, as docs/adding-a-workload.md describes them."""
+
+    format: Literal[1] = 1
+    title: str
+    model: str = "a tiny model"  # as an answer names it
+    # A measurement holds for the very release of the first. All of them must be there for the workload to exist.
+    libraries: tuple[str, ...] = Field(min_length=1)
+    helpers: tuple[str, ...] = ()  # further packages; an answer says when these differ from the measured ones
+    # The tags make an error speak only of the form that was written.
+    trainer: Annotated[
+        Annotated[Trainer, Tag("table")] | Annotated[str, Tag("name")],
+        Discriminator(lambda value: "name" if isinstance(value, str) else "table"),
+    ]
+    hazards: tuple[str, ...] = ()  # those of the trainer that are always on
+    parts: tuple[Part, ...] = PARTS
+    resplit: str | None = None  # the hazard that splits the state otherwise on the same topology
+    rollback: bool = False
+    swept: bool = False  # `ckpt-compat releases` measures it on every release
+    order: int = sys.maxsize
+    variants: dict[str, Variant] = Field(default_factory=dict)  # by the id of the finding
+    faults: dict[str, FaultEntry] = Field(default_factory=dict)
+    scenarios: dict[str, BuiltInScenario] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        if not self.parts or self.parts != PARTS[: len(self.parts)]:
+            raise ValueError(f"`parts` must be the first one, two or three of {', '.join(PARTS)}")
+        return self
+
+
+class Workload(WorkloadFile):
+    """One way in which people checkpoint. Its trainer is given by name, wherever that is defined."""
+
+    trainer: str
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """All that the folders hold, by name. Each `file` is relative to matrix/, and each `libraries` is complete."""
+
+    workloads: dict[str, Workload]
+    trainers: dict[str, Trainer]
+    scenarios: dict[str, BuiltInScenario]
+    faults: dict[str, FaultScenario]  # each is followed by its sealed form, if it has one
+    moves = MOVES
+
+    def trainer_of(self, setup: Setup) -> Trainer:
+        trainer = self.trainers.get(setup.trainer)
+        known = trainer and set(setup.hazards) <= set(trainer.hazards) and setup.workload in (None, *self.workloads)
+        if not (trainer and known):
+            raise UsageError(f"this ckpt-compat has no training setup {setup.id}")
+        return trainer
+
+    def workload_setups(self, family: str) -> Iterator[Setup]:
+        """Yield a setup for each move of each workload that runs in this family of cells."""
+        for name, workload in self.workloads.items():
+            if family not in self.trainers[workload.trainer].families:
+                continue
+            moves = {move: (workload.hazards, on) for move, on in MOVES[family].items()}
+            if workload.resplit:
+                moves["resplit"] = (*workload.hazards, workload.resplit), MOVES[family]["same"]
+            if workload.rollback:
+                moves["rollback"] = moves["same"]
+            for move, (hazards, on) in moves.items():
+                yield Setup(
+                    trainer=workload.trainer, hazards=hazards, save_on=on[0], load_on=on[1], workload=name, move=move
+                )
+
+    def libraries(self, family: str) -> set[str]:
+        """Return every library that a workload, a hazard or a scenario of this family of cells needs."""
+        trainers = [each for each in self.trainers.values() if family in each.families]
+        workloads = [each for each in self.workloads.values() if self.trainers[each.trainer] in trainers]
+        needs = [(*each.libraries, *each.helpers) for each in workloads] + [each.libraries for each in trainers]
+        needs += [hazard.libraries for trainer in trainers for hazard in trainer.hazards.values()]
+        needs += [each.libraries for each in self.scenarios.values() if family in each.families]
+        return {name for names in needs for name in names}
+
+
+@functools.cache
+def catalog() -> Catalog:
+    return read_catalog(MATRIX / "workloads")
+
+
+def fault_scenarios() -> dict[str, FaultScenario]:
+    return catalog().faults
+
+
+def read_catalog(root: Path) -> Catalog:
+    """Read each folder under `root`. Folders come in their `order`, and then by name."""
+    paths = [folder / FILE_NAME for folder in sorted(root.iterdir()) if any(folder.glob("*.*"))]
+    files = dict(sorted(((path, read_toml(path, WorkloadFile)) for path in paths), key=lambda pair: pair[1].order))
+    _check_module_names(root, files)
+    found = Catalog({}, _read_trainers(files), {}, {})
+    for path, file in files.items():
+        name, trainer = path.parent.name, _find_trainer(path, file, found.trainers)
+        if not trainer.is_loader:
+            found.workloads[name] = Workload.model_validate(vars(file) | {"trainer": trainer.name})
+        for key, entry in file.scenarios.items():
+            families = entry.families or trainer.families
+            _add(path, found.scenarios, key, revise(entry, **_locate(path, file, entry), families=families))
+        frameworks = [save for save, load in (family.split("-") for family in trainer.families) if save == load]
+        for key, steps in file.faults.items():
+            fields = vars(steps) | _locate(path, file, steps) | {"workload": name, "frameworks": frameworks}
+            _add(path, found.faults, key, scenario := FaultScenario.model_validate(fields))
+            if scenario.unsafe:
+                _add(path, found.faults, key + SEALED, scenario.sealed())
+    return found
+
+
+def _read_trainers(files: Mapping[Path, WorkloadFile]) -> dict[str, Trainer]:
+    trainers: dict[str, Trainer] = {}
+    for path, file in files.items():
+        if isinstance(trainer := file.trainer, Trainer):
+            name, order = trainer.name or path.parent.name, file.order if trainer.order is None else trainer.order
+            trainer = revise(trainer, name=name, order=order, file=trainer.file or _default_file(name))
+            _add(path, trainers, name, revise(trainer, **_locate(path, file, trainer)))
+    return dict(sorted(trainers.items(), key=lambda pair: pair[1].order or 0))
+
+
+def _default_file(trainer: str) -> str:
+    return f"{trainer.replace('-', '_')}_trainer.py"
+
+
+def _find_trainer(path: Path, file: WorkloadFile, trainers: Mapping[str, Trainer]) -> Trainer:
+    """Return the trainer that a workload defines or names, once it is known to have the workload's hazards."""
+    name = file.trainer if isinstance(file.trainer, str) else file.trainer.name or path.parent.name
+    if not (trainer := trainers.get(name)):
+        raise UsageError(f"{path}: there is no trainer {name!r}; there are {', '.join(trainers)}")
+    if unknown := [each for each in (*file.hazards, file.resplit) if each and each not in trainer.hazards]:
+        raise UsageError(f"{path}: the trainer {name} has no hazard {unknown[0]!r}")
+    return trainer
+
+
+def _locate(path: Path, file: WorkloadFile, entry: Trainer | BuiltInScenario | FaultEntry) -> dict[str, object]:
+    """Return an entry's file as seen from matrix/, and its libraries together with those of its folder."""
+    source = path.parent / entry.file
+    if not source.is_file():
+        raise UsageError(f"{path}: there is no file {entry.file} beside it")
+    libraries = tuple(dict.fromkeys((*file.libraries, *file.helpers, *entry.libraries)))
+    return {"file": os.path.relpath(source, path.parents[2]), "libraries": libraries}
+
+
+def _add(path: Path, table: dict[str, T], name: str, entry: T) -> None:
+    if table.setdefault(name, entry) is not entry:
+        raise UsageError(f"{path}: another workload already uses the name {name!r}")
+
+
+def _check_module_names(root: Path, files: Mapping[Path, WorkloadFile]) -> None:
+    """Refuse a module that would hide another, since all these folders are on the import path of one process."""
+    libraries: Sequence[str] = [name for file in files.values() for name in (*file.libraries, *file.helpers)]
+    taken = {name.replace("-", "_"): f"the library {name}" for name in libraries}
+    for module in (*sorted(root.parent.glob("common/*.py")), *(each for p in files for each in p.parent.glob("*.py"))):
+        if (other := taken.setdefault(module.stem, str(module))) != str(module):
+            raise UsageError(f"{module} has the same name as {other}, and would hide it; rename the file")
