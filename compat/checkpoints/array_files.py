@@ -8,9 +8,10 @@ from typing import IO
 
 from numpy.lib import format as npy
 
-from compat.checkpoints.identified import NO_CHECKSUM, DamageError, Identified, counted, require_size
+from compat.checkpoints.identified import NO_CHECKSUM, DamageError, Identified, require_size
 from compat.checkpoints.pickled import BROKEN, Vetting
 from compat.checkpoints.torch_files import CRC_PROOF
+from compat.model.wording import count_of
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 KERAS_WEIGHTS = "model.weights.h5"
@@ -28,7 +29,7 @@ def npy_file(path: Path, _: bool = True) -> Identified:
             require_size(path, file.seek(size, 1), f"array {count}")
             count += 1
     proof = NO_CHECKSUM + (", nor would arrays that are missing from its end" if path.suffix != ".npy" else "")
-    what = f"{counted(count, 'NumPy array')}{', one after the other' * (count > 1)}"
+    what = f"{count_of(count, 'NumPy array')}{', one after the other' * (count > 1)}"
     return Identified("numpy", path, what, frozenset([path]), proof, untrusted=_distrust(vetting))
 
 
@@ -40,7 +41,7 @@ def npz_file(path: Path, deep: bool) -> Identified:
             sizes = [_array_bytes(archive.open(name), vetting) for name in archive.namelist()]
     except BROKEN as error:
         raise DamageError(f"{path} is truncated or damaged ({error})") from error
-    what = f"an npz file of {counted(len(sizes), 'array')}"
+    what = f"an npz file of {count_of(len(sizes), 'array')}"
     return Identified("numpy", path, what, frozenset([path]), CRC_PROOF, untrusted=_distrust(vetting))
 
 

@@ -7,8 +7,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import IO, Any
 
-from compat.checkpoints.identified import DamageError, Identified, StoredArray, counted, require_size
+from compat.checkpoints.identified import DamageError, Identified, StoredArray, require_size
 from compat.checkpoints.pickled import BROKEN, Vetting, attributes
+from compat.model.wording import count_of
 
 # With `use_collectives=False`, each rank writes metadata of its own.
 METADATA = re.compile(r"(?:__(\d+))?\.metadata")
@@ -68,7 +69,7 @@ def dcp_folder(path: Path, deep: bool) -> Identified:
     return Identified(
         "dcp",
         path,
-        f"a torch distributed checkpoint (DCP) of {counted(len(nesting), 'entry', 'entries')}"
+        f"a torch distributed checkpoint (DCP) of {count_of(len(nesting), 'entry', 'entries')}"
         + ("" if is_global else ", with metadata for each rank"),
         frozenset(files),
         f"every part that the metadata lists is there, and {'is encoded' if is_encoded else crcs}",

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from compat.checkpoints.identified import counted
 from compat.checkpoints.layouts import Folder, Layout, ParallelFiles
+from compat.model.wording import count_of
 
 # Under ZeRO 3, each data-parallel rank has a file of the model too.
 MODEL = re.compile(r"(?:zero_pp_rank_(?P<dp>\d+)_)?mp_rank_(?P<mp>\d+)_model_states\.pt")
@@ -30,7 +30,7 @@ def add_deepspeed(folder: Folder, layout: Layout) -> None:
     saved: Mapping[str, Any] = next((folder.items[m[0]].entries for m in models if m[0] in folder.items), {})
     mp = _size(saved.get("mp_world_size"), [m["mp"] for m in (*models, *optimisers)])
     dp = _size(saved.get("dp_world_size"), [m["dp"] for m in (*models, *optimisers)])
-    layout.notes.append(f"it is from DeepSpeed, on {dp} data-parallel by {counted(mp, 'model-parallel rank')}")
+    layout.notes.append(f"it is from DeepSpeed, on {dp} data-parallel by {count_of(mp, 'model-parallel rank')}")
     ranks = [(f"zero_pp_rank_{d}_", f"mp_rank_{m:02}") for d in range(dp) for m in range(mp)]
     is_stage_3 = any(m["dp"] for m in models)
     if not models:

@@ -1,7 +1,7 @@
 """What the files of a checkpoint say about it, before any library has touched them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -9,7 +9,6 @@ from typing import Any, Literal
 from compat.model.errors import UsageError
 
 Kind = Literal["orbax", "json", "msgpack", "dcp", "torch-file", "safetensors", "pickle", "numpy", "hdf5"]
-SHOWN = 12
 NO_CHECKSUM = "this format has no checksum of its values, so a changed bit in one would not show"
 
 
@@ -81,10 +80,7 @@ def require_size(path: Path, needed: int, by: str) -> None:
         raise DamageError(f"{path} is truncated: it has {size:,} bytes, and {by} needs {needed:,}")
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def some(texts: Sequence[str]) -> list[str]:
-    """Return the first few, and then the number of the others."""
-    return [*texts[:SHOWN], *[f"and {len(texts) - SHOWN:,} more"] * bool(texts[SHOWN:])]
+# FORWARD
+from compat.model.wording import MOST_LISTED as SHOWN
+from compat.model.wording import count_of as counted
+from compat.model.wording import first_few as some

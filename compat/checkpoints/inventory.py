@@ -10,7 +10,7 @@ from typing import TypeVar
 from compat.checkpoints import orbax_files
 from compat.checkpoints.checksums import CHECKSUMS, listed_checksums, mismatches
 from compat.checkpoints.dcp_files import dcp_folder, is_dcp_file
-from compat.checkpoints.identified import DamageError, Identified, UnknownFormatError, counted, read_json
+from compat.checkpoints.identified import DamageError, Identified, UnknownFormatError, read_json
 from compat.checkpoints.identify import identify, is_needed, refuse_stand_in
 from compat.checkpoints.layouts import Folder, ParallelFiles, RankFiles
 from compat.checkpoints.names import files_in, is_someone_elses, may_hold_state, own_name, visible
@@ -20,6 +20,7 @@ from compat.checkpoints.shards import indexed, is_index, without_index
 from compat.checkpoints.steps import TEMPORARY, UNRENAMED, Choice, choose_step
 from compat.checkpoints.trainers import layout_of
 from compat.checkpoints.zarr_stores import ARRAY_FILES
+from compat.model.wording import count_of
 from compat.worker.readers.shards import SHARD, files_of
 
 ORBAX_JSON = (STEP_METADATA, "_ROOT_METADATA")
@@ -240,7 +241,7 @@ class _Walk:
         remarks = found.gaps if self._is_step(file.parent) else found.notes
         remarks += [f"{path} is missing, though {CHECKSUMS} lists it" for path in absent]
         found.notes.append(
-            f"{counted(len(checksums) - len(absent), 'file')} compared with the checksums in {CHECKSUMS}"
+            f"{count_of(len(checksums) - len(absent), 'file')} compared with the checksums in {CHECKSUMS}"
         )
         found.markers.append(file)
         self.claimed.add(file)

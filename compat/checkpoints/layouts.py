@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
-from compat.checkpoints.identified import Identified, counted
+from compat.checkpoints.identified import Identified
+from compat.model.wording import count_of as counted
 
 RANK_IN_NAME = re.compile(r"(?i)(?!.*lora)(.*?(?:rng_state_|random_states_|process_(?=\d+-of-)|rank[-_]?))(\d+)(.*)")
 BARE_RANK = re.compile(r"(\d+)(/.*|\.[a-z.]+)?")

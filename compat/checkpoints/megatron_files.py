@@ -7,9 +7,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from compat.checkpoints.identified import counted, read_object
+from compat.checkpoints.identified import read_object
 from compat.checkpoints.layouts import Folder, Layout, ParallelFiles
 from compat.checkpoints.names import own_name
+from compat.model.wording import count_of
 
 RELEASE = "release"
 ITERATION = re.compile(rf"iter_\d{{7,}}|{RELEASE}")
@@ -66,7 +67,7 @@ def _add_ranks(folder: Folder, layout: Layout) -> None:
         layout.caveats.append("it is a release, of which Megatron loads the weights alone and starts at iteration 0")
     elif not has_optimiser:
         layout.caveats.append("it holds no optimiser, so Megatron loads it only with --no-load-optim or --finetune")
-    layout.notes.append(f"it is laid out as Megatron's, for {counted(len(ranks), 'model-parallel rank')}")
+    layout.notes.append(f"it is laid out as Megatron's, for {count_of(len(ranks), 'model-parallel rank')}")
     model_ranks = math.prod(sizes) if expert == 1 else math.lcm(tensor, expert) * pipeline
     layout.rank_files.append(ParallelFiles("the mp_rank folders", model_ranks))
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgpack
 
-from compat.checkpoints.identified import NO_CHECKSUM, DamageError, Identified, counted
+from compat.checkpoints.identified import NO_CHECKSUM, DamageError, Identified
 from compat.checkpoints.zarr_stores import store_in
+from compat.model.wording import count_of
 from compat.worker.readers.pointers import pointed_at, pointers_in
 
 
@@ -39,5 +40,5 @@ def msgpack_file(path: Path, _: bool = True) -> Identified:
             raise DamageError(f"{path} only points at {name}, and the array that should be in {folder} is missing")
         files |= store.files
         proof = store.proof if store.may_lack_chunks or proof == NO_CHECKSUM else proof
-    what = "a Flax msgpack file" + (f" that points at {counted(len(pointers), 'array')} beside it" if pointers else "")
+    what = "a Flax msgpack file" + (f" that points at {count_of(len(pointers), 'array')} beside it" if pointers else "")
     return Identified("msgpack", path, what, frozenset(files), proof)

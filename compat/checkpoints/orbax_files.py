@@ -8,16 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from compat.checkpoints.identified import (
-    DamageError,
-    Identified,
-    StoredArray,
-    counted,
-    read_json,
-    read_object,
-)
+from compat.checkpoints.identified import DamageError, Identified, StoredArray, read_json, read_object
 from compat.checkpoints.msgpack_files import looks_like_msgpack, skeleton
 from compat.checkpoints.zarr_stores import MANIFEST, store_in
+from compat.model.wording import count_of
 from compat.worker.readers.pointers import pointers_in
 from compat.worker.readers.trees import leaves_of
 
@@ -93,7 +87,7 @@ def tree_folder(path: Path) -> Identified:
         raise DamageError(f"{path} is damaged: its _METADATA or _sharding is not as Orbax writes it") from error
     held = {name.removesuffix("/") for name in (*store.shapes, *strings)}
     if absent := [name for name in promised if name not in held and not (path / name / "_strings.json").exists()]:
-        more = f" and {counted(len(absent) - 1, 'other leaf', 'other leaves')}" if absent[1:] else ""
+        more = f" and {count_of(len(absent) - 1, 'other leaf', 'other leaves')}" if absent[1:] else ""
         raise DamageError(f"{path} is incomplete: its metadata lists {absent[0]}{more}, whose data is missing")
     details = sorted(path.glob("array_metadatas/process_*"))
     for file in details:
@@ -107,7 +101,7 @@ def tree_folder(path: Path) -> Identified:
     if shardings and not meshes:
         topology.append("one device")
     if writers:
-        topology.append(f"{counted(writers, 'process', 'processes')} wrote data")
+        topology.append(f"{count_of(writers, 'process', 'processes')} wrote data")
     layout = "OCDBT" if writers else "legacy msgpack" if has_aggregate else "one folder for each array"
     own = (path / name for name in ("_METADATA", "_sharding", "_strings.json", "checkpoint"))
     return Identified(

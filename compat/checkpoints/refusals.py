@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from compat.checkpoints.arrangement import Arrangement
 from compat.checkpoints.changes import Change
-from compat.checkpoints.identified import SHOWN, Identified, counted, some
+from compat.checkpoints.identified import Identified
 from compat.checkpoints.targets import TARGETS, Format, misfit
 from compat.model.errors import UsageError
+from compat.model.wording import MOST_LISTED, count_of, first_few
 
 
 def refuse_unread(items: Sequence[Identified]) -> None:
@@ -19,7 +20,7 @@ def refuse_unread(items: Sequence[Identified]) -> None:
         advice = (
             f"Give --trust, or leave {'them' if items[1:] else 'it'} out with {drop_option([i.name for i in items])}"
         )
-        raise UsageError("\n".join([*some(causes), advice]))
+        raise UsageError("\n".join([*first_few(causes), advice]))
 
 
 def refuse_losses(layout: Arrangement, to: Format, changes: Sequence[Change], with_digit_keys: Sequence[str]) -> None:
@@ -27,7 +28,7 @@ def refuse_losses(layout: Arrangement, to: Format, changes: Sequence[Change], wi
     title, reasons = TARGETS[to].title, []
     leaves = [leaf for part in layout.parts if not part.is_json for leaf in part.leaves]
     if misfits := {leaf.source_path: why for leaf in leaves if (why := misfit(leaf, to))}:
-        reasons.append(f"{title} cannot hold {counted(len(misfits), 'leaf', 'leaves')}:")
+        reasons.append(f"{title} cannot hold {count_of(len(misfits), 'leaf', 'leaves')}:")
         reasons += _listed([f"{path or 'the state'}: {why}" for path, why in misfits.items()])
         reasons.append(f"Choose another format, or leave them out with {drop_option(list(misfits))}")
     if layout.without_place:
@@ -49,10 +50,10 @@ def drop_option(paths: Sequence[str]) -> str:
 
 
 def _listed(lines: Sequence[str]) -> list[str]:
-    return [f"  {line}" for line in some(lines)]
+    return [f"  {line}" for line in first_few(lines)]
 
 
 def _pattern(paths: Sequence[str]) -> str:
-    if len(paths) > SHOWN:
+    if len(paths) > MOST_LISTED:
         return "REGEX"
     return shlex.quote(f"^({'|'.join(map(re.escape, paths))})$" if paths[1:] else f"^{re.escape(paths[0])}$")

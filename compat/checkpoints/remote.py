@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from compat.checkpoints.identified import DamageError, counted
+from compat.checkpoints.identified import DamageError
 from compat.checkpoints.inventory import Inventory, take_inventory
 from compat.checkpoints.names import is_someone_elses, visible
 from compat.checkpoints.orbax_files import is_tree
 from compat.checkpoints.series import Within, place_of
 from compat.checkpoints.steps import MARKERS, choose_step
 from compat.model.errors import CompatError, UsageError
+from compat.model.wording import count_of
 
 URL = re.compile(r"([A-Za-z][\w+]*)://.*", re.S)
 # The package that reads each, and our extra that installs it.
@@ -108,7 +109,7 @@ def _download(files: Any, source: Source, say: Callable[[str], None]) -> None:
     size, free = sum(objects[path]["size"] for path in wanted), shutil.disk_usage(source.path).free
     if size > free:
         raise UsageError(f"{source.given} needs {size:,} bytes, and the temporary folder has {free:,}; set TMPDIR")
-    say(f"Fetching {counted(len(wanted), 'file')}, {size / 1e6:,.0f} MB")
+    say(f"Fetching {count_of(len(wanted), 'file')}, {size / 1e6:,.0f} MB")
     get(wanted)
 
 

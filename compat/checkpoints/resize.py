@@ -5,10 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from compat.checkpoints.identified import Identified, counted
+from compat.checkpoints.identified import Identified
 from compat.checkpoints.inventory import Inventory
 from compat.checkpoints.layouts import ParallelFiles, RankFiles
 from compat.model.errors import UsageError
+from compat.model.wording import count_of
 
 RANK_IN_KEY = re.compile(r"(?i)(?<![a-z])((?:[dmtpe]p|local|global)?_?rank[_.-]?)(\d+)")
 MODEL_RANK = re.compile(r"(?i)(?<![a-z])[mtpe]p_?rank[_.-]?$")
@@ -50,7 +51,7 @@ def parallel_problems(files: ParallelFiles, world: int) -> Iterator[str]:
         yield f"does not divide, so the load fails: {files.what} split the model over {files.model_ranks} ranks"
     elif files.data_ranks and (copies := world // files.model_ranks) != files.data_ranks:
         cure = f"; {files.cure}" * bool(files.cure)
-        saved = counted(files.data_ranks, "data-parallel rank")
+        saved = count_of(files.data_ranks, "data-parallel rank")
         yield f"does not fit: {files.what} are for {saved}, and there would be {copies}{cure}"
 
 

@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from compat.checkpoints.identified import NO_CHECKSUM, DamageError, Identified, counted, require_size
+from compat.checkpoints.identified import NO_CHECKSUM, DamageError, Identified, require_size
+from compat.model.wording import count_of
 
 LONGEST_HEADER = 1 << 27
 
@@ -23,6 +24,6 @@ def safetensors_file(path: Path, _: bool = True) -> Identified:
             raise DamageError(f"{path} has a damaged safetensors header") from error
     require_size(path, end, "its header")
     if size > end:
-        raise DamageError(f"{path} is damaged: {counted(size - end, 'byte')} follow its last tensor")
-    what = f"a safetensors file of {counted(len(header), 'tensor')}"
+        raise DamageError(f"{path} is damaged: {count_of(size - end, 'byte')} follow its last tensor")
+    what = f"a safetensors file of {count_of(len(header), 'tensor')}"
     return Identified("safetensors", path, what, frozenset([path]), NO_CHECKSUM, keys=tuple(header), settings=notes)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from compat.checkpoints.identified import DamageError, Identified, counted
+from compat.checkpoints.identified import DamageError, Identified
 from compat.checkpoints.identify import identify, refuse_stand_in
+from compat.model.wording import count_of
 from compat.worker.readers.shards import SHARD
 
 
@@ -37,7 +38,7 @@ def indexed(index: Path, contents: Any, deep: bool) -> Identified | None:
             return None
         if absent := sorted(names - set(shard.keys)):
             raise DamageError(
-                f"{file} lacks {counted(len(absent), 'tensor')} that its index lists, such as {absent[0]}"
+                f"{file} lacks {count_of(len(absent), 'tensor')} that its index lists, such as {absent[0]}"
             )
         shards.append(shard)
     whole = _joined(index, shards)
@@ -69,7 +70,7 @@ def _joined(path: Path, shards: Sequence[Identified]) -> Identified:
     return replace(
         shards[0],
         path=path,
-        what=f"{counted(len(places), 'tensor')} in {counted(len(shards), f'{kind} file')}",
+        what=f"{count_of(len(places), 'tensor')} in {count_of(len(shards), f'{kind} file')}",
         files=frozenset(shard.path for shard in shards),
         keys=tuple(places),
         untrusted="; ".join(dict.fromkeys(shard.untrusted for shard in shards if shard.untrusted)),

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from compat.checkpoints.dcp_files import is_dcp_file, lacks_metadata
-from compat.checkpoints.identified import DamageError, counted
+from compat.checkpoints.identified import DamageError
 from compat.checkpoints.orbax_files import COMMIT, METRICS, STEP_METADATA, is_orbax_save
 from compat.checkpoints.series import PARTS, Series, Within, may_hold_checkpoint, series_in
 from compat.checkpoints.trackers import TRACKERS, tracked_in
+from compat.model.wording import count_of
 
 TEMPORARY = re.compile(r".*\.orbax-checkpoint-tmp.*|.*\.partial_save|tmp-checkpoint-\d+|checkpoint_tmp")
 # Beside a checkpoint, a name that someone's own save gives to what it has yet to rename.
@@ -74,7 +75,7 @@ def _choose(series: Series, tracked: Path | None, needs_commit: bool, choice: Ch
     else:
         raise DamageError(f"{step.parent} holds only unfinished saves: {_listed(unfinished)}")
     finished = sum(paths[0] not in unfinished for paths in steps.values())
-    among = counted(finished, "finished step" if unfinished else "step")
+    among = count_of(finished, "finished step" if unfinished else "step")
     choice.notes.append(f"{step.name} is the last of {among}" if finished > 1 else f"its step is {step.name}")
     choice.chosen += steps[number]
     choice.passed_over.update(series.paths)

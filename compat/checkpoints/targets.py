@@ -11,8 +11,9 @@ from compat.checkpoints.changes import (
 from compat.checkpoints.contents import (
     Leaf,
 )
-from compat.checkpoints.identified import Kind, some
+from compat.checkpoints.identified import Kind
 from compat.judge.describing import nodes, show
+from compat.model.wording import first_few
 from compat.worker.writers.safetensors_file import DTYPES
 
 Format = Literal["orbax", "dcp", "torch", "safetensors"]
@@ -68,7 +69,7 @@ def remarks_on(leaves: Sequence[Leaf], to: Format) -> Iterator[str]:
     """Yield what the code that loads the target must know of it."""
     numbers = [leaf.path for leaf in leaves if is_number(leaf)]
     if numbers and to == "safetensors":
-        yield f"Python numbers became tensors with no dimensions: {', '.join(some(numbers))}"
+        yield f"Python numbers became tensors with no dimensions: {', '.join(first_few(numbers))}"
     from_numpy = (leaf for leaf in leaves if leaf.record["type"].startswith("numpy") and not is_from_torch(leaf))
     if to in ("dcp", "torch") and any(from_numpy):
         yield "The arrays and NumPy's scalars became torch tensors"

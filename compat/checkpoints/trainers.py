@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from compat.checkpoints.deepspeed_files import add_deepspeed
-from compat.checkpoints.identified import Identified, counted, read_object
+from compat.checkpoints.identified import Identified, read_object
 from compat.checkpoints.layouts import Folder, Layout, add_rank_files
 from compat.checkpoints.megatron_files import add_megatron
 from compat.checkpoints.names import own_name
 from compat.checkpoints.pickled import Inert, attributes
+from compat.model.wording import count_of
 
 # The Trainer writes this file, and never reads it.
 ARGUMENTS = "training_args.bin"
@@ -67,7 +68,7 @@ def _trainer(folder: Folder, arguments: Mapping[str, Any], layout: Layout) -> No
     world = attributes(arguments.get("distributed_state")).get("num_processes")
     layout.world = world if isinstance(world, int) else None
     facts = [f"transformers {version}" if version else "", f"step {step}" if step else ""]
-    known = ", ".join(filter(None, [*facts, counted(layout.world, "rank") if layout.world else ""]))
+    known = ", ".join(filter(None, [*facts, count_of(layout.world, "rank") if layout.world else ""]))
     layout.notes.append(f"it is from Hugging Face's Trainer{f' ({known})' if known else ''}")
     # Otherwise it may be the folder of a program that only uses the same names.
     is_certain = bool(arguments) or "log_history" in state

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from compat.checkpoints.identified import DamageError, counted, require_size
+from compat.checkpoints.identified import DamageError, require_size
+from compat.model.wording import count_of
 
 ARRAY_FILES = (".zarray", "zarr.json")
 MANIFEST = "manifest.ocdbt"
@@ -28,7 +29,7 @@ class Store:
     def proof(self) -> str:
         if self.may_lack_chunks:
             return (
-                f"chunks are absent from {counted(self.may_lack_chunks, 'array')}. This writer leaves out a chunk of "
+                f"chunks are absent from {count_of(self.may_lack_chunks, 'array')}. This writer leaves out a chunk of "
                 "zeros, so one that was lost cannot be told from that. Nor has the data a checksum"
             )
         return "every chunk is there. The data has no checksum, so a changed bit may not show"

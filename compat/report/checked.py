@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compat.checkpoints.identified import Identified, counted
+from compat.checkpoints.identified import Identified
 from compat.checkpoints.inventory import Inventory
 from compat.checkpoints.recipes import snippet
 from compat.checkpoints.remote import Source
@@ -15,6 +15,7 @@ from compat.model.results import Results
 from compat.model.status import exit_status
 from compat.model.topology import Topology
 from compat.model.verdicts import FAILURES, Outcome
+from compat.model.wording import count_of
 from compat.report.words import listed
 from compat.stacks.catalog import Stack
 from compat.worker.records import Record
@@ -119,7 +120,7 @@ class Checked:
         rest = "; the others are named as not read" * bool(unread) + ", but no other step" * bool(found.other_steps)
         remarks = [node for each in self.loads if each.state for _, node in nodes(each.state) if "remark" in node]
         odd = sum(node.get("remark") != "all zero" for node in remarks)
-        warning = f" Note that NaN or inf is in {counted(odd, 'leaf', 'leaves')}." if odd else ""
+        warning = f" Note that NaN or inf is in {count_of(odd, 'leaf', 'leaves')}." if odd else ""
         if found.unfinished:
             step = f"That is {self._names(found.steps)}. " if found.steps else ""
             warning += f" {step}Move the unfinished {self._names(found.unfinished)} aside, unless your code skips it."
@@ -183,7 +184,7 @@ def _leaves(loads: ItemLoads, shown: int) -> Iterator[str]:
     if not loads.state:
         return
     leaves = [(path, node) for path, node in nodes(loads.state) if node["kind"] != "container" or not node["items"]]
-    count = counted(len(leaves), "leaf", "leaves")
+    count = count_of(len(leaves), "leaf", "leaves")
     yield f"\n{loads.item.name} has {count}:" if loads.item.name else f"\nIts {count}:"
     for path, leaf in leaves[:shown]:
         yield f"  {'/'.join(path)}: " + (f"{leaf['dtype']}{leaf['shape']}" if leaf["kind"] == "array" else leaf["type"])

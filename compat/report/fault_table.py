@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from compat.checkpoints.identified import counted
 from compat.model.faults import Fault
 from compat.model.files import revise
 from compat.model.results import Results, Tally
 from compat.model.verdicts import FAILURES, NOT_MEASURED
+from compat.model.wording import count_of
 from compat.report.words import MARKS, join_with_and, stack_title
 from compat.subjects.faults.ways import SAFE, ways
 
@@ -97,7 +97,9 @@ def _entry(tally: Tally) -> FaultEntry:
     tried = sum(count for verdict, count in counts.items() if verdict not in NOT_MEASURED)
     if not tried:
         return FaultEntry("unknown", "not measured", tally.detail or NO_POINTS.get(tally.fault, ""))
-    extent = counted(tried, "point") + (f", sampled from {tally.points}" if sum(counts.values()) < tally.points else "")
+    extent = count_of(tried, "point") + (
+        f", sampled from {tally.points}" if sum(counts.values()) < tally.points else ""
+    )
     failing = [v for v in FAILURES if counts.get(v) and (tally.fault, v) != ("damage", "load-error")]
     if not failing and counts.get("harness-error"):
         return FaultEntry("unknown", "not known", f"{counts['harness-error']} points failed on our side")

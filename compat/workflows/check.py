@@ -11,7 +11,7 @@ from compat.checkpoints.recipes import KERAS, MANAGER, Keeping, asking, framewor
 from compat.checkpoints.trainers import is_needed_to_resume
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
-from compat.findings.recognition import recognised
+from compat.findings.recognition import with_resemblances
 from compat.judge.agreement import disagreements
 from compat.judge.describing import nodes
 from compat.model.errors import UsageError
@@ -163,4 +163,4 @@ def _result(place: Place, name: str, outcome: Outcome) -> Result:
 
 def _results(stacks: Sequence[Stack], prepared: Prepared, results: Sequence[Result]) -> Results:
     infos = {stack.label: stack_info(stack, prepared.get(stack.label)) for stack in stacks}
-    return recognised(Results(run=describe_run(), stacks=infos, results=tuple(results)))
+    return with_resemblances(Results(run=describe_run(), stacks=infos, results=tuple(results)))

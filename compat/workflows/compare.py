@@ -11,7 +11,7 @@ from typing import Any
 from compat.checkpoints.changes import Change, ChangeKind, differences_of_form
 from compat.checkpoints.contents import Leaf, by_path, matches
 from compat.checkpoints.conventions import with_conventions
-from compat.checkpoints.identified import Identified, counted, some
+from compat.checkpoints.identified import Identified
 from compat.checkpoints.inventory import Inventory
 from compat.checkpoints.recipes import Keeping
 from compat.checkpoints.renaming import Rename, idle_renames, renamed
@@ -28,6 +28,7 @@ from compat.judge.describing import show
 from compat.judge.differences import fingerprint, how_it_differs, likely_renames, needs_values
 from compat.judge.elements import Tolerance
 from compat.judge.pieces import is_hashed
+from compat.model.wording import count_of, first_few
 from compat.processes.threads import in_threads
 from compat.stacks.catalog import Stack
 from compat.worker.recording.store import INLINE_BYTES
@@ -54,15 +55,15 @@ class Comparison:
         return not (self.differing or any(self.only) or self.forms or self.files)
 
     def lines(self) -> Iterator[str]:
-        alike = counted(self.same + self.close, "leaf", "leaves")
+        alike = count_of(self.same + self.close, "leaf", "leaves")
         if self.is_same:
             how = f"{self.close:,} of them only within the tolerance" if self.close else "bit for bit"
             yield f"SAME: {alike} with the same paths, dtypes, shapes and values, {how}."
         else:
             counts = {"differing": len(self.differing), "only in A": len(self.only[0]), "only in B": len(self.only[1])}
             facts = [f"{count:,} {title}" for title, count in counts.items() if count]
-            facts += [f"{counted(len(self.forms), 'difference')} of form"] * bool(self.forms)
-            facts += [f"{counted(len(self.files), 'difference')} beside the leaves"] * bool(self.files)
+            facts += [f"{count_of(len(self.forms), 'difference')} of form"] * bool(self.forms)
+            facts += [f"{count_of(len(self.files), 'difference')} beside the leaves"] * bool(self.files)
             yield f"DIFFERENT: {alike} alike, {', '.join(facts)}."
         yield from self.details()
         yield from self.notes
@@ -79,7 +80,7 @@ class Comparison:
         taken = set(renames.values())
         yield from (f"  only in B: {path} ({show(theirs[path])})" for path in theirs if path not in taken)
         for kind in dict.fromkeys(change.kind for change in self.forms):
-            yield from (f"  {line}" for line in some([f"{c} ({kind})" for c in self.forms if c.kind == kind]))
+            yield from (f"  {line}" for line in first_few([f"{c} ({kind})" for c in self.forms if c.kind == kind]))
         yield from (f"  {line}" for line in self.files)
 
 
@@ -103,7 +104,7 @@ class Comparer:
             found.files += differing_metadata(*map(self._without_dropped, metadata))
         names = [*(leaf.path for own in leaves for leaf in own), *(name for own in files + metadata for name in own)]
         if dropped := [name for name in dict.fromkeys(names) if matches(self.drops, name)]:
-            found.notes.append(f"Left out, as asked: {', '.join(some(dropped))}")
+            found.notes.append(f"Left out, as asked: {', '.join(first_few(dropped))}")
         if self.allowed:
             found.notes.append(f"Not counted, as asked: {', '.join(self.allowed)}")
         for letter, side in zip("AB", sides, strict=True):

@@ -23,7 +23,7 @@ from compat.checkpoints.contents import (
 )
 from compat.checkpoints.conventions import with_conventions
 from compat.checkpoints.fitting import Fitting
-from compat.checkpoints.identified import Identified, counted, some
+from compat.checkpoints.identified import Identified
 from compat.checkpoints.inventory import Inventory
 from compat.checkpoints.orbax_files import STEP_METADATA
 from compat.checkpoints.recipes import Keeping, framework_of
@@ -34,6 +34,7 @@ from compat.checkpoints.targets import TARGETS, Format, remarks_on
 from compat.checkpoints.writer_plans import header_of, plan_for
 from compat.model.errors import HarnessError, UsageError
 from compat.model.history import Conduct, History, Step
+from compat.model.wording import count_of, first_few
 from compat.processes.scratch import scratch_folder
 from compat.report.checked import own_load_command
 from compat.stacks.catalog import Stack
@@ -135,7 +136,7 @@ class Conversion:
         changes = list(dict.fromkeys([*fitting.changes, *self._lost_metadata(layout, unchanged)]))
         refused = [change for change in changes if change.kind not in self.allowed]
         refuse_losses(layout, self.to, refused, fitting.with_digit_keys)
-        self._notes += [f"Changed, as allowed: {line}" for line in some(list(map(str, changes)))]
+        self._notes += [f"Changed, as allowed: {line}" for line in first_few(list(map(str, changes)))]
         return trees
 
     def _lost_metadata(self, layout: Arrangement, unchanged: Collection[Path]) -> Iterator[Change]:
@@ -206,7 +207,7 @@ class Conversion:
 
     def _report(self, layout: Arrangement, written: Sequence[Proved], usual: str) -> Iterator[str]:
         leaves, used = [leaf for part in written for leaf in part.leaves], self.readers.used
-        count = counted(sum(leaf.stored is not None for leaf in leaves), "leaf is", "leaves are")
+        count = count_of(sum(leaf.stored is not None for leaf in leaves), "leaf is", "leaves are")
         yield (
             f"CONVERTED: {self.target} is {TARGETS[self.to].title} for {self.stack.label}. It was loaded there, "
             f"and its {count} bit for bit the source's."
@@ -218,14 +219,14 @@ class Conversion:
         if (base := layout.place_of(self.source.base)) and base.parts:
             yield f"As in the source, it lies in {self.target / base}"
         if len(sources := layout.parts[0].sources) > 1:
-            yield f"It is one state, with a key for each part: {', '.join(some([item.name for item in sources]))}"
+            yield f"It is one state, with a key for each part: {', '.join(first_few([item.name for item in sources]))}"
         lists = {
             "Dropped, as asked": [*self._dropped, *layout.dropped],
             "Copied as they are": [str(p) for p, file in layout.copies.items() if file not in self.source.markers],
             "Left behind": layout.left_behind,
             "Other steps, which were not converted": [step.name for step in self.source.other_steps],
         }
-        yield from (f"{title}: {', '.join(some(names))}" for title, names in lists.items() if names)
+        yield from (f"{title}: {', '.join(first_few(names))}" for title, names in lists.items() if names)
         yield from (*dict.fromkeys(self._notes), *self._ties(layout), *remarks_on(leaves, self.to))
         if any(used[part.item.path][1].recipe.endswith(("allow_list", "trusted")) for part in written):
             yield "It holds more than tensors, so torch.load needs weights_only=False for it"

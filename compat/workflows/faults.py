@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compat.checkpoints.identified import counted
 from compat.engine.faults import FaultRun
 from compat.engine.journal import Journal
 from compat.engine.sites import CallError
@@ -18,6 +17,7 @@ from compat.model.files import revise
 from compat.model.results import Cause, Finding, Results, Run, Tally
 from compat.model.topology import processes
 from compat.model.verdicts import NOT_MEASURED, Outcome
+from compat.model.wording import count_of
 from compat.processes.threads import in_threads
 from compat.report.terminal import Progress
 from compat.stacks.catalog import Stack
@@ -116,7 +116,7 @@ class SearchState:
 
     def _caveats(self, fault: Fault, outcomes: Iterable[Outcome]) -> tuple[str, ...]:
         missed = sum(outcome.verdict == "unsupported" for outcome in outcomes) if fault != "damage" else 0
-        never_came = [f"it ended before {counted(missed, 'other point')} came again"] if missed else []
+        never_came = [f"it ended before {count_of(missed, 'other point')} came again"] if missed else []
         return *self.caveats.get(fault, ()), *never_came
 
     @property
@@ -157,7 +157,7 @@ class FaultSearches:
         tasks = [functools.partial(each.attempt, subject) for each in runnable for subject in each.subjects()]
         list(progress.track("Trying each point", in_threads(lambda task: task(), tasks, jobs), len(tasks)))
         if explain and (examples := [cluster.example.trial for cluster in self._clusters()]):
-            progress.say(f"Replaying {counted(len(examples), 'finding')}")
+            progress.say(f"Replaying {count_of(len(examples), 'finding')}")
             self.replays = dict(zip(examples, in_threads(self._replay, examples, jobs), strict=True))
 
     def results(self, run: Run) -> Results:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compat.checkpoints.changes import differences_in_torch, is_number
 from compat.checkpoints.contents import Leaf, by_path
-from compat.checkpoints.identified import DamageError, Identified, some
+from compat.checkpoints.identified import DamageError, Identified
 from compat.checkpoints.inventory import take_inventory
 from compat.checkpoints.orbax_details import restores_on_any_cpu
 from compat.checkpoints.orbax_files import is_manager_step, json_item
@@ -17,6 +17,7 @@ from compat.checkpoints.series import MANAGER_STEP
 from compat.judge.differences import fingerprint
 from compat.judge.records import dtype_named
 from compat.model.errors import CompatError, HarnessError
+from compat.model.wording import first_few
 from compat.stacks.catalog import Stack
 from compat.workflows.compare import Comparer
 from compat.workflows.reading import Readers, UnreadableError, trainer_objection
@@ -128,7 +129,7 @@ class Proof:
     def _require_none(self, lines: Sequence[str]) -> None:
         if lines:
             start = f"nothing was written, because {self.stack.label} does not give back (B) what it saved (A):"
-            raise NotConvertedError("\n  ".join([start, *some(lines)]))
+            raise NotConvertedError("\n  ".join([start, *first_few(lines)]))
 
     def _failure(self, error: CompatError) -> NotConvertedError:
         told = str(error).replace(str(self.made), "what it saved")

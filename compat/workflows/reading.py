@@ -14,7 +14,7 @@ from compat.checkpoints.remote import URL, Source, fetched
 from compat.checkpoints.side_files import item_metadata, of_item
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
-from compat.findings.recognition import resembling_load
+from compat.findings.recognition import ids_matching_load_error
 from compat.judge.agreement import worst_difference
 from compat.judge.describing import is_hollow
 from compat.judge.differences import fingerprint
@@ -28,7 +28,7 @@ from compat.planning.preparation import Say, built, stack_info
 from compat.processes.pool import Pool, cores
 from compat.processes.scratch import scratch_folder
 from compat.report.checked import TRAINER_REFUSES
-from compat.report.sentences import resemblance_lines
+from compat.report.words import resemblance_lines
 from compat.stacks.catalog import Stack, pinned_stacks
 from compat.stacks.environments import Environment, environment_folder
 from compat.worker.records import Record
@@ -142,7 +142,7 @@ class Readers:
                 return list(leaves_in(item, read.state))
             if read.outcome.verdict == "harness-error":
                 raise HarnessError(read.outcome.detail)
-            known = resemblance_lines(resembling_load(read.outcome.detail, stack_info(stack, environment)))
+            known = resemblance_lines(ids_matching_load_error(read.outcome.detail, stack_info(stack, environment)))
             failures += [f"{stack.label}: {read.outcome.detail}", *known]
         raise UnreadableError("\n  ".join([f"{item.path} does not load.", *failures]))
 
