@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from compat.findings.known import Variant
 from compat.model.results import Word
 from compat.model.setup import PARTS, Move, Part
 from compat.model.topology import Topology
 from compat.model.verdicts import NOT_MEASURED, Verdict
-from compat.subjects.training.catalog import Variant
 
 PartWord = Literal["yes", "no", "unknown"]
 WORST_FIRST: tuple[Word, ...] = ("no", "unknown", "care", "yes")

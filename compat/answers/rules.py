@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from compat.answers.answer import STORED, Answer, Risk, part_words
 from compat.findings.expected import shipped_expectations
+from compat.findings.known import variants_of
 from compat.model.evidence import Evidence
 from compat.model.results import StackInfo
 from compat.model.setup import Move, Part
@@ -61,7 +62,7 @@ class Rules:
         covering, entries = self.covering(asked), shipped_expectations()
         risks = tuple(
             Risk(name, variant, loses_state=entries[name].verdict in SILENT and variant.breaks in STORED)
-            for name, variant in catalog().workloads[self._workload].variants.items()
+            for name, variant in variants_of(self._workload).items()
             if name in covering
         )
         losses = (risk.finding for risk in risks if risk.loses_state)

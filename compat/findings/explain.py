@@ -8,13 +8,13 @@ from compat.engine.journal import Journal
 from compat.findings.causes import Sighting, find_causes
 from compat.findings.clusters import Cluster, ExpectedFindings, sightings_in
 from compat.findings.expectations import Expectation
+from compat.findings.known import workaround_of
 from compat.findings.script import example_of
 from compat.model.files import revise
 from compat.model.results import Cell, Finding, Occurrence, Stale
 from compat.model.verdicts import COMPARED, FAILURES, Outcome
 from compat.processes.threads import in_threads, meanwhile
 from compat.stacks.catalog import Stack
-from compat.subjects.scenarios.built_in import built_in
 from compat.subjects.subject import PITFALL, Trial
 
 RERUNS = 2
@@ -179,10 +179,10 @@ def _with_workaround(finding: Finding, tried: Mapping[Trial, Outcome]) -> Findin
 
 def _workaround_trials(entry: Expectation, cells: Sequence[Cell], journal: Journal) -> Iterator[tuple[Trial, Trial]]:
     """Yield each trial of the workaround together with its control."""
-    if not (workaround := built_in().workarounds.get(entry.workaround or "")):
+    if not (workaround := workaround_of(entry)):
         return
     name, environments = f"workaround-{entry.workaround}", journal.evaluator.environments
-    runs = list(zip(workaround.runs(name), workaround.undone.runs(f"without-{name}"), strict=True))
+    runs = list(zip(workaround.runs(name), workaround.control.runs(f"without-{name}"), strict=True))
     for cell in cells:
         savers, loaders = (environments[label].frameworks for label in cell)
         if any(f"{one}-{other}" in workaround.families for one in savers for other in loaders):

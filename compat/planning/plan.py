@@ -17,7 +17,6 @@ from compat.model.results import Cell
 from compat.model.setup import Setup
 from compat.planning.selection import (
     Selection,
-    built_in_scenarios,
     check_names,
     select_cases,
     select_scenarios,
@@ -30,6 +29,7 @@ from compat.subjects.fault_search import FaultSearch
 from compat.subjects.scenario import ScenarioRun
 from compat.subjects.scenario_source import file_digest, imported_names
 from compat.subjects.setups import TrainingSubject
+from compat.subjects.stored import built_in_scenarios
 from compat.subjects.subject import Trial
 from compat.subjects.trees.subject import TreeSubject
 from compat.subjects.workloads import BuiltInScenario, FaultScenario, catalog

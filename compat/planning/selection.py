@@ -16,11 +16,10 @@ from compat.model.topology import Topology
 from compat.stacks.catalog import pinned_stacks
 from compat.subjects.fault_search import FaultSearch
 from compat.subjects.scenario import ScenarioRun
-from compat.subjects.scenarios.built_in import built_in
 from compat.subjects.setups import TrainingSubject
-from compat.subjects.stored import stored_cases, stored_setups
+from compat.subjects.stored import built_in_scenarios, stored_cases, stored_setups
 from compat.subjects.subject import Subject
-from compat.subjects.workloads import BuiltInScenario, FaultScenario, catalog
+from compat.subjects.workloads import FaultScenario, catalog
 
 EXAMPLES = 200
 EXAMPLES_FOR_SIZES = 40  # a shorter run is a quick look, and does without the slow cases
@@ -82,10 +81,6 @@ def select_cases(family: str, selection: Selection) -> tuple[Case, ...]:
         if (stored.case.save.framework, stored.case.load.framework) == pair and selection.covers(stored):
             cases.append(stored.case)
     return tuple(dict.fromkeys(cases))
-
-
-def built_in_scenarios() -> dict[str, BuiltInScenario]:
-    return built_in().scenarios
 
 
 def select_scenarios(family: str, selection: Selection) -> tuple[ScenarioRun, ...]:

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 
 from compat.answers.answer import STORED, Answer
 from compat.findings.expected import Expectation, Where, shipped_expectations
+from compat.findings.known import workaround_of
 from compat.model.history import ACTIONS
 from compat.model.locations import MATRIX
 from compat.model.results import Finding, Nature, Occurrence, Result, Results, StackInfo
@@ -17,7 +18,6 @@ from compat.model.setup import Move
 from compat.model.topology import Topology, in_words
 from compat.model.verdicts import GOES_ON_DIFFERENTLY
 from compat.stacks.projects.builds import DRIVER
-from compat.subjects.scenarios.built_in import Workaround, built_in
 from compat.subjects.subject import FAULT
 from compat.subjects.training.catalog import catalog
 
@@ -237,10 +237,6 @@ def cause_lines(finding: Finding) -> Iterator[str]:
 
 def fails_in_saving_stack(place: Occurrence) -> bool:
     return place.cause == "stack" and place.save in place.fails_within
-
-
-def workaround_of(entry: Expectation) -> Workaround | None:
-    return built_in().workarounds.get(entry.workaround or "")
 
 
 def cure_sentences(

@@ -121,13 +121,6 @@ class FaultScenario(FaultEntry):
         return revise(self, parameters=self.parameters | {"sealed": True}, faults=self.unsafe, unsafe=(), **most)
 
 
-class Variant(Frozen):
-    """Something that many users of a workload have and our trainer has not, and with which a known finding shows."""
-
-    says: str  # the sentence that an answer gives for it
-    breaks: Part | None = None  # none, if it is the save that fails
-
-
 class WorkloadFile(Frozen):
     """The contents of a workload.toml, as docs/adding-a-workload.md describes them."""
 
@@ -148,7 +141,6 @@ class WorkloadFile(Frozen):
     rollback: bool = False
     swept: bool = False  # `ckpt-compat releases` measures it on every release
     order: int = sys.maxsize
-    variants: dict[str, Variant] = Field(default_factory=dict)  # by the id of the finding
     faults: dict[str, FaultEntry] = Field(default_factory=dict)
     scenarios: dict[str, BuiltInScenario] = Field(default_factory=dict)
 

@@ -21,8 +21,7 @@ from compat.stacks.environments import Environment, temporary_environment
 from compat.stacks.references import with_extras
 from compat.stacks.releases import Release, release_of, release_stack, releases
 from compat.stacks.uv import BrokenStackError, find_python, resolve
-from compat.subjects.scenarios.built_in import built_in
-from compat.subjects.stored import stored_subjects
+from compat.subjects.stored import built_in_scenarios, stored_subjects
 from compat.subjects.subject import Subject, Trial
 from compat.subjects.training.catalog import catalog
 from compat.subjects.training.subject import TrainingSubject
@@ -133,7 +132,7 @@ def finding_subjects(finding: str) -> list[Subject]:
     """A known finding's stored subject, or else the scenarios and workloads that it names."""
     if stored := stored_subjects().get(finding):
         return [stored]
-    runs: list[Subject] = [run for name, entry in built_in().scenarios.items() for run in entry.runs(name)]
+    runs: list[Subject] = [run for name, entry in built_in_scenarios().items() for run in entry.runs(name)]
     runs += (TrainingSubject(setup) for family in catalog().moves for setup in catalog().workload_setups(family))
     known = known_findings().get(finding)
     return [run for run in runs if known and known.applies_to(run.features())]

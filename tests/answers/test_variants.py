@@ -7,8 +7,8 @@ import pytest
 from compat.answers.answer import STORED, part_words
 from compat.answers.sides import find_sides
 from compat.findings.expected import shipped_expectations
+from compat.findings.known import variants_of, workaround_of
 from compat.model.results import StackInfo
-from compat.subjects.scenarios.built_in import built_in
 from compat.subjects.subject import Trial
 from compat.subjects.training.catalog import catalog
 from tests.published import ask, asked, published_report
@@ -83,8 +83,8 @@ def test_outside_its_range_a_variant_changes_nothing():
 
 def test_each_variant_was_seen_in_the_published_run():
     seen = {name for result in published_report().results.results for name in result.findings}
-    for name, workload in catalog().workloads.items():
-        for finding in workload.variants:
+    for name in catalog().workloads:
+        for finding in variants_of(name):
             assert (finding in seen, name in shipped_expectations()[finding].workloads) == (True, True), finding
 
 
@@ -133,8 +133,8 @@ def test_the_page_and_the_list_agree_on_which_findings_are_faults():
 @pytest.mark.parametrize("name", ["hf-renamed-weights", "hf-merged-experts", "lightning-object-hyperparameter"])
 def test_the_real_libraries_show_the_variant_and_its_workaround_cures_it(evaluator, name):
     entry = shipped_expectations()[name]
-    workaround = built_in().workarounds[entry.workaround]
-    runs = *workaround.undone.runs("without"), *workaround.runs("with")
+    workaround = workaround_of(entry)
+    runs = *workaround.control.runs("without"), *workaround.runs("with")
     outcomes = {t.subject.id: each for t, each in evaluator.evaluate(Trial(r, "torch2.13", "torch2.13") for r in runs)}
     assert (outcomes["without"].verdict, outcomes["with"].verdict) == (entry.verdict, "pass")
     assert any(map(entry.quotes, outcomes["without"].symptoms))

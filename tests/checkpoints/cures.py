@@ -5,23 +5,14 @@ import shutil
 import subprocess
 from dataclasses import replace
 
-from compat.subjects.scenarios.built_in import built_in
+from compat.subjects.stored import built_in_scenarios
 from tests.checkpoints.workloads import history_of
 from tests.conftest import COMMAND
 
-# What shows each finding, and where in its folder the checkpoint lies.
-SHOWN_BY = {
-    "loader-0.4": ("linen", "[0-9]*"),
-    "nnx-raw-value": ("nnx-linear", "state"),
-    "nnx-optimizer": ("nnx", "[0-9]*"),
-    "nnx-dropout": ("nnx-dropout", "state"),
-    **dict.fromkeys(("dcp-from-2.15", "dcp-into-2.3", "dcp-python-3.13"), ("dcp", "")),
-}
-
 
 def before_and_after(entry, cure, save, load, evaluator, folder):
-    name, pattern = SHOWN_BY[entry.id]
-    scenario = built_in().scenarios.get(name)
+    name, pattern = entry.convert_test.subject, entry.convert_test.checkpoint
+    scenario = built_in_scenarios().get(name)
     history = scenario.runs(name)[0].history(save, load) if scenario else history_of(name, save, load)
     saved = evaluator.ending(replace(history, steps=history.steps[:1])).saved
     old, new = shutil.copytree(saved.path, folder / "old"), folder / "new"

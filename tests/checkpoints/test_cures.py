@@ -1,9 +1,9 @@
 from compat.findings.expected import shipped_expectations
-from tests.checkpoints.cures import SHOWN_BY, before_and_after, holds_what_was_stored
+from tests.checkpoints.cures import before_and_after, holds_what_was_stored
 
 
 def test_each_cure_has_a_trial():
-    assert {entry.id for entry in shipped_expectations().values() if entry.convert} == set(SHOWN_BY)
+    assert [each.id for each in shipped_expectations().values() if bool(each.convert) != bool(each.convert_test)] == []
 
 
 def test_the_command_that_ask_shows_lets_nnx_resume(cli, evaluator, tmp_path):

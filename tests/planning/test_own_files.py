@@ -8,14 +8,13 @@ from pathlib import Path
 import pytest
 
 from compat.findings.expected import read_expectations
-from compat.findings.known import known_findings
+from compat.findings.known import known_findings, known_workarounds
 from compat.model.errors import UsageError
 from compat.model.results import json_schema, read_results
 from compat.planning.config import read_config
 from compat.stacks import uv
 from compat.stacks.catalog import named_stacks, pinned_stacks
 from compat.stacks.references import find_stacks, with_extras
-from compat.subjects.scenarios.built_in import built_in
 from compat.subjects.stored import stored_subjects
 from tests.cli.test_run import EXPECTED
 
@@ -81,7 +80,7 @@ def test_expectations_have_their_cases_and_workarounds():
     by_scenario = {entry.id for entry in entries if any(need.startswith("scenario:") for need in entry.needs)}
     by_workload = {entry.id for entry in entries if any(need.startswith("workload:") for need in entry.needs)}
     assert stored_subjects().keys() == {entry.id for entry in entries} - by_scenario - by_workload
-    assert {entry.workaround for entry in entries} - {None} == built_in().workarounds.keys()
+    assert {entry.workaround for entry in entries} - {None} == known_workarounds().keys()
 
 
 def test_the_shipped_schema_is_current():
@@ -104,7 +103,7 @@ def test_results_with_only_the_promised_fields_open(write):
 
 def test_the_pmap_page_shows_the_code_that_runs():
     shown = (ROOT / "docs/pmap.md").read_text().split("```python\n")[1].partition("```")[0]
-    assert shown in (ROOT / "matrix/workarounds/pmap_recipe.py").read_text()
+    assert shown in (ROOT / "matrix/findings/host-local/pmap_recipe.py").read_text()
 
 
 def test_every_pair_has_a_nox_session_and_bare_nox_only_lints_and_tests():

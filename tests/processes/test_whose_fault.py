@@ -61,7 +61,7 @@ def test_a_built_in_scenario_that_does_not_import_is_one_result(write, python_wi
     write("site/jax.py", library)
     environment = prepare(Stack(label="own", interpreter=python_with("own", PYTHONPATH=tmp_path / "site")), print)
     with Pool(60, 1) as pool:
-        trial = Trial(scenario_run("random-draw", "scenarios/random_draw.py", "1x1", "1x1"), "own", "own")
+        trial = Trial(scenario_run("random-draw", "findings/prng-default/random_draw.py", "1x1", "1x1"), "own", "own")
         outcome = Evaluator(pool, {"own": environment}).outcome(trial)
     assert outcome.verdict == verdict
     assert "while importing random_draw.py" in outcome.detail

@@ -4,7 +4,7 @@ import pytest
 
 from compat.model.case import Case, Node, Side
 from compat.model.files import revise
-from compat.subjects.scenarios.built_in import built_in
+from compat.subjects.stored import built_in_scenarios
 from compat.subjects.subject import Trial
 from compat.subjects.trees.subject import TreeSubject
 
@@ -12,7 +12,7 @@ TORCH = "torch2.13"
 
 
 def scenario(name, save_on="1x1", load_on="1x1"):
-    return revise(built_in().scenarios[name].runs(name)[0], save_on=save_on, load_on=load_on)
+    return revise(built_in_scenarios()[name].runs(name)[0], save_on=save_on, load_on=load_on)
 
 
 @pytest.mark.slow

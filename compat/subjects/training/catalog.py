@@ -1,2 +1,2 @@
 # FORWARD
-from compat.subjects.workloads import Arguments, Hazard, Trainer, Variant, catalog
+from compat.subjects.workloads import Arguments, Hazard, Trainer, catalog
