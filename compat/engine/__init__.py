@@ -1,1 +1,1 @@
-"""Runs histories, whatever subject they came from, and remembers their outcomes."""
+"""The engine runs histories and faults, whatever subject they came from, and remembers their outcomes."""

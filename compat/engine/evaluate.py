@@ -15,7 +15,7 @@ from compat.model.verdicts import Outcome
 from compat.processes.pool import GroupKey, Pool
 from compat.stacks.environments import Environment
 
-# First steps whose checkpoints may exist at once. More would mean fewer group starts, and more disk and memory.
+# The checkpoints of this many first steps may exist at once. More would save group starts, and cost disk.
 WINDOW = 1500
 Name = TypeVar("Name")
 T = TypeVar("T", bound=HasHistory)
@@ -23,7 +23,7 @@ T = TypeVar("T", bound=HasHistory)
 
 @dataclass(eq=False)
 class _Branch(Generic[Name]):
-    """A step, the histories that go through it, and the steps that load what it saves."""
+    """A branch holds a step, the histories that go through it, and the steps that load what it saves."""
 
     key: GroupKey
     step: Step
@@ -34,7 +34,7 @@ class _Branch(Generic[Name]):
 
 @dataclass(eq=False)
 class _Loan:
-    """A checkpoint, until the last step that needs it is done."""
+    """A loan keeps a checkpoint until the last step that needs it is done."""
 
     checkpoint: Checkpoint
     borrowers: int
@@ -51,7 +51,7 @@ class _Loan:
 
 
 class _Queues(Generic[Name]):
-    """The steps that are ready. Earlier ones of their histories come first, so a group finds all its loads waiting."""
+    """These steps are ready to run. Earlier steps go first, so that a group finds all its loads waiting."""
 
     def __init__(self) -> None:
         self._by_group: dict[GroupKey, deque[tuple[_Branch[Name], _Loan | None]]] = defaultdict(deque)
@@ -78,7 +78,7 @@ class _Queues(Generic[Name]):
 
 
 def _next_window(waiting: deque[_Branch[Name]], is_idle: bool) -> Iterator[_Branch[Name]]:
-    """A huge history begins only when nothing else runs, and the next only when that has ended."""
+    """Yield the first steps to begin now. A huge history runs only while nothing else does."""
     for position in range(min(WINDOW, len(waiting))):
         if waiting[0].history.conduct.bulk == "huge":
             if is_idle and position == 0:
@@ -139,11 +139,11 @@ class Evaluator:
             level = first
             for position, step in enumerate(history.steps):
                 key = self.key(step, position)
-                if number == 0:  # or a core would idle through one stack's import, and again through the next one's
+                if number == 0:  # import in all its stacks at once, so that no core idles
                     executor.submit(self.pool.warm_up, key)
                 is_own = position == len(history.steps) - 1 or step.control or (history.start and position == 0)
-                likeness = number if is_own else (key, json.dumps([step.load, step.save]))
-                branch = level.get(likeness) or level.setdefault(likeness, _Branch(key, step, history))
+                sharing_key = number if is_own else (key, json.dumps([step.load, step.save]))
+                branch = level.get(sharing_key) or level.setdefault(sharing_key, _Branch(key, step, history))
                 branch.names.append(name)
                 level = branch.following
         return first.values()
@@ -155,7 +155,7 @@ class Evaluator:
         return GroupKey(environment, frameworks, step.topology, position, call["kind"] if call else "")
 
     def _perform(self, branch: _Branch[Name], loan: _Loan | None) -> Ending:
-        """Checkpoints are deleted here, because the thread that hands out work must never wait for the disk."""
+        """Run a step, and delete its checkpoint here: the thread that hands out work must not wait for the disk."""
         conduct = branch.history.conduct
         if loan is None:
             return StepRun(self.pool, branch.key, branch.step, conduct).perform()

@@ -28,9 +28,9 @@ from compat.worker.faults.watcher import Operation, Watch
 from compat.worker.messages import Action, CallJob, ExitJob, Job, WatchedJob, shorten_error
 from compat.worker.records import Record
 
-ERROR_LENGTH = 240  # of the many refusals, and of each of ours
+ERROR_LENGTH = 240  # for the many refusals, and for the errors of our own programs
 NOT_WOKEN = "signals interrupt the calls that we hold, and the save does not end once we make such calls begin again"
-HARMS_DONE = {
+DAMAGE_TEXTS = {
     "remove": "removed {name}",
     "empty": "emptied {name}",
     "cut": "cut {name} to {offset} bytes",
@@ -56,14 +56,14 @@ class State:
 
 @dataclass(frozen=True)
 class Caller:
-    """`records` is a folder for the arrays of the state that a call returns."""
+    """This makes single saves and loads. `records` is always a folder for the arrays of the state that is returned."""
 
     evaluator: Evaluator
     conduct: Conduct
 
     @property
     def _scratch(self) -> Path:
-        """Ours lie in memory if they can. As on a cluster, that is another file system than the temporary folder's."""
+        """Use memory for our own programs. As on a cluster, the temporary folder is then another file system."""
         return self.evaluator.pool.quick_scratch if self.conduct.ours else self.evaluator.pool.scratch
 
     def new_folder(self) -> Path:
@@ -72,7 +72,7 @@ class Caller:
         return folder
 
     @contextlib.contextmanager
-    def passing_folder(self) -> Iterator[Path]:
+    def temporary_folder(self) -> Iterator[Path]:
         folder = self.new_folder()
         try:
             yield folder
@@ -99,7 +99,7 @@ class Caller:
         jobs = [call_job(step.load, directory, records)]
         return self._state(self._run(self.evaluator.key(step, 1), jobs, step, directory), "load")
 
-    def judged(self, saved: State, loaded: State, across_frameworks: bool = False) -> Outcome:
+    def compare(self, saved: State, loaded: State, across_frameworks: bool = False) -> Outcome:
         rules = ComparisonRules(loaded.rules.tolerance, across_frameworks)
         try:
             return judge(saved.ranks, loaded.ranks, [None] * len(loaded.ranks), rules)
@@ -107,10 +107,10 @@ class Caller:
             raise CallError(broken_contract(self.conduct, str(error))) from error
 
     def _run(self, key: GroupKey, jobs: Sequence[Job], step: Step, directory: Path) -> list[Reply]:
-        """What fails in ranks that have served before is tried again in new ones, and must find the same files."""
+        """Run the jobs. What fails in reused ranks is tried again in new ones, so the files are first put back."""
         if not self.conduct.tidy:
             return self.evaluator.pool.run(key, Work(jobs, lambda: None, step.preload))
-        with self.passing_folder() as spare:
+        with self.temporary_folder() as spare:
             ends = itertools.chain([(directory, spare / "copy")], itertools.repeat((spare / "copy", directory)))
             return self.evaluator.pool.run(key, Work(jobs, lambda: copy_job(*next(ends)), step.preload, True))
 
@@ -122,7 +122,7 @@ class Caller:
 
 @dataclass(frozen=True)
 class Site:
-    """Step 1, at the very path at which it was saved, which it may have stored. What lies beside it is kept too."""
+    """A site holds step 1, and what lies beside it, at the path where it was saved, which it may have stored."""
 
     folder: Path
     first: State
@@ -142,7 +142,7 @@ def directory_in(job: Path) -> Path:
 
 @dataclass
 class Sites:
-    """As many as are in use at once."""
+    """This lends out sites, and makes as many as are in use at once."""
 
     caller: Caller
     saving: Step
@@ -150,23 +150,23 @@ class Sites:
     _change: threading.Condition = field(default_factory=threading.Condition)
 
     def add(self) -> Site:
-        site = self._kept()
+        site = self._new_site()
         self._give_back(site)
         return site
 
     @contextlib.contextmanager
-    def borrowed(self, wanted: Site | None = None) -> Iterator[Site]:
-        """With step 1 in place, and nothing else."""
+    def borrow(self, wanted: Site | None = None) -> Iterator[Site]:
+        """Lend a site that holds step 1 and nothing else."""
         if self.caller.conduct.tidy and not wanted:  # ranks that serve again may remember what a path held
-            with self.caller.passing_folder() as folder:
-                yield self._made(folder)
+            with self.caller.temporary_folder() as folder:
+                yield self._save_site(folder)
             return
         with self._change:
             if wanted:
                 self._change.wait_for(lambda: any(site is wanted for site in self._idle))
             position = next((n for n, site in enumerate(self._idle) if not wanted or site is wanted), None)
             site = None if position is None else self._idle.pop(position)
-        site = site or self._kept()
+        site = site or self._new_site()
         try:
             copy_job(site.kept, site.directory.parent)
             yield site
@@ -174,12 +174,12 @@ class Sites:
             shutil.rmtree(site.directory.parent, ignore_errors=True)
             self._give_back(site)
 
-    def _made(self, folder: Path) -> Site:
+    def _save_site(self, folder: Path) -> Site:
         make_empty(directory_in(folder / "job"))
         return Site(folder, self.caller.save(self.saving, 1, directory_in(folder / "job"), folder))
 
-    def _kept(self) -> Site:
-        site = self._made(self.caller.new_folder())
+    def _new_site(self) -> Site:
+        site = self._save_site(self.caller.new_folder())
         site.directory.parent.rename(site.kept)
         return site
 
@@ -194,7 +194,7 @@ class DisturbedError(Exception):
 
 
 class FaultRun:
-    """`survey` comes first. It raises CallError if the program fails even when nothing strikes."""
+    """Call `survey` first. It raises CallError if the program fails even when no fault strikes."""
 
     def __init__(self, evaluator: Evaluator, history: FaultHistory) -> None:
         self._history, self._caller = history, Caller(evaluator, history.conduct)
@@ -212,17 +212,17 @@ class FaultRun:
 
     def stopped(self, point: Point, position: int) -> Outcome:
         try:
-            return self._stopped(point, position)
+            return self._stop_at(point, position)
         except DisturbedError:
-            return self._stopped(point, position)
+            return self._stop_at(point, position)
 
     def _survey(self) -> Survey:
         sites = self._sites.add(), self._sites.add()
         self._home, self._later = sites[0], directory_in(self._caller.new_folder() / "job")
-        with self._caller.passing_folder() as scratch:
-            with self._sites.borrowed(self._home) as site:
+        with self._caller.temporary_folder() as scratch:
+            with self._sites.borrow(self._home) as site:
                 self._control(site.first, 1, site.directory, scratch / "1")
-            with self._sites.borrowed(self._home) as site:
+            with self._sites.borrow(self._home) as site:
                 started = time.monotonic()
                 self._second, operations = self._second_step(site, self._later.parents[1])
                 # A rank that outlives its peer gets longer than the whole save took.
@@ -230,14 +230,14 @@ class FaultRun:
                 copy_job(site.directory.parent, self._later.parent)
                 if self._history.stops:
                     self._control(self._second, 2, site.directory, scratch / "2")
-            listings = [operations, self._same_again(sites[1], scratch / "3")] if self._history.stops else []
+            listings = [operations, self._repeat_second_step(sites[1], scratch / "3")] if self._history.stops else []
             self._is_movable = self._loads_elsewhere(scratch / "4")
         return Survey(listings, [directory_in(site.kept) for site in sites], self._later, self._home.first.ranks)
 
-    def _stopped(self, point: Point, position: int) -> Outcome:
-        """Threads need not do the same in every run. If the point never comes, the operation at its position does."""
+    def _stop_at(self, point: Point, position: int) -> Outcome:
+        """Stop the save at the point. If threads act otherwise and it never comes, stop at its position instead."""
         for each in (point, replace(point, what="", nth=position)):
-            with self._sites.borrowed() as site, self._caller.passing_folder() as scratch:
+            with self._sites.borrow() as site, self._caller.temporary_folder() as scratch:
                 watch, failure = Watch(site.directory, each, self._patience, self._restarting), None
                 try:
                     self._watched_save(site, scratch / "stopped", watch)
@@ -255,10 +255,10 @@ class FaultRun:
         return Outcome("unsupported", f"this time the save was over before rank {point.rank} {point.what}")
 
     def damaged(self, point: Point, examine: Callable[[Path], object]) -> Outcome:
-        """`examine` sees the damaged folder before the load does."""
-        with self._caller.passing_folder() as scratch, self._first_step(scratch) as directory:
+        """Damage a file, let `examine` see the folder, and then judge a load of it."""
+        with self._caller.temporary_folder() as scratch, self._first_step(scratch) as directory:
             name = f"`{point.what}`" + (f" (number {point.nth} by size)" if point.nth > 1 else "")
-            done = HARMS_DONE[point.how].format(name=name, offset=point.offset, length=point.length)
+            done = DAMAGE_TEXTS[point.how].format(name=name, offset=point.offset, length=point.length)
             damage_file(directory, point, self._later)
             is_second = point.how == "swap" and _is_all_of(directory, self._later)
             examine(directory)
@@ -266,9 +266,9 @@ class FaultRun:
                 loaded = self._caller.load(self._history.load, directory, scratch)
             except CallError as error:
                 return _with_cause(done, _refusal(error.outcome))
-            if not (wrong := self._wrong(self._home.first, loaded)):
+            if not (wrong := self._new_symptoms(self._home.first, loaded)):
                 return _with_cause(done, Outcome("pass", "step 1 came back"))
-            if self._wrong(self._second, loaded):
+            if self._new_symptoms(self._second, loaded):
                 text = describe_mixture(self._home.first.ranks, self._second.ranks, loaded.ranks) or wrong[0].text
             elif is_second:
                 return _with_cause(done, Outcome("unsupported", "that is step 2 whole, since no other file differs"))
@@ -279,10 +279,12 @@ class FaultRun:
     def _second_step(self, site: Site, records: Path) -> tuple[State, list[Operation]]:
         watch = Watch(site.directory, restarting=self._restarting) if self._history.stops else None
         second = self._watched_save(site, records, watch)
-        if not self._differ(site.first, second):
-            raise self._slip("save returns the same state for steps 1 and 2, so a mixture of them could not be seen")
+        if not self._first_difference(site.first, second):
+            raise self._contract_error(
+                "save returns the same state for steps 1 and 2, so a mixture of them could not be seen"
+            )
         if watch and not watch.done:
-            raise self._slip("the save of step 2 changes no file in its directory")
+            raise self._contract_error("the save of step 2 changes no file in its directory")
         return second, watch.done if watch else []
 
     def _watched_save(self, site: Site, records: Path, watch: Watch | None) -> State:
@@ -297,29 +299,31 @@ class FaultRun:
                 self._restarting = True
                 raise DisturbedError
 
-    def _same_again(self, other: Site, scratch: Path) -> list[Operation]:
-        """A killed save returns nothing, so what it would have returned must be known from one that was not."""
-        with self._sites.borrowed(other) as site:
+    def _repeat_second_step(self, other: Site, scratch: Path) -> list[Operation]:
+        """Check that step 2 always has the same state. A killed save returns none, so this one stands in."""
+        with self._sites.borrow(other) as site:
             second, operations = self._second_step(site, scratch)
-        if differing := self._differ(self._second, second):
-            raise self._slip(f"save must give the same state each time that it saves step 2 ({differing}); seed it")
+        if differing := self._first_difference(self._second, second):
+            raise self._contract_error(
+                f"save must give the same state each time that it saves step 2 ({differing}); seed it"
+            )
         return operations
 
-    def _differ(self, one: State, other: State) -> str:
+    def _first_difference(self, one: State, other: State) -> str:
         outcome = judge(one.ranks, other.ranks, [None] * len(other.ranks), other.rules)
         return outcome.symptoms[0].text if outcome.verdict == "corrupt" else ""
 
-    def _slip(self, message: str) -> CallError:
+    def _contract_error(self, message: str) -> CallError:
         return CallError(broken_contract(self._history.conduct, message))
 
     def _control(self, saved: State, step: int, directory: Path, scratch: Path) -> None:
-        self._comes_back(saved, step, directory, scratch / "loaded")
+        self._require_round_trip(saved, step, directory, scratch / "loaded")
         if self._history.again:
             saved = self._caller.save(self._history.again, step + 1, directory, scratch / "again")
-            self._comes_back(saved, step + 1, directory, scratch / "back")
+            self._require_round_trip(saved, step + 1, directory, scratch / "back")
 
-    def _comes_back(self, saved: State, step: int, directory: Path, records: Path) -> None:
-        outcome = self._caller.judged(saved, self._caller.load(self._history.load, directory, records), self._across)
+    def _require_round_trip(self, saved: State, step: int, directory: Path, records: Path) -> None:
+        outcome = self._caller.compare(saved, self._caller.load(self._history.load, directory, records), self._across)
         if outcome.verdict not in ("pass", "changed"):
             raise CallError(replace(outcome, detail=f"step {step} does not come back: {outcome.detail}"))
         self._usual |= {(symptom.signature, symptom.path) for symptom in outcome.symptoms}
@@ -330,20 +334,20 @@ class FaultRun:
             loaded = self._caller.load(self._history.load, directory_in(scratch / "job"), scratch)
         except CallError:
             return False
-        return not self._wrong(self._home.first, loaded)
+        return not self._new_symptoms(self._home.first, loaded)
 
     @contextlib.contextmanager
     def _first_step(self, scratch: Path) -> Iterator[Path]:
-        """A copy, so that several can be damaged at once, unless it loads only where it was saved."""
+        """Give a copy of step 1, so that several can be damaged at once, unless it loads only in place."""
         if self._is_movable:
             copy_job(self._home.kept, scratch / "job")
             yield directory_in(scratch / "job")
         else:
-            with self._sites.borrowed(self._home) as site:
+            with self._sites.borrow(self._home) as site:
                 yield site.directory
 
-    def _wrong(self, saved: State, loaded: State) -> list[Symptom]:
-        symptoms = self._caller.judged(saved, loaded, self._across).symptoms
+    def _new_symptoms(self, saved: State, loaded: State) -> list[Symptom]:
+        symptoms = self._caller.compare(saved, loaded, self._across).symptoms
         return [symptom for symptom in symptoms if (symptom.signature, symptom.path) not in self._usual]
 
     def _restart(self, site: Site, scratch: Path, point: Point, claims_success: bool) -> Outcome:
@@ -351,8 +355,8 @@ class FaultRun:
         try:
             loaded = self._caller.load(self._history.load, directory, scratch / "loaded")
         except CallError as error:
-            return self._failed(error.outcome, LOST, "step 1 is lost too")
-        wrong = [self._wrong(saved, loaded) for saved in (site.first, self._second)]
+            return self._failure(error.outcome, LOST, "step 1 is lost too")
+        wrong = [self._new_symptoms(saved, loaded) for saved in (site.first, self._second)]
         if all(wrong):
             nearest = min((1, 2), key=lambda step: len(wrong[step - 1]))
             text = describe_mixture(site.first.ranks, self._second.ranks, loaded.ranks)
@@ -365,22 +369,22 @@ class FaultRun:
         return (is_killed and self._next_save(step, directory, scratch)) or Outcome("pass", f"step {step} came back")
 
     def _next_save(self, step: int, directory: Path, scratch: Path) -> Outcome | None:
-        """Nothing if all is well."""
+        """Save and load the next step after the restart. Return None if that works."""
         if not self._history.again:
             return None
         came = f"step {step} came back, but"
         try:
             saved = self._caller.save(self._history.again, step + 1, directory, scratch / "again")
         except CallError as error:
-            return self._failed(error.outcome, BLOCKED, f"{came} the save of step {step + 1} then fails")
+            return self._failure(error.outcome, BLOCKED, f"{came} the save of step {step + 1} then fails")
         try:
-            wrong = self._wrong(saved, self._caller.load(self._history.load, directory, scratch / "back"))
+            wrong = self._new_symptoms(saved, self._caller.load(self._history.load, directory, scratch / "back"))
         except CallError as error:
-            return self._failed(error.outcome, NOT_BACK, f"{came} step {step + 1}, saved next, does not load")
+            return self._failure(error.outcome, NOT_BACK, f"{came} step {step + 1}, saved next, does not load")
         text = f"{came} step {step + 1}, saved next, does not: {wrong[0].text}" if wrong else ""
         return _with_symptom("corrupt", NOT_BACK, text) if wrong else None
 
-    def _failed(self, outcome: Outcome, signature: str, meaning: str) -> Outcome:
+    def _failure(self, outcome: Outcome, signature: str, meaning: str) -> Outcome:
         if outcome.verdict in NOT_MEASURED:
             return Outcome(outcome.verdict, outcome.detail)
         error = shorten_error(outcome.detail, ERROR_LENGTH) if self._history.conduct.ours else outcome.detail
@@ -388,7 +392,7 @@ class FaultRun:
 
 
 def _describe_full_disk(failure: Outcome | None) -> str:
-    """Of a save to its full disk."""
+    """Say how a save reacted to its full disk, unless it simply raised an error."""
     if not failure:
         return ", and the save raised no error"
     return ", and the save did not end" if any(symptom.hung for symptom in failure.symptoms) else ""

@@ -20,7 +20,7 @@ LINE = TypeAdapter(tuple[str, Outcome])
 
 
 class OutcomeLog:
-    """Outcomes by key, each a line of a file that is only ever added to."""
+    """This stores outcomes by key, each as a line of a file that is only ever added to."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self._lock = threading.Lock()
@@ -33,7 +33,7 @@ class OutcomeLog:
         return self._known.get(key)
 
     def add(self, path: Path, key: str, outcome: Outcome) -> Outcome:
-        """Without its traceback, which would outweigh all else."""
+        """Store and return the outcome without its traceback, which would outweigh all else."""
         outcome = replace(outcome, traceback="")
         path.parent.mkdir(parents=True, exist_ok=True)
         with self._lock, path.open("ab") as file:
@@ -65,7 +65,7 @@ class Journal:
         }
 
     def evaluate(self, trials: Iterable[T]) -> Iterator[tuple[T, Outcome]]:
-        """As the evaluator's, but without tracebacks."""
+        """Yield the known outcomes, then run the other trials. Only a harness error keeps its traceback."""
         distinct = dict.fromkeys(trials)
         known = self.recorded(distinct)
         yield from known.items()
@@ -75,7 +75,7 @@ class Journal:
             yield trial, outcome if is_ours else self._known.add(self._path, self._key(trial.history), outcome)
 
     def remembered(self, name: str, labels: tuple[str, ...], find: Callable[[], Outcome]) -> Outcome:
-        """For work that is no history, in the stacks with these labels."""
+        """Return the stored outcome of work that is no history, or call `find` and store what it returns."""
         key = self._key_of(id_of(name), labels)
         if outcome := self._known.get(key):
             return outcome
@@ -89,6 +89,6 @@ class Journal:
         return self._key_of(history.id, tuple(step.stack for step in history.steps))
 
     def _key_of(self, name: str, labels: tuple[str, ...]) -> str:
-        """What a judge passed that saw less than today's is done again."""
+        """Put the record format into the key, so that what passed under a weaker comparison is done again."""
         stacks = " ".join(self._stacks[label] for label in labels)
         return f"{RECORD_FORMAT} {name} {stacks} {id_of(repr(labels))[:4]}"

@@ -25,7 +25,7 @@ SERIAL = itertools.count()  # names the folders of a run
 
 @dataclass(frozen=True)
 class Ending:
-    """What a step came to. The ending of a history is that of its last step."""
+    """This is how a step ended. The ending of a history is that of its last step."""
 
     outcome: Outcome
     loaded: Sequence[Returned] = ()  # by rank. Their larger arrays are gone by now
@@ -43,7 +43,7 @@ class StepRun:
     shared: bool = False  # whether other steps of this run load the same checkpoint
 
     def perform(self) -> Ending:
-        """A checkpoint is moved after its save, so that a load cannot reach it by a path that was stored."""
+        """Run the step. Its checkpoint is then moved, so that a load cannot reach it by a path that was stored."""
         reading, writing, lasting = (self._scratch / str(next(SERIAL)) for _ in range(3))
         ending = None
         try:
@@ -134,7 +134,7 @@ class StepRun:
 
 
 def discard(checkpoint: Checkpoint) -> None:
-    """One that a step saved, with the arrays of its record."""
+    """Delete a checkpoint that a step saved, with the arrays of its record."""
     shutil.rmtree(checkpoint.path.parent, ignore_errors=True)
 
 
@@ -148,7 +148,7 @@ def call_job(
 
 
 def exit_jobs(conduct: Conduct) -> list[ExitJob]:
-    """After a save, a thread or an exit handler may still be writing."""
+    """Return the job that ends a rank as a program would end. A thread or an exit handler may still be writing."""
     return [] if conduct.tidy else [ExitJob(do="exit", folders=list(map(str, conduct.folders)))]
 
 
@@ -163,6 +163,7 @@ def _join_notes(*notes: str) -> str:
 
 
 def outcome_of(failure: Failure, action: Action, conduct: Conduct, scratch: Path) -> Outcome:
+    """Give a group's failure its verdict, and take this machine's paths out of its message."""
     status, error = failure["status"], failure["error"]
     if status == "usage":
         return broken_contract(conduct, error)
@@ -173,14 +174,14 @@ def outcome_of(failure: Failure, action: Action, conduct: Conduct, scratch: Path
         scrub(text, scratch, *conduct.folders) for text in (error, failure["traceback"], failure["origin"])
     )
     during = failure["during"] or action
-    # Ours come by the thousand. The user's error is given whole.
+    # Errors of our own subjects come by the thousand, so they are shortened. A user's is given whole.
     return failure_outcome(
         verdict, error, traceback, origin, conduct.made_up_keys, during, failure["hung"], brief=conduct.ours
     )
 
 
 def broken_contract(conduct: Conduct, message: str) -> Outcome:
-    """In the user's code that ends the command. In ours it is our bug, which must not cost the other results."""
+    """Raise a usage error for a user's code. For ours, return a harness error, so the other results are kept."""
     if conduct.ours:
         return failure_outcome("harness-error", f"{conduct.name}: {message}")
     raise UsageError(f"{conduct.name}: {message}")

@@ -1,1 +1,1 @@
-"""The judge: pure functions from what the workers recorded to symptoms."""
+"""The judge turns what the workers recorded into symptoms. Its functions are pure, and it is the only comparer."""

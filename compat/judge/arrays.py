@@ -28,18 +28,18 @@ Tolerance = tuple[float, float]
 
 @dataclass(frozen=True)
 class Difference:
-    # The first wrong element.
+    # These describe the first wrong element.
     index: tuple[int, ...]
     got: str
     expected: str
     rank: int
-    # All of them.
+    # These describe all the wrong elements.
     count: int = 0
     errors: tuple[float, float] | None = None  # for floats, the largest absolute and relative one
     only_special: bool = False  # NaNs became other NaNs, or zeros and subnormals other such
 
     def extent(self, shape: Sequence[int]) -> str:
-        """How far the damage goes, which tells drift from garbage."""
+        """Say how many elements differ and by how much, which tells drift from garbage."""
         facts = [f"{self.count:,} of {math.prod(shape):,} differ"] if shape else []
         if self.errors:
             facts.append("largest error {:.3g} absolute, {:.3g} relative".format(*self.errors))
@@ -55,7 +55,7 @@ def array_difference(expected: ArrayRecord, got: ArrayRecord, tolerance: Toleran
 
 
 def difference(expected: Sequence[Piece], got: Sequence[Piece], tolerance: Tolerance | None) -> Difference | None:
-    """Every piece of `got`, replicas too, is held to every piece of `expected` that it overlaps."""
+    """Compare every piece of `got`, replicas too, with every piece of `expected` that it overlaps."""
     # Once glibc has freed so much in one piece, it keeps a block's temporaries for the next one. Otherwise it gives
     # them back to the system each time, and the page faults take four times as long as the arithmetic.
     np.empty(128 * BLOCK_ELEMENTS, np.uint8)
@@ -86,7 +86,10 @@ def difference(expected: Sequence[Piece], got: Sequence[Piece], tolerance: Toler
 
 
 def _align_entries(expected: ArrayRecord, got: ArrayRecord) -> tuple[Array, list[Piece], list[Piece]]:
-    """Every index at which either holds more than a zero, and the values of each at those indices."""
+    """Return every index at which either array holds more than a zero, and the values of each there.
+
+    This lines a sparse array up with another array without making it dense.
+    """
     entries = [_entries(array) for array in (expected, got)]
     indices, positions = np.unique(np.concatenate([each for each, _ in entries]), axis=0, return_inverse=True)
     sides = []
@@ -98,7 +101,7 @@ def _align_entries(expected: ArrayRecord, got: ArrayRecord) -> tuple[Array, list
 
 
 def _entries(array: ArrayRecord) -> tuple[Array, Array]:
-    """An index for each single element, in rows, and those elements."""
+    """Return the index of each single element, in rows, and those elements."""
     if "sparse" not in array:
         return _entries_of_dense(array)
     indices, values = (
@@ -120,7 +123,10 @@ def _entries_of_dense(array: ArrayRecord) -> tuple[Array, Array]:
 
 
 def same_elements(expected: Array, got: Array, tolerance: Tolerance | None) -> Array:
-    """Bit for bit within one dtype, and as exact numbers between two. A tolerance is for floats of one dtype only."""
+    """Compare bit for bit within one dtype, and as exact numbers between two.
+
+    A tolerance applies to floats of one dtype only.
+    """
     with warnings.catch_warnings(action="ignore"):  # widening a signalling NaN warns
         if expected.dtype == got.dtype and tolerance is not None and is_float(got):
             return np.asarray(np.isclose(_widen(got), _widen(expected), *tolerance, equal_nan=True))
@@ -138,7 +144,7 @@ def same_elements(expected: Array, got: Array, tolerance: Tolerance | None) -> A
 
 
 def same_number(a: Any, b: Any) -> bool:
-    """Python compares an int with a float exactly, where NumPy would round the int."""
+    """Compare in Python, which holds an int to a float exactly, where NumPy would round the int."""
     parts = ((a.real, b.real), (a.imag, b.imag))
     return all(
         (x == y and (x != 0 or math.copysign(1, x) == math.copysign(1, y))) or (x != x and y != y) for x, y in parts
@@ -153,7 +159,7 @@ def _show_pair(got: Array, expected: Array) -> tuple[str, str]:
 
 
 def largest_errors(expected: Array, got: Array) -> tuple[float, float]:
-    """Absolute and relative. A NaN is infinitely far from a number, and no distance from another NaN."""
+    """Return the largest absolute and relative error. A NaN is infinitely far from all but another NaN."""
     with warnings.catch_warnings(action="ignore"):
         one, other = _widen(expected), _widen(got)
         absolute = abs(other - one)
@@ -166,7 +172,7 @@ def largest_errors(expected: Array, got: Array) -> tuple[float, float]:
 
 
 def _both_special(one: Array, other: Array) -> Array:
-    """Where both are NaNs, or both are zeros or subnormals. Arithmetic does not keep those apart."""
+    """Mark where both are NaNs, or both are zeros or subnormals. Arithmetic does not keep those apart."""
     tiny = (np if one.dtype.type.__module__ == "numpy" else ml_dtypes()).finfo(one.dtype).tiny
     with warnings.catch_warnings(action="ignore"):
         return np.asarray((np.isnan(one) & np.isnan(other)) | ((abs(one) < tiny) & (abs(other) < tiny)))
@@ -181,7 +187,7 @@ def is_float(values: Array) -> bool:
 
 
 def _widen(values: Array) -> Array:
-    """In a dtype that holds each of its floats exactly."""
+    """Return the values in a dtype that holds each of these floats exactly."""
     if values.dtype.kind in "fc" and values.dtype.type.__module__ == "numpy":
         return values.astype(np.promote_types(values.dtype, "float64"))
     return values.astype("complex128" if "complex" in values.dtype.name else "float64")

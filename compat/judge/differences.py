@@ -17,7 +17,7 @@ from compat.worker.records import ArrayRecord, Record
 # Which types of array and container come back is the recipe's choice.
 RULES = ComparisonRules(across_frameworks=True)
 ORDERS_TRIED = 24
-# Among more leaves of one kind than this, names are paired in their order and not by their likeness.
+# Among more leaves of one kind than this, names are paired in their order and not by their similarity.
 MAX_NAMES_COMPARED = 100
 MIN_SIMILARITY = 0.6
 # Integers of one dtype are held to numbers of another one by one, which is slow.
@@ -25,19 +25,19 @@ MAX_MIXED_ELEMENTS = 1 << 22
 
 
 def disagreements(states: Mapping[str, Record]) -> dict[str, Symptom]:
-    """For each load that may be wrong, the worst way in which it differs from another. Only a majority is right."""
-    camps: list[list[str]] = []
+    """Return the worst difference of each load that may be wrong. Only a majority counts as right."""
+    groups: list[list[str]] = []
     for name, state in states.items():
-        camp = next((camp for camp in camps if not worst_difference(states[camp[0]], state)), None)
-        if camp is None:
-            camps.append([name])
+        group = next((group for group in groups if not worst_difference(states[group[0]], state)), None)
+        if group is None:
+            groups.append([name])
         else:
-            camp.append(name)
+            group.append(name)
     found = {}
-    for camp in camps:
-        if len(camp) <= len(states) / 2:
-            witness = max((other for other in camps if other is not camp), key=len)[0]
-            for name in camp:
+    for group in groups:
+        if len(group) <= len(states) / 2:
+            witness = max((other for other in groups if other is not group), key=len)[0]
+            for name in group:
                 if symptom := worst_difference(states[witness], states[name]):
                     found[name] = replace(symptom, text=f"differs from {witness} at {symptom.text}")
     return found
@@ -48,7 +48,7 @@ def worst_difference(one: Record, other: Record) -> Symptom | None:
 
 
 def fingerprint(record: Record) -> Hashable:
-    """Equal only for leaves with the same dtype, shape and values. Which framework holds them does not count."""
+    """Return a key that is equal only for leaves with the same dtype, shape and values, in any framework."""
     if record["kind"] == "array":
         contents = tuple(shard.get("sha256") or shard.get("hex") for shard in shards_of(record))
         return record["dtype"], tuple(record["shape"]), "sparse" in record, contents
@@ -58,14 +58,17 @@ def fingerprint(record: Record) -> Hashable:
 
 
 def needs_values(one: Record, other: Record) -> bool:
-    """Whether more can be said of two unlike leaves than their hashes tell."""
+    """Return whether the values of two unlike leaves would say more than their hashes do."""
     if one["kind"] == "array" and other["kind"] == "array":
         return sorted(one["shape"]) == sorted(other["shape"]) or math.prod(one["shape"]) == math.prod(other["shape"])
     return one["kind"] == other["kind"] == "container"
 
 
 def describe_difference(one: Record, other: Record, tolerance: Tolerance | None) -> str:
-    """Nothing if they count as the same. Where `needs_values`, the records must hold them."""
+    """Say how two leaves differ, or nothing if they count as the same.
+
+    Where `needs_values` is true, the records must hold their values.
+    """
     for record in (one, other):
         if unread := next((node for _, node in nodes(record) if node["kind"] in ("unread", "opaque")), None):
             return f"{'' if unread is record else 'it holds '}{show(unread)}, which cannot be compared"
@@ -122,7 +125,7 @@ def _axis_orders(shape: Sequence[int], wanted: Sequence[int]) -> Iterator[tuple[
 
 
 def likely_renames(ours: Mapping[str, Record], theirs: Mapping[str, Record]) -> dict[str, str]:
-    """For paths that only one side has. The surest kind of likeness is tried first."""
+    """Pair the paths that only one side has: first by their spelling, then by values, then by shape."""
 
     def spelling(path: str, _: Record) -> Hashable:
         return re.sub(r"[\W_]", "", path.lower())
@@ -134,16 +137,16 @@ def likely_renames(ours: Mapping[str, Record], theirs: Mapping[str, Record]) -> 
         return tuple(sorted(record["shape"])) if record["kind"] == "array" else record["type"]
 
     pairs: dict[str, str] = {}
-    likenesses: list[tuple[Callable[[str, Record], Hashable], float]] = [
+    criteria: list[tuple[Callable[[str, Record], Hashable], float]] = [
         (spelling, 0),
         (values, 0),
         (layout, MIN_SIMILARITY),
     ]
-    for likeness, least in likenesses:
+    for group_key, least in criteria:
         groups: dict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         for side, (leaves, taken) in enumerate(((ours, set(pairs)), (theirs, set(pairs.values())))):
             for path in sorted(leaves.keys() - taken):
-                groups[likeness(path, leaves[path])][side].append(path)
+                groups[group_key(path, leaves[path])][side].append(path)
         for one, other in groups.values():
             pairs |= _pair_by_name(one, other, least)
     return pairs
@@ -155,8 +158,8 @@ def _pair_by_name(ours: Sequence[str], theirs: Sequence[str], least: float) -> d
     weighed = sorted((-difflib.SequenceMatcher(None, a, b).ratio(), a, b) for a, b in candidates)
     pairs: dict[str, str] = {}
     taken = set()
-    for unlikeness, one, other in weighed:
-        if -unlikeness >= least and one not in pairs and other not in taken:
+    for distance, one, other in weighed:
+        if -distance >= least and one not in pairs and other not in taken:
             pairs[one] = other
             taken.add(other)
     return pairs

@@ -32,7 +32,7 @@ def error_signature(error: str) -> str:
 
 
 def names_in(error: str, made_up_keys: Collection[str] | None = None) -> tuple[str, ...]:
-    """The words that a person would search for. Those of a generated case are mostly its own, and say nothing."""
+    """Return the names in an error that a person would search for, without those that a case made up."""
     message = _first_line(error)[1].partition(" <- ")[0]
     if made_up_keys is None:
         names = [match[0] for match in NAME.finditer(re.split(r"[(\[{]", message)[0])]
@@ -40,7 +40,7 @@ def names_in(error: str, made_up_keys: Collection[str] | None = None) -> tuple[s
         names = [name[0] for found in ONLY_A_NAME.findall(message) for name in NAME.finditer(found)]
         own = {word for key in made_up_keys for word in re.findall(r"\w+", key)}
         names = [name for name in names if own.isdisjoint(re.findall(r"\w+", name))]
-    # Ranks, layers and sizes are numbered, and one fault meets many of them.
+    # Ranks, layers and sizes are numbered, and one bug meets many of them.
     numbered = (re.sub(r"[^\W_]*\d[^\W_]*", "#", name) for name in names)
     return tuple(dict.fromkeys(name for name in numbered if re.search(r"[^\W\d]", name)))[:NAMES_KEPT]
 
@@ -55,7 +55,7 @@ def failure_outcome(
     hung: bool = False,
     brief: bool = True,
 ) -> Outcome:
-    """The outcome of a save or load that returned nothing to compare."""
+    """Return the outcome of a save or a load that gave nothing to compare."""
     text = " ".join(error.split())
     detail = shorten_error(text, BRIEF) if brief else text
     if verdict in ("unsupported", "harness-error"):

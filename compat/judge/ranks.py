@@ -34,7 +34,7 @@ def join_shards(ranks: Sequence[Record]) -> None:
 
 
 def _arrays(node: Record, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], ArrayRecord]]:
-    """The keys come with their types, since 0 and "0" are two."""
+    """Yield each array with its keys and their types, since 0 and "0" are different keys."""
     if node["kind"] == "array":
         yield keys, node
     elif node["kind"] == "container":
@@ -43,7 +43,7 @@ def _arrays(node: Record, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[st
 
 
 def check_saved(ranks: Sequence[Record]) -> None:
-    """Refuse a saved state that nothing could be held to. Its shards must be joined."""
+    """Refuse a saved state that no load could be compared with. Its shards must be joined."""
     if all(map(is_hollow, ranks)):
         raise UsageError("save returned no value to compare; return the state that must come back")
     for path, node in (pair for state in ranks for pair in nodes(state)):
@@ -59,7 +59,10 @@ def check_saved(ranks: Sequence[Record]) -> None:
 def judge(
     saved: Sequence[Record], loaded: Sequence[Record], asked: Sequence[Record | None], rules: ComparisonRules
 ) -> Outcome:
-    """Both sides' shards must be joined. `asked` holds each loading rank's target, if it had one."""
+    """Compare the loaded states with the saved ones. Both must have their shards joined.
+
+    `asked` holds each loading rank's target, if it had one.
+    """
     if len(saved) != len(loaded):
         _check_uniform(saved, len(loaded))
         saved = [saved[0]] * len(loaded)
@@ -101,7 +104,10 @@ def _check_uniform(saved: Sequence[Record], loaders: int) -> None:
 
 
 def describe_mixture(first: Sequence[Record], second: Sequence[Record], loaded: Sequence[Record]) -> str:
-    """Each is a state by rank. Nothing if a leaf is missing, or holds a value of neither step."""
+    """Say how a loaded state is made up of two steps. Each argument holds one state for each rank.
+
+    The text is empty if a leaf is missing, or holds a value of neither step.
+    """
     shares: dict[TextPath, list[float]] = defaultdict(list)
     for rank, state in enumerate(loaded):
         one, two, got = _leaves(first[rank % len(first)]), _leaves(second[rank % len(second)]), _leaves(state)
@@ -125,7 +131,7 @@ def _leaves(state: Record) -> Leaves:
 
 
 def _count_differences(one: Record, other: Record) -> int:
-    """How many elements."""
+    """Return how many elements differ."""
     if one["kind"] == "array" and other["kind"] == "array" and one["shape"] == other["shape"]:
         found = array_difference(one, other)
         return found.count if found else 0

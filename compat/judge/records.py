@@ -22,18 +22,21 @@ LONGEST_VALUE = 200
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
+    """Return NumPy's dtype of this name, or one that ml_dtypes adds, such as bfloat16."""
     if name not in np.sctypeDict:
         ml_dtypes()
     return np.dtype(name)
 
 
 def ml_dtypes() -> Any:
-    """It can take a second to import, and most commands never meet one of its dtypes."""
+    """Import ml_dtypes late. That can take a second, and most commands never meet one of its dtypes."""
     return importlib.import_module("ml_dtypes")
 
 
 @dataclass(frozen=True)
 class Piece:
+    """A piece is one shard of an array. If its values lie in a file, they are read only when they are looked at."""
+
     start: tuple[int, ...]
     values: Array
     rank: int = 0
@@ -52,7 +55,7 @@ def as_pieces(values: Array) -> list[Piece]:
 
 
 def pieces_of(array: ArrayRecord) -> list[Piece]:
-    """Without the empty shards, and the replicas that are byte for byte the same as an earlier one."""
+    """Return the shards, without the empty ones and the replicas that repeat an earlier one byte for byte."""
     unique: dict[object, Shard] = {}
     for shard in array["shards"]:
         unique.setdefault((*shard["start"], *shard["shape"], shard.get("hex"), shard.get("file")), shard)
@@ -64,7 +67,7 @@ def pieces_of(array: ArrayRecord) -> list[Piece]:
 
 
 def is_hashed(array: ArrayRecord) -> bool:
-    """Whether only a hash of its bytes is known, as for the larger arrays of someone's checkpoint."""
+    """Return whether only a hash of its bytes is known, as for the larger arrays of someone's checkpoint."""
     return any("sha256" in shard for shard in shards_of(array))
 
 
@@ -85,7 +88,7 @@ def values_of(shard: Shard, dtype: str) -> Array:
 
 
 def is_covered(array: ArrayRecord) -> bool:
-    """Whether the shards are a partition of the array, each part there at least once."""
+    """Return whether the shards divide up the array, with each part there at least once."""
     if "sparse" in array:
         return True
     shape, regions = array["shape"], list({_region(shard["start"], shard["shape"]) for shard in array["shards"]})
@@ -99,7 +102,7 @@ def is_covered(array: ArrayRecord) -> bool:
 
 
 def overlap(one: Region, other: Region) -> Iterator[Region]:
-    """What two regions share, in blocks of rows that keep memory flat."""
+    """Yield what two regions share, in blocks of rows that keep memory flat."""
     start, stop = tuple(map(max, one[0], other[0])), tuple(map(min, one[1], other[1]))
     if not start:
         yield start, stop
@@ -131,7 +134,7 @@ def shards_in(state: Record) -> Iterator[Shard]:
 
 
 def is_hollow(node: Record) -> bool:
-    """Whether it holds no value that could be compared."""
+    """Return whether it holds no value that could be compared."""
     return all(inner["kind"] in ("container", "unread") or inner["type"] == "NoneType" for _, inner in nodes(node))
 
 
@@ -158,7 +161,7 @@ def show(node: Record) -> str:
 
 
 def scalar_value(node: ArrayRecord | ValueRecord) -> Any:
-    """A number if it is one, or else its text."""
+    """Return the number that the leaf holds, or else its text."""
     if node["kind"] == "array":
         element = values_of(node["shards"][0], node["dtype"]).item()
         return element if isinstance(element, (int, float, complex)) else repr(element)

@@ -46,7 +46,7 @@ def compare(saved: Record, got: Record, asked: Record | None, rules: ComparisonR
 @dataclass(frozen=True)
 class _Comparison:
     rules: ComparisonRules
-    # For each side and each piece of its memory, the first leaf that lies there.
+    # This holds the first leaf in each piece of each side's memory.
     first_in: dict[tuple[str, int], TextPath] = field(default_factory=dict)
 
     def compare(self, saved: Record, got: Record, asked: Record | None, path: TextPath) -> Iterator[Symptom]:
@@ -75,7 +75,7 @@ class _Comparison:
             yield replace(change, text=f"{change.text} (its values are within the tolerance)") if drifted else change
 
     def _ties(self, saved: Leaf, got: Leaf, asked: Leaf | None, path: TextPath) -> Iterator[Symptom]:
-        """Tensors that shared their memory must still, and no others may, unless the target asked for that."""
+        """Report tensors that no longer share their memory, or newly do, unless the target asked for that."""
         sides = {"saved": saved, "got": got, "asked": asked}
         memories = {side: a["memory"] for side, a in sides.items() if a and a["kind"] == "array" and "memory" in a}
         if "saved" not in memories or "got" not in memories:
@@ -128,7 +128,7 @@ def _texts(node: ContainerRecord) -> set[str]:
 
 
 def _fields_became_positions(saved: ContainerRecord, got: ContainerRecord) -> bool:
-    """A named tuple that comes back as a list keeps its values, in order."""
+    """Return whether a named tuple came back as a list or a tuple, which keeps its values in order."""
     was_named = saved["ordered"] and all(kind == "str" for kind, _, _ in saved["items"])
     return was_named and got["type"] in ("list", "tuple") and len(saved["items"]) == len(got["items"])
 
@@ -167,7 +167,7 @@ def _wrong_value(saved: Leaf, got: Leaf, tolerance: Tolerance | None, path: Text
 def _leaf_changes(
     saved: Leaf, got: Leaf, asked: Leaf | None, across_frameworks: bool, path: TextPath
 ) -> Iterator[Symptom]:
-    """What differs although the values are right. With a target, that says which type and placement are due."""
+    """Yield what differs although the values are right. A target, if given, sets the type and the placement."""
     wanted = asked or saved
     both_arrays = wanted["kind"] == got["kind"] == "array"
     portable = across_frameworks or {wanted["type"], got["type"]} == {"jax.Array", "torch.Tensor"}
@@ -210,7 +210,7 @@ def _wrong_array(
 
 
 def _is_rounded(saved: ArrayRecord, got: ArrayRecord) -> bool:
-    """Whether the cast alone accounts for the difference."""
+    """Return whether the cast alone accounts for the difference."""
     if "sparse" in saved or "sparse" in got or "float" not in got["dtype"] or got["dtype"] not in np.sctypeDict:
         return False
     try:

@@ -1,1 +1,1 @@
-"""The words that all other packages speak, and the stored formats with their migrations."""
+"""This package defines the types that all others share, and the stored formats with their migrations."""

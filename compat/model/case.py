@@ -19,7 +19,7 @@ Guard = Literal["larger", "smaller", "dtype", "extra-key", "missing-key"]
 Key = StrictStr | StrictInt
 TreePath = tuple[Key, ...]
 Word = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
-# For each dimension, the mesh axes that split it. None: on one device, or a plain tensor.
+# A placement lists the mesh axes that split each dimension. None means on one device, or a plain tensor.
 Placement = tuple[tuple[int, ...], ...] | None
 
 CONTAINERS = ("dict", "list", "tuple", "namedtuple", "dataclass")
@@ -76,7 +76,7 @@ def format_named(name: str) -> TreeFormat:
 
 
 class Compact(Frozen):
-    """Written without the fields that have their default, so a new field changes no stored case's id."""
+    """This is written without the fields that have their default, so a new field changes no stored case's id."""
 
     @model_serializer(mode="wrap")
     def _without_defaults(self, serialize: Callable[[Self], dict[str, Any]]) -> Any:

@@ -1,10 +1,10 @@
-"""The errors that end a command, each with its exit status."""
+"""These errors end a command, each with its exit status."""
 
 from compat.model.secrets import redact
 
 
 class CompatError(Exception):
-    """An error whose message is all that the user needs."""
+    """The message of this error is all that the user needs."""
 
     status: int
 
@@ -13,12 +13,12 @@ class CompatError(Exception):
 
 
 class UsageError(CompatError):
-    """Wrong usage or input."""
+    """The usage or the input is wrong."""
 
     status = 2
 
 
 class HarnessError(CompatError):
-    """A fault of this project or of the machine, which says nothing about a library."""
+    """This project or the machine has failed, which says nothing about a library."""
 
     status = 3

@@ -27,7 +27,7 @@ def cache_directory() -> Path:
 
 
 class Frozen(BaseModel):
-    """Immutable, validated data. A misspelt field is an error, not a silent default."""
+    """This data is immutable and validated. A misspelt field is an error, not a silent default."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True, hide_input_in_errors=True
@@ -40,12 +40,12 @@ OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if is
 
 
 def is_blank(value: object) -> bool:
-    """For a field that came with a later version of its format, and is left out unless it says something."""
+    """Return whether to leave out a field that was added after its format's first version."""
     return not value
 
 
 def revise(record: R, **changes: Any) -> R:
-    """A copy with these changes, validated as a new one is. The records inside it are not validated again."""
+    """Return a validated copy with these changes. The records inside it are not validated again."""
     return record.model_validate(vars(record) | changes)
 
 
@@ -103,4 +103,5 @@ def write_text(path: Path, text: str) -> None:
 
 
 def id_of(content: str | bytes) -> str:
+    """Return an id that depends on the content alone. Stored results and cached environments are found by it."""
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:12]

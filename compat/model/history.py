@@ -15,41 +15,41 @@ Bulk = Literal["small", "unknown", "huge"]
 
 @dataclass(frozen=True)
 class Step:
-    """What one program does. It loads the checkpoint of the step before, saves one for the next, or both."""
+    """A step is one program's run. It loads the checkpoint of the step before, saves one for the next, or both."""
 
     stack: str
     topology: Topology
-    frameworks: tuple[str, ...] | None  # to set up; None for those that the stack holds
+    frameworks: tuple[str, ...] | None  # to start; None means those that the stack holds
     load: Call | None = None
     save: Call | None = None
     preload: tuple[str, ...] = ()  # modules that are safe to import before the ranks are forked
-    # For a load that ought to be refused: the same load done right. Unless that works, the refusal shows nothing.
+    # If this load ought to be refused, `control` is the same load done right. A refusal counts only if that works.
     control: "Step | None" = None
-    # For a step that only leads up to the question. If what it starts from fails, this is why that is `unsupported`.
+    # A step with a premise only prepares the real test. If it fails, the result is `unsupported` with this reason.
     premise: str = ""
 
     def frameworks_among(self, held: tuple[str, ...]) -> tuple[str, ...]:
-        """Those whose arrays it works with, in a stack that holds these."""
+        """Return the frameworks that the step uses, in a stack that holds these."""
         return self.frameworks or held
 
 
 @dataclass(frozen=True)
 class Conduct:
-    """What may be assumed of the code that a history calls. The defaults assume nothing."""
+    """This says what the engine may assume of the code that a history calls. The defaults assume nothing."""
 
     name: str  # for messages
-    ours: bool = False  # a broken contract is then our bug, and not the user's slip
+    ours: bool = False  # a broken contract is then a harness error, and not a usage error
     read_only: bool = False  # its loads change no file, so they need no copy
     tidy: bool = False  # it is done when it returns and leaves nothing behind, so its ranks can serve again
     well_formed: bool = False  # what it saves is known to be fit for comparing
     bulk: Bulk = "unknown"  # small files may be kept in memory; of huge ones, only one history's exist at a time
     folders: tuple[Path, ...] = ()  # where its own modules or files lie
-    made_up_keys: tuple[str, ...] | None = None  # of a state whose keys mean nothing, and so tell no errors apart
+    made_up_keys: tuple[str, ...] | None = None  # the keys of a generated tree, which tell no errors apart
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Files, and by rank the state that must come back from them. Of someone's own checkpoint, that is unknown."""
+    """This holds the files and, by rank, the state that must come back. Someone's own checkpoint has no states."""
 
     path: Path
     states: Sequence[Record] = ()
@@ -62,7 +62,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class History:
-    """It ends at the first step that does not pass."""
+    """A history ends at the first step that does not pass."""
 
     id: str  # of its calls and their code, whatever the stacks
     steps: tuple[Step, ...]

@@ -38,12 +38,12 @@ class StackInfo(Frozen):
 
     @property
     def lead(self) -> str:
-        """The version that stands for the stack."""
+        """Return the version that stands for the stack."""
         return self.packages.get(self.runtime.lead_package, "") if self.runtime else ""
 
     @property
     def title(self) -> str:
-        """As people call it, such as `Orbax 0.6.4`."""
+        """Return what people call the stack, such as `Orbax 0.6.4`."""
         return f"{self.runtime.lead_title} {self.lead.partition('+')[0]}" if self.runtime and self.lead else ""
 
     @property
@@ -77,17 +77,17 @@ class Result(Frozen):
 
     @property
     def is_counted(self) -> bool:
-        """Guard rails and workarounds are shown apart from a cell's score."""
+        """Return whether it counts in a cell's score. Guard rails and workarounds are shown apart."""
         return self.kind != "guard" and not self.workaround
 
     @property
     def is_refusal(self) -> bool:
-        """The good outcome of a guard or a damage. With a finding, the load failed for another reason."""
+        """Return whether a load rightly refused a wrong target or damaged files, with no finding behind it."""
         return self.kind in ("guard", "damage") and self.verdict == "load-error" and not self.findings
 
 
 class Occurrence(Frozen):
-    """A finding in one cell."""
+    """This is a finding in one cell."""
 
     save: str
     load: str
@@ -101,12 +101,12 @@ class Occurrence(Frozen):
 
     @property
     def by_the_move(self) -> bool:
-        """Whether it works until the stack or the topology changes."""
+        """Return whether the subject works until the stack or the topology changes."""
         return self.save not in self.fails_within
 
 
 class Example(Frozen):
-    """The smallest case or the scenario that shows a finding, and how to see it without this project."""
+    """This is the smallest subject that shows a finding, with the way to see it without this project."""
 
     save: str
     load: str
@@ -145,12 +145,12 @@ class Finding(Frozen):
 
     @property
     def is_of_a_fault(self) -> bool:
-        """Whether it takes a kill, a full disk or a damage."""
+        """Return whether it takes a kill, a full disk or a damaged file to show it."""
         return any(place.cause in ("stop", "damage") for place in self.occurrences)
 
 
 class Tally(Frozen):
-    """What one fault did to one way of saving, in one cell."""
+    """This counts what one fault did to one program's save, in one cell."""
 
     name: str
     workload: str | None = None
@@ -170,7 +170,7 @@ class Tally(Frozen):
 
 
 class Stale(Frozen):
-    """An expectation that matched nothing where it should have."""
+    """This expectation matched nothing in cells where it should have."""
 
     id: str
     cells: tuple[Cell, ...]
@@ -184,14 +184,14 @@ class Change(Frozen):
 
 
 class Past(Frozen):
-    """An earlier run's worst answer by save stack and load stack, or its worst verdict where it had no workloads."""
+    """This holds an earlier run's worst answer in each cell, or its worst verdict where it had no workloads."""
 
     started: str
     cells: dict[str, dict[str, Verdict | Word]]
 
 
 class Drift(Frozen):
-    """Whether a set of versions works at all. `stage` is the one that failed."""
+    """This says whether a set of versions works at all. `stage` is the one that failed."""
 
     group: Literal["pair", "floating"]
     row: str
@@ -249,7 +249,7 @@ class Results(Frozen):
 
     @property
     def is_of_faults(self) -> bool:
-        """Whether it is a run with `--fault`, and not a grid that also shows the tallies of one."""
+        """Return whether it is a run with `--fault`, and not a grid that also shows the tallies of one."""
         return bool(self.faults) and not any(result.move or result.kind == "case" for result in self.results)
 
     @property
@@ -281,7 +281,7 @@ def exit_status(results: Results, fail_on: Collection[str] = FAILURES) -> int:
 
 
 def has_tested_something(results: Results) -> bool:
-    """Whether a state was compared, or a fault struck."""
+    """Return whether a state was compared, or a fault struck."""
     return any(
         result.verdict in COMPARED or (result.kind in ("kill", "damage") and result.verdict in FAILURES)
         for result in results.results

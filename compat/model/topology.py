@@ -1,4 +1,4 @@
-"""`PxD`: P processes with D devices each."""
+"""A topology is written `PxD`, for P processes with D devices each."""
 
 import re
 from typing import Annotated
@@ -31,7 +31,7 @@ def local_devices(topology: Topology) -> int:
 
 
 def describe_topology(topology: Topology, several_devices: bool) -> str:
-    """`several_devices` is that of its runtime: without, each process is a rank."""
+    """Return words such as "8 devices in 2 processes". Without `several_devices`, each process is a rank."""
     count, hosts = devices(topology), processes(topology)
     text = f"{count} {'device' if several_devices else 'rank'}{'' if count == 1 else 's'}"
     return f"{text} in {hosts} processes" if several_devices and hosts > 1 else text

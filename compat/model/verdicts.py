@@ -1,4 +1,4 @@
-"""What a save and a load came to."""
+"""These types say how a save and a load turned out."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -21,16 +21,16 @@ GOES_ON_DIFFERENTLY = "the state came back, but the run goes on differently"
 
 @dataclass(frozen=True)
 class Symptom:
-    """One thing that went wrong. Its signature names no key, size or value."""
+    """A symptom is one thing that went wrong. Its signature names no key, size or value."""
 
     verdict: Verdict
     signature: str
     text: str
     path: TextPath = ()
-    # What tells errors with one signature apart: the names in the message, and where it was raised.
+    # Two things tell errors with one signature apart: the names in the message, and where it was raised.
     names: tuple[str, ...] = ()
     origin: str = ""
-    # Of a failure that left nothing to compare.
+    # These two are set for a failure that left nothing to compare.
     during: Phase | None = None
     hung: bool = False
 
@@ -40,7 +40,7 @@ class Symptom:
 
     @property
     def is_of_the_future(self) -> bool:
-        """Whether it lies in what the run does next, and not in what was stored."""
+        """Return whether it lies in what the run does next, and not in what was stored."""
         return bool(self.path) and self.path[0].startswith("next_")
 
     @property
@@ -56,7 +56,7 @@ class Symptom:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a trial came to. Its words may quote a user's values and notes, so the secrets in them are masked."""
+    """This is how a trial turned out. Its text may quote a user's values and notes, so secrets are masked."""
 
     verdict: Verdict
     detail: str = ""

@@ -1,1 +1,1 @@
-"""Worker processes and their folders: servers, groups of ranks, and the pool that owns them."""
+"""This package owns the worker processes and their folders."""

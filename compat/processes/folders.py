@@ -16,7 +16,7 @@ MARK = f"locked-on-{socket.gethostname()}"
 
 
 def quick_place() -> Path | None:
-    """Generated checkpoints are many small files, which a disk spends a quarter of the run on. TMPDIR overrules."""
+    """Return a folder in memory, unless TMPDIR is set. On a disk, the small files of cases take a quarter of a run."""
     usable = "TMPDIR" not in os.environ and os.access(MEMORY, os.W_OK)
     return MEMORY if usable and shutil.disk_usage(MEMORY).free >= MEMORY_NEEDED else None
 
@@ -36,7 +36,7 @@ def scratch_folder(place: Path | None = None) -> Iterator[Path]:
 
 
 def _remove_abandoned(place: Path) -> None:
-    """A lock ends with its process, however that ends."""
+    """Remove the folders that no run has locked. A lock ends with its process, however that ends."""
     for folder in place.glob(f"{PREFIX}*"):
         with contextlib.suppress(OSError):
             if folder.lstat().st_uid == os.getuid():
@@ -51,13 +51,13 @@ def make_empty(directory: Path) -> None:
 
 
 def copy_exactly(source: Path, directory: Path) -> None:
-    """As when a checkpoint is moved to another machine: a link stays the link that it was."""
+    """Copy as when a checkpoint is moved to another machine: a link stays the link that it was."""
     shutil.rmtree(directory, ignore_errors=True)
     shutil.copytree(source, directory, symlinks=True)
 
 
 def copy_whole(source: Path, directory: Path) -> None:
-    """A copy that stands alone, so that no change to it reaches the original.
+    """Make a copy that stands alone, so that no change to it reaches the original.
 
     Links within the folder stay links. A single file is put inside the directory.
     """
@@ -81,7 +81,10 @@ def copy_whole(source: Path, directory: Path) -> None:
 
 
 def link_files(source: Path, directory: Path) -> None:
-    """For loads that change no file. Several times as fast as copytree with os.link, which copies attributes too."""
+    """Make hard links, for a load that changes no file.
+
+    This is several times as fast as copytree with os.link, which copies attributes too.
+    """
 
     def link_tree(folder: str, target: str) -> None:
         os.mkdir(target)  # noqa: PTH102

@@ -61,6 +61,8 @@ TIE_SECONDS = 0.15
 
 
 class Server:
+    """This is the host's end of a stack's parent process, which forks that stack's ranks."""
+
     def __init__(self, environment: Environment, frameworks: tuple[str, ...], scratch: Path, timeout: float) -> None:
         self._environment, self._frameworks = environment, frameworks
         self._lock = threading.RLock()
@@ -84,7 +86,7 @@ class Server:
             )
 
     def preload(self, more: tuple[str, ...]) -> Response:
-        """Import the libraries, once. The answer says whether the stack is broken."""
+        """Import the libraries, once. The response says whether the stack is broken."""
         with self._lock:
             if more not in self._imported:
                 runtimes, held = [RUNTIMES[name] for name in self._frameworks], self._environment.packages
@@ -95,10 +97,10 @@ class Server:
 
     def fork(self, channels: list[socket.socket], logs: list[Path]) -> list[int]:
         request = ForkRequest(do="fork", logs=list(map(str, logs)), fresh=self._shares_nothing)
-        answer = self._request(request, [channel.fileno() for channel in channels])
-        if answer["status"] != "ok":
-            raise HarnessError(f"cannot start a rank: {answer['error']}")
-        return cast(Forked, answer)["pids"]
+        response = self._request(request, [channel.fileno() for channel in channels])
+        if response["status"] != "ok":
+            raise HarnessError(f"cannot start a rank: {response['error']}")
+        return cast(Forked, response)["pids"]
 
     def stop(self, pids: list[int]) -> list[int]:
         """Kill these ranks, and return their exit statuses."""
@@ -109,7 +111,7 @@ class Server:
         return self._process.poll() is None
 
     def hang_up(self) -> None:
-        """The parent kills its ranks and exits when its channel closes."""
+        """Close the channel, at which the parent kills its ranks and exits."""
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
 
@@ -124,15 +126,15 @@ class Server:
 
     def _request(self, request: Request, descriptors: list[int] | None = None) -> Response:
         with self._lock:
-            answer: Response | None = None
+            response: Response | None = None
             hung = False
             try:
                 send(self._channel, request, descriptors)
-                answer = receive(self._channel)
+                response = receive(self._channel)
             except OSError as error:
                 hung = isinstance(error, TimeoutError)
-            if answer is not None:
-                return answer
+            if response is not None:
+                return response
             self.close()
             status = self._process.returncode
             # Unless it was killed from outside, the end of an import is the stack's doing.
@@ -145,7 +147,7 @@ class Server:
 
 @dataclass(frozen=True)
 class Reply:
-    """A whole group's answer: the failure that decides, or else what each rank returned."""
+    """A whole group replies with the failure that decides, or else with what each rank returned."""
 
     failure: Failure | None = None
     ranks: Sequence[Returned] = ()
@@ -195,14 +197,14 @@ class Group:
         return self._exchange([job] * self.size, timeout)
 
     def run_watched(self, job: WatchedJob, watch: Watch, timeout: float) -> Reply:
-        """The ranks can do no other job after it. If a kill has struck, the reply says no more than that they died."""
+        """Run a job under a watch, and stop the ranks. After a kill, the reply says only that they died."""
         listeners: list[int] = []
         try:
             self._send([job] * self.size, timeout)
             for channel in self._channels:
-                answer: Response = receive(channel, listeners) or failure("harness-error", "a rank died")
-                if answer["status"] != "ok":
-                    return Reply(answer)
+                response: Response = receive(channel, listeners) or failure("harness-error", "a rank died")
+                if response["status"] != "ok":
+                    return Reply(response)
             self._send([Done(status="ok")] * self.size, timeout)
             ranks = zip(self._pids, listeners, self._channels, strict=True)
             watch.follow([WatchedRank(pid, listener, channel.fileno()) for pid, listener, channel in ranks], timeout)
@@ -228,48 +230,48 @@ class Group:
     def _send(self, messages: Sequence[Job | Done], timeout: float) -> None:
         for channel, message in zip(self._channels, messages, strict=True):
             channel.settimeout(timeout)
-            with contextlib.suppress(OSError):  # a dead rank shows by its answer
+            with contextlib.suppress(OSError):  # a dead rank shows by its response
                 send(channel, message)
 
     def _collect(self, timeout: float) -> dict[int, Response]:
-        answers: dict[int, Response] = {}
+        responses: dict[int, Response] = {}
         deadline = time.monotonic() + timeout
         with selectors.DefaultSelector() as selector:
             for rank, channel in enumerate(self._channels):
                 selector.register(channel, selectors.EVENT_READ, rank)
-            while len(answers) < self.size and (events := selector.select(deadline - time.monotonic())):
+            while len(responses) < self.size and (events := selector.select(deadline - time.monotonic())):
                 for event, _ in events:
                     selector.unregister(event.fileobj)
-                    answers[event.data] = answer = self._receive(event.data)
-                    if answer["status"] != "ok":
+                    responses[event.data] = response = self._receive(event.data)
+                    if response["status"] != "ok":
                         deadline = min(deadline, time.monotonic() + TIE_SECONDS)
-        return answers
+        return responses
 
     def _receive(self, rank: int) -> Response:
-        """A rank that died cannot say so, and no living one answers `crash`."""
-        answer: Response | None = None
+        """Return a rank's response, or `crash` if it has died. No living rank sends that."""
+        response: Response | None = None
         with contextlib.suppress(TimeoutError):
-            answer = receive(self._channels[rank])
-        return answer or failure("crash", "")
+            response = receive(self._channels[rank])
+        return response or failure("crash", "")
 
-    def _decide(self, answers: dict[int, Response], timeout: float) -> Reply:
-        failures = {rank: answer for rank, answer in sorted(answers.items()) if answer["status"] != "ok"}
-        if not failures and len(answers) == self.size:
-            return Reply(ranks=[cast(Returned, answers[rank]) for rank in range(self.size)])
+    def _decide(self, responses: dict[int, Response], timeout: float) -> Reply:
+        failures = {rank: response for rank, response in sorted(responses.items()) if response["status"] != "ok"}
+        if not failures and len(responses) == self.size:
+            return Reply(ranks=[cast(Returned, responses[rank]) for rank in range(self.size)])
         if not failures:
-            waiting = [rank for rank in range(self.size) if rank not in answers]
+            waiting = [rank for rank in range(self.size) if rank not in responses]
             hang = f"Hang: no answer after {timeout:g} s from rank {', '.join(map(str, waiting))}"
             crash = _crash(waiting[0], hang, self._outputs(), hung=True)
             self.stop()
             return Reply(crash)
-        earliest = min(answer["time"] for answer in failures.values())
-        first = {rank: answer for rank, answer in failures.items() if answer["time"] <= earliest + TIE_SECONDS}
-        # The peers of a dead rank raise about the lost connection, and a fault of ours voids all the rest.
+        earliest = min(response["time"] for response in failures.values())
+        first = {rank: response for rank, response in failures.items() if response["time"] <= earliest + TIE_SECONDS}
+        # The peers of a dead rank raise about the lost connection, and a harness error voids all the rest.
         priority = {"harness-error": 0, "usage": 1, "crash": 2}
-        deciding = min(first.values(), key=lambda answer: priority.get(answer["status"], 3))
+        deciding = min(first.values(), key=lambda response: priority.get(response["status"], 3))
         if deciding["status"] == "crash":
             return Reply(self._death([rank for rank in first if first[rank]["status"] == "crash"]))
-        same = len(failures) == self.size and len({answer["error"] for answer in failures.values()}) == 1
+        same = len(failures) == self.size and len({response["error"] for response in failures.values()}) == 1
         return Reply(deciding, unanimous=same)
 
     def _death(self, dead: list[int]) -> Failure:
@@ -281,7 +283,7 @@ class Group:
         return _crash(dead[0], f"Death: rank {dead[0]} {describe_ending(statuses[dead[0]])}", outputs)
 
     def _outputs(self) -> list[str]:
-        """The end of what each rank printed."""
+        """Return the end of what each rank printed."""
         outputs = []
         for path in self._logs:
             with path.open("rb") as log:
@@ -291,8 +293,8 @@ class Group:
 
 
 def _crash(rank: int, error: str, outputs: list[str], hung: bool = False) -> Failure:
-    if fault := MACHINE_ERROR.search(outputs[rank]):
-        return failure("harness-error", f"rank {rank} failed: {fault[0]}", outputs[rank])
+    if sign := MACHINE_ERROR.search(outputs[rank]):
+        return failure("harness-error", f"rank {rank} failed: {sign[0]}", outputs[rank])
     return failure("crash", error, outputs[rank], hung=hung)
 
 

@@ -28,7 +28,7 @@ NEARLY_FULL_BYTES = 4 << 20
 
 
 def in_threads(function: Callable[[Item], Value], items: Iterable[Item], threads: int) -> Iterator[Value]:
-    """In the order of the items. Unlike a `with` block, it does not make Ctrl-C wait for the calls that are running."""
+    """Yield the results in the order of the items. Ctrl-C does not wait for the calls that are running."""
     executor = ThreadPoolExecutor(threads)
     try:
         yield from executor.map(function, items)
@@ -38,7 +38,7 @@ def in_threads(function: Callable[[Item], Value], items: Iterable[Item], threads
 
 @contextlib.contextmanager
 def in_background(function: Callable[[], Value]) -> Iterator[Callable[[], Value]]:
-    """Call it in a thread. What the block is given waits for its result."""
+    """Call the function in a thread, and give the block a function that waits for its result."""
     executor = ThreadPoolExecutor(1)
     try:
         yield executor.submit(function).result
@@ -51,7 +51,7 @@ def cores() -> int:
 
 
 def default_jobs() -> int:
-    """More than the cores, because a job spends much of its time waiting on its peers or the disk."""
+    """Return more jobs than there are cores, because a job mostly waits for its peers or the disk."""
     return min(2 * cores(), 16)
 
 
@@ -60,16 +60,15 @@ class GroupKey:
     environment: Environment
     frameworks: tuple[str, ...]
     topology: Topology
-    # In its history. Two steps share no rank, and no parent either, whose hash seed decides the order of every set.
+    # This is the step's number. Two steps share no rank, and no parent, whose hash seed decides the order of every set.
     position: int
-    calls: str = (
-        ""  # their kind. Trainers and trees keep to their own ranks, since each changes settings of its process
-    )
+    # This is the kind of call. Trainers and trees keep to their own ranks, since each changes its process's settings.
+    calls: str = ""
 
 
 @dataclass(frozen=True)
 class Work:
-    """Jobs that one group does in turn."""
+    """One group does these jobs in turn."""
 
     jobs: Sequence[Job]
     prepare: Callable[[], None]  # makes their directories, anew for each try
@@ -82,7 +81,7 @@ class Pool:
         self.timeout, self.jobs, self._start_timeout = timeout, jobs, start_timeout
         self._folders = contextlib.ExitStack()
         self.scratch = self._folders.enter_context(scratch_folder())
-        # For generated cases only. Anyone's own checkpoint may be too large for memory.
+        # This is for generated cases only. Anyone's own checkpoint may be too large for memory.
         self.quick_scratch = self._folders.enter_context(scratch_folder(quick_place()))
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(jobs)
@@ -109,7 +108,7 @@ class Pool:
             self._slots.release()
 
     def run(self, key: GroupKey, work: Work) -> list[Reply]:
-        """A reply for each job, up to the first that fails."""
+        """Return a reply for each job, up to the first that fails."""
         with self._slots:
             try:
                 *earlier, last = self._run(key, work, self._take_idle(key) if work.shares_ranks else None)
@@ -120,7 +119,7 @@ class Pool:
             return [*earlier, last]
 
     def run_watched(self, key: GroupKey, job: WatchedJob, watch: Watch, preload: tuple[str, ...]) -> Reply:
-        """In ranks of its own, and only once."""
+        """Run the job in ranks of its own, and never a second time."""
         with self._slots:
             try:
                 self._check_open()
@@ -155,7 +154,10 @@ class Pool:
         return replies
 
     def _is_in_doubt(self, key: GroupKey, job: Job, failed: Failure, reused: bool) -> bool:
-        """What earlier jobs left in a process can make a library fail, and an idle one may have been killed."""
+        """Return whether a failure must be seen again in new ranks before it counts.
+
+        What earlier jobs left in a process can make a library fail, and an idle process may have been killed.
+        """
         if failed["status"] == "error" and job["do"] == "call":
             call = job["call"]
             code = call["format"] if call["kind"] == "tree" else call["module"]
@@ -216,14 +218,14 @@ class Pool:
 
 
 def _start_failure(failed: Failure, topology: Topology) -> Failure:
-    """Alone, a process needs nothing from us or the network to start its backend."""
-    stack_fault = processes(topology) == 1 and failed["status"] in ("error", "crash")
+    """Blame the stack only if a single process fails to start, since that needs neither us nor the network."""
+    is_broken = processes(topology) == 1 and failed["status"] in ("error", "crash")
     error = f"{failed['error']} (while starting {topology})"
-    return {**failed, "status": "broken-stack" if stack_fault else "harness-error", "error": error, "during": "start"}
+    return {**failed, "status": "broken-stack" if is_broken else "harness-error", "error": error, "during": "start"}
 
 
 def _is_in_step(group: Group, job: Job, reply: Reply) -> bool:
-    """After a failure, ranks may be at different points of their protocol, and a save may still be writing."""
+    """Return whether the ranks can serve again. After a failure they may be out of step, or still writing."""
     if reply.status == "error":
         return reply.unanimous and (group.size == 1 or (job["do"] == "call" and job["call"]["action"] == "load"))
     return reply.status == "ok" or (reply.status == "unsupported" and reply.unanimous)

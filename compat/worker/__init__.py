@@ -1,1 +1,1 @@
-"""Runs inside a stack, on the standard library, NumPy and that stack's framework only. It records and never judges."""
+"""The worker runs inside a stack, and needs only NumPy and that stack's framework. It records and never judges."""

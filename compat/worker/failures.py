@@ -1,4 +1,4 @@
-"""Turn an exception into an answer, and keep our faults and the machine's apart from a library's."""
+"""Turn an exception into a response, and keep harness errors apart from a library's."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MACHINE_ERROR = re.compile(
     r"|can't start new thread|\[Errno 27\]|Gloo context initialization failed"
     r"|can't allocate memory|std::bad_alloc|RESOURCE_EXHAUSTED: Out of memory|is killed by signal: Killed"
 )
-# How a stack tells that it is too old or too new for a trainer of ours.
+# These errors mean that a stack is too old or too new for a trainer of ours.
 LACKING = re.compile(r"module '[\w.]+' has no attribute|No module named|cannot import name|unexpected keyword")
 
 
@@ -41,7 +41,7 @@ class BrokenImportError(Exception):
 
 
 def require(names: Iterable[str]) -> None:
-    """Each name is a module, an attribute of one, or a package with its lowest version, as in `torch>=2.7`."""
+    """Raise UnsupportedError unless the stack has each module, attribute, or package such as `torch>=2.7`."""
     for name in names:
         package, _, lowest = name.partition(">=")
         try:
@@ -60,7 +60,7 @@ def _has_version(package: str, lowest: str) -> bool:
 
 
 def _is_there(name: str) -> bool:
-    """False only if the name itself is absent. What its module raises, for a missing dependency too, is let through."""
+    """Return whether the name exists. What its module raises, for a missing dependency too, is let through."""
     parts, found, imported = re.split(r"[.:]", name), None, 0
     while imported < len(parts):
         module = ".".join(parts[: imported + 1])
@@ -83,48 +83,51 @@ def _release(version: str) -> list[int]:
     return [*map(int, numbers), *[0] * (6 - len(numbers))]
 
 
-def attempt(call: Callable[[], Any], answer: Callable[[Any], Response], scenarios: Path | None = None) -> Response:
-    """Only what happens inside `call` can count against a library. `scenarios` holds the built-in one that it runs."""
+def attempt(call: Callable[[], Any], respond: Callable[[Any], Response], scenarios: Path | None = None) -> Response:
+    """Make the call and respond. Only what happens inside `call` can count against a library.
+
+    `scenarios` is the folder of the built-in scenario that it runs, if any.
+    """
     try:
         value = call()
     except BaseException as error:
         if scenarios and isinstance(error, unittest.SkipTest):
             return _from_skip(error, OwnCode(scenarios))
         return _from_call(error, OwnCode(scenarios))
-    return answer(value)
+    return respond(value)
 
 
 def _from_skip(skip: BaseException, ours: OwnCode) -> Failure:
-    """A trainer of ours skips when it cannot train, with no checkpoint involved. That may be its own fault."""
+    """Return `unsupported` for a trainer of ours that cannot train in this stack, unless its own bug is why."""
     cause = skip.__cause__
-    if cause and ours.made(cause) and not LACKING.search(str(cause)):
+    if cause and ours.caused(cause) and not LACKING.search(str(cause)):
         return _from_call(cause, ours)
     return from_exception("unsupported", cause or skip, f"{skip}: ")
 
 
 def _from_call(error: BaseException, ours: OwnCode) -> Failure:
     cause = _unwrap(error)
-    if ours.made(error):
-        answer = from_exception("harness-error", cause, "ckpt-compat's own code raised ")
+    if ours.caused(error):
+        response = from_exception("harness-error", cause, "ckpt-compat's own code raised ")
     else:
-        answer = from_exception("error", cause)
+        response = from_exception("error", cause)
     if cause is not error:  # it came from another rank without its frames, and the user sees what wraps it
-        answer["traceback"] = storable(_trace(error))
+        response["traceback"] = storable(_trace(error))
     if getattr(error, "in_export", False):
-        answer["error"] += "\n(during the export)"
-        answer["during"] = "export"
-    return answer
+        response["error"] += "\n(during the export)"
+        response["during"] = "export"
+    return response
 
 
 def from_import(error: BrokenImportError) -> Failure:
-    """The stack is broken if a library raised. If our own file asked for what is not there, the fault is ours."""
+    """Blame the stack if a library raised. If our own file asked for what is not there, it is a harness error."""
     cause = error.__cause__ or error
     files = [Path(frame.filename) for frame in traceback.extract_tb(cause.__traceback__)]
     last = next(file for file in reversed(files) if "importlib" not in str(file))
-    answer = from_exception("harness-error" if error.ours in last.parents else "broken-stack", cause)
-    answer["error"] += storable(f"\n(while importing {error})")
-    answer["during"] = "import"
-    return answer
+    response = from_exception("harness-error" if error.ours in last.parents else "broken-stack", cause)
+    response["error"] += storable(f"\n(while importing {error})")
+    response["during"] = "import"
+    return response
 
 
 def from_exception(status: FailureStatus, error: BaseException, preface: str = "") -> Failure:
@@ -152,7 +155,7 @@ def failure(status: FailureStatus, error: str, trace: str = "", origin: str = ""
 
 
 def _origin(error: BaseException) -> str:
-    """Where it was raised. A library's lines change from one version to the next, so only the user's are quoted."""
+    """Say where it was raised. A library's lines change from one version to the next, so only others are quoted."""
     frames = traceback.extract_tb(error.__traceback__)
     if not frames:
         return ""
@@ -162,7 +165,7 @@ def _origin(error: BaseException) -> str:
 
 
 def _unwrap(error: BaseException) -> BaseException:
-    """DCP raises one CheckpointException on every rank, which holds the real errors by rank."""
+    """Return the first real error in a CheckpointException, which DCP raises on every rank for all of them."""
     failures = getattr(error, "failures", None)
     if type(error).__name__ == "CheckpointException" and failures:
         return _unwrap(failures[min(failures)][0])

@@ -18,7 +18,7 @@ Value = Union[bool, int, float, str]
 # What is kept of a checkpoint's leaves.
 Keep = Literal[
     "hashes",
-    "census",  # the hashes, and a word on NaNs
+    "census",  # the hashes, and a count of NaNs and infinities
     "values",  # for the judge
     "traits",  # the hashes, and all that torch.save keeps of a tensor beside its values
     "spool",  # each array as its bytes, for a writer of any format
@@ -33,12 +33,12 @@ CAUSED_BY = " <- "  # between an error and its cause
 
 class _Call(TypedDict):
     action: Action
-    module: str  # that holds the code
+    module: str  # the one that holds the code
     requires: Sequence[str]  # without these, the call is unsupported
 
 
 class TreeCall(_Call):
-    """An integration saves or loads a tree. After a load in the same step, it saves what that returned."""
+    """A format saves or loads a tree. After a load in the same step, it saves what that returned."""
 
     kind: Literal["tree"]
     framework: str
@@ -94,7 +94,7 @@ class CallJob(TypedDict):
     spill: str  # the folder for the larger arrays of the record
     record_format: int
     hold: bool  # keep what was loaded for the next call
-    step: int  # for a scenario's `save` to be told, unless it is 0
+    step: int  # passed to a scenario's `save`, unless it is 0
 
 
 class ExitJob(TypedDict):
@@ -103,7 +103,7 @@ class ExitJob(TypedDict):
 
 
 class WatchedJob(TypedDict):
-    """The rank first answers with the descriptor of its held file operations, and then does these in one go."""
+    """The rank first sends the descriptor of its held file operations, and then does these jobs in one go."""
 
     do: Literal["watched"]
     jobs: Sequence[CallJob | ExitJob]
@@ -135,7 +135,7 @@ class StopRequest(TypedDict):
 Request = Union[ImportRequest, ForkRequest, StopRequest]
 
 
-# Answers.
+# Responses: what a worker sends back.
 
 # With `error`, the code under test raised. With `usage`, a scenario broke its contract.
 FailureStatus = Literal["error", "usage", "crash", "unsupported", "broken-stack", "harness-error"]
@@ -147,7 +147,7 @@ class Failure(TypedDict):
     error: str
     traceback: str
     origin: str  # where it was raised
-    during: Phase | None  # where the job alone does not say it
+    during: Phase | None  # set where the job alone does not tell the phase
     hung: bool
     time: float
 
@@ -157,7 +157,7 @@ class Done(TypedDict):
 
 
 class Returned(Done):
-    """One rank's answer to a call."""
+    """One rank sends this when its call has returned."""
 
     state: Record
     requested: Record | None  # the target of a load
@@ -187,7 +187,7 @@ def send(channel: socket.socket, message: Message, descriptors: list[int] | None
 
 
 def receive(channel: socket.socket, descriptors: list[int] | None = None) -> Any:
-    """The next message, or None when the peer is gone. Both sides take turns, so no second one can be waiting."""
+    """Return the next message, or None when the peer is gone. The sides take turns, so no second one is waiting."""
     chunks = [b""]
     while not chunks[-1].endswith(b"\n"):
         try:
@@ -203,12 +203,12 @@ def receive(channel: socket.socket, descriptors: list[int] | None = None) -> Any
 
 
 def storable(text: str) -> str:
-    """File names can hold lone surrogates, which no file of ours could store."""
+    """Escape lone surrogates, which a file name can hold and no file of ours could store."""
     return text.encode("utf-8", "backslashreplace").decode()
 
 
 def shorten_error(error: str, limit: int) -> str:
-    """About `limit` characters of an error. Each of its causes is kept, and so is the end of each, which says most."""
+    """Cut an error to about `limit` characters. Each cause keeps its start, and its end, which says most."""
     if len(error) <= limit:
         return error
     links = error.split(CAUSED_BY)

@@ -27,21 +27,21 @@ CANNOT_WATCH = "to stop a save takes Linux 5.7 or later on x86-64 or aarch64, wi
 
 
 def serve(channel: socket.socket) -> None:
-    # Or a data loader's workers would hold it open, and this rank's death would look like a hang.
+    # Without this, a data loader's workers would hold it open, and this rank's death would look like a hang.
     os.register_at_fork(after_in_child=channel.close)
     held: list[Any] = []
     while (job := receive(channel)) is not None:
         try:
-            answer = _do(job, held, channel)
+            response = _do(job, held, channel)
         except failures.BrokenImportError as error:
-            answer = failures.from_import(error)
+            response = failures.from_import(error)
         except failures.UnsupportedError as error:
-            answer = failures.failure("unsupported", str(error))
+            response = failures.failure("unsupported", str(error))
         except failures.ContractError as error:
-            answer = failures.failure("usage", str(error))
+            response = failures.failure("usage", str(error))
         except BaseException as error:
-            answer = failures.from_exception("harness-error", error)
-        send(channel, answer)
+            response = failures.from_exception("harness-error", error)
+        send(channel, response)
     os._exit(0)
 
 
@@ -53,8 +53,8 @@ def _do(job: Job, held: list[Any], channel: socket.socket) -> Response:
     if job["do"] == "exit":
         folders = [Path(folder) for folder in job["folders"]]
         return failures.attempt(lambda: finish_as_at_exit(folders), lambda _: Done(status="ok"))
-    answer: Response = CALLS[job["call"]["kind"]].perform(job["call"], Context(job, held))
-    return answer
+    response: Response = CALLS[job["call"]["kind"]].perform(job["call"], Context(job, held))
+    return response
 
 
 def _do_watched(job: WatchedJob, held: list[Any], channel: socket.socket) -> Response:
@@ -74,11 +74,11 @@ def _do_watched(job: WatchedJob, held: list[Any], channel: socket.socket) -> Res
 
 def _do_in_turn(job: WatchedJob, held: list[Any], channel: socket.socket) -> Response:
     first, *later = job["jobs"]
-    answer = _do(first, held, channel)
+    response = _do(first, held, channel)
     for each in later:
-        if answer["status"] == "ok" and (ending := _do(each, held, channel))["status"] != "ok":
+        if response["status"] == "ok" and (ending := _do(each, held, channel))["status"] != "ok":
             return ending
-    return answer
+    return response
 
 
 def _start(job: StartJob) -> Response:
@@ -93,7 +93,7 @@ def _start(job: StartJob) -> Response:
 
 
 def reset_after_fork() -> None:
-    """A new process seeds its generators from the system. Python's `random` does that after a fork by itself."""
+    """Reseed the generators, as a new process would. Python's `random` does that after a fork by itself."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
@@ -102,11 +102,11 @@ def reset_after_fork() -> None:
 
 
 def finish_as_at_exit(own_folders: Sequence[Path]) -> None:
-    """What Python does at exit, any of which can still write a file. To save time, libraries are not torn down."""
+    """Do what Python does at exit, which can still write files. To save time, libraries are not torn down."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     own = tuple(f"{folder}/" for folder in own_folders)
-    # Held, because the collector could close a file before the wrapper that still has data for it.
+    # The files are kept here, because the collector could close a file before the wrapper that still has data for it.
     files = [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if type(module) is ModuleType else None
@@ -120,7 +120,7 @@ def finish_as_at_exit(own_folders: Sequence[Path]) -> None:
 
 
 def _closing_order(file: io.IOBase) -> int:
-    """Text lies over compression, that over a buffer, and that over the raw file."""
+    """Order files from the outside in: text, compression, a buffer, and the raw file."""
     if isinstance(file, io.TextIOBase):
         return 0
     if isinstance(file, (io.BufferedWriter, io.BufferedRandom)):

@@ -1,4 +1,4 @@
-"""The shape of a recorded tree, which the worker writes and the host's judge reads."""
+"""These types describe a recorded tree, which the worker writes and the host's judge reads."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class ValueRecord(TypedDict):
 
 
 class ContainerForm(TypedDict):
-    """What a container in someone's checkpoint is, apart from its children."""
+    """This describes a container in someone's checkpoint, apart from its children."""
 
     type: str  # the name of its class
     is_tuple: bool
@@ -85,14 +85,14 @@ class ContainerRecord(_Container, total=False):
 
 
 class OpaqueRecord(TypedDict):
-    """State that cannot be compared. A save that returns one is refused."""
+    """This state cannot be compared. A save that returns it is refused."""
 
     kind: Literal["opaque"]
     type: str
 
 
 class UnreadRecord(TypedDict):
-    """Code, or a library's own object, in a static field. It is not compared, and the result names it."""
+    """This is code, or a library's own object, in a static field. It is not compared, and the result names it."""
 
     kind: Literal["unread"]
     type: str

@@ -1,4 +1,4 @@
-"""The parent of a stack's ranks: it imports the libraries once, starts no backend, and forks on request."""
+"""Be the parent of a stack's ranks: import the libraries once, start no backend, and fork on request."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ def serve(channel: socket.socket) -> None:
             if request is None:
                 return
             if request["do"] == "import":
-                answer = _preload(request)
+                response = _preload(request)
             elif request["do"] == "fork":
-                answer = _fork(request, descriptors, channel, children)
+                response = _fork(request, descriptors, channel, children)
             else:
-                answer = Stopped(status="ok", statuses=[_stop(pid, children) for pid in request["pids"]])
-            send(channel, answer)
+                response = Stopped(status="ok", statuses=[_stop(pid, children) for pid in request["pids"]])
+            send(channel, response)
     finally:
         # The host is gone, perhaps by SIGKILL.
         for pid in list(children):
@@ -49,7 +49,7 @@ def _preload(request: ImportRequest) -> Response:
     for name in request["optional"]:
         with contextlib.suppress(failures.UnsupportedError, failures.BrokenImportError):
             failures.require([name])
-    gc.freeze()  # or the collector would touch, and so copy, every page in every rank
+    gc.freeze()  # without this, the collector would touch, and so copy, every page in every rank
     return Done(status="ok")
 
 
@@ -73,7 +73,7 @@ def _fork(request: ForkRequest, descriptors: list[int], channel: socket.socket, 
 
 
 def _forking_is_safe() -> bool:
-    """A fork keeps one thread only, and a JAX backend that is already up has the wrong device count."""
+    """Check for threads, which a fork would lose, and for a JAX backend, whose device count would be wrong."""
     backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None)
     return sys.platform == "linux" and len(list(Path("/proc/self/task").iterdir())) == 1 and not backends
 

@@ -1,4 +1,4 @@
-"""The end of every standalone script: start the ranks, and compare. It shares no code with the judge on purpose."""
+"""Every standalone script ends with this code, which starts the ranks and compares. It shares none with the judge."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def flatten_state(node: Any, path: str, compare: str, seen: dict[int, str]) -> I
 
 
 def has_twin(key: Any, siblings: Any) -> bool:
-    """Whether another path would be spelt the same: "0" beside 0, or "a/b" beside "a"."""
+    """Return whether another path would be spelt the same: "0" beside 0, or "a/b" beside "a"."""
     if not isinstance(key, str):
         return False
     return int(key) in siblings if key.isdecimal() else "/" in key and key.partition("/")[0] in siblings
@@ -102,7 +102,7 @@ def elements(array: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
 
 
 def start_ranks(processes: int, directory: Path, arguments: Sequence[str] = (), inputs: Any = None) -> list[Any]:
-    """With a standard input for each, each also leads a process group."""
+    """Start this script once for each rank. With `inputs`, each gets one as its stdin and leads a process group."""
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
         shared = {"MASTER_PORT": str(one.getsockname()[1]), "JAX_PORT": str(other.getsockname()[1])}
     shared.update(MASTER_ADDR="127.0.0.1", WORLD_SIZE=str(processes), OMP_NUM_THREADS="1")

@@ -1,1 +1,1 @@
-"""Generated trees: how they are drawn, named, written as source and shrunk."""
+"""This package generates trees, names their features, writes them as source and shrinks them."""

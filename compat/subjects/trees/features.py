@@ -20,7 +20,7 @@ JOINERS = {".": "dot", "/": "slash", "_": "underscore"}
 
 @functools.lru_cache(maxsize=4096)
 def case_features(case: Case, path: TextPath = ()) -> Features:
-    """The features of both sides, and of the nodes at or under `path`."""
+    """Return the features of both sides, and of the nodes at or under `path`."""
     by_path = _tree_features(case)
     # A loader can invent a path, or rename the end of one.
     while path not in by_path:
@@ -30,7 +30,7 @@ def case_features(case: Case, path: TextPath = ()) -> Features:
 
 
 def triggers(case: Case, path: TextPath = ()) -> Features:
-    """The features that the simplest case lacks. In a shrunk case, they are what it takes to fail."""
+    """Return the features that the simplest case lacks. In a shrunk case, they are what it takes to fail."""
     formats = usual_formats(case.save.framework, case.load.framework)
     simplest = {
         "mode:abstract",

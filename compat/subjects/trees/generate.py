@@ -78,7 +78,7 @@ def generate(
     load_on: Sequence[Topology] = (),
     only: Collection[str] = (),
 ) -> list[Case]:
-    """The hazards take turns, so that even a short run meets each of them. With `only`, the others sit out."""
+    """Return `count` cases. The hazards, or those in `only`, take turns, so that even a short run meets each."""
     family = FAMILIES[frameworks]
     turns = ["plain", *family.mixable, *family.alone]
     for position in range(len(turns) - 1, 1, -5):
@@ -152,7 +152,7 @@ def cases(
 
 
 def fits(route: Route, save_on: Sequence[Topology], load_on: Sequence[Topology]) -> bool:
-    """Whether it can run on any of the topologies that were asked for."""
+    """Return whether the route can run on any of the topologies that were asked for."""
     return all(
         not asked or _choose_topologies(asked, own, ())
         for asked, own in ((save_on, route.save_on), (load_on, route.load_on))
@@ -166,7 +166,7 @@ def _choose_topologies(
 
 
 def _for_torch(leaf: Node, save: str, load: str) -> Node:
-    """Beside torch, NumPy has no bfloat16 or float8, and it is tensors that can be non-contiguous."""
+    """Turn a NumPy leaf into a tensor where torch needs one: across frameworks, and for bfloat16, float8 or strides."""
     if leaf.kind not in ("numpy", "numpy-scalar") or (leaf.order != "C" and save == "jax"):
         return leaf
     is_tensor = save != load or leaf.order != "C" or EXTENDED_DTYPE.fullmatch(leaf.dtype)
@@ -203,7 +203,7 @@ def sides(draw: st.DrawFn, format_name: str, topologies: Sequence[Topology]) -> 
 
 @st.composite
 def placements(draw: st.DrawFn, rank: int, side: Side) -> Placement:
-    """Each mesh axis splits one dimension or none."""
+    """Draw a placement in which each mesh axis splits one dimension or none."""
     style = draw(st.sampled_from(("sharded", "any", "sharded", "any", "replicated", "one-device")))
     if style == "one-device":
         return None
@@ -217,7 +217,10 @@ def placements(draw: st.DrawFn, rank: int, side: Side) -> Placement:
 
 @st.composite
 def trees(draw: st.DrawFn, hazards: Set[str]) -> Node:
-    """A dict whose first child is an ordinary array. The leaves have no placement yet."""
+    """Draw a dict whose first child is an ordinary array. The leaves have no placement yet.
+
+    A hazard that is switched on is sure to appear, and no other does.
+    """
     names = iter(draw(st.permutations(NAMES)))
     nodes = [draw(_arrays(hazards)), *draw(st.lists(_plain_arrays(), max_size=2))]
     for hazard in sorted(hazards & {"standard-dtypes", "64-bit"}):
@@ -314,7 +317,11 @@ def sized_cases(
     load_on: Sequence[Topology] = (),
     only: Collection[str] = (),
 ) -> list[Case]:
-    """One for each hazard whose route fits the topologies that were asked for. `huge` runs only if it is named."""
+    """Return cases that cross the libraries' thresholds of size, or test msgpack's guard rails.
+
+    They come on top of the others, one for each hazard whose route fits the topologies that were asked for. `huge` runs
+    only if it is named.
+    """
     found = list(_huge_cases(frameworks)) if HUGE in only else []
     usual = [SMALL_JAX if RUNTIMES[name].several_devices else SMALL_TORCH for name in frameworks]
     for hazard, routes in SIZE_ROUTES[frameworks].items():
@@ -325,7 +332,7 @@ def sized_cases(
 
 
 def _huge_cases(frameworks: tuple[str, str]) -> Iterator[Case]:
-    """Each format has one. It is saved as a single shard, and loaded as two where the format can."""
+    """Yield a case for each format. It is saved as a single shard, and loaded as two where the format can."""
     family, seen = FAMILIES[frameworks], set[str]()
     every = [route for routes in (family.usual, *family.routes.values()) for route in routes]
     for route in sorted(every, key=lambda route: route.save != route.load):

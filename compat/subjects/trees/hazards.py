@@ -43,7 +43,7 @@ TORCH_ACROSS = ("2x1", "4x1", "1x1", "3x1")
 
 @dataclass(frozen=True)
 class Route:
-    """How a case is written and read, and the topologies that this is limited to, if any."""
+    """A route says how a case is saved and loaded, and which topologies that is limited to, if any."""
 
     save: str
     load: str
@@ -54,13 +54,15 @@ class Route:
     load_on: tuple[Topology, ...] = ()
 
     def __post_init__(self) -> None:
-        """A misspelt format fails here, and not deep inside Hypothesis."""
+        """Refuse a misspelt format here, and not deep inside Hypothesis."""
         for name in (self.save, self.load):
             format_named(name)
 
 
 @dataclass(frozen=True)
 class CaseFamily:
+    """This lists what the cases from one framework to another, or to itself, are drawn from."""
+
     mixable: tuple[str, ...]  # hazards that may meet one another in a case; a repeated one gets more turns
     alone: tuple[str, ...]
     usual: Sequence[Route]
@@ -204,7 +206,7 @@ LISTED = {
 
 
 def _add_unlisted_formats(family: CaseFamily, frameworks: tuple[str, str]) -> CaseFamily:
-    """A format that no route above names is a hazard of its own name, which saves and loads with it."""
+    """Make each format that no route above names a hazard of its own, which saves and loads with it."""
     listed = (route for each in LISTED.values() for routes in (each.usual, *each.routes.values()) for route in routes)
     named = {name for route in listed for name in (route.save, route.load)}
     routes: dict[str, Sequence[Route]] = {}

@@ -45,7 +45,7 @@ def render(case: Case, action: Action, name: str = "build") -> TreeSource:
 
 
 def target_tree(case: Case) -> Node:
-    """The tree to load into. A guard spoils the first child of the root, which is an array."""
+    """Return the tree to load into. A guard spoils the first child of the root, which is an array."""
     if case.guard is None:
         return case.tree
     first, *others = case.tree.children
@@ -77,10 +77,7 @@ class _Writer:
     def setup(self, uses_mesh: bool) -> list[str]:
         raise NotImplementedError
 
-    def array(
-        self,
-        leaf: Node,
-    ) -> str:
+    def array(self, leaf: Node) -> str:
         raise NotImplementedError
 
     def node(self, node: Node, indent: str) -> str:
@@ -140,10 +137,7 @@ class _JaxWriter(_Writer):
         setting = f'jax.config.update("jax_enable_x64", {wide})'
         return [setting, mesh] if uses_mesh else [setting]
 
-    def array(
-        self,
-        leaf: Node,
-    ) -> str:
+    def array(self, leaf: Node) -> str:
         placement = getattr(leaf, self.action)
         sharding = "one_device()"
         if placement is not None:
@@ -204,7 +198,10 @@ def _scalar(leaf: Node, wrong: bool) -> str:
 
 
 def leaf_values(leaf: Node, wrong: bool = False) -> Array:
-    """With `wrong`, every element differs from the right one, so a load that does nothing cannot pass."""
+    """Return a leaf's values. They follow from its seed alone, whatever the version of NumPy.
+
+    With `wrong`, every element differs from the right one, so a load that does nothing cannot pass.
+    """
     dtype, shape = dtype_named("uint32" if leaf.kind == "typed-key" else leaf.dtype), leaf.shape
     if leaf.kind == "typed-key":
         shape = (*shape, KEY_WORDS[leaf.dtype])
@@ -224,7 +221,7 @@ def leaf_values(leaf: Node, wrong: bool = False) -> Array:
 
 @functools.cache
 def _edge_values(dtype: np.dtype[Any]) -> Array:
-    """As rows of bytes: the ends of an integer's range; -0.0, infinities, a subnormal and NaNs with payloads."""
+    """Return, as rows of bytes, the ends of an integer's range, or -0.0, infinities, a subnormal and NaNs."""
     if dtype.name == "bool":
         return np.zeros((0, 1), np.uint8)
     if "int" in dtype.name:

@@ -1,4 +1,4 @@
-"""A case as a subject: its steps, its controls and its script."""
+"""Make a case a subject, with its steps, its controls and its script."""
 
 import functools
 import math
@@ -87,7 +87,7 @@ class TreeSubject:
         return {}
 
     def script(self, excerpt: Excerpt) -> ScriptParts:
-        """The library's calls come first, since they are what a reader looks for."""
+        """Put the library's calls first in the script, since they are what a reader looks for."""
         case, parts = self.case, []
         for action, name in zip(ACTIONS, ("state", "target"), strict=True):
             side, source = case.side(action), render(case, action, name).text.rstrip()

@@ -16,17 +16,18 @@ SMALL_TOPOLOGIES = ("1x1", "1x2", "1x4", "2x1", "3x1", "4x1")
 
 
 def parts(placement: Placement, side: Side, dimension: int) -> int:
-    """Into how many parts a dimension is split."""
+    """Return into how many parts a dimension is split."""
     return math.prod(side.mesh[axis] for axis in placement[dimension]) if placement else 1
 
 
 def even_unit(leaf: Node, case: Case, dimension: int) -> int:
-    """What a dimension must be a multiple of. Not every runtime demands even shards."""
+    """Return what a dimension must be a multiple of. Not every runtime demands even shards."""
     even = [action for action in ACTIONS if case.side(action).runtime.even_shards]
     return math.lcm(*(parts(getattr(leaf, action), case.side(action), dimension) for action in even))
 
 
 def fit(case: Case) -> Case:
+    """Make the placements and shapes valid for the case's meshes."""
     for action in ACTIONS:
         if (side := case.side(action)).tree_format.replicated:
             grid = (processes(side.topology), local_devices(side.topology))
@@ -71,7 +72,7 @@ def on_topology(case: Case, action: Action, topology: Topology) -> Case:
 
 
 def with_one_layout(case: Case, action: Action) -> Case:
-    """The same case with the topology, mesh and placements of `step` on both sides."""
+    """Return the case with the topology, mesh and placements of `action` on both sides."""
     kept = case.side(action)
     layout = {name: getattr(kept, name) for name in ("topology", "mesh", "axes", "order")}
     tree = map_leaves(case.tree, lambda leaf: revise(leaf, save=getattr(leaf, action), load=getattr(leaf, action)))
@@ -79,12 +80,13 @@ def with_one_layout(case: Case, action: Action) -> Case:
 
 
 def with_own_reader(case: Case) -> Case:
-    """The case as its saving framework would read it back, on the same topology."""
+    """Return the case as its saving framework would read it back, on the same topology."""
     tree = map_leaves(case.tree, lambda leaf: revise(leaf, load=leaf.save))
     return fit(revise(case, tree=tree, load=revise(case.save, options=()), mode=case.save.runtime.usual_mode))
 
 
 def shrink(case: Case, still_fails: Callable[[Case], bool], budget: int) -> Case:
+    """Return the simplest variant that still fails. This takes tens of saves, where Hypothesis takes hundreds."""
     tried = {case}
     while True:
         before = case
@@ -145,7 +147,7 @@ def _plainer_settings(case: Case) -> Iterator[Case]:
     plain = {"axes": Side.model_fields["axes"].default}
     yield sides(plain, plain)
     save, load = ({"format": name, "options": ()} for name in usual_formats(case.save.framework, case.load.framework))
-    # A mode that the format left no choice of goes with it, or the case could slip to another library's fault.
+    # A mode that the format left no choice of goes with it, or the case could slip to another library's bug.
     mode = case.load.runtime.usual_mode if len(case.load.tree_format.modes) == 1 else case.mode
     yield from (revise(sides(save, load), mode=mode), sides(save, {}), revise(sides({}, load), mode=mode))
     for name, _ in (*case.save.options, *case.load.options):
@@ -153,7 +155,7 @@ def _plainer_settings(case: Case) -> Iterator[Case]:
 
 
 def _plainer_leaves(case: Case) -> Iterator[Case]:
-    """All leaves at once first, since those that get mixed up must stay alike."""
+    """Change all leaves at once first, since those that get mixed up must stay alike, and then each alone."""
     for target in (None, *range(len(leaves(case.tree)))):
         for change in LEAF_CHANGES:
             numbers = itertools.count()

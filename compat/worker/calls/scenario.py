@@ -47,7 +47,7 @@ def perform(call: ScenarioCall, context: Context) -> Response:
 
 @functools.cache
 def _import_file(path: Path, matrix: Path | None) -> ModuleType:
-    """Once, so that a trainer whose ranks serve again keeps what it has compiled."""
+    """Import the file once, so that a trainer whose ranks serve again keeps what it has compiled."""
     # Under its own name, as pickle needs, unless that would hide a library or is no module name.
     name = path.stem if path.stem not in sys.modules and "." not in path.stem else "_scenario"
     loader = SourceFileLoader(name, str(path))
@@ -76,7 +76,10 @@ def _tolerance(module: ModuleType) -> dict[str, tuple[float, float]]:
 
 
 def share_compiled_programs() -> None:
-    """They are compiled as ever, so no number changes. Never for a user's code, which may set a cache of its own."""
+    """Let the ranks of a stack compile each program once in a run, through JAX's own cache.
+
+    They are compiled as ever, so no number changes. This is not for a user's code, which may set its own cache.
+    """
     folder, jax = os.environ.get(COMPILED_FOLDER_VARIABLE), sys.modules.get("jax")
     # Ranks of JAX 0.12 can hang in a collective if they take their program from the cache.
     is_alone = os.environ["WORLD_SIZE"] == "1"

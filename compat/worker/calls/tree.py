@@ -1,4 +1,4 @@
-"""Save or load a generated tree through an integration. Its source is the text that the standalone script holds."""
+"""Save or load a generated tree in one format. The tree's source is the text that the standalone script holds."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def perform(call: TreeCall, context: Context) -> Response:
 
 
 def function_of(call: TreeCall) -> Any:
-    """The integration's save or load with its options, once the stack is known to support it."""
+    """Return the format's save or load with its options, once the stack is known to support it."""
     if call["lacks"]:
         raise failures.UnsupportedError(f"{call['framework']} has no {call['lacks']}")
     failures.require(call["requires"])

@@ -1,1 +1,1 @@
-"""Stop a save at one of its file operations, or harm what it wrote. The host and the scripts both use these."""
+"""Stop a save at one of its file operations, or damage what it wrote. The host and the scripts both use this code."""

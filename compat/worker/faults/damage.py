@@ -12,7 +12,7 @@ from .points import NAME_PART, Point
 
 
 def names_under(directory: Path) -> list[str]:
-    """Its files and links. The smallest comes first, since their names may be random."""
+    """Return the folder's files and links. The smallest comes first, since their names may be random."""
     found = [path for path in directory.rglob("*") if path.is_symlink() or path.is_file()]
     return [name for _, name in sorted((path.lstat().st_size, str(path.relative_to(directory))) for path in found)]
 
@@ -23,7 +23,7 @@ def name_at(directory: Path, point: Point) -> str:
 
 
 def counterpart(name: str, directory: Path, later: Path) -> Path | None:
-    """The same file of the next step, if that differs. `later` is the folder after that step was saved too."""
+    """Return the same file of the next step, if that differs. `later` is the folder with that step saved too."""
 
     def outline(text: str) -> str:
         return re.sub(r"[0-9a-f]{16,}|\d+", "#", text)
@@ -60,7 +60,7 @@ def damage_file(directory: Path, point: Point, later: Path) -> None:
 
 
 def copy_job(source: Path, target: Path) -> None:
-    """Unlike `shutil.copytree`, `cp` keeps hard links, through which a later save can harm an earlier one."""
+    """Copy with `cp`, which unlike `copytree` keeps hard links. Through them a later save can harm an earlier one."""
     shutil.rmtree(target, ignore_errors=True)
     target.parent.mkdir(parents=True, exist_ok=True)
     done = subprocess.run(["cp", "-a", source, target], stderr=subprocess.PIPE, text=True, errors="replace")

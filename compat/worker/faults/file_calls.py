@@ -22,7 +22,7 @@ from pathlib import Path
 MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}
 CREATING = os.O_CREAT | os.O_TRUNC
 CLONING = (0x40049409, 0x4020940D)  # FICLONE and FICLONERANGE
-# What is said of a save that does these. The watcher does not see each change that follows from them.
+# The watcher does not see each change that follows from such calls, so the result carries these caveats.
 THROUGH_A_MAPPING = "it can change a file through a mapping, and a stop between two such writes was not tried"
 THROUGH_A_RING = "it uses io_uring, and a stop between two of the operations in a ring was not tried"
 IN_A_BATCH = "it submits several writes in one call, and a stop between those was not tried"
@@ -240,7 +240,7 @@ def submitted_files(thread: int, count: int, address: int) -> list[Path]:
 def resolve_path(
     thread: int, arguments: list[int], descriptor_at: int | None, path_at: int | None, rooted: bool
 ) -> Path:
-    """With `rooted`, an absolute path too begins at the descriptor."""
+    """Return the path that a call's arguments name. With `rooted`, an absolute one too begins at the descriptor."""
     descriptor = AT_FDCWD if descriptor_at is None else ctypes.c_int(arguments[descriptor_at]).value
     address = 0 if path_at is None else arguments[path_at]
     text = os.fsdecode(read_memory(thread, address, 4096).partition(b"\0")[0]) if address else ""

@@ -19,11 +19,11 @@ FATAL = "a damaged checkpoint crashes or hangs its load"
 
 @dataclasses.dataclass(frozen=True)
 class Point:
-    how: str  # kill, kill-all or full-disk; or else a harm
-    what: str  # an operation, such as "opened `a.bin`", or the file to harm. Empty for any operation
+    how: str  # kill, kill-all or full-disk; or else a kind of damage
+    what: str  # an operation, such as "opened `a.bin`", or the file to damage. Empty for any operation
     nth: int = 1  # among those that fit `what`
     rank: int = 0  # whose operation it is
-    offset: int = 0  # of a harm within its file
+    offset: int = 0  # of the damage within its file
     length: int = 0
 
     def fits(self, text: str) -> bool:

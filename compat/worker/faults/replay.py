@@ -1,4 +1,4 @@
-"""The end of the standalone script of a kill or a damage: save, strike at one point, load and compare."""
+"""The standalone script of a fault ends with this code, which saves, strikes at one point, loads and compares."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .watcher import Watch, WatchedRank
 
 
 class Replay:
-    """`steps` has the function, the processes, the devices of each and the setup for `save`, `load` and `again`."""
+    """`steps` gives the function, processes, devices and start-up functions of `save`, `load` and `again`."""
 
     def __init__(self, steps: dict[str, Any], point: Point, rules: Any) -> None:
         self.steps, self.point, self.rules = steps, point, rules
@@ -52,7 +52,7 @@ class Replay:
         return await_ranks(start_ranks(self.steps[action][1], self.folder, [action, str(step), name]))
 
     def save_and_strike(self) -> None:
-        """Step 2 is saved once to its end, to learn its state, and that is then undone."""
+        """Save step 2 to its end, to learn its state. Then undo that, and strike."""
         job = self.directory.parent
         self.directory.mkdir(parents=True)
         for step in (1, 2):

@@ -150,7 +150,7 @@ class Watch:
 
 
 def is_running(pid: int, left_out: Collection[str]) -> bool:
-    """Whether one of its threads computes, or waits for a core or for the disk."""
+    """Return whether one of the process's threads computes, or waits for a core or for the disk."""
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         threads = (each for each in Path(f"/proc/{pid}/task").iterdir() if each.name not in left_out)
         return any((thread / "stat").read_bytes().rpartition(b") ")[2][:1] in b"RD" for thread in threads)

@@ -34,6 +34,7 @@ def load_dcp(directory: Path, target: Any) -> Any:
 
 
 def save_consolidated(directory: Path, tree: Any) -> None:
+    """Save with DCP, and turn that into one torch.save file, which the format `torch_file` loads."""
     from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
     save_dcp(directory, tree)
@@ -42,7 +43,10 @@ def save_consolidated(directory: Path, tree: Any) -> None:
 
 
 def export_from_torch(directory: Path, tree: Any, live: bool, write: Callable[[dict[str, Any]], None]) -> None:
-    """With `live`, from the tensors in memory, which keep their strides and share their storage."""
+    """Save with DCP, read that back, and hand the tensors to `write` by name.
+
+    With `live`, it gets the tensors in memory, which keep their strides and share their storage.
+    """
     from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
     save_dcp(directory, flatten(tree))

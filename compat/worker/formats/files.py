@@ -19,7 +19,7 @@ def flatten(node: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def nest_like(target: Any, flat: dict[str, Any], place: Callable[[Any, Any], Any]) -> Any:
-    """The target's tree, filled by name. A name that is not in the file gives None, and one too many is kept."""
+    """Fill the target's tree by name. A name that is not in the file gives None, and one too many is kept."""
     left = dict(flat)
 
     def fill(node: Any, prefix: str) -> Any:
@@ -53,6 +53,7 @@ def read_safetensors(load_file: Callable[[str], dict[str, Any]], folder: Path) -
 
 @contextlib.contextmanager
 def export_phase() -> Iterator[None]:
+    """Mark what the block raises as an error of the export, and not of the save before it."""
     try:
         yield
     except BaseException as error:
@@ -60,6 +61,7 @@ def export_phase() -> Iterator[None]:
         raise
 
 
+# The signatures of findings quote this function's name, its file's name and its last line, so all three must stay.
 def native(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call compiled code. It has no frame of its own, so its errors would look like ours."""
     return function(*arguments)

@@ -9,6 +9,7 @@ from flax import serialization
 
 
 def save_msgpack(directory: Path, tree: Any) -> None:
+    """Write the file that flax.training.checkpoints wrote before it used Orbax."""
     (directory / "checkpoint_1").write_bytes(serialization.to_bytes(tree))
 
 

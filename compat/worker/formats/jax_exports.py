@@ -16,7 +16,10 @@ from .orbax import load_pytree, save_pytree, v1_api
 
 
 def export_from_jax(directory: Path, tree: Any, live: bool, write: Callable[[dict[str, Any]], None]) -> None:
-    """With `live`, from the arrays in memory, which keep their order. No route has a type for PRNG keys."""
+    """Save with Orbax, read that back, and hand the arrays to `write` by name. PRNG keys go as their data.
+
+    With `live`, it gets the arrays in memory, which keep their order.
+    """
     tree = jax.tree_util.tree_map(lambda x: jax.random.key_data(x) if str(x.dtype).startswith("key<") else x, tree)
     save_pytree(directory, tree)
     with export_phase():
@@ -61,6 +64,7 @@ def probe_orbax_safetensors(action: str) -> None:
 
 
 def load_orbax_safetensors(directory: Path, target: Any) -> Any:
+    """Read the file straight into a sharded target, with Orbax v1's safetensors layout."""
     v1, _, load = v1_api()
     with v1.Context(checkpoint_layout=v1.options.CheckpointLayout.SAFETENSORS):
         flat = load(next((directory / "export").glob("*.safetensors")), flatten(target))

@@ -85,6 +85,7 @@ def open_manager(directory: Path, items: bool) -> Any:
 
 
 def save_manager(directory: Path, tree: Any, items: bool = False) -> None:
+    """Save two steps of two items with a CheckpointManager, through `items=` or through `args=`."""
     manager = open_manager(directory, items)
     for step, state in enumerate([{"earlier_step": np.zeros(1)}, tree]):
         if items:
@@ -116,7 +117,7 @@ def probe_v1(action: str) -> None:
 
 
 def v1_api() -> tuple[Any, Any, Any]:
-    """Orbax 0.12 renamed save_pytree and load_pytree."""
+    """Return the v1 module with its save and load, which Orbax 0.12 renamed."""
     v1 = importlib.import_module("orbax.checkpoint").v1
     return (v1, v1.save, v1.load) if hasattr(v1, "save") else (v1, v1.save_pytree, v1.load_pytree)
 
@@ -151,10 +152,13 @@ def checkpointer_with(handler: Any) -> Any:
 
 
 def save_replicas(directory: Path, tree: Any) -> None:
+    """Save replicated arrays so that all replicas share the writing."""
     checkpointer_with(ocp.type_handlers.ArrayHandler(use_replica_parallel=True)).save(directory / "1/state", tree)
 
 
 def load_replicas(directory: Path, target: Any) -> Any:
+    """Load replicated arrays so that one replica reads for all."""
+
     def arguments(leaf: Any) -> Any:
         own = jax.sharding.Mesh(np.array([jax.local_devices()]), leaf.sharding.mesh.axis_names)
         return ocp.type_handlers.SingleReplicaArrayRestoreArgs(
@@ -177,6 +181,7 @@ def probe_pmap(action: str, recipe: str = "unreplicate", items: bool = False) ->
 
 
 def save_pmap(directory: Path, tree: Any, recipe: str = "unreplicate", items: bool = False) -> str:
+    """Replicate the state as pmap holds it, with a leading device axis, and save it by one of the usual recipes."""
     from flax import jax_utils
 
     state = jax_utils.replicate(tree_map(lambda x: np.asarray(x.addressable_data(0)), tree))
@@ -203,7 +208,7 @@ def load_pmap(directory: Path, target: Any, recipe: str = "unreplicate", items: 
 
 
 def replicas_as_one_array(array: Any) -> Any:
-    """Each device keeps its own buffer, so that every replica gets compared."""
+    """Drop the device axis. Each device keeps its own buffer, so that every replica gets compared."""
     shards, shape = array.addressable_shards, array.shape[1:]
     devices = jax.devices() if len(shards) == jax.local_device_count() else [shard.device for shard in shards]
     mesh = jax.sharding.Mesh(np.array(devices).reshape(jax.process_count(), -1), ("x", "y"))

@@ -21,7 +21,7 @@ def load_torch_file(directory: Path, target: Any, **options: bool) -> Any:
 
 
 def place_like(node: Any, target: Any, done: dict[tuple[int, int], Any]) -> Any:
-    """Whatever was loaded, with its tensors split as those of the target are. Tied ones stay tied."""
+    """Return what was loaded, with its tensors split as those of the target are. Tied ones stay tied."""
     if isinstance(node, dict) and isinstance(target, dict):
         by_text = {str(key): child for key, child in target.items()}
         return {key: place_like(child, target.get(key, by_text.get(str(key))), done) for key, child in node.items()}

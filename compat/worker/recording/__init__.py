@@ -1,1 +1,1 @@
-"""Record a tree for the judge. Nothing here talks to another rank or imports a framework: an array's own is loaded."""
+"""Record a tree for the judge. This talks to no other rank, and uses only the frameworks that are already imported."""

@@ -20,7 +20,7 @@ UNHASHED_BYTES = 256
 
 @dataclasses.dataclass(frozen=True)
 class ShardStore:
-    """For one tree."""
+    """This decides where the bytes of one tree's record go: inline, into files, or into hashes."""
 
     spill: Path | None  # larger shards go to files here; with None, only their hashes are kept
     values: bool = True  # off for a load target, where only types and placement matter
@@ -42,7 +42,7 @@ class ShardStore:
         return shard
 
     def memory_number(self, memory: Hashable, owner: Any) -> int:
-        """The owner is held, so that its address cannot pass to another tensor."""
+        """Number a piece of memory. Its owner is kept, so that the address cannot pass to another tensor."""
         return self._memories.setdefault(memory, (len(self._memories), owner))[0]
 
 
@@ -52,6 +52,7 @@ def is_jax_array(node: Any) -> bool:
 
 
 def record_jax_array(array: Any, store: ShardStore) -> ArrayRecord:
+    """Record a JAX array, or the ShapeDtypeStruct that stands for one."""
     jax, numpy = sys.modules["jax"], sys.modules["numpy"]
     is_key = str(array.dtype).startswith("key<")
     kind = f"jax {array.dtype}" if is_key else "jax.Array"
@@ -124,7 +125,7 @@ def record_tensor(tensor: Any, store: ShardStore) -> ArrayRecord | OpaqueRecord:
 
 
 def _has_no_bytes_of_its_own(tensor: Any) -> bool:
-    """As a ShardedTensor, a nested tensor, or a subclass that wraps other tensors."""
+    """Return whether it is a ShardedTensor, a nested tensor, or a subclass that wraps other tensors."""
     if not hasattr(tensor, "data_ptr") or hasattr(tensor, "local_shards") or tensor.is_nested:
         return True
     return str(tensor.layout) == "torch.strided" and not tensor.is_meta and tensor.numel() and not tensor.data_ptr()
@@ -158,7 +159,7 @@ def bytes_of_tensor(tensor: Any) -> memoryview:
 
 
 def _dtensor_starts(tensor: Any) -> list[int] | None:
-    """Where this rank's shard begins, or None if the rank is outside the mesh or the mesh is unusable."""
+    """Return where this rank's shard begins, or None if the rank is outside the mesh or the mesh is unusable."""
     try:
         coordinate, mesh_shape = tensor.device_mesh.get_coordinate(), tensor.device_mesh.mesh.shape
     except AttributeError:  # a mesh that was unpickled from another version of torch

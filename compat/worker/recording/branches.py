@@ -1,4 +1,4 @@
-"""What an object holds: its children, and its static fields, which JAX keeps in the tree's structure."""
+"""Find an object's children, and its static fields, which JAX keeps in the tree's structure."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ STATIC = "(static)"
 
 
 class LibraryData:
-    """Stands for the static data of a library's own class, which changes from one version to the next."""
+    """This stands for the static data of a library's own class, which changes from one version to the next."""
 
 
 def children_of(node: Any) -> Pairs | None:
@@ -32,7 +32,7 @@ def children_of(node: Any) -> Pairs | None:
 
 
 def static_fields_of(node: Any, children: Pairs) -> Pairs:
-    """A field that is None counts as absent, since a newer library's classes gain such fields."""
+    """Return the static fields that are not None. A newer library's classes gain fields that are."""
     if isinstance(node, (Mapping, list, tuple, deque)) or (registered := _one_level(node)) is None:
         return []
     if _is_dataclass(node):
@@ -53,7 +53,7 @@ def attributes_of(node: Any) -> Pairs:
 
 
 def is_own_object(node: Any) -> bool:
-    """Whether its attributes are all the user's values, and none the workings of a library."""
+    """Return whether its attributes are all the user's values, and none the workings of a library."""
     plain = ("object", "ABC", "Generic", "SimpleNamespace", "Namespace", "_AttributeHolder")
     return type(node) is not object and all(c.__name__ in plain or not _is_library(c) for c in type(node).__mro__)
 
@@ -64,7 +64,7 @@ def _is_library(cls: type) -> bool:
 
 
 def _one_level(node: Any) -> tuple[Any, Any] | None:
-    """The keyed children and the structure of a node that is registered with JAX."""
+    """Return the keyed children and the structure of a node that is registered with JAX."""
     if jax := sys.modules.get("jax"):
         pairs, structure = jax.tree_util.tree_flatten_with_path(node, is_leaf=lambda other: other is not node)
         if not (pairs and pairs[0][1] is node):

@@ -21,8 +21,8 @@ from .arrays import INLINE_BYTES, ShardStore, is_jax_array, is_tensor, quantized
 
 MAX_DEPTH = 100
 ELEMENTS_SHOWN = 8
-# The ids of the containers on the way down to a node.
-Above = tuple[int, ...]
+# These are the ids of the containers on the way down to a node.
+Ancestors = tuple[int, ...]
 
 
 class _UncomparableError(Exception):
@@ -30,7 +30,7 @@ class _UncomparableError(Exception):
 
 
 def bytes_of_array(array: Any) -> bytes | memoryview:
-    """A large array is not copied if its order allows that."""
+    """Return the bytes of an array. A large one is not copied if its order allows that."""
     if array.nbytes <= INLINE_BYTES:
         return bytes(array.tobytes())
     return memoryview(sys.modules["numpy"].ascontiguousarray(array).reshape(-1).view("uint8"))
@@ -40,17 +40,17 @@ def bytes_of_array(array: Any) -> bytes | memoryview:
 class Observer:
     store: ShardStore
 
-    def observe(self, node: Any, above: Above = (), static: bool = False) -> Record:
-        if len(above) > MAX_DEPTH:
+    def observe(self, node: Any, ancestors: Ancestors = (), static: bool = False) -> Record:
+        if len(ancestors) > MAX_DEPTH:
             raise ContractError(f"its state holds itself, or is nested more than {MAX_DEPTH} deep")
         try:
-            return self._record(node, above, static)
+            return self._record(node, ancestors, static)
         except _UncomparableError as error:
             what = storable(str(error))
             return UnreadRecord(kind="unread", type=what) if static else OpaqueRecord(kind="opaque", type=what)
 
-    def _record(self, node: Any, above: Above, static: bool) -> Record:
-        kind, inside = type(node).__name__, (*above, id(node))
+    def _record(self, node: Any, ancestors: Ancestors, static: bool) -> Record:
+        kind, inside = type(node).__name__, (*ancestors, id(node))
         if is_jax_array(node):
             return record_jax_array(node, self.store)
         if is_tensor(node):
@@ -62,7 +62,7 @@ class Observer:
             return ValueRecord(kind="value", type=kind, text=storable(text))
         if static and isinstance(node, type):  # such as a dtype
             return ValueRecord(kind="value", type="class", text=node.__name__)
-        if static and (callable(node) or id(node) in above):
+        if static and (callable(node) or id(node) in ancestors):
             raise _UncomparableError(kind)
         children = branches.children_of(node)
         if children is None and static and branches.is_own_object(node):
@@ -78,7 +78,7 @@ class Observer:
         return record
 
     def _container(
-        self, kind: str, children: branches.Pairs, above: Above, static: bool, static_fields: branches.Pairs
+        self, kind: str, children: branches.Pairs, ancestors: Ancestors, static: bool, static_fields: branches.Pairs
     ) -> ContainerRecord:
         try:
             keys = [self.key(key) for key, _ in (*children, *static_fields)]
@@ -87,33 +87,33 @@ class Observer:
         if len(set(keys)) < len(keys):
             [((key_type, _), count)] = Counter(keys).most_common(1)
             raise _UncomparableError(f"{kind} with {count} {key_type} keys that are equal in value")
-        records = [self.observe(child, above, static) for _, child in children]
-        records += [self.observe(child, above, True) for _, child in static_fields]
+        records = [self.observe(child, ancestors, static) for _, child in children]
+        records += [self.observe(child, ancestors, True) for _, child in static_fields]
         items = [(key_type, text, record) for (key_type, text), record in zip(keys, records)]
         return ContainerRecord(kind="container", type=kind, items=items, ordered=False, keeps_order=False)
 
-    def parts(self, kind: str, parts: dict[str, Any], above: Above) -> ContainerRecord:
-        """One value that is made of several."""
-        return self._container(kind, list(parts.items()), above, False, [])
+    def parts(self, kind: str, parts: dict[str, Any], ancestors: Ancestors) -> ContainerRecord:
+        """Record one value that is made of several."""
+        return self._container(kind, list(parts.items()), ancestors, False, [])
 
-    def tensor(self, tensor: Any, above: Above) -> Record:
+    def tensor(self, tensor: Any, ancestors: Ancestors) -> Record:
         if tensor.is_quantized:
-            return self.parts("torch.Tensor (quantized)", quantized_parts(tensor), above)
+            return self.parts("torch.Tensor (quantized)", quantized_parts(tensor), ancestors)
         return record_tensor(tensor, self.store)
 
-    def numpy_array(self, array: Any, above: Above) -> Record:
+    def numpy_array(self, array: Any, ancestors: Ancestors) -> Record:
         if hasattr(array, "mask"):
-            return self.parts("MaskedArray", {"data": array.data, "mask": array.mask}, above)
+            return self.parts("MaskedArray", {"data": array.data, "mask": array.mask}, ancestors)
         kind = f"numpy.{type(array).__name__}" if isinstance(array, sys.modules["numpy"].ndarray) else "numpy scalar"
         kind = kind.replace("memmap", "ndarray")  # where the bytes lie is no part of the state
         if array.dtype.names:
-            return self.structured_array(array, kind, above)
+            return self.structured_array(array, kind, ancestors)
         plain = array.dtype.isnative and array.dtype.kind not in "SUmM" and not array.dtype.name.startswith("void")
         shard = self.store.shard([0] * array.ndim, array.shape, bytes_of_array(array))
         return array_record(kind, str(array.dtype.name if plain else array.dtype.str), array.shape, [shard])
 
-    def structured_array(self, array: Any, kind: str, above: Above) -> Record:
-        record = self.parts(f"{kind} (structured)", {name: array[name] for name in array.dtype.names}, above)
+    def structured_array(self, array: Any, kind: str, ancestors: Ancestors) -> Record:
+        record = self.parts(f"{kind} (structured)", {name: array[name] for name in array.dtype.names}, ancestors)
         record["keeps_order"] = True
         return record
 
@@ -134,7 +134,7 @@ class Observer:
         return plain_text(node)
 
     def member_text(self, node: Any) -> str:
-        """For a member of a set, or a key. Its repr could round values, or hold an address."""
+        """Return the text of a set's member or of a key. Its repr could round values, or hold an address."""
         node = without_numpy(node)
         if isinstance(node, tuple):
             return f"({', '.join(map(self.member_text, node))})"
@@ -150,7 +150,7 @@ class Observer:
         return f"{type(node).__name__}({shown}) #{hashlib.sha256(record.encode()).hexdigest()[:16]}"
 
     def key(self, key: Any) -> tuple[str, str]:
-        """Its type and its text."""
+        """Return the key's type and its text."""
         kind, key = type(key).__name__, without_numpy(key)
         if isinstance(key, enum.Enum):
             text = str(key.value if isinstance(key, (int, str)) else key)  # Python 3.11 changed str() of the former
@@ -160,14 +160,16 @@ class Observer:
 
 
 class FirstFormatObserver(Observer):
-    def tensor(self, tensor: Any, above: Above) -> Record:
+    """This records as format 1 did, so that a load can be compared with a checkpoint that was kept then."""
+
+    def tensor(self, tensor: Any, ancestors: Ancestors) -> Record:
         if tensor.is_quantized:
             return OpaqueRecord(kind="opaque", type=type(tensor).__name__)
         record = record_tensor(tensor, self.store)
         record["type"] = record["type"].partition(" ")[0] + (" (sparse)" if "sparse" in str(tensor.layout) else "")
         return record
 
-    def structured_array(self, array: Any, kind: str, above: Above) -> Record:
+    def structured_array(self, array: Any, kind: str, ancestors: Ancestors) -> Record:
         shard = self.store.shard([0] * array.ndim, array.shape, array.tobytes())
         return array_record(kind, str(array.dtype), array.shape, [shard])
 
@@ -188,7 +190,10 @@ class FirstFormatObserver(Observer):
 
 
 def plain_text(node: Any) -> str | None:
-    """None if it is no plain value. A float gives its bits, which repr loses for a NaN."""
+    """Return a text that is equal only for equal values, in every process, or None if it is no plain value.
+
+    A float gives its bits, which repr loses for a NaN.
+    """
     if isinstance(node, float):
         return f"float:{struct.pack('<d', node).hex()}"
     if isinstance(node, int):
@@ -210,3 +215,7 @@ def set_text(members: Iterable[str]) -> str:
 
 def without_numpy(node: Any) -> Any:
     return node.item() if type(node).__module__ == "numpy" and hasattr(node, "item") else node
+
+
+# FORWARD
+from .observer import Ancestors as Above

@@ -19,7 +19,7 @@ from ..records import BRANCH, PYTHON_NUMBER, ContainerForm, ContainerRecord, Rec
 from .arrays import ShardStore, is_jax_array, is_tensor
 from .observer import Observer
 
-# Takes the texts of a leaf's keys, the leaf and its record.
+# It takes the texts of a leaf's keys, the leaf and its record.
 LeafCallback = Callable[[tuple[str, ...], Any, Record], None]
 BLOCK = 1 << 20
 
@@ -36,7 +36,7 @@ def record_leaves(
     containers: dict[tuple[tuple[str, str], ...], ContainerRecord] = {(): root}
     for keys, leaf in leaves:
         observer, whole = Observer(ShardStore(spill)), _normalise(leaf)
-        # As a static field is, so that an object which cannot be compared is named and not refused.
+        # It is recorded as a static field is, so that an object which cannot be compared is named and not refused.
         record = observer.observe(whole.getvalue() if type(whole) is io.BytesIO else whole, static=True)
         path = tuple(map(observer.key, keys))
         if record["kind"] == "array":
@@ -67,7 +67,7 @@ def _container() -> ContainerRecord:
 
 
 def _normalise(leaf: Any) -> Any:
-    """In a form that depends on neither the topology nor the recipe, since only a hash of its bytes is kept."""
+    """Return the leaf in a form that depends on neither the topology nor the recipe, since only its hash is kept."""
     import numpy as np
 
     if is_tensor(leaf):
@@ -86,13 +86,13 @@ def _normalise(leaf: Any) -> Any:
 
 
 class Storages:
-    """Tells the storages of a torch.save file apart, however often it is loaded, and knows the device of each."""
+    """This tells the storages of a torch.save file apart, however often it is loaded, and knows the device of each."""
 
     def __init__(self) -> None:
         self._by_address: dict[int, tuple[str, str]] = {}
 
     def map_location(self, file: Path) -> Callable[[Any, str], Any]:
-        """torch meets the storages of a file in the same order at each load."""
+        """Return a `map_location` that numbers the storages. torch meets them in the same order each time."""
         self._by_address, numbers = {}, itertools.count()
 
         def leave_on_cpu(storage: Any, device: str) -> Any:
@@ -102,12 +102,12 @@ class Storages:
         return leave_on_cpu
 
     def name_and_device(self, storage: Any) -> tuple[str, str]:
-        """The name is empty for a storage that nothing can share."""
+        """Return a storage's name and device. The name is empty if nothing can share it."""
         return self._by_address.get(storage.data_ptr(), ("", "cpu")) if storage.nbytes() else ("", "cpu")
 
 
 def traits_of(tensor: Any, storages: Storages | None) -> dict[str, str]:
-    """Without `storages`, leave out how the tensor lies in memory."""
+    """Return a tensor's class and attributes and, with `storages`, how it lies in memory."""
     traits = {"attributes": _digest(vars(tensor))} if vars(tensor) else {}
     if type(tensor).__name__ not in ("Tensor", "Parameter"):
         traits["class"] = type(tensor).__name__
@@ -118,6 +118,7 @@ def traits_of(tensor: Any, storages: Storages | None) -> dict[str, str]:
 
 
 def form_of(container: Any, for_writer: bool) -> ContainerForm:
+    """Describe a container apart from its children. With `for_writer`, add what it takes to rebuild it."""
     attributes, versions = {}, {}
     if isinstance(container, (dict, list, tuple)):
         attributes = dict(getattr(container, "__dict__", {}))
@@ -152,6 +153,7 @@ def _digest(attributes: dict[str, Any]) -> str:
 
 
 def remark_on(array: Any) -> str:
+    """Count the NaNs and infinities of an array, or say that it holds nothing but zeros."""
     import numpy as np
 
     nans = infinities = 0
@@ -167,7 +169,7 @@ def remark_on(array: Any) -> str:
 
 
 def _blocks(array: Any) -> Iterator[Any]:
-    """As NumPy arrays whose dtype NumPy itself can test. What cannot be made one is a block with nothing to remark."""
+    """Yield blocks whose dtype NumPy itself can test. An array that has none gives a block with nothing to remark."""
     import numpy as np
 
     name = str(array.dtype)

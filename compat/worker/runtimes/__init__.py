@@ -1,1 +1,1 @@
-"""For each runtime, NAME_group starts its ranks and NAME_arrays builds its arrays."""
+"""For each framework, NAME_group starts its ranks and NAME_arrays builds its arrays."""

@@ -1,4 +1,4 @@
-"""What the source of a JAX case calls."""
+"""The source of a JAX case calls these functions."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ def use_cpu_devices(count: int) -> None:
 
 
 def join_jax_processes() -> None:
-    """`jax.distributed` on gloo. Both would listen beyond loopback by default, and JAX has no option for gloo's."""
+    """Start `jax.distributed` on gloo, both on loopback only. JAX has no option for gloo's address."""
     from jax._src import distributed, xla_bridge
     from jax._src.lib import xla_client
 
@@ -56,7 +56,7 @@ def join_jax_processes() -> None:
 
 
 def connect_one_by_one() -> None:
-    """This jaxlib deadlocks when two devices of a process open their gloo connections at once."""
+    """Open the gloo connections in turn. This jaxlib deadlocks when two devices of a process do so at once."""
     for column in np.array(jax.devices()).reshape(jax.process_count(), -1).T:
         mesh, spec = jax.sharding.Mesh(column, ("hosts",)), jax.sharding.PartitionSpec
         ones = jax.make_array_from_callback(

@@ -1,4 +1,4 @@
-"""What the source of a case calls in every framework."""
+"""The source of a case calls these functions in every framework."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ def from_hex(dtype: Any, shape: tuple[int, ...], digits: str) -> Any:
 
 
 def random_integers(shape: tuple[int, ...], seed: int, inverted: bool) -> Any:
-    """The same in every version of NumPy."""
+    """Return random values that are the same in every version of NumPy."""
     values = np.frombuffer(hashlib.shake_128(str(seed).encode()).digest(4 * math.prod(shape)), "int32").reshape(shape)
     return ~values if inverted else values.copy()
 
 
 def strided(values: Any) -> Any:
-    """The same values as a view of every second element of a larger array."""
+    """Return the same values as a view of every second element of a larger array."""
     return np.stack([np.zeros_like(values), values], axis=-1)[..., 1]
 
 

@@ -1,4 +1,4 @@
-"""What the source of a torch case calls."""
+"""The source of a torch case calls these functions, and so do the formats that gather or distribute tensors."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ __all__ = ["from_hex", "np", "random_integers", "strided"]
 
 
 def dtensors() -> Any:
-    """DTensor became public in torch 2.5."""
+    """Return the module of DTensor, which became public in torch 2.5."""
     public = importlib.import_module("torch.distributed.tensor")
     return public if hasattr(public, "DTensor") else importlib.import_module("torch.distributed._tensor")
 
@@ -35,13 +35,13 @@ def column_major(tensor: Any) -> Any:
 
 
 def every_second(tensor: Any) -> Any:
-    """The same values as a view into a larger tensor."""
+    """Return the same values as a view into a larger tensor."""
     view = torch.empty((*tensor.shape, 2), dtype=tensor.dtype)[..., 1]
     return view.copy_(tensor)
 
 
 def distribute(full: Any, mesh: Any, *splits: int | None) -> Any:
-    """Each mesh axis splits the dimension given for it, or replicates. Nothing is sent between ranks."""
+    """Make a DTensor without sending anything. Each mesh axis splits the dimension given for it, or replicates."""
     api, local = dtensors(), full
     for dimension, parts, position in zip(splits, mesh.mesh.shape, mesh.get_coordinate()):
         if dimension is not None:
@@ -60,7 +60,7 @@ def distribute_like(full: Any, target: Any) -> Any:
 
 
 def gather_tree(tree: Any) -> Any:
-    """The same tree with each DTensor whole on every rank. Tied ones stay tied."""
+    """Return the tree with each DTensor whole on every rank. Tied ones stay tied."""
     done: dict[int, Any] = {}
 
     def gather(node: Any) -> Any:
