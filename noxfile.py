@@ -55,6 +55,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def publishing(session: nox.Session) -> None:
+    """Check that the files in reports/ are complete, and agree with each other, with matrix/ and with the docs."""
+    session.install("-e", ".[test]")
+    session.run("pytest", "tests/publishing", *session.posargs)
+
+
+@nox.session
 def grid(session: nox.Session) -> None:
     """The whole grid, as it is published."""
     compat(session, "run", "--examples", "100", "--examples-across", "40")

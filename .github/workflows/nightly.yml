@@ -147,8 +147,19 @@ jobs:
       - uses: ./.github/setup
       - run: python -m pip install "nox[uv]" && python -m nox -s tests -- -m slow
 
+  # This checks the committed reports/. A failure turns the night red, but does not hold back tonight's own results.
+  publishing:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    env:
+      CKPT_COMPAT_NEED_BROWSER: "1"
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/setup
+      - run: python -m pip install "nox[uv]" && python -m nox -s publishing
+
   publish:
-    needs: [plan, grid, drift, faults, sweep]
+    needs: [plan, grid, drift, faults, sweep, publishing]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
     permissions:

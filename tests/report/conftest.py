@@ -1,19 +1,46 @@
-"""The published results, drawn by today's code, in a real browser."""
+"""Draw a small stored run with today's code, and open it in a real browser.
 
+sample_run/ is an excerpt of a published run: 11 stacks with their workloads, a few generated cases, the faults of two
+workloads, and 9 releases of the sweep. It never changes, so these tests do not depend on what reports/ holds.
+"""
+
+import gzip
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
-from compat.report import documents
+from compat.model.results import Results
+from compat.report.folder import RunFolder
 from tests.browser import EXECUTABLE, chromium
-from tests.published import published_report
+
+SAMPLE = Path(__file__).parent / "sample_run"
 
 
 @pytest.fixture(scope="session")
-def address(tmp_path_factory):
-    file = tmp_path_factory.mktemp("page") / "index.html"
-    file.write_text(documents.page(published_report()))
-    return file.as_uri()
+def report_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("report")
+
+
+@pytest.fixture(scope="session")
+def report(report_folder):
+    shutil.copy(SAMPLE / "releases.json", report_folder)
+    results = Results.model_validate_json(gzip.decompress((SAMPLE / "results.json.gz").read_bytes()))
+    return RunFolder(report_folder).publish(results)
+
+
+@pytest.fixture(scope="session")
+def address(report, report_folder):
+    return (report_folder / "index.html").as_uri()
+
+
+@pytest.fixture(scope="session")
+def cells():
+    """These cells hold each answer and each pair of frameworks. tests/publishing asks about all cells."""
+    within_jax = [("0.6", "0.6"), ("0.6", "0.11"), ("0.7", "0.8"), ("0.12", "0.12"), ("0.12", "0.5")]
+    within_torch = [("torch2.4", "torch2.6"), ("torch2.6", "torch2.13"), ("torch2.16", "torch2.13")]
+    return [*within_jax, *within_torch, ("torch2.16", "torch2.16"), ("0.11", "torch2.13"), ("torch2.13", "0.11")]
 
 
 @pytest.fixture(scope="module")

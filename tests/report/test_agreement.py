@@ -1,20 +1,15 @@
-"""Every pair of stacks, class of move and workload: all outputs give one answer, and it fits the results."""
+"""The page, the picture and `ask` give one answer, and it fits the results. tests/publishing reuses these tests."""
 
 import functools
-import itertools
-import random
 from xml.etree import ElementTree
 
 import pytest
 
 from compat.answers import answerer
-from compat.findings.expected import shipped_expectations
-from compat.model.locations import PUBLISHED
+from compat.findings.known import known_findings
 from compat.report import documents
-from compat.stacks.catalog import named_stacks
-from compat.subjects.training.catalog import catalog
-from tests.conftest import slow
-from tests.published import ask, published_report
+from compat.subjects.workloads import catalog
+from tests.published import ask
 
 # Each question is put to the page as a link, and its answers are read from what it then shows.
 SHOWN = """(links) => links.map((link) => {
@@ -34,6 +29,7 @@ COLOURS = """(link) => {
     [each.dataset.save, each.dataset.load, each.className, each.lastChild.textContent]);
 }"""
 WORST_FIRST = ["no", "unknown", "care", "yes"]
+FINE = ("pass", "changed", "unsupported")
 
 
 def framework(reference):
@@ -44,57 +40,60 @@ def moves(save, load):
     return catalog().moves[f"{framework(save)}-{framework(load)}"]
 
 
-def answers_for(pairs):
+def answers_for(pairs, report, folder):
+    """Return what `ask` says of each pair and move, for the workloads that the report has."""
+    found = {}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(answerer, "answerer_in", functools.cache(answerer.answerer_in))
-        return {(*pair, move): ask(*pair, on) for pair in pairs for move, on in moves(*pair).items()}
-
-
-@pytest.fixture(scope="module")
-def asked():
-    found = answers_for(published_report().results.cells)
-    assert {key[:2] for key in found} == set(itertools.product(published_report().results.stacks, repeat=2))
-    assert published_report().results.stacks.keys() == {n for n, stack in named_stacks().items() if stack.lock_name}
+        for pair in pairs:
+            for move, on in moves(*pair).items():
+                every = ask(*pair, on, "--results", str(folder))
+                found[*pair, move] = {name: each for name, each in every.items() if name in report.workloads}
     return found
 
 
-def assert_the_page_agrees(page, asked):
+@pytest.fixture(scope="module")
+def answers(cells, report, report_folder):
+    return answers_for(cells, report, report_folder)
+
+
+def assert_the_page_agrees(page, answers):
     links = [
         dict(zip(("save", "load", "saveOn", "loadOn"), (*key[:2], *moves(*key[:2])[key[2]]), strict=True))
-        for key in asked
+        for key in answers
     ]
-    for (key, told), shown in zip(asked.items(), page.evaluate(SHOWN, links), strict=True):
-        assert shown.keys() == told.keys(), key
+    for (key, by_workload), shown in zip(answers.items(), page.evaluate(SHOWN, links), strict=True):
+        assert shown.keys() == by_workload.keys(), key
         for name, fields in shown.items():
-            assert fields == {field: told[name][field] for field in fields}, (key, name)
+            assert fields == {field: by_workload[name][field] for field in fields}, (key, name)
 
 
-def test_the_page_says_what_ask_says(page, address, asked):
+def test_the_page_says_what_ask_says(page, address, answers):
     page.goto(address)
-    assert_the_page_agrees(page, asked)
+    assert_the_page_agrees(page, answers)
 
 
-@pytest.mark.slow
-def test_they_agree_on_releases_that_only_the_sweep_measured(page, address):
-    references, draw = [side.reference for side in published_report().answerer.sides], random.Random(0)
-    families = [[each for each in references if framework(each) == name] for name in ("jax", "torch")]
-    pairs = [(draw.choice(each), draw.choice(each)) for each in (*families, references) for _ in range(60)]
-    assert sum("==" in save or "==" in load for save, load in pairs) > 100
+def test_they_agree_on_releases_that_only_the_sweep_measured(page, address, report, report_folder):
+    orbax, torch = "orbax-checkpoint=={}".format, "torch=={}".format
+    pairs = [(orbax("0.11.19"), orbax("0.5.3")), ("0.6", orbax("0.11.19")), (orbax("0.7.0"), "0.8")]
+    pairs += [(torch("2.15.0"), torch("2.3.0")), ("torch2.6", torch("2.15.0")), (torch("2.15.0"), orbax("0.4.0"))]
     page.goto(address)
-    assert_the_page_agrees(page, answers_for(pairs))
+    assert_the_page_agrees(page, answers_for(pairs, report, report_folder))
 
 
-@pytest.mark.parametrize("move", ["same", *map(slow, ("fewer", "more", "resplit"))])
-def test_a_cell_has_the_colour_of_the_chosen_workload_or_names_the_worst(page, address, asked, move):
+@pytest.mark.parametrize("move", ["same", "fewer", "more", "resplit"])
+def test_a_cell_has_the_colour_of_the_chosen_workload_or_names_the_worst(page, address, report, cells, answers, move):
     page.goto(address)
     save_on, load_on = moves("0.6", "0.11")[move]
-    for chosen in ("", *catalog().workloads):
+    for chosen in ("", *report.workloads):
         link = {"workload": chosen, "save": "0.6", "load": "0.11", "saveOn": save_on, "loadOn": load_on}
-        cells = page.evaluate(COLOURS, link)
-        assert len(cells) >= 6 * 6
-        for save, load, colour, named in cells:
-            told = asked.get((save, load, move)) or asked[save, load, "same"]
-            words = {name: each["answer"] for name, each in told.items() if each["available"]}
+        buttons = page.evaluate(COLOURS, link)
+        assert len(buttons) >= sum(framework(label) == "torch" for label in report.results.stacks) ** 2
+        compared = [button for button in buttons if tuple(button[:2]) in cells]
+        assert compared
+        for save, load, colour, named in compared:
+            by_workload = answers.get((save, load, move)) or answers[save, load, "same"]
+            words = {name: each["answer"] for name, each in by_workload.items() if each["available"]}
             if chosen:
                 assert colour == words.get(chosen, "unsupported"), (save, load, chosen)
             else:
@@ -102,44 +101,52 @@ def test_a_cell_has_the_colour_of_the_chosen_workload_or_names_the_worst(page, a
                 assert words[named] == colour if named else colour == "yes"
 
 
-def test_the_picture_says_what_ask_says(asked):
+def test_the_picture_says_what_ask_says(report, cells, answers):
     drawn = {}
-    for panel in ElementTree.fromstring(documents.svg(published_report())).iterfind("{*}g"):
+    for panel in ElementTree.fromstring(documents.svg(report)).iterfind("{*}g"):
         for square in panel.iterfind("{*}g"):
             whole, *bars = square.iterfind("{*}rect")
             others = {{"1": "fewer", "7": "more", "13": "resplit"}[bar.get("x")]: bar.get("class")[4:] for bar in bars}
             cell = square.get("data-save"), square.get("data-load")
-            for move in moves(*cell):
+            for move in moves(*cell) if cell in cells else ():
                 drawn[*cell, move, panel.get("data-workload")] = others.get(move, whole.get("class"))
     assert drawn == {
         (*key, name): each["answer"] if each["available"] else "unsupported"
-        for key, told in asked.items()
-        for name, each in told.items()
+        for key, by_workload in answers.items()
+        for name, each in by_workload.items()
     }
 
 
-def test_no_yes_stands_where_a_result_of_that_workload_failed(asked):
-    fine = ("pass", "changed", "unsupported")
-    failed = [r for r in published_report().results.results if r.workload and r.verdict not in fine]
-    assert len(failed) > 500
+def failed_results(report, cells):
+    return [r for r in report.results.results if r.workload and r.verdict not in FINE and (r.save, r.load) in cells]
+
+
+def test_no_yes_stands_where_a_result_of_that_workload_failed(report, cells, answers):
+    failed = failed_results(report, cells)
+    assert len(failed) > 20
     for result in failed:
         # A rollback, and another split of a torch job, keep the topology.
         move = result.move if result.move in moves(result.save, result.load) else "same"
-        told = asked[result.save, result.load, move][result.workload]
-        lost = {result.parts.get(part, "pass") for part in ("weights", "training")} - set(fine)
-        assert told["answer"] in (("no",) if lost and move == result.move else ("no", "care")), result
-        assert set(result.findings) <= set(told["findings"]), result
+        by_workload = answers[result.save, result.load, move][result.workload]
+        lost = {result.parts.get(part, "pass") for part in ("weights", "training")} - set(FINE)
+        assert by_workload["answer"] in (("no",) if lost and move == result.move else ("no", "care")), result
+        assert set(result.findings) <= set(by_workload["findings"]), result
 
 
-def test_a_part_is_yes_only_where_its_result_passed(asked):
+def test_a_part_is_yes_only_where_its_result_passed(report, answers):
     passed = {
         (r.save, r.load, r.move, r.workload, part)
-        for r in published_report().results.results
+        for r in report.results.results
         for part, verdict in r.parts.items()
         if verdict in ("pass", "changed")
     }
-    said = {(*key, name, part) for key, told in asked.items() for name, each in told.items() for part in each}
-    said = {(*key, part) for *key, part in said if part != "answer" and asked[*key[:3]][key[3]][part] == "yes"}
+    said = {
+        (*key, name, part)
+        for key, by_workload in answers.items()
+        for name, each in by_workload.items()
+        for part in each
+    }
+    said = {(*key, part) for *key, part in said if part != "answer" and answers[*key[:3]][key[3]][part] == "yes"}
     assert said
     assert said <= passed
 
@@ -156,17 +163,21 @@ def covers_the_move(entry, save_on, load_on):
     return all(rules.get(need, True) for need in entry.needs)
 
 
-def test_each_finding_shows_in_every_move_that_its_rule_covers(asked):
-    stacks, shown = published_report().results.stacks, set()
-    assert all(entry.workloads for entry in shipped_expectations().values())
-    for (save, load, move), told in asked.items():
-        for entry in (each for each in shipped_expectations().values() if not each.is_of_a_fault):
+def covered_answers(report, answers):
+    """Yield each known finding with each answer that its rule covers."""
+    stacks = report.results.stacks
+    for (save, load, move), by_workload in answers.items():
+        for entry in (each for each in known_findings().values() if not each.is_of_a_fault):
             if entry.covers(stacks[save], stacks[load]) and covers_the_move(entry, *moves(save, load)[move]):
-                for name in (name for name in entry.workloads if name in told and told[name]["available"]):
-                    assert entry.id in told[name]["findings"] + told[name]["edge_cases"], (save, load, move, name)
-                    shown.add(entry.id)
-    assert {finding.id for finding in published_report().results.findings if not finding.is_of_a_fault} <= shown
+                for name in entry.workloads:
+                    if name in by_workload and by_workload[name]["available"]:
+                        yield entry, (save, load, move, name)
 
 
-def test_the_answers_that_ship_are_those_of_the_published_results():
-    assert answerer.answerer_in(PUBLISHED).evidence == published_report().answerer.evidence
+def test_each_finding_shows_in_every_move_that_its_rule_covers(report, answers):
+    assert all(entry.workloads for entry in known_findings().values())
+    covered = list(covered_answers(report, answers))
+    assert covered
+    for entry, (*key, name) in covered:
+        answer = answers[*key][name]
+        assert entry.id in answer["findings"] + answer["edge_cases"], (key, name)

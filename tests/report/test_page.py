@@ -1,4 +1,4 @@
-"""The question at the top of the page, its answer and the grid."""
+"""The page answers the question at its top, and its grid, findings and tables lead to each other."""
 
 import re
 from pathlib import Path
@@ -6,12 +6,11 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from compat.findings.download import download_pieces
+from compat.findings.script import download_pieces
 from compat.model.files import revise
 from compat.report import documents
 from compat.report.drawn import Report
 from tests.conftest import PLAIN, ROUND_TRIP
-from tests.published import published_report
 
 
 def cell(page, save, load):
@@ -97,14 +96,14 @@ def test_a_workloads_own_library_is_named_and_never_takes_a_bare_torch_version(p
 
 
 @pytest.mark.parametrize(("save", "load"), [("0.10", "0.11"), ("0.5", "0.10"), ("torch2.16", "torch2.13")])
-def test_an_answer_shows_the_convert_commands_that_ask_prints(page, address, cli, save, load):
+def test_an_answer_shows_the_convert_commands_that_ask_prints(page, address, report_folder, cli, save, load):
     workload = "dcp" if "torch" in save else "nnx"
-    told = cli("ask", "--save", save, "--load", load, "--workload", workload).stdout
-    printed = re.findall("ckpt-compat convert .*", told)
+    output = cli("ask", "--save", save, "--load", load, "--workload", workload, "--results", report_folder).stdout
+    printed = re.findall("ckpt-compat convert .*", output)
     page.goto(f"{address}#workload={workload}&save={save}&load={load}")
     assert printed
     expect(page.locator("#answer .cure code")).to_have_text(printed)
-    expect(page.locator("#answer").get_by_text("The way out of")).to_have_count(told.count("The way out of"))
+    expect(page.locator("#answer").get_by_text("The way out of")).to_have_count(output.count("The way out of"))
 
 
 def test_another_framework_resets_the_topologies(page, address):
@@ -138,21 +137,21 @@ def test_choose_a_cell_follow_it_to_a_finding_and_reload(page, address):
         page.reload()
 
 
-def test_faults_lead_and_each_has_a_link_or_the_text_of_a_report(page, address):
+def test_bugs_lead_and_each_has_a_link_or_the_text_of_a_report(page, address, report):
     page.goto(address)
     headings = [text.partition(" (")[0] for text in page.locator("#list h3").all_inner_texts()]
     assert headings == ["Library bugs", "Announced changes", "Pitfalls"]
-    for fault in (finding for finding in published_report().results.findings if finding.nature == "fault"):
-        card = page.locator(f'[id="finding-{fault.id}"]')
+    for bug in (finding for finding in report.results.findings if finding.nature == "fault"):
+        card = page.locator(f'[id="finding-{bug.id}"]')
         card.evaluate("card => card.open = true")
-        expect(card.locator(f'a[href="{fault.upstream}"]' if fault.upstream else ".report")).to_have_count(1)
+        expect(card.locator(f'a[href="{bug.upstream}"]' if bug.upstream else ".report")).to_have_count(1)
     page.click("#finding-key-collision .report > summary")
     expect(page.locator("#finding-key-collision .report")).to_contain_text("import orbax.checkpoint")
 
 
 @pytest.mark.parametrize("name", ["key-collision", "rank-keys-lost"])
-def test_a_reproduction_is_one_download_and_the_one_that_reproduce_runs(page, address, name):
-    [finding] = [each for each in published_report().results.findings if each.id == name]
+def test_a_reproduction_is_one_download_and_the_one_that_reproduce_runs(page, address, report, name):
+    [finding] = [each for each in report.results.findings if each.id == name]
     page.goto(f"{address}#finding={name}")
     with page.expect_download() as download:
         page.click("a.download")
@@ -184,8 +183,8 @@ def test_it_fits_a_phone(page, address, link):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
-def test_a_cell_whose_job_died_is_missing_and_not_a_pass(page, tmp_path):
-    results, dead = published_report().results, ("0.7", "0.7")
+def test_a_cell_whose_job_died_is_missing_and_not_a_pass(page, report, tmp_path):
+    results, dead = report.results, ("0.7", "0.7")
     run = revise(results.run, finished=tuple(each for each in results.run.finished if each != dead))
     left = revise(results, run=run, results=tuple(r for r in results.results if r.save == "0.7" != r.load))
     (tmp_path / "index.html").write_text(documents.page(Report(left)))
@@ -216,7 +215,7 @@ def test_keys_errors_and_names_stay_text(page, cli, write):
     assert page.locator("img").count() == 0
 
 
-def test_the_table_of_kills_leads_to_a_finding_and_to_the_safe_way(page, address):
+def test_the_table_of_kills_leads_to_a_finding_and_to_the_sealing_code(page, address):
     page.goto(f"{address}#at=survival")
     row = page.locator("#survival tr", has_text="dcp.save into the same folder")
     expect(row.locator("td").first).to_contain_text("silently wrong")

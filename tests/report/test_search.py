@@ -1,12 +1,11 @@
-"""The page's search, and what its links hold."""
+"""The page's search finds findings by errors, versions and words, and keeps pasted text out of its links."""
 
 from urllib.parse import parse_qsl, quote, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
-from compat.findings.recognition import entries_quoting
-from tests.published import published_report
+from compat.findings.recognition import findings_matching
 
 PASTED = """Traceback (most recent call last):
   File "/home/ada/secret/train.py", line 9, in <module>
@@ -35,14 +34,14 @@ def test_a_pasted_error_finds_its_finding_and_stays_out_of_the_link(page, addres
         page.reload()
 
 
-def test_each_finding_is_found_from_its_own_traceback_as_the_commands_find_it(page, address):
+def test_each_finding_is_found_from_its_traceback_as_the_commands_find_it(page, address, report):
     page.goto(address)
-    loud = [f for f in published_report().results.findings if f.verdict in ("save-error", "load-error")]
+    loud = [f for f in report.results.findings if f.verdict in ("save-error", "load-error")]
     loud = [finding for finding in loud if not finding.is_of_a_fault]  # a cut file's error does not tell its cause
     tracebacks = [finding.example.traceback for finding in loud]
     found = page.evaluate("(all) => all.map((text) => search(text).map((finding) => finding.id))", tracebacks)
     assert [finding.id for finding, names in zip(loud, found, strict=True) if finding.id not in names] == []
-    assert list(map(set, found)) == [{entry.id for entry in entries_quoting(text)} for text in tracebacks]
+    assert list(map(set, found)) == [{entry.id for entry in findings_matching(text)} for text in tracebacks]
     assert max(map(len, found)) <= 4
 
 

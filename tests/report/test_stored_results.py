@@ -1,4 +1,4 @@
-"""Plans, shards, merging, diffs, and the files for CI."""
+"""Stored results can be split into shards, merged, compared, and written as files for CI."""
 
 import json
 import sys
@@ -8,8 +8,7 @@ import pytest
 
 from compat.model.files import revise
 from compat.model.results import read_results
-from compat.planning.plan import Selection, make_plan
-from compat.planning.shards import shard_cells, shard_names
+from compat.planning.plan import Selection, make_plan, shard_cells, shard_names
 from compat.report.combine import HISTORY_LENGTH, with_history
 from compat.stacks.catalog import named_stacks
 from tests.conftest import PLAIN, ROUND_TRIP

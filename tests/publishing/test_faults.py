@@ -1,10 +1,9 @@
-"""The published table of kills and damage."""
+"""The published table of kills and damage is complete, and shows the known findings."""
 
-from compat.findings.expected import shipped_expectations
+from compat.findings.known import known_findings
 from compat.model.verdicts import NOT_MEASURED
 from compat.report.fault_table import fault_rows
-from compat.subjects.faults.ways import ways
-from compat.subjects.training.catalog import catalog
+from compat.subjects.workloads import catalog, fault_scenarios
 from tests.published import published_report
 
 
@@ -20,14 +19,14 @@ def test_each_workload_was_killed_and_damaged_on_its_oldest_and_newest_stack():
         ran = {
             r.save for r in results.results if r.workload == name and r.save == r.load and r.verdict not in NOT_MEASURED
         }
-        for framework in ways()[name].frameworks:
+        for framework in fault_scenarios()[name].frameworks:
             stacks = [label for label, info in results.stacks.items() if label in ran and info.framework == framework]
             for stack in (stacks[0], stacks[-1]):
                 assert all(tally(name, stack, fault).verdicts for fault in ("kill", "full-disk", "damage"))
     assert not [each for each in results.faults if each.detail or "harness-error" in each.verdicts]
 
 
-def test_the_known_silent_faults_are_there():
+def test_the_known_silent_bugs_are_there():
     assert "dcp-overwrite-mixed" in tally("dcp", "torch2.16", "kill").findings
     for name in ("orbax-plain", "orbax-zarr3"):
         assert all("flip" in tally(name, stack, "damage").unnoticed for stack in ("0.6", "0.12"))
@@ -36,7 +35,7 @@ def test_the_known_silent_faults_are_there():
         assert {"flip", "zero"} <= set(found.unnoticed) - set(found.unchecked)
     assert ["remove" in tally("orbax-plain", stack, "damage").unnoticed for stack in ("0.6", "0.12")] == [True, False]
     assert not [each for each in published_report().results.faults if {"cut", "empty"} & set(each.unnoticed)]
-    listed = {entry.id for entry in shipped_expectations().values() if entry.is_of_a_fault}
+    listed = {entry.id for entry in known_findings().values() if entry.is_of_a_fault}
     assert {finding.id for finding in published_report().results.findings if finding.is_of_a_fault} == listed
 
 
@@ -45,7 +44,7 @@ def test_a_download_installs_the_trainers_libraries():
     assert all("--with=transformers" in command for command in finding.example.commands)
 
 
-def test_each_unsafe_way_has_a_safe_one_that_passed():
+def test_each_unsafe_save_passed_when_it_was_sealed():
     rows = fault_rows(published_report().results)
     unsafe = [row for row in rows if any(entry.state != "pass" for entry in row.entries.values())]
     assert {row.workload for row in unsafe} == set(catalog().workloads)

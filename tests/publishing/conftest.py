@@ -1,0 +1,34 @@
+"""Check the files in reports/ before they are published: `nox -s publishing`.
+
+These checks fail when a workload or a finding is not yet in the published run, so a plain `pytest` leaves them out.
+The fixtures have the names of those in tests/report, whose tests can therefore run on the published files too.
+"""
+
+import pytest
+
+from compat.model.files import PUBLISHED
+from compat.report import documents
+from tests.published import published_report
+from tests.report.conftest import browser, page  # noqa: F401
+
+
+@pytest.fixture(scope="session")
+def report_folder():
+    return PUBLISHED
+
+
+@pytest.fixture(scope="session")
+def report():
+    return published_report()
+
+
+@pytest.fixture(scope="session")
+def address(report, tmp_path_factory):
+    file = tmp_path_factory.mktemp("page") / "index.html"
+    file.write_text(documents.page(report))
+    return file.as_uri()
+
+
+@pytest.fixture(scope="session")
+def cells(report):
+    return report.results.cells
