@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from compat.engine.journal import Journal
 from compat.findings.causes import Sighting
 from compat.findings.expectations import Expectation
-from compat.model.ids import id_of
+from compat.model.files import id_of
 from compat.model.results import Cell, StackInfo
 from compat.model.verdicts import Outcome
-from compat.processes.threads import in_threads
+from compat.processes.pool import in_threads
 from compat.subjects.subject import Features, Subject, Trial
 
 SHRINKS_PER_FINGERPRINT = 8

@@ -13,7 +13,7 @@ from compat.findings.script import example_of
 from compat.model.files import revise
 from compat.model.results import Cell, Finding, Occurrence, Stale
 from compat.model.verdicts import COMPARED, FAILURES, Outcome
-from compat.processes.threads import in_threads, meanwhile
+from compat.processes.pool import in_background, in_threads
 from compat.stacks.catalog import Stack
 from compat.subjects.subject import PITFALL, Trial
 
@@ -63,7 +63,7 @@ def explain(
     runnable = [cluster for cluster in clusters if cluster.example.symptom.verdict != "broken-stack"]
     examples = list(dict.fromkeys(cluster.example.trial for cluster in runnable))
     repeats = in_threads(lambda _: dict(journal.evaluator.evaluate(examples)), range(RERUNS), RERUNS)
-    with meanwhile(lambda: list(repeats)) as repeated:
+    with in_background(lambda: list(repeats)) as repeated:
         places = _occurrences_by_cluster(runnable, journal)
         say("The controls are done; waiting for the repeats and the workarounds")
         tries = try_workarounds({c.entry: [each.cell for each in places[c.id]] for c in runnable if c.entry}, journal)

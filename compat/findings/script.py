@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from compat.findings.causes import Sighting
 from compat.findings.expectations import Expectation
 from compat.findings.known import KnownFinding
-from compat.judge.leaves import LOSSY_CAST, TARGET_IGNORED, WRONG_PLACEMENT
+from compat.judge.trees import LOSSY_CAST, TARGET_IGNORED, WRONG_PLACEMENT
 from compat.model.errors import UsageError
 from compat.model.files import revise
 from compat.model.history import ACTIONS, Step

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compat.engine.faults import FaultRun
+from compat.engine.faults import CallError, FaultRun
 from compat.engine.journal import Journal
-from compat.engine.sites import CallError
 from compat.findings.clusters import Cluster, ExpectedFindings, cluster_sightings, sightings_in
 from compat.findings.explain import Explanation, describe_clusters, with_reruns
 from compat.model.faults import HARMS, Fault, Survey
@@ -18,13 +17,13 @@ from compat.model.results import Cause, Finding, Results, Run, Tally
 from compat.model.topology import processes
 from compat.model.verdicts import NOT_MEASURED, Outcome
 from compat.model.wording import count_of
-from compat.processes.threads import in_threads
+from compat.processes.pool import in_threads
 from compat.report.terminal import Progress
 from compat.stacks.catalog import Stack
-from compat.subjects.faults.points import blind_spots, damage_points, sampled, stop_points
-from compat.subjects.faults.subject import FaultSubject, Search
-from compat.subjects.faults.ways import ways
+from compat.subjects.fault_points import blind_spots, damage_points, sampled, stop_points
+from compat.subjects.fault_search import FaultSearch, FaultSubject
 from compat.subjects.subject import Trial
+from compat.subjects.workloads import fault_scenarios
 from compat.worker.faults.points import Point
 from compat.workflows.assembly import assemble
 from compat.workflows.check import quick_check
@@ -34,7 +33,7 @@ from compat.workflows.check import quick_check
 class SearchState:
     """This runs one search, and keeps what it has found so far, so that Ctrl-C loses nothing."""
 
-    search: Search
+    search: FaultSearch
     failure: Outcome | None = None  # This is set if the scenario fails even with no fault.
     points: dict[Fault, dict[Point, int]] = field(default_factory=dict)
     tried: dict[FaultSubject, Outcome] = field(default_factory=dict)
@@ -98,7 +97,7 @@ class SearchState:
             unmeasured = "" if self.points.get(fault) else "; ".join(caveats)
             yield Tally(
                 name=run.id,
-                workload=ways()[run.id].workload if run.built_in else None,
+                workload=fault_scenarios()[run.id].workload if run.built_in else None,
                 save=search.save,
                 load=search.load,
                 save_on=run.save_on,
@@ -168,7 +167,7 @@ class FaultSearches:
         results = assemble(run, self._outcomes(), clusters, Explanation(list(findings)), self.expected, {})
         extras: dict[tuple[str | None, ...], dict[str, str | None]] = {
             (*each.search.cell, subject.topology("save"), subject.topology("load"), subject.id): {
-                "workload": ways()[each.search.run.id].workload if each.search.run.built_in else None,
+                "workload": fault_scenarios()[each.search.run.id].workload if each.search.run.built_in else None,
                 "checked": each.checked[subject].verdict if subject in each.checked else None,
             }
             for each in self.searches

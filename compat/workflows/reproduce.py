@@ -19,14 +19,12 @@ from compat.model.results import Example, Finding, read_results
 from compat.model.sweep import sweep_in
 from compat.model.verdicts import SILENT
 from compat.planning.config import read_config
-from compat.planning.preparation import Say, built
-from compat.planning.request import chosen_stacks
+from compat.planning.request import Say, build_stacks, chosen_stacks
 from compat.processes.group import describe_ending
-from compat.processes.pool import cores
-from compat.processes.threads import in_threads
+from compat.processes.pool import cores, in_threads
 from compat.stacks.environments import Environment, process_environment
-from compat.stacks.pythons import find_python
 from compat.stacks.references import is_reference
+from compat.stacks.uv import find_python
 from compat.subjects.subject import SCRIPT
 
 ATTEMPTS_IF_FLAKY = 5
@@ -56,7 +54,7 @@ def _environments(findings: Sequence[Finding], own_stacks: Sequence[str], say: S
     if unnamed := sorted(label for label in labels if not is_reference(label, config.own_stacks)):
         raise UsageError(f"stack {unnamed[0]} has no name here; give the path that the run had with --stack")
     [named] = chosen_stacks(config, sorted(labels))
-    return {environment.label: environment for environment in built([*given, *named], say)}
+    return {environment.label: environment for environment in build_stacks([*given, *named], say)}
 
 
 def reproduce(finding: Finding, environments: Mapping[str, Environment] | None) -> tuple[bool, str]:

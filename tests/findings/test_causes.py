@@ -1,4 +1,4 @@
-"""Each cause, from real control runs. A control that tells nothing clears nothing."""
+"""Real control runs give each cause. A control that tells nothing rules nothing out."""
 
 import pytest
 
@@ -16,7 +16,7 @@ SCENARIO = """
         (saver, saved_on), (loader, loaded_on) = (directory / "by").read_text().split(), here()
         upgraded, resized = saver != loader, saved_on != loaded_on
         if {fails}:
-            raise ValueError("the fault that is looked for")
+            raise ValueError("the error that is looked for")
         if {otherwise}:
             {then}
         return {{"n": 7, "other": 1}}
@@ -27,11 +27,12 @@ EXPECTED = """
     title = "Known"
     reason = "Because."
     verdict = "load-error"
-    symptom = "the fault that is looked for"
+    symptom = "the error that is looked for"
     needs = "scenario:s"
     """
 OUT_OF_MEMORY, ANOTHER_ERROR, WRONG = "raise MemoryError", "raise OSError('another')", "return {'n': 8, 'other': 1}"
-# When it fails, when and how the controls fail otherwise; then the cause, the stacks it fails within, and the cell.
+# A row says when the load fails, and when and how a control fails in another way.
+# Then come the expected cause, the stacks that it fails within, and the state of the cell.
 ROWS = {
     "stack": ("True", "False", "pass", "stack", ["old", "new"], "pass"),
     "the loading stack": ("loader == 'new'", "False", "pass", "stack", ["new"], "load-error"),

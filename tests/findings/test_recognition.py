@@ -1,4 +1,4 @@
-"""A user's own error meets the known findings."""
+"""An error in a user's own code is matched against the known findings."""
 
 import pytest
 
@@ -6,7 +6,7 @@ import compat
 from compat.findings.known import known_findings
 from compat.findings.recognition import findings_matching
 from compat.report.words import range_in_words
-from compat.worker.wire import shortened
+from compat.worker.messages import shorten_error
 from tests.conftest import PLAIN
 from tests.published import published_report
 
@@ -59,19 +59,6 @@ def test_each_loud_finding_is_recognised_from_its_own_error():
 
 
 @pytest.mark.parametrize(
-    ("finding", "others"),
-    [
-        ("lightning-object-hyperparameter", set()),
-        ("weights-only-object", set()),
-        ("weights-only", {"weights-only-asked"}),
-    ],
-)
-def test_a_refusal_of_weights_only_is_put_down_to_its_own_cause(finding, others):
-    [example] = (each.example for each in published_report().results.findings if each.id == finding)
-    assert {entry.id for entry in findings_matching(f"{example.traceback}\n{example.detail}")} == {finding, *others}
-
-
-@pytest.mark.parametrize(
     "error",
     [
         "FileNotFoundError: [Errno 2] No such file or directory: 'runs/7/config.json'",
@@ -114,4 +101,4 @@ def test_a_long_error_keeps_its_cause(cli, write):
     for text in (done.stdout, done.results[0]["detail"], (done.out / "summary.md").read_text()):
         assert "the real reason" in text
         assert len(text) < 5000
-    assert shortened("short <- cause", 100) == "short <- cause"
+    assert shorten_error("short <- cause", 100) == "short <- cause"

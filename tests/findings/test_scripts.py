@@ -1,4 +1,4 @@
-"""What a maintainer gets for a fault: a short script in one download, and a link or the text of a report."""
+"""A library's bug comes with a short script, which one download writes and runs."""
 
 import subprocess
 
@@ -11,12 +11,12 @@ from compat.model.results import Example, Finding
 from compat.workflows.reproduce import reproduce, shows_finding
 from tests.published import published_report
 
-FAULTS = [entry for entry in known_findings().values() if entry.nature == "fault"]
+BUGS = [entry for entry in known_findings().values() if entry.nature == "fault"]
 
 
-def test_each_finding_has_a_nature_and_each_fault_a_short_script():
+def test_each_finding_has_a_nature_and_each_bug_a_short_script():
     assert all(entry.nature for entry in known_findings().values())
-    for entry in FAULTS:
+    for entry in BUGS:
         text = entry.script_text()
         assert text, entry.id
         has_ranks = any(starter in text for starter in ("spawn(", "start_processes(", "Popen(", "Process("))

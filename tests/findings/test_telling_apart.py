@@ -1,4 +1,4 @@
-"""One fault is one finding, and a script or a workaround counts only for the fault that it is about."""
+"""One cause gives one finding, and a script or a workaround counts only for the finding that it is about."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ from compat.engine.evaluate import Evaluator
 from compat.engine.journal import Journal
 from compat.findings.explain import try_workarounds
 from compat.findings.known import known_findings
-from compat.judge.errors import failed
+from compat.judge.errors import failure_outcome
 from compat.model.files import revise
 from tests.cli.test_run import EXPECTED, WRONG
 from tests.conftest import PLAIN, ROUND_TRIP
@@ -33,14 +33,14 @@ def test_errors_that_read_alike_are_told_apart_by_their_word_and_their_origin(cl
     assert any(finding["title"].startswith("KeyError: 'betas' in load of s.py") for finding in done.data["findings"])
 
 
-def test_a_rank_number_and_a_generated_key_make_no_new_fault():
-    def fault(error, keys=None):
-        return failed("load-error", error, origin="load of planner.py", made_up_keys=keys).symptoms[0].fault
+def test_a_rank_number_and_a_generated_key_make_no_new_finding():
+    def fingerprint(error, keys=None):
+        return failure_outcome("load-error", error, origin="load of planner.py", made_up_keys=keys).symptoms[0].fault
 
-    assert fault("KeyError: 'dp_rank_2'") == fault("KeyError: 'dp_rank_16'")
-    assert fault("KeyError: 'mu.bias'", ["mu", "bias"]) == fault("KeyError: 'k0'", ["k0"])
-    assert fault("KeyError: 'betas'", ["k0"]) != fault("KeyError: 'k0'", ["k0"])
-    assert fault("OSError: Missing key: optimizer.lr.") != fault("OSError: Missing key: loader.position.")
+    assert fingerprint("KeyError: 'dp_rank_2'") == fingerprint("KeyError: 'dp_rank_16'")
+    assert fingerprint("KeyError: 'mu.bias'", ["mu", "bias"]) == fingerprint("KeyError: 'k0'", ["k0"])
+    assert fingerprint("KeyError: 'betas'", ["k0"]) != fingerprint("KeyError: 'k0'", ["k0"])
+    assert fingerprint("OSError: Missing key: optimizer.lr.") != fingerprint("OSError: Missing key: loader.position.")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""An expectation that could hide a new fault excuses nothing."""
+"""An expectation that could hide a new bug excuses nothing."""
 
 import sys
 from pathlib import Path
@@ -7,16 +7,16 @@ import pytest
 
 import compat
 from compat.findings.expectations import Expectation, read_own_expectations
-from compat.judge.errors import failed
+from compat.judge.errors import failure_outcome
 from compat.model.verdicts import Symptom
 from tests.cli.test_run import EXPECTED, WRONG
 
 FEATURES = frozenset({"scenario:resume", "load-format:manager", "dtype:bfloat16", "topology:changed", "move:fewer"})
-STRUCK = FEATURES | {"fault:damage", "harm:flip", "at:model.pt"}
+DAMAGED = FEATURES | {"fault:damage", "harm:flip", "at:model.pt"}
 SILENT = Symptom("corrupt", "wrong value", "w: 8, expected 7")
-[LOUD] = failed("load-error", "RuntimeError: the header is too small").symptoms
-[BARE] = failed("load-error", "AssertionError", origin="load of saving.py: assert step").symptoms
-[CRASH] = failed("crash", "killed by SIGSEGV during load").symptoms
+[LOUD] = failure_outcome("load-error", "RuntimeError: the header is too small").symptoms
+[BARE] = failure_outcome("load-error", "AssertionError", origin="load of saving.py: assert step").symptoms
+[CRASH] = failure_outcome("crash", "killed by SIGSEGV during load").symptoms
 WORDS = "the header is too small"
 
 
@@ -82,8 +82,8 @@ def test_an_error_without_words_is_named_by_its_place():
     ("symptom", "quote", "features", "needs"),
     [
         (CRASH, "killed by SIGSEGV", FEATURES, []),
-        (LOUD, WORDS, STRUCK, ["fault:damage"]),
-        (SILENT, "wrong value", STRUCK, ["fault:damage", "harm:flip", "at:model.pt"]),
+        (LOUD, WORDS, DAMAGED, ["fault:damage"]),
+        (SILENT, "wrong value", DAMAGED, ["fault:damage", "harm:flip", "at:model.pt"]),
     ],
 )
 def test_a_range_is_not_enough_for_a_crash_or_a_damage(symptom, quote, features, needs):

@@ -1,0 +1,128 @@
+"""Each known finding is one folder, and a mistake in it gives an error that names the file."""
+
+from collections import Counter
+
+import pytest
+
+from compat.findings.known import known_findings, known_workarounds, read_findings, read_workarounds, variants_of
+from compat.findings.recognition import findings_matching
+from compat.model.errors import UsageError
+from compat.model.files import MATRIX
+from compat.subjects import stored
+from compat.subjects.stored import FINDINGS
+
+ENTRY = """
+title = "It does not load"
+reason = "A key was renamed."
+nature = "pitfall"
+workloads = "linen"
+verdict = "load-error"
+symptom = "the key was renamed"
+needs = "hazard:tied"
+"""
+NAMES_A_WORKAROUND = ENTRY + 'workaround = "rename"'
+WORKAROUND = 'advice = "Rename it."\nfile = "rename.py"\nfamilies = ["jax-jax"]\nwithout = {}'
+SCENARIO = 'name = "renamed"\nfile = "rename.py"\nfamilies = ["jax-jax"]'
+TRACEBACKS = {path.parent.name: path.read_text(encoding="utf-8") for path in FINDINGS.glob("*/traceback.txt")}
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    """Write files into a matrix/findings of the test's own, and read all that they describe."""
+    root = tmp_path / "findings"
+    monkeypatch.setattr(stored, "FINDINGS", root)
+
+    def write_and_read(files):
+        for name, text in {"order.txt": "", "a/finding.toml": ENTRY, "a/rename.py": "", **files}.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text)
+        findings = read_findings(root)
+        scenarios = stored.built_in_scenarios.__wrapped__()
+        return findings, read_workarounds(root, findings), stored.stored_setups(), scenarios
+
+    return write_and_read
+
+
+def test_a_new_folder_is_found_and_comes_after_those_that_have_an_order(read):
+    files = {f"{name}/finding.toml": ENTRY for name in ("b", "y", "z")}
+    findings, *_ = read(files | {"order.txt": "# A comment\nz\ngone\ny\n", "gone/__pycache__/old.pyc": ""})
+    assert [finding.id for finding in findings.values()] == ["z", "y", "a", "b"]
+
+
+def test_a_folder_brings_its_subject_and_a_workaround_that_another_can_name(read):
+    files = {f"{name}/finding.toml": NAMES_A_WORKAROUND for name in "ab"}
+    files |= {"a/workaround.toml": WORKAROUND, "a/scenario.toml": SCENARIO, "b/setup.toml": 'trainer = "linen"'}
+    _, workarounds, setups, scenarios = read(files)
+    assert {workarounds["rename"].file, workarounds["rename"].control.file} == {"findings/a/rename.py"}
+    assert (scenarios["renamed"].file, setups["b"].id) == ("findings/a/rename.py", "linen:plain")
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "error"),
+    [
+        ("a/finding.toml", "title =", "is not valid TOML"),
+        ("a/finding.toml", ENTRY + "flakey = true", "flakey"),
+        ("a/finding.toml", ENTRY.replace('nature = "pitfall"', ""), "nature"),
+        ("a/finding.toml", ENTRY + 'id = "b"', "the folder's name is the id"),
+        ("a/finding.toml", ENTRY.replace('"linen"', '"linnen"'), "no workload 'linnen'; there are linen, "),
+        ("a/finding.toml", ENTRY + 'script = "gone.py"', "no file gone.py"),
+        ("a/finding.toml", ENTRY + 'seen_with = ["0.6", "0.7"]', "give a `script`"),
+        ("a/finding.toml", ENTRY + 'variant = { says = "So.", workloads = "nnx" }', "variant.workloads"),
+        ("a/finding.toml", NAMES_A_WORKAROUND, "no workaround.toml beside it"),
+        ("a/workaround.toml", WORKAROUND, "needs a name"),
+        ("a/setup.toml", "trainer = 3", "trainer"),
+        ("a/setup.toml", 'trainer = "linnen"', "no trainer 'linnen'"),
+        ("a/setup.toml", 'trainer = "linen"\nhazards = ["tide"]', "no hazard 'tide'"),
+        ("a/scenario.toml", SCENARIO.replace("rename.py", "gone.py"), "no file gone.py"),
+        ("a/scenario.toml", SCENARIO.replace("renamed", "ddp"), "already a scenario 'ddp'"),
+        ("a/scenario.toml", SCENARIO.partition("families")[0], "families"),
+    ],
+)
+def test_a_mistake_is_reported_with_its_file(read, file, text, error):
+    with pytest.raises(UsageError, match=f"{file}.*{error}"):
+        read({file: text})
+
+
+def test_a_folder_must_have_a_finding_toml(read):
+    with pytest.raises(UsageError, match=r"cannot read .*b/finding\.toml"):
+        read({"b/findings.toml": ENTRY})
+
+
+def test_two_workarounds_cannot_share_a_name(read):
+    folder = {"finding.toml": NAMES_A_WORKAROUND, "workaround.toml": WORKAROUND, "rename.py": ""}
+    with pytest.raises(UsageError, match=r"b/workaround\.toml: another finding"):
+        read({f"{name}/{file}": text for name in "ab" for file, text in folder.items()})
+
+
+def test_a_variant_is_for_all_of_its_findings_workloads_unless_it_names_some():
+    assert "hf-renamed-weights" in variants_of("hf-trainer")
+    assert ["typed-key-save" in variants_of(name) for name in ("nnx", "linen")] == [True, False]
+
+
+def test_each_workaround_and_its_control_take_their_parameters():
+    for name, workaround in known_workarounds().items():
+        assert workaround.runs(name) != workaround.control.runs(name), name
+
+
+def test_no_two_python_files_share_a_name():
+    """mypy checks matrix/ in one run, and a rank imports the files of several folders by their bare names."""
+    assert [name for name, count in Counter(path.name for path in MATRIX.rglob("*.py")).items() if count > 1] == []
+
+
+def test_each_finding_is_recognised_from_its_own_traceback():
+    # What a stopped save leaves fails as any cut file does, so its error does not tell the cause.
+    errors = {name: text for name, text in TRACEBACKS.items() if not known_findings()[name].is_of_a_fault}
+    assert len(errors) > 50
+    assert [name for name, text in errors.items() if known_findings()[name] not in findings_matching(text)] == []
+
+
+@pytest.mark.parametrize(
+    ("finding", "others"),
+    [
+        ("lightning-object-hyperparameter", set()),
+        ("weights-only-object", set()),
+        ("weights-only", {"weights-only-asked"}),
+    ],
+)
+def test_a_refusal_of_weights_only_is_put_down_to_its_own_cause(finding, others):
+    assert {entry.id for entry in findings_matching(TRACEBACKS[finding])} == {finding, *others}
