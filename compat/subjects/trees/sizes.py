@@ -1,6 +1,5 @@
 # FORWARD
-from compat.subjects.trees.sizes import size_hazards_of as hazards_of
-from compat.subjects.trees.sizes import SIZE_ROUTES as ROUTES
+from compat.subjects.trees.generate import size_hazards_of as hazards_of
 from compat.subjects.trees.generate import HUGE
 from compat.subjects.trees.generate import HUGE_SHAPE
 from compat.subjects.trees.generate import SMALL_JAX
