@@ -1,4 +1,4 @@
-"""The words for a search that kills a save at each of its file operations, or damages each file that it wrote."""
+"""Define the faults of `--fault`, and what the engine is given and finds out when it tries them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from compat.model.history import Conduct, Step
-from compat.worker.faults.watching import Operation
+from compat.worker.faults.watcher import Operation
 from compat.worker.records import Record
 
 # `next-save` has no points of its own: after each kill, the restarted job must also save and load its next step.
 Fault = Literal["kill", "next-save", "full-disk", "damage"]
 FAULTS: tuple[Fault, ...] = get_args(Fault)
 HARMS = ("remove", "empty", "cut", "flip", "zero", "swap")
-POINTS = 200  # of one fault in one search. Above that, they are sampled evenly
+POINTS = 200  # the most that one search tries for one fault; above that, they are sampled evenly
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class FaultHistory:
 
 @dataclass(frozen=True)
 class Survey:
-    """What a program does when nothing strikes. It is seen twice, which tells the parts of names that vary."""
+    """A survey shows what a save does with no fault. It is made twice, to learn which parts of names vary."""
 
-    operations: Sequence[Sequence[Operation]]  # of step 2
-    checkpoints: Sequence[Path]  # of step 1. Damage is done to copies of the first
+    operations: Sequence[Sequence[Operation]]  # the file operations of step 2, in each of the two saves
+    checkpoints: Sequence[Path]  # the two folders of step 1; damage is done to copies of the first
     later: Path  # the first of those, after step 2
-    states: Sequence[Record]  # that the first holds, by rank
+    states: Sequence[Record]  # what the first folder holds, for each rank
 
 
 def fault_of(how: str) -> Fault:
-    """That a point belongs to."""
+    """Return the fault that a kind of stop or harm belongs to."""
     return "damage" if how in HARMS else "full-disk" if how == "full-disk" else "kill"

@@ -7,10 +7,10 @@ from pydantic import Field
 from compat.model.files import Frozen
 from compat.model.topology import Topology
 
-# What a workload is asked. Each needs the ones before it.
+# A workload gets a verdict for each part. Each part needs the ones before it.
 Part = Literal["weights", "training", "continuation"]
 PARTS: tuple[Part, ...] = ("weights", "training", "continuation")
-# A class of move between topologies, or a return to the stack that the run came from.
+# A move says how the topology changes. A rollback is a return to the stack that the run came from.
 Move = Literal["same", "fewer", "more", "resplit", "rollback"]
 USUAL_STEPS = 3
 
@@ -21,7 +21,7 @@ class Setup(Frozen):
     save_on: Topology = "1x1"
     load_on: Topology = "1x1"
     steps: Annotated[int, Field(ge=1, le=6)] = USUAL_STEPS  # before the save
-    # Of a setup that is not generated, but stands for a workload.
+    # These two are set if the setup stands for a workload, and empty if it was generated.
     workload: str | None = None
     move: Move | None = None
 

@@ -1,1 +1,1 @@
-"""From what the user asked for to a plan: configuration, stacks, subjects and shards."""
+"""Turn what the user asked for into a plan of stacks, cells and subjects."""

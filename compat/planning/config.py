@@ -1,4 +1,4 @@
-"""A project's own ckpt-compat.toml: its stacks, its scenarios and its expectations."""
+"""Read a project's ckpt-compat.toml, which names its stacks, its scenarios and its expectations."""
 
 import os
 from collections.abc import Sequence
@@ -58,19 +58,19 @@ class Config(Frozen):
 
 
 def read_config(path: Path | None) -> Config:
-    """The given file, or else the one in the current folder, if any. Its paths are relative to itself."""
+    """Read the given file, or else the one in the current folder, if any. Paths in it are relative to the file."""
     if path is None and not Path(FILE_NAME).is_file():
         return Config()
     path = path or Path(FILE_NAME)
     config, folder = read_toml(path, Config), path.resolve().parent
 
-    def located(references: tuple[str, ...]) -> tuple[str, ...]:
+    def resolve(references: tuple[str, ...]) -> tuple[str, ...]:
         is_path = {each: each.startswith(".") or "/" in each or (folder / each).is_file() for each in references}
         return tuple(str(folder / each) if is_path[each] and "://" not in each else each for each in references)
 
     return revise(
         config,
-        **{name: located(getattr(config, name)) for name in ("save", "load", "extras")},
+        **{name: resolve(getattr(config, name)) for name in ("save", "load", "extras")},
         expect=tuple(str(folder / each) for each in config.expect),
         scenario=tuple(revise(entry, file=str(folder / entry.file)) for entry in config.scenario),
     )

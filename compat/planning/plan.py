@@ -1,4 +1,4 @@
-"""A plan is all that a run will do. Cases are generated once into it, since a seed alone does not fix them."""
+"""Make, read and divide a plan, which lists all that a run will do."""
 
 import datetime
 import itertools
@@ -10,9 +10,7 @@ from pydantic import Field
 
 from compat.model.case import Case
 from compat.model.errors import UsageError
-from compat.model.files import Frozen, is_blank, read_json, revise
-from compat.model.ids import id_of
-from compat.model.locations import MATRIX
+from compat.model.files import MATRIX, Frozen, id_of, is_blank, read_json, revise
 from compat.model.results import Cell
 from compat.model.setup import Setup
 from compat.planning.selection import (
@@ -24,7 +22,7 @@ from compat.planning.selection import (
     select_setups,
 )
 from compat.stacks.catalog import Stack
-from compat.stacks.projects.files import read_secrets_again, with_numbered_logins
+from compat.stacks.project_files import read_secrets_again, with_numbered_logins
 from compat.subjects.fault_search import FaultSearch
 from compat.subjects.scenario import ScenarioRun
 from compat.subjects.scenario_source import file_digest, imported_names
@@ -38,16 +36,18 @@ EVERY_FAMILY = "*"
 
 
 class Plan(Frozen):
+    """A plan holds the generated cases and setups themselves, since a seed alone does not fix them."""
+
     format: Literal[1, 2, 3] = 3
     seed: int
     stacks: dict[str, Stack]
     frameworks: dict[str, tuple[str, ...]]
     cells: tuple[Cell, ...]
-    # All by family, such as `jax-torch`.
+    # The next three are keyed by the family of cells, such as `jax-torch`.
     cases: dict[str, tuple[Case, ...]] = Field(default_factory=dict)
     scenarios: dict[str, tuple[ScenarioRun, ...]] = Field(default_factory=dict)
     setups: dict[str, tuple[Setup, ...]] = Field(default_factory=dict, exclude_if=is_blank)  # workloads too
-    searches: tuple[FaultSearch, ...] = Field(default=(), exclude_if=is_blank)  # for faults, in place of all those
+    searches: tuple[FaultSearch, ...] = Field(default=(), exclude_if=is_blank)  # with --fault, these replace all three
     known: bool = True  # whether the shipped list of expected findings applies
 
     @property
@@ -56,14 +56,14 @@ class Plan(Frozen):
 
     @property
     def imports(self) -> set[str]:
-        """The top-level modules that its scenarios and trainers name."""
+        """Return the top-level modules that its scenarios and trainers import."""
         files = {run.path for runs in self.scenarios.values() for run in runs} | {s.run.path for s in self.searches}
         files |= {MATRIX / catalog().trainer_of(setup).file for setups in self.setups.values() for setup in setups}
         return {name for file in files for name in imported_names(file)}
 
     @property
     def libraries(self) -> set[str]:
-        """The packages that our scenarios and trainers in it need in a stack."""
+        """Return the libraries that its built-in scenarios and trainers need in a stack."""
         entries = [
             built_in_scenarios().get(run.id) for run in itertools.chain(*self.scenarios.values()) if run.built_in
         ]
@@ -72,6 +72,7 @@ class Plan(Frozen):
         return {name for each in (*entries, *faults, *setups) if each for name in each.libraries}
 
     def families(self, cell: Cell) -> list[str]:
+        """Return the families of a cell. It crosses between frameworks only if its stacks have none in common."""
         pairs = list(itertools.product(*(self.frameworks[label] for label in cell)))
         return ["-".join(pair) for pair in [pair for pair in pairs if pair[0] == pair[1]] or pairs]
 
@@ -99,7 +100,9 @@ def make_plan(
     )
     if selection.faults:
         if not (searches := tuple(select_searches(plan.cells, frameworks, selection))):
-            raise UsageError("no built-in way to save fits these stacks and workloads; both need the same framework")
+            raise UsageError(
+                "these workloads have no scenario for faults that fits these stacks; both need one framework"
+            )
         return revise(plan, searches=searches, cells=tuple(dict.fromkeys(search.cell for search in searches)))
     if selection.scenarios:
         return revise(plan, scenarios={EVERY_FAMILY: tuple(selection.scenarios)})
@@ -147,7 +150,10 @@ def shard_cells(plan: Plan, index: int, count: int) -> list[Cell]:
 
 
 def cells_of_shard(labels: Sequence[str], cells: Sequence[Cell], index: int, count: int) -> list[Cell]:
-    """The stacks fall into groups, and a block is all the cells between two groups. `index` starts at 1."""
+    """Return the cells of shard `index`, counted from 1.
+
+    The stacks are divided into groups, and a shard gets all cells between two groups. So it needs only a few stacks.
+    """
     groups = next(n for n in itertools.count(1) if _blocks(n) >= count)
     group_of = {label: position * groups // len(labels) for position, label in enumerate(labels)}
     blocks = list(itertools.combinations_with_replacement(range(groups), 2))
@@ -156,7 +162,7 @@ def cells_of_shard(labels: Sequence[str], cells: Sequence[Cell], index: int, cou
 
 
 def shard_names(plan: Plan, stacks_per_shard: int) -> list[str]:
-    """The shards, as `I/N`, that have cells and need no more than so many stacks."""
+    """Return `I/N` for each shard that has cells, with so many shards that none needs more stacks than given."""
     fits = len(plan.stacks) <= stacks_per_shard
     count = 1 if fits else _blocks(-(-len(plan.stacks) // (stacks_per_shard // 2)))
     return [f"{index}/{count}" for index in range(1, count + 1) if shard_cells(plan, index, count)]

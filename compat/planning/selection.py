@@ -1,4 +1,4 @@
-"""What goes into each cell: generated and stored cases, built-in scenarios, workloads and training setups.
+"""Choose what runs in each cell: cases, built-in scenarios, workloads and setups, or searches for faults.
 
 Hypothesis is imported only where it is needed, because it is slow to import.
 """
@@ -23,12 +23,12 @@ from compat.subjects.workloads import FaultScenario, catalog
 
 EXAMPLES = 200
 EXAMPLES_FOR_SIZES = 40  # a shorter run is a quick look, and does without the slow cases
-EXAMPLES_FOR_EACH_PAIR = 20  # of hazards in a training setup
+EXAMPLES_FOR_EACH_PAIR = 20  # a run gets one setup with a pair of hazards for so many examples
 
 
 @dataclass(frozen=True)
 class Selection:
-    """With scenarios of the user's, nothing else runs. With hazards or workloads, only those do."""
+    """This is what the user asked to run. If it names scenarios, hazards or workloads, only those run."""
 
     seed: int = 0
     examples: int = EXAMPLES
@@ -39,7 +39,7 @@ class Selection:
     hazards: Sequence[str] = ()
     workloads: Sequence[str] = ()
     scenarios: Sequence[ScenarioRun] = ()
-    built_in_scenarios: bool = True  # and workloads and setups
+    built_in_scenarios: bool = True  # if false, workloads and setups are left out too
     known: bool = True
     faults: Sequence[Fault] = ()  # with any, only searches for faults run
     points: int | None = None
@@ -59,7 +59,9 @@ def check_names(selection: Selection, families: Sequence[str]) -> None:
     from compat.subjects.trees.generate import hazards_of, size_hazards_of
 
     hazards = {name for family in families for name in setup_generation.hazards_of(family)}
-    hazards |= {name for family in families for each in (hazards_of, size_hazards_of) for name in each(_pair(family))}
+    hazards |= {
+        name for family in families for each in (hazards_of, size_hazards_of) for name in each(_frameworks_of(family))
+    }
     workloads = {str(setup.workload) for family in families for setup in catalog().workload_setups(family)}
     for what, asked, there in (("hazard", selection.hazards, hazards), ("workload", selection.workloads, workloads)):
         if unknown := [name for name in asked if name not in there]:
@@ -67,12 +69,11 @@ def check_names(selection: Selection, families: Sequence[str]) -> None:
 
 
 def select_cases(family: str, selection: Selection) -> tuple[Case, ...]:
-    from compat.subjects.trees.generate import generate
-    from compat.subjects.trees.sizes import sized_cases
+    from compat.subjects.trees.generate import generate, sized_cases
 
     if selection.workloads and not selection.hazards:
         return ()
-    pair, where = _pair(family), (selection.save_on, selection.load_on)
+    pair, where = _frameworks_of(family), (selection.save_on, selection.load_on)
     count = selection.examples if pair[0] == pair[1] or selection.examples_across is None else selection.examples_across
     cases = generate(pair, count, selection.seed, *where, selection.hazards)
     if count >= EXAMPLES_FOR_SIZES or selection.hazards:
@@ -112,13 +113,13 @@ def select_setups(family: str, selection: Selection) -> tuple[Setup, ...]:
     return tuple(dict.fromkeys([*workloads, *stored, *generated]))
 
 
-def _pair(family: str) -> tuple[str, str]:
+def _frameworks_of(family: str) -> tuple[str, str]:
     save, load = family.split("-")
     return save, load
 
 
 def usual_stacks(selection: Selection) -> tuple[str, ...]:
-    """For a run that names none: the oldest and the newest of each workload, and those that restart each other."""
+    """Return the stacks for a run with faults that names none."""
     used = {label for entry in _fault_scenarios(selection).values() for cell in _usual_cells(entry) for label in cell}
     return tuple(stack.label for stack in pinned_stacks() if stack.label in used)
 
@@ -129,14 +130,14 @@ def select_searches(
     asked = set(selection.faults) | ({"kill"} if "next-save" in selection.faults else set())
     most = selection.points or POINTS
     for run, (save, load) in itertools.product(selection.scenarios, cells):
-        yield FaultSearch(run=run, save=save, load=load, faults=_in_order(asked), stops=most, damages=most)
+        yield FaultSearch(run=run, save=save, load=load, faults=_sort_faults(asked), stops=most, damages=most)
     if selection.scenarios:
         return
     asked |= {"next-save", "full-disk"} if "kill" in selection.faults else set()
     for (save, load), (name, entry) in itertools.product(cells, _fault_scenarios(selection).items()):
         is_due = (save, load) in _usual_cells(entry) or not selection.usual_cells
-        faults = _in_order(asked.intersection(entry.faults))
-        # Between two stacks the question is whether one knows what the other left unfinished.
+        faults = _sort_faults(asked.intersection(entry.faults))
+        # Between two stacks, the only new question is whether one recognises a save that the other left unfinished.
         if selection.usual_cells and save != load:
             faults = tuple(fault for fault in faults if fault in ("kill", "next-save"))
         if is_due and faults and set(entry.frameworks).intersection(frameworks[save], frameworks[load]):
@@ -152,10 +153,11 @@ def _fault_scenarios(selection: Selection) -> dict[str, FaultScenario]:
     return {name: entry for name, entry in catalog().faults.items() if entry.workload in (selection.workloads or there)}
 
 
-def _in_order(faults: set[str]) -> tuple[Fault, ...]:
+def _sort_faults(faults: set[str]) -> tuple[Fault, ...]:
     return tuple(fault for fault in FAULTS if fault in faults)
 
 
 def _usual_cells(entry: FaultScenario) -> Sequence[Cell]:
+    """Return the cells that it names, or else the oldest and the newest stack of each of its frameworks."""
     by_framework = ([stack.label for stack in pinned_stacks() if stack.framework == name] for name in entry.frameworks)
     return entry.cells or [(label, label) for labels in by_framework for label in (labels[0], labels[-1])]

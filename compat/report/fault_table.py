@@ -10,7 +10,7 @@ from compat.model.results import Results, Tally
 from compat.model.verdicts import FAILURES, NOT_MEASURED
 from compat.model.wording import count_of
 from compat.report.words import MARKS, join_with_and, stack_title
-from compat.subjects.faults.ways import SAFE, ways
+from compat.subjects.faults.ways import SAFE, catalog
 
 COLUMNS: dict[Fault, str] = {"kill": "A kill", "full-disk": "A full disk", "damage": "Damage"}
 HARM_WORDS = {
@@ -61,11 +61,11 @@ def fault_rows(results: Results) -> list[FaultRow]:
         # An entry names the worst outcome first and links to its first finding, so the worst finding must lead.
         tally = revise(each, findings=sorted(each.findings, key=lambda name: severity.get(name, len(FAILURES))))
         grouped[tally.name, tally.save, tally.load, tally.save_on, tally.load_on].append(tally)
-    names, stacks = list(dict.fromkeys([*ways(), *(key[0] for key in grouped)])), list(results.stacks)
+    names, stacks = list(dict.fromkeys([*catalog().faults, *(key[0] for key in grouped)])), list(results.stacks)
     rows = []
     for key in sorted(grouped, key=lambda key: (names.index(key[0]), key[1] != key[2], stacks.index(key[1]))):
         (name, save, load, *on), tallies = key, grouped[key]
-        scenario = ways().get(name) if tallies[0].workload else None
+        scenario = catalog().faults.get(name) if tallies[0].workload else None
         if scenario and name.endswith(SAFE):
             continue
         titles = (stack_title(label, results.stacks[label]) for label in dict.fromkeys((save, load)))

@@ -1,1 +1,1 @@
-"""What can be tested. Each subject gives the engine a history of steps."""
+"""A subject is anything that can be tested. Each gives the engine a history of steps."""

@@ -9,7 +9,7 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from compat.model.locations import cache_directory
+from compat.model.files import cache_directory
 
 set_hypothesis_home_dir(cache_directory() / "hypothesis")  # or it leaves a folder wherever the command is run
 
@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 
 def draws(strategy: st.SearchStrategy[T], seed: str, wanted: int) -> Iterator[T]:
+    """Yield examples without end, the same ones for the same seed. `wanted` only sets the size of a batch."""
     drawn: list[T] = []
     for batch in itertools.count():
 

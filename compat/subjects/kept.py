@@ -1,4 +1,4 @@
-"""Keep a scenario's checkpoint with the values that must come back, and hold a later `load` to them."""
+"""Write and read the folder of `keep`: a scenario's checkpoint, and the values that a later `load` must return."""
 
 import tempfile
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from compat.judge.describing import shards_in
 from compat.judge.ranks import check_saved
+from compat.judge.records import shards_in
 from compat.model.errors import UsageError
 from compat.model.files import Frozen, read_json, write_text
 from compat.model.history import Checkpoint
@@ -25,22 +25,22 @@ FIRST_FORMAT = (
 
 
 class Kept(Frozen):
-    format: Literal[1, 2] = 2  # that of the records
+    format: Literal[1, 2] = 2  # the format of the records in `states`
     stack: str
     versions: StackInfo
     frameworks: tuple[str, ...]
     save_on: Topology
-    # By rank, as the worker recorded them. `file` is relative to the folder.
+    # There is one record for each rank. A shard's `file` is relative to the folder.
     states: list[Any] = Field(min_length=1)
 
 
 def write_kept(saved: Checkpoint, folder: Path, stack: str, versions: StackInfo, save_on: Topology) -> None:
-    """The folder appears whole or not at all."""
+    """Write the folder so that it appears whole or not at all."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as aside:
         partial = Path(aside, "kept")
         copy_whole(saved.path.parent, partial)
-        for shard in _spilled(saved.states):
+        for shard in _shards_in_files(saved.states):
             shard["file"] = f"spill/{Path(shard['file']).name}"
         states = list(saved.states)
         kept = Kept(stack=stack, versions=versions, frameworks=saved.frameworks, save_on=save_on, states=states)
@@ -49,12 +49,12 @@ def write_kept(saved: Checkpoint, folder: Path, stack: str, versions: StackInfo,
 
 
 def read_kept(folder: Path, well_formed: bool = False) -> tuple[Kept, Checkpoint]:
-    """A state that is known to be `well_formed` may hold nothing but empty arrays and containers."""
+    """Read the folder. Unless it is known to be `well_formed`, refuse a state that holds nothing to compare."""
     if not (folder / MANIFEST).is_file() or not (folder / "checkpoint").is_dir():
         raise UsageError(f"{folder} lacks {MANIFEST} or checkpoint/, so it is not a folder that `keep` wrote")
     kept = read_json(folder / MANIFEST, Kept)
     try:
-        for shard in _spilled(kept.states):
+        for shard in _shards_in_files(kept.states):
             shard["file"] = str((folder / "spill" / Path(shard["file"]).name).resolve(strict=True))
         if not well_formed:
             check_saved(kept.states)
@@ -64,5 +64,5 @@ def read_kept(folder: Path, well_formed: bool = False) -> tuple[Kept, Checkpoint
     return kept, Checkpoint(folder / "checkpoint", kept.states, kept.frameworks, note, kept.format)
 
 
-def _spilled(states: Sequence[records.Record]) -> list[records.Shard]:
+def _shards_in_files(states: Sequence[records.Record]) -> list[records.Shard]:
     return [shard for state in states for shard in shards_in(state) if "file" in shard]

@@ -1,14 +1,12 @@
-"""A scenario with its topologies and parameters, as a subject."""
+"""Make a subject of a scenario file, its two topologies and its parameters."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
 from compat.model.errors import UsageError
-from compat.model.files import Frozen, revise
+from compat.model.files import MATRIX, Frozen, id_of, revise
 from compat.model.history import ACTIONS, Checkpoint, Conduct, History, Step
-from compat.model.ids import id_of
-from compat.model.locations import MATRIX
 from compat.model.results import Kind
 from compat.model.setup import Part
 from compat.model.topology import Topology, processes
@@ -16,14 +14,13 @@ from compat.model.verdicts import TextPath
 from compat.subjects.excerpt import Excerpt
 from compat.subjects.scenario_source import check_function, file_digest, import_path, read_header, source_texts
 from compat.subjects.subject import SCRIPT, Features, ScriptParts, topology_features
-from compat.worker.messages import Action, ScenarioCall, Value
-from compat.worker.wire import storable
+from compat.worker.messages import Action, ScenarioCall, Value, storable
 
 Parameters = tuple[tuple[str, bool | int | float | str], ...]
 
 
 class ScenarioRun(Frozen):
-    """A scenario with its two topologies. A built-in one's file is relative to matrix/."""
+    """One run of a scenario is a subject. A user's `file` is absolute, and a built-in one is relative to matrix/."""
 
     id: str
     file: str
@@ -69,11 +66,11 @@ class ScenarioRun(Frozen):
         return self._history(self._step("save", save), self._step("load", load))
 
     def saving(self, stack: str) -> History:
-        """Its save alone."""
+        """Return a history that only saves."""
         return self._history(self._step("save", stack))
 
     def loading(self, checkpoint: Checkpoint, stack: str) -> History:
-        """Its load alone, of a checkpoint that was kept or is someone's own."""
+        """Return a history that only loads a checkpoint, such as one that `keep` wrote."""
         return self._history(self._step("load", stack), start=checkpoint)
 
     def _history(self, *steps: Step, start: Checkpoint | None = None) -> History:
@@ -136,7 +133,7 @@ class ScenarioRun(Frozen):
         return ScriptParts(parts, files, has_tolerance=True)
 
     def call_text(self, action: Action, arguments: str = "directory") -> str:
-        """In a script."""
+        """Return the expression with which a standalone script calls `save` or `load`."""
         return f"sibling({self._name_beside_a_script!r}).{action}({arguments}, **{self.parameters(action)})"
 
     @property
@@ -154,7 +151,7 @@ def scenario_run(
     actions: Sequence[Action] = ACTIONS,
     stepped: bool = False,
 ) -> ScenarioRun:
-    """With `stepped`, its `save` is also given the number of a step."""
+    """Check a scenario against the contract, and return its run. With `stepped`, `save` also takes a step."""
     path = MATRIX / file
     read_header(path)
     if odd := [key for key, value in (*save, *load) if storable(str(value)) != str(value)]:

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from compat.model.errors import UsageError
-from compat.model.ids import id_of
-from compat.model.locations import MATRIX
+from compat.model.files import MATRIX, id_of
 from compat.model.runtimes import RUNTIMES
 from compat.worker.messages import Value
 
@@ -22,9 +21,9 @@ REQUIREMENT = r"[\w.:-]+( *>= *\d+(\.\d+)*)?"
 
 @dataclass(frozen=True)
 class Header:
-    requires: dict[str, tuple[str, ...]]  # by step
+    requires: dict[str, tuple[str, ...]]  # for `save` and for `load`
     setup: tuple[str, ...] | None  # the frameworks to set up; None for those that the stack holds
-    shares_ranks: bool  # it counts for a built-in one only, which then sets up all that it depends on
+    shares_ranks: bool  # it sets up all that it depends on, so its ranks can be used again; only built-in ones may
 
 
 def read_header(path: Path) -> Header:
@@ -34,7 +33,7 @@ def read_header(path: Path) -> Header:
 @functools.cache
 def _header(path: Path, _modified: int) -> Header:
     """REQUIRES and SETUP decide whether and how the file is imported, so they must be literals."""
-    tree = parse_scenario(path)
+    tree = _parse(path)
     declared = _literal(tree, "REQUIRES", path, [])
     requires: dict[str, Any] = {"save": [], "load": []}
     requires |= declared if isinstance(declared, dict) else {"save": declared, "load": declared}
@@ -69,8 +68,8 @@ def _literal(tree: ast.Module, name: str, path: Path, default: Any) -> Any:
 
 
 def check_function(path: Path, action: str, given: Mapping[str, Value], stepped: bool = False) -> None:
-    """A call that does not fit is the user's slip, and must not show as an error of the library."""
-    tree = parse_scenario(path)
+    """Refuse a `save` or `load` that cannot be called, since that must not show as an error of the library."""
+    tree = _parse(path)
     nodes, arguments = list(ast.walk(tree)), ["directory", "step"] if stepped else ["directory"]
     bound = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     bound |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
@@ -120,16 +119,16 @@ def file_digest(path: Path) -> str:
 
 
 def source_texts(path: Path) -> dict[str, str]:
-    """By the names that they would have in one folder, the scenario's own first."""
+    """Return the text of the scenario and then of its modules, by the names that they would have in one folder."""
     return {name: decode_source(file.read_bytes()) for file, name in _source_files(path).items()}
 
 
 def imported_names(path: Path) -> set[str]:
-    """The top-level modules that it and its own modules import."""
+    """Return the top-level modules that the scenario and its own modules import."""
     return {name for file in _source_files(path) for name in _imported_by(file)}
 
 
-def parse_scenario(path: Path) -> ast.Module:
+def _parse(path: Path) -> ast.Module:
     try:
         return ast.parse(path.read_bytes())
     except OSError as error:
@@ -139,10 +138,14 @@ def parse_scenario(path: Path) -> ast.Module:
 
 
 def _source_files(path: Path) -> dict[Path, str]:
-    found, unread = {path: path.name}, [path]
+    """Return the scenario and each module that it imports from its import path, with the name of each there."""
+    found, unread, seen = {path: path.name}, [path], set[str]()
     while unread:
-        for name, folder in itertools.product(_imported_by(unread.pop(0)), import_path(path)):
-            for module in ((folder / name).with_suffix(".py"), *sorted((folder / name).rglob("*.py"))):
+        names = [name for name in _imported_by(unread.pop(0)) if name not in seen]
+        seen.update(names)
+        for name, folder in itertools.product(names, import_path(path)):
+            package = folder / name
+            for module in (folder / f"{name}.py", *(sorted(package.rglob("*.py")) if package.is_dir() else ())):
                 if module.is_file() and module not in found:
                     found[module] = module.relative_to(folder).as_posix()
                     unread.append(module)
@@ -151,9 +154,14 @@ def _source_files(path: Path) -> dict[Path, str]:
 
 def _imported_by(file: Path) -> list[str]:
     try:
-        nodes = list(ast.walk(parse_scenario(file)))
-    except UsageError:
+        return _imports_in(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
         return []
+
+
+@functools.cache
+def _imports_in(source: bytes) -> list[str]:
+    nodes = list(ast.walk(ast.parse(source)))
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
-    return [name.partition(".")[0] for name in names]
+    return list(dict.fromkeys(name.partition(".")[0] for name in names))

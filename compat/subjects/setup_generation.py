@@ -10,7 +10,7 @@ from compat.model.topology import Topology
 from compat.subjects.drawing import draws
 from compat.subjects.workloads import Trainer, catalog
 
-# A trainer's name, and the hazards that are sure to be on.
+# A turn names a trainer, and the hazards that one setup is sure to have.
 Turn = tuple[str, tuple[str, ...]]
 
 
@@ -19,7 +19,7 @@ def hazards_of(family: str) -> set[str]:
 
 
 def turns_of(family: str) -> list[Turn]:
-    """The trainers alternate, so that even a short run meets each."""
+    """Return the turns of the first round. The trainers alternate, so that even a short run meets each."""
     columns = []
     for name, trainer in _trainers(family).items():
         pairs = itertools.combinations(trainer.hazards, 2) if trainer.every_pair else ()
@@ -37,7 +37,7 @@ def generate_setups(
     only: Collection[str] = (),
     stored: Collection[Setup] = (),
 ) -> list[Setup]:
-    """After the first round, each turn gets a second hazard. A `stored` setup takes the place of its first turn."""
+    """Return a setup for each turn that no `stored` one covers, and then setups with two hazards, up to `count`."""
     trainers, covered = _trainers(family), {(setup.trainer, setup.hazards) for setup in stored}
     moves = {name: _moves(trainer, save_on, load_on) for name, trainer in trainers.items()}
     turns = [
@@ -58,7 +58,7 @@ def _trainers(family: str) -> dict[str, Trainer]:
 
 
 def _moves(trainer: Trainer, save_on: Sequence[Topology], load_on: Sequence[Topology]) -> list[tuple[str, str]]:
-    """Only those that were asked for. Most people resume on the topology that they saved on."""
+    """Return the moves to draw from. Half of them keep the topology, since that is how most people resume."""
 
     def all_moves() -> Iterator[tuple[str, str]]:
         for one, other in itertools.product(trainer.topologies, repeat=2):

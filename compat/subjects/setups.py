@@ -1,4 +1,4 @@
-"""A setup as a subject. It runs as a scenario: its trainer's file, with the arguments that its hazards set."""
+"""Make a subject of a setup, which runs its trainer as a scenario with the arguments that its hazards set."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from compat.subjects.subject import PITFALL, Features, ScriptParts, topology_fea
 from compat.subjects.workloads import Arguments, Hazard, Trainer, catalog
 from compat.worker.messages import Action, Call
 
-# Before it, gloo deadlocks when several devices of several processes take part in a training step.
+# In an older jaxlib, gloo deadlocks when several devices of several processes take part in a training step.
 COLLECTIVES = "jaxlib>=0.4.33"
 _scenario_run = functools.cache(scenario_run)
 
@@ -25,7 +25,7 @@ _scenario_run = functools.cache(scenario_run)
 @dataclass(frozen=True)
 class TrainingSubject:
     setup: Setup
-    held: Action | None = None  # in a control, the side whose split both have
+    held: Action | None = None  # in a control, both sides split the state as this action does
     upto: Part | None = None  # the last part that its load looks at, if not the last of all
     last: Part | None = None  # the last part that it has at all, if it leaves out some of its workload's
     case = None
@@ -54,7 +54,7 @@ class TrainingSubject:
 
     @property
     def libraries(self) -> set[str]:
-        """The packages that it needs in a stack."""
+        """Return the libraries that it needs in a stack."""
         needs = [self._trainer.libraries, *(hazard.libraries for hazard in self._hazards)]
         if workload := catalog().workloads.get(self.setup.workload or ""):
             needs += workload.libraries, workload.helpers
@@ -115,7 +115,7 @@ class TrainingSubject:
     def shrunk(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
         best, tried = self, {self}
         while len(tried) <= budget:
-            candidates = (replace(best, setup=setup) for setup in _simpler(best.setup, best._trainer))
+            candidates = (replace(best, setup=setup) for setup in _simpler_setups(best.setup, best._trainer))
             if not (candidate := next((each for each in candidates if each not in tried), None)):
                 break
             tried.add(candidate)
@@ -143,7 +143,7 @@ class TrainingSubject:
 
     @property
     def _last(self) -> Part | None:
-        """Another random draw after the upgrade must not hide what the way back does."""
+        """A rollback leaves out the continuation, since another random draw after the upgrade would hide its result."""
         return "training" if self._rolls_back else self.last
 
     def _arguments(self, action: Action) -> Arguments:
@@ -151,7 +151,7 @@ class TrainingSubject:
         for hazard in self._hazards:
             found |= hazard.both
         for hazard in self._hazards:
-            # What only says how to load is no part of the split, and stays in a control.
+            # An argument that only `load` gets says how to load, and not how to split. So a control keeps it.
             split = {name: value for name, value in hazard.load.items() if name in hazard.both}
             found |= split if (self.held or action) == "load" else {}
             found |= {name: value for name, value in hazard.load.items() if action == "load" and name not in split}
@@ -182,16 +182,17 @@ class TrainingSubject:
         if processes(step.topology) > 1 and local_devices(step.topology) > 1:
             more.append(COLLECTIVES)
 
-        def asking_more(call: Call | None) -> Call | None:
+        def add_requirements(call: Call | None) -> Call | None:
             if call:
                 call = call.copy()
                 call["requires"] = [*call["requires"], *more]
             return call
 
-        return replace(step, load=asking_more(step.load), save=asking_more(step.save))
+        return replace(step, load=add_requirements(step.load), save=add_requirements(step.save))
 
 
-def _simpler(setup: Setup, trainer: Trainer) -> Iterator[Setup]:
+def _simpler_setups(setup: Setup, trainer: Trainer) -> Iterator[Setup]:
+    """Yield setups with fewer hazards, then with smaller topologies, and then with the usual number of steps."""
     yield revise(setup, hazards=())
     for name in setup.hazards:
         yield revise(setup, hazards=tuple(other for other in setup.hazards if other != name))

@@ -1,4 +1,4 @@
-"""What the later stages may ask of anything that fills a cell of the grid. They never ask which kind it is."""
+"""Define what the later stages may ask of a subject, so that they need not know which kind it is."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -23,10 +23,10 @@ FAULT = "fault:"  # begins the feature of a kill, a full disk or a damage
 
 @dataclass(frozen=True)
 class ScriptParts:
-    """A subject's share of a standalone script."""
+    """This is what a subject adds to a standalone script."""
 
-    definitions: list[str]  # of a function for each step of its history, and what they use
-    beside: dict[str, str] = field(default_factory=dict)  # files by name
+    definitions: list[str]  # the source of a function for each step of its history, and of what those use
+    beside: dict[str, str] = field(default_factory=dict)  # the text of each file that goes beside the script
     has_tolerance: bool = False  # whether it defines `tolerance()`
     start: str = ""  # the statement that runs `steps`, if not the usual save, load and comparison
 
@@ -36,24 +36,23 @@ class Subject(Protocol):
     def id(self) -> str: ...
 
     @property
-    def kind(self) -> Kind:
-        """For its results."""
+    def kind(self) -> Kind: ...
 
     @property
     def case(self) -> Case | None:
-        """The data to store beside its results, if it is data."""
+        """Return the case to store beside its results, if it is a generated tree."""
 
     @property
     def setup(self) -> Setup | None:
-        """The same, if it is a training setup."""
+        """Return the setup to store beside its results, if it runs a trainer."""
 
     @property
     def generated(self) -> bool:
-        """Whether it was drawn at random. It can then be shrunk, and no finding is sure to show in it."""
+        """Return whether it was drawn at random. It can then be shrunk, and no finding is sure to show in it."""
 
     @property
     def size(self) -> tuple[int, ...]:
-        """For choosing the example that is easiest to read and cheapest to run."""
+        """Return a key that sorts the subjects that are easiest to read and cheapest to run first."""
 
     @property
     def conduct(self) -> Conduct: ...
@@ -61,37 +60,38 @@ class Subject(Protocol):
     def topology(self, action: Action) -> Topology: ...
 
     def history(self, save: str, load: str) -> History:
-        """From the stack that saves it to the stack that loads it."""
+        """Return its steps, given the labels of the stacks that save and load."""
 
     def parts(self) -> dict[Part, Self]:
-        """Of a workload, its parts, each with a subject whose load goes no further."""
+        """Return, for each part of a workload, a subject whose load stops there. Other subjects have no parts."""
 
     def features(self, path: TextPath = ()) -> Features:
-        """What it exercises at that path of its state, in the words of expectations."""
+        """Return what it exercises at that path of its state, in the words that expectations use."""
 
     def triggers(self, path: TextPath = ()) -> Features:
-        """Those of its features that the simplest subject lacks."""
+        """Return those of its features that the simplest subject lacks."""
 
     def held_still(self, action: Action) -> Self:
-        """A control: with the topology of that side on both sides."""
+        """Return a control that both saves and loads on the topology of that action."""
 
     def read_back(self) -> Self:
-        """A control between frameworks: as the stack that saved it would load it."""
+        """Return a control for a move between frameworks, in which the saving framework also loads."""
 
-    def shrunk(self, still_fails: Callable[[Self], bool], budget: int) -> Self: ...
+    def shrunk(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
+        """Return the simplest subject that still fails, as found within `budget` tries."""
 
     def files(self) -> dict[str, str]:
-        """Its own source by file name, the main one first, if it is code."""
+        """Return the text of each of its source files, the main one first. A generated tree has none."""
 
     def script(self, excerpt: Excerpt) -> ScriptParts:
-        """What it needs of the worker's code goes into `excerpt`."""
+        """Return its part of a standalone script, and add the worker's code that this needs to `excerpt`."""
 
     def __hash__(self) -> int: ...
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A subject in a cell."""
+    """A trial is one subject in one cell."""
 
     subject: Subject
     save: str

@@ -3,17 +3,17 @@
 import functools
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from compat.model.errors import UsageError
 from compat.model.faults import FAULTS, POINTS, Fault
-from compat.model.files import Frozen, read_toml, revise
-from compat.model.locations import MATRIX
+from compat.model.files import MATRIX, Frozen, read_toml, revise
+from compat.model.libraries import libraries, library_named
 from compat.model.results import Cell
 from compat.model.setup import PARTS, Move, Part, Setup
 from compat.model.topology import Topology
@@ -36,23 +36,33 @@ CellFamily = Literal["jax-jax", "torch-torch", "jax-torch", "torch-jax"]
 T = TypeVar("T")
 
 
+def _library(name: str) -> str:
+    try:
+        return library_named(name).package
+    except UsageError as error:
+        raise ValueError(str(error)) from error  # so that the message gains the file and the field
+
+
+Libraries = tuple[Annotated[str, AfterValidator(_library)], ...]
+
+
 class Hazard(Frozen):
     both: Arguments = Field(alias="set")  # for the trainer's `save` and `load`
     load: Arguments = Field(default_factory=dict)  # for `load` alone, in place of those
     requires: tuple[str, ...] = ()
-    libraries: tuple[str, ...] = ()  # what it needs beyond the trainer's
+    libraries: Libraries = ()  # what it needs beyond the trainer's
     unless: tuple[str, ...] = ()  # hazards that it makes no sense with, although they set other arguments
     pitfall: bool = False  # many people write it, but the library does not document it, or warns against it
     own_ranks: bool = False  # its load can change the process for good, so its ranks are not used again
 
 
 class Trainer(Frozen):
-    """A workload's scenario, with the hazards that can be switched on in it."""
+    """A trainer is a workload's scenario, with the hazards that can be switched on in it."""
 
     name: str = ""  # plans, results and expectations store it; the folder's name by default
     file: str = ""  # NAME_trainer.py by default
     families: tuple[CellFamily, ...] = Field(min_length=1)
-    libraries: tuple[str, ...] = ()
+    libraries: Libraries = ()
     topologies: tuple[Topology, ...] = ("1x1",)  # for generated setups; a repeated one comes up more often
     defaults: Arguments = Field(default_factory=dict)  # spelt out, so that an expectation can name them
     hazards: dict[str, Hazard] = Field(default_factory=dict)
@@ -76,13 +86,13 @@ class Trainer(Frozen):
 
 
 class BuiltInScenario(Frozen):
-    """A scenario of ours, with the cells and the topologies that it runs in."""
+    """This entry says in which cells, and between which topologies, a scenario of ours runs."""
 
     file: str
     families: tuple[CellFamily, ...] = ()  # in a workload's folder, those of its trainer by default
     moves: tuple[tuple[Topology, Topology], ...] = (("1x1", "1x1"),)
     parameters: Arguments = Field(default_factory=dict)
-    libraries: tuple[str, ...] = ()
+    libraries: Libraries = ()
 
     def runs(self, name: str) -> list[ScenarioRun]:
         both = tuple(self.parameters.items())
@@ -90,13 +100,13 @@ class BuiltInScenario(Frozen):
 
 
 class FaultEntry(Frozen):
-    """A scenario of ours that saves step after step, so that `--fault` can kill its save or damage its files."""
+    """This entry names a scenario that saves step after step, so that `--fault` can kill it or damage its files."""
 
     title: str
     file: str
     on: Topology = "1x1"
     parameters: Arguments = Field(default_factory=dict)
-    libraries: tuple[str, ...] = ()
+    libraries: Libraries = ()
     cells: tuple[Cell, ...] = ()  # when a run names no stacks; by default the oldest and the newest, each by itself
     faults: tuple[Fault, ...] = FAULTS
     unsafe: tuple[Fault, ...] = ()  # the faults that its sealed form is tried with
@@ -106,60 +116,60 @@ class FaultEntry(Frozen):
 
 
 class FaultScenario(FaultEntry):
-    """A `FaultEntry` with what its folder says about it."""
-
-    workload: str
-    frameworks: tuple[str, ...]
+    workload: str  # the name of its folder
+    frameworks: tuple[str, ...]  # those of its workload's trainer
 
     def run(self, name: str, save_on: Topology, load_on: Topology) -> ScenarioRun:
         both = tuple(self.parameters.items())
         return scenario_run(name, self.file, save_on, load_on, both, both, stepped=True)
 
-    def sealed(self) -> Self:
+    def with_seal(self) -> Self:
         """Return the same scenario with a new folder and a list of checksums for each step."""
         most = {"stops": min(self.stops, SEALED_STOPS), "damages": min(self.damages, SEALED_DAMAGES)}
         return revise(self, parameters=self.parameters | {"sealed": True}, faults=self.unsafe, unsafe=(), **most)
 
 
-class WorkloadFile(Frozen):
-    """The contents of a workload.toml, as docs/adding-a-workload.md describes them."""
-
+class _Description(Frozen):
     format: Literal[1] = 1
     title: str
     model: str = "a tiny model"  # as an answer names it
     # A measurement holds for the very release of the first. All of them must be there for the workload to exist.
-    libraries: tuple[str, ...] = Field(min_length=1)
-    helpers: tuple[str, ...] = ()  # further packages; an answer says when these differ from the measured ones
-    # The tags make an error speak only of the form that was written.
-    trainer: Annotated[
-        Annotated[Trainer, Tag("table")] | Annotated[str, Tag("name")],
-        Discriminator(lambda value: "name" if isinstance(value, str) else "table"),
-    ]
+    libraries: Libraries = Field(min_length=1)
+    helpers: Libraries = ()  # further packages; an answer says when these differ from the measured ones
     hazards: tuple[str, ...] = ()  # those of the trainer that are always on
     parts: tuple[Part, ...] = PARTS
     resplit: str | None = None  # the hazard that splits the state otherwise on the same topology
     rollback: bool = False
     swept: bool = False  # `ckpt-compat releases` measures it on every release
+
+
+class Workload(_Description):
+    """A workload is one way in which people checkpoint."""
+
+    trainer: str
+
+
+class WorkloadFile(_Description):
+    """This is a whole workload.toml. docs/adding-a-workload.md describes its fields."""
+
     order: int = sys.maxsize
+    trainer: Trainer | None = None
+    shared_trainer: str | None = None  # the name of a trainer in another folder, in place of its own
     faults: dict[str, FaultEntry] = Field(default_factory=dict)
     scenarios: dict[str, BuiltInScenario] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _check_parts(self) -> Self:
+    def _check(self) -> Self:
+        if bool(self.trainer) == bool(self.shared_trainer):
+            raise ValueError("give either a [trainer] table, or the name of another one as `shared_trainer`")
         if not self.parts or self.parts != PARTS[: len(self.parts)]:
             raise ValueError(f"`parts` must be the first one, two or three of {', '.join(PARTS)}")
         return self
 
 
-class Workload(WorkloadFile):
-    """One way in which people checkpoint. Its trainer is given by name, wherever that is defined."""
-
-    trainer: str
-
-
 @dataclass(frozen=True)
 class Catalog:
-    """All that the folders hold, by name. Each `file` is relative to matrix/, and each `libraries` is complete."""
+    """The catalog holds the entries of all folders. A `file` is relative to matrix/, and `libraries` are complete."""
 
     workloads: dict[str, Workload]
     trainers: dict[str, Trainer]
@@ -204,20 +214,17 @@ def catalog() -> Catalog:
     return read_catalog(MATRIX / "workloads")
 
 
-def fault_scenarios() -> dict[str, FaultScenario]:
-    return catalog().faults
-
-
 def read_catalog(root: Path) -> Catalog:
     """Read each folder under `root`. Folders come in their `order`, and then by name."""
-    paths = [folder / FILE_NAME for folder in sorted(root.iterdir()) if any(folder.glob("*.*"))]
+    paths = sorted({file.with_name(FILE_NAME) for pattern in ("*/*.py", "*/*.toml") for file in root.glob(pattern)})
     files = dict(sorted(((path, read_toml(path, WorkloadFile)) for path in paths), key=lambda pair: pair[1].order))
     _check_module_names(root, files)
     found = Catalog({}, _read_trainers(files), {}, {})
     for path, file in files.items():
         name, trainer = path.parent.name, _find_trainer(path, file, found.trainers)
         if not trainer.is_loader:
-            found.workloads[name] = Workload.model_validate(vars(file) | {"trainer": trainer.name})
+            described = {field: getattr(file, field) for field in _Description.model_fields}
+            found.workloads[name] = Workload(**described, trainer=trainer.name)
         for key, entry in file.scenarios.items():
             families = entry.families or trainer.families
             _add(path, found.scenarios, key, revise(entry, **_locate(path, file, entry), families=families))
@@ -226,27 +233,25 @@ def read_catalog(root: Path) -> Catalog:
             fields = vars(steps) | _locate(path, file, steps) | {"workload": name, "frameworks": frameworks}
             _add(path, found.faults, key, scenario := FaultScenario.model_validate(fields))
             if scenario.unsafe:
-                _add(path, found.faults, key + SEALED, scenario.sealed())
+                _add(path, found.faults, key + SEALED, scenario.with_seal())
     return found
 
 
 def _read_trainers(files: Mapping[Path, WorkloadFile]) -> dict[str, Trainer]:
     trainers: dict[str, Trainer] = {}
     for path, file in files.items():
-        if isinstance(trainer := file.trainer, Trainer):
+        if trainer := file.trainer:
             name, order = trainer.name or path.parent.name, file.order if trainer.order is None else trainer.order
-            trainer = revise(trainer, name=name, order=order, file=trainer.file or _default_file(name))
+            trainer = revise(
+                trainer, name=name, order=order, file=trainer.file or f"{name.replace('-', '_')}_trainer.py"
+            )
             _add(path, trainers, name, revise(trainer, **_locate(path, file, trainer)))
     return dict(sorted(trainers.items(), key=lambda pair: pair[1].order or 0))
 
 
-def _default_file(trainer: str) -> str:
-    return f"{trainer.replace('-', '_')}_trainer.py"
-
-
 def _find_trainer(path: Path, file: WorkloadFile, trainers: Mapping[str, Trainer]) -> Trainer:
     """Return the trainer that a workload defines or names, once it is known to have the workload's hazards."""
-    name = file.trainer if isinstance(file.trainer, str) else file.trainer.name or path.parent.name
+    name = file.trainer.name or path.parent.name if file.trainer else str(file.shared_trainer)
     if not (trainer := trainers.get(name)):
         raise UsageError(f"{path}: there is no trainer {name!r}; there are {', '.join(trainers)}")
     if unknown := [each for each in (*file.hazards, file.resplit) if each and each not in trainer.hazards]:
@@ -259,8 +264,8 @@ def _locate(path: Path, file: WorkloadFile, entry: Trainer | BuiltInScenario | F
     source = path.parent / entry.file
     if not source.is_file():
         raise UsageError(f"{path}: there is no file {entry.file} beside it")
-    libraries = tuple(dict.fromkeys((*file.libraries, *file.helpers, *entry.libraries)))
-    return {"file": os.path.relpath(source, path.parents[2]), "libraries": libraries}
+    needed = tuple(dict.fromkeys((*file.libraries, *file.helpers, *entry.libraries)))
+    return {"file": os.path.relpath(source, path.parents[2]), "libraries": needed}
 
 
 def _add(path: Path, table: dict[str, T], name: str, entry: T) -> None:
@@ -270,8 +275,7 @@ def _add(path: Path, table: dict[str, T], name: str, entry: T) -> None:
 
 def _check_module_names(root: Path, files: Mapping[Path, WorkloadFile]) -> None:
     """Refuse a module that would hide another, since all these folders are on the import path of one process."""
-    libraries: Sequence[str] = [name for file in files.values() for name in (*file.libraries, *file.helpers)]
-    taken = {name.replace("-", "_"): f"the library {name}" for name in libraries}
+    taken = {name.replace("-", "_"): f"the library {name}" for name in libraries()}
     for module in (*sorted(root.parent.glob("common/*.py")), *(each for p in files for each in p.parent.glob("*.py"))):
         if (other := taken.setdefault(module.stem, str(module))) != str(module):
             raise UsageError(f"{module} has the same name as {other}, and would hide it; rename the file")

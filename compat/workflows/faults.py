@@ -20,10 +20,9 @@ from compat.model.wording import count_of
 from compat.processes.pool import in_threads
 from compat.report.terminal import Progress
 from compat.stacks.catalog import Stack
-from compat.subjects.fault_points import blind_spots, damage_points, sampled, stop_points
-from compat.subjects.fault_search import FaultSearch, FaultSubject
+from compat.subjects.fault_search import FaultSearch, FaultSubject, blind_spots, damage_points, sampled, stop_points
 from compat.subjects.subject import Trial
-from compat.subjects.workloads import fault_scenarios
+from compat.subjects.workloads import catalog
 from compat.worker.faults.points import Point
 from compat.workflows.assembly import assemble
 from compat.workflows.check import quick_check
@@ -97,7 +96,7 @@ class SearchState:
             unmeasured = "" if self.points.get(fault) else "; ".join(caveats)
             yield Tally(
                 name=run.id,
-                workload=fault_scenarios()[run.id].workload if run.built_in else None,
+                workload=catalog().faults[run.id].workload if run.built_in else None,
                 save=search.save,
                 load=search.load,
                 save_on=run.save_on,
@@ -167,7 +166,7 @@ class FaultSearches:
         results = assemble(run, self._outcomes(), clusters, Explanation(list(findings)), self.expected, {})
         extras: dict[tuple[str | None, ...], dict[str, str | None]] = {
             (*each.search.cell, subject.topology("save"), subject.topology("load"), subject.id): {
-                "workload": fault_scenarios()[each.search.run.id].workload if each.search.run.built_in else None,
+                "workload": catalog().faults[each.search.run.id].workload if each.search.run.built_in else None,
                 "checked": each.checked[subject].verdict if subject in each.checked else None,
             }
             for each in self.searches

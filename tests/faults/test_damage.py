@@ -10,9 +10,8 @@ from compat.checkpoints.identified import DamageError
 from compat.checkpoints.inventory import take_inventory
 from compat.model.results import read_results
 from compat.planning.config import Config
-from compat.planning.preparation import built
-from compat.planning.request import chosen_stacks
-from compat.subjects.faults.points import sampled
+from compat.planning.request import build_stacks, chosen_stacks
+from compat.subjects.fault_search import sampled
 from compat.worker.faults.points import Point
 from compat.workflows.reproduce import reproduce
 from tests.conftest import PLAIN
@@ -52,7 +51,7 @@ def test_each_harm_is_done_and_the_values_are_hit_wherever_they_lie(cli, write):
     assert [result["checked"] for result in done.results[1:6]] == ["load-error"] * 3 + ["pass"] * 2
     assert (done.status, {result["kind"] for result in done.results}) == (1, {"damage"})
     assert "unnoticed: a flipped bit, a block of zeros and a file of another step" in done.stdout
-    [environment] = built(chosen_stacks(Config(), [sys.executable])[0], print)
+    [environment] = build_stacks(chosen_stacks(Config(), [sys.executable])[0], print)
     for finding in read_results(done.out).findings:
         shown, output = reproduce(finding, {environment.label: environment})
         assert shown, output

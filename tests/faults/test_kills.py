@@ -10,8 +10,7 @@ import pytest
 import compat
 from compat.model.results import read_results
 from compat.planning.config import Config
-from compat.planning.preparation import built
-from compat.planning.request import chosen_stacks
+from compat.planning.request import build_stacks, chosen_stacks
 from compat.worker.faults.points import BLOCKED, LOST, MIXED, UNSAID
 from compat.workflows.reproduce import reproduce
 from tests.conftest import PLAIN, run_command
@@ -108,7 +107,7 @@ def test_each_finding_replays_and_each_kind_of_script_reproduces(searched):
     assert not [finding.id for finding in findings if finding.flaky]
     chosen = {(f.signature, f.example.save_on): f for f in findings}
     assert {signature for signature, _ in chosen} == {MIXED, LOST, BLOCKED, UNSAID}
-    [environment] = built(chosen_stacks(Config(), [sys.executable])[0], print)
+    [environment] = build_stacks(chosen_stacks(Config(), [sys.executable])[0], print)
     for finding in chosen.values():
         assert "import compat" not in finding.example.files["reproduce.py"]
         shown, output = reproduce(finding, {environment.label: environment})

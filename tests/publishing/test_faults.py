@@ -3,7 +3,7 @@
 from compat.findings.known import known_findings
 from compat.model.verdicts import NOT_MEASURED
 from compat.report.fault_table import fault_rows
-from compat.subjects.workloads import catalog, fault_scenarios
+from compat.subjects.workloads import catalog
 from tests.published import published_report
 
 
@@ -19,7 +19,7 @@ def test_each_workload_was_killed_and_damaged_on_its_oldest_and_newest_stack():
         ran = {
             r.save for r in results.results if r.workload == name and r.save == r.load and r.verdict not in NOT_MEASURED
         }
-        for framework in fault_scenarios()[name].frameworks:
+        for framework in catalog().faults[name].frameworks:
             stacks = [label for label, info in results.stacks.items() if label in ran and info.framework == framework]
             for stack in (stacks[0], stacks[-1]):
                 assert all(tally(name, stack, fault).verdicts for fault in ("kill", "full-disk", "damage"))

@@ -1,2 +1,2 @@
 # FORWARD
-from compat.subjects.workloads import SEALED as SAFE, SEALING_CODE as SAFE_CODE, fault_scenarios as ways
+from compat.subjects.workloads import SEALED as SAFE, SEALING_CODE as SAFE_CODE, catalog
