@@ -1,4 +1,4 @@
-"""Optimisers, and arrays that are split over all devices, for the JAX trainers."""
+"""Give the JAX trainers their optimisers, and split their arrays over all devices."""
 
 import functools
 from typing import Any
@@ -63,12 +63,12 @@ def placed(tree: Any, split: str = "last") -> Any:
 
 
 def kept_in_place(tree: Any, split: str = "last") -> Any:
-    """For the end of a compiled step."""
+    """Keep each array split as it was, when called at the end of a compiled step."""
     return tree_map(lambda leaf: jax.lax.with_sharding_constraint(leaf, sharding_for(leaf.shape, split)), tree)
 
 
 def on_host(tree: Any) -> Any:
-    """As NumPy, whole in every process."""
+    """Return the tree as NumPy arrays, each of them whole in every process."""
     leaves, structure = jax.tree_util.tree_flatten(tree)
     if not all(getattr(leaf, "is_fully_addressable", True) for leaf in leaves):
         leaves = [leaf.addressable_data(0) for leaf in _replicate()(leaves)]
@@ -81,7 +81,7 @@ def _replicate() -> Any:
 
 
 def by_path(tree: Any) -> dict[str, Any]:
-    """Without the classes of the containers, which are the libraries' own affair."""
+    """Return the leaves by path. The containers are left out, since their classes differ between versions."""
     pairs = jax.tree_util.tree_leaves_with_path(on_host(tree))
     return {".".join(jax.tree_util.keystr((key,)).strip(".[]'") for key in path): leaf for path, leaf in pairs}
 

@@ -1,4 +1,4 @@
-"""Values for a step of a JAX trainer. Each killed save needs a new process, which would compile the step again."""
+"""Make up a JAX trainer's state at a step, since each killed save would have to compile a real step again."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Several items through Orbax's CheckpointManager, with the calls that each version documents."""
+"""Save and restore several items through Orbax's CheckpointManager, with the calls that each version documents."""
 
 import inspect
 from pathlib import Path

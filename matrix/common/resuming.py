@@ -1,4 +1,7 @@
-"""What the trainers share: train, save and go on; or build anew, load and go on. Both report the same things."""
+"""Make a trainer's `save` and `load` from a `Job`.
+
+`save` trains, saves and goes on. `load` builds the job anew, loads and goes on. Both report the same things.
+"""
 
 import contextlib
 import unittest
@@ -15,10 +18,10 @@ NEXT_STEP_IN_16_BITS = {"next_step/*": (2e-2, 2e-2)}
 
 
 class Job:
-    """A training run. `seed` differs between the run that saves and the one that loads."""
+    """A job is one training run. Its constructor gets a `seed`, which differs between saving and loading."""
 
     tolerance = NEXT_STEP
-    changes_the_process = False  # by its load, so that no other job can show afterwards what the stack can train
+    changes_the_process = False  # its load does, so whether the stack can train at all is checked before the load
 
     def train(self, steps: int) -> None:
         raise NotImplementedError
@@ -30,15 +33,15 @@ class Job:
         raise NotImplementedError
 
     def weights(self) -> Any:
-        """Parameters and buffers, as copies that are whole on every rank."""
+        """Return copies of the parameters and buffers, whole on every rank."""
         raise NotImplementedError
 
     def training(self) -> Any:
-        """The optimiser, the schedule and the counters."""
+        """Return copies of the optimiser's state, the schedule and the counters."""
         raise NotImplementedError
 
     def upcoming(self) -> dict[str, Any]:
-        """The next samples and the next random draw."""
+        """Return the next samples and the next random draw, under keys that start with `next_`."""
         return {}
 
     def observed(self, upto: str) -> dict[str, Any]:
@@ -53,7 +56,7 @@ class Job:
 
 
 class Program:
-    """The `save` and `load` of a kind of job. `upto` is the last part to look at: weights, training or continuation."""
+    """Give a class of job its `save` and `load`. Their `upto` is the last part to report."""
 
     def __init__(self, job: Any) -> None:
         self.job = job
@@ -92,7 +95,7 @@ class Program:
 
 @contextlib.contextmanager
 def no_checkpoint_involved() -> Iterator[None]:
-    """What a stack cannot even train says nothing about its checkpoints."""
+    """Make an error `unsupported`: if a stack cannot even train, that says nothing about its checkpoints."""
     try:
         yield
     except Exception as error:
@@ -100,11 +103,11 @@ def no_checkpoint_involved() -> Iterator[None]:
 
 
 def tokens_at(step: int) -> Any:
-    """The global batch of a step, as rows of an input and its label."""
+    """Return the global batch of a step, as rows of an input and its label."""
     rows = np.arange(step * BATCH, (step + 1) * BATCH)
     return np.stack([rows * rows // 7 % VOCABULARY, rows * 5 // 3 % VOCABULARY], axis=1)
 
 
 def start_values(shape: Any, seed: int) -> Any:
-    """Not from a framework's generator, whose numbers differ between versions."""
+    """Return values for a parameter. A framework's generator would give other numbers in another version."""
     return (0.2 + np.sin(seed + np.arange(int(np.prod(shape))) ** 2) / 6).reshape(shape).astype("float32")

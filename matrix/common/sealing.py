@@ -1,4 +1,4 @@
-"""A safe way to save, in any format: a new folder for each step, and a list of checksums as the last thing in it.
+"""Save safely in any format: give each step a new folder, and write a list of checksums into it last.
 
 folder = new_folder(directory, step)     # on rank 0; then all ranks wait for each other
 ...                                      # all save into `folder`, and wait for each other again
@@ -19,7 +19,7 @@ def folder_for(directory: Path, step: int) -> Path:
 
 
 def new_folder(directory: Path, step: int) -> Path:
-    """What a killed save of this step left is removed."""
+    """Make the folder of a step, after removing what a killed save of that step left."""
     folder = folder_for(directory, step)
     if folder.exists() and not (folder / SEAL).exists():
         shutil.rmtree(folder)
@@ -34,7 +34,7 @@ def seal(folder: Path) -> None:
 
 
 def newest_folder(directory: Path) -> Path:
-    """The last step that was saved to its end. It raises if that is no longer what was saved."""
+    """Return the last step that was saved to its end. Raise an error if its files have changed since."""
     sealed = [file.parent for file in directory.glob(f"step-*/{SEAL}")]
     if not sealed:
         raise FileNotFoundError(f"{directory} holds no complete checkpoint")

@@ -1,4 +1,4 @@
-"""What the scenarios for faults share: where a step is saved, as it usually is or sealed."""
+"""Save step after step for `--fault`: straight into the directory, or into a sealed folder for each step."""
 
 import contextlib
 import os
@@ -10,7 +10,8 @@ from typing import Any
 import resuming
 import sealing
 
-# Before a trainer is imported. Orbax keeps arrays under 1 KB among its metadata, which alone has checksums.
+# Orbax keeps arrays under 1 KB in its metadata, the only part that has checksums, so ours must be larger.
+# This takes effect only if this module is imported before the trainer.
 resuming.WIDTH = 96
 IS_FIRST, IS_ALONE = os.environ["RANK"] == "0", os.environ["WORLD_SIZE"] == "1"
 
@@ -45,7 +46,7 @@ def wait_for_all() -> None:
 
 
 class Stepper:
-    """The `save` and `load` of a kind of `resuming.Job`."""
+    """Give a subclass of `resuming.Job` the `save` and `load` that `--fault` calls."""
 
     def __init__(self, job: Any) -> None:
         self.job = job

@@ -1,4 +1,4 @@
-"""A small language model with tied weights, AdamW and a scheduler, under DDP or FSDP2."""
+"""Train a small language model with tied weights, AdamW and a scheduler, under DDP or FSDP2."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ class Job:
         self.scheduler.load_state_dict(state["scheduler"])
 
     def snapshot(self) -> dict[str, Any]:
-        """From the live objects, whole on every rank."""
+        """Return copies of the live state, whole on every rank."""
 
         def whole(tensor: Any) -> Any:
             return (tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor).detach().clone()

@@ -13,7 +13,7 @@ class SeenEnoughError(Exception):
 
 
 class Watcher:
-    """It ends the loop as soon as it has seen all up to the part `upto`."""
+    """A watcher records each part up to `upto`, and then ends the loop."""
 
     def __init__(self, upto: str) -> None:
         self.upto = upto
@@ -28,7 +28,7 @@ class Watcher:
         self.found["weights"] = copies(model)
 
     def state(self, model: Any, optimizer: Any, **counters: int) -> None:
-        """At the checkpoint, or just after the resume."""
+        """Record the weights and the training state, at the checkpoint or just after the resume."""
         self.weights(model)
         states = {name: optimizer.state.get(parameter, {}) for name, parameter in model.named_parameters()}
         moments = {f"{name}.{key}": each.clone() for name in states for key, each in states[name].items()}
@@ -38,7 +38,7 @@ class Watcher:
             raise SeenEnoughError
 
     def batch(self, samples: Any) -> None:
-        """Before each step. All ranks draw alike, as their dropout would."""
+        """Record the samples and a random draw before a step. Every rank draws, as its dropout would."""
         draw = torch.rand(4)
         if self.found:
             gathered: list[Any] = [None] * dist.get_world_size()

@@ -1,4 +1,4 @@
-"""A loader that accelerate has prepared, resumed with `load_state` and `skip_first_batches` as its examples do."""
+"""Resume a loader that accelerate has prepared, with `load_state` and `skip_first_batches` as its examples do."""
 
 import itertools
 from pathlib import Path

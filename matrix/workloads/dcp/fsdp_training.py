@@ -1,4 +1,4 @@
-"""As ddp_training, under FSDP2."""
+"""Run ddp_training under FSDP2."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""The Equinox trainer, saved step after step."""
+"""Save the Equinox trainer step after step."""
 
 import stepping
 from equinox_trainer import Job

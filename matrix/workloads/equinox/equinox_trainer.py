@@ -1,4 +1,4 @@
-"""An Equinox model and its optax state, through Equinox's own serialisation."""
+"""Train an Equinox model with optax, and save both through Equinox's own serialisation."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""A Grain iterator, stopped somewhere, through its `get_state` and `set_state`."""
+"""Stop a Grain iterator, and resume it through its `get_state` and `set_state`."""
 
 import itertools
 import json

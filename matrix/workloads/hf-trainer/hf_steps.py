@@ -1,4 +1,4 @@
-"""Hugging Face's Trainer, which keeps its newest checkpoint only, and resumes from the last that it finds."""
+"""Let Hugging Face's Trainer keep only its newest checkpoint, and resume from the last one that it finds."""
 
 import tempfile
 from pathlib import Path
@@ -18,7 +18,7 @@ def save(directory: Path, step: int, sealed: bool = False) -> Any:
 
 
 def load(directory: Path, sealed: bool = False) -> Any:
-    # What `resume_from_checkpoint=True` does, with the resumed job's own output kept apart.
+    # `resume_from_checkpoint=True` does the same, but the resumed job would then write into the directory.
     if not (last := get_last_checkpoint(stepping.loading_from(directory, sealed))):
         raise ValueError(f"No valid checkpoint found in {directory}")
     with tempfile.TemporaryDirectory() as output:

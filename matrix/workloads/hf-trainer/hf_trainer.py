@@ -1,4 +1,4 @@
-"""Hugging Face's Trainer on a tiny random Llama: its own checkpoint folder, and its own resume."""
+"""Train a tiny random Llama with Hugging Face's Trainer, which writes its own checkpoint and resumes from it."""
 
 import os
 import tempfile

@@ -1,4 +1,4 @@
-"""The Keras trainer, saved step after step."""
+"""Save the Keras trainer step after step."""
 
 import numpy as np
 import stepping
@@ -11,7 +11,7 @@ SHARES_RANKS = True
 
 class Untrained(Job):
     def train(self, steps: int) -> None:
-        """Made-up values, since each killed save needs a new process, which would compile the step again."""
+        """Make up the values, since each killed save would have to compile a real step again."""
         self.model.optimizer.build(self.model.trainable_weights)
         counter, *moments = self.model.optimizer.variables
         counter.assign(np.array(steps))

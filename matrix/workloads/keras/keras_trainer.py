@@ -1,4 +1,4 @@
-"""A compiled Keras model in one .keras file, under the JAX or the torch back end, with data parallelism."""
+"""Train a Keras model with data parallelism under JAX or torch, and save it in one .keras file."""
 
 import functools
 import importlib.util

@@ -1,4 +1,4 @@
-"""Lightning's ModelCheckpoint with `save_last`. A step is an epoch, and each job resumes from last.ckpt."""
+"""Save through Lightning's ModelCheckpoint with `save_last`. A step is an epoch, and a job resumes from last.ckpt."""
 
 from pathlib import Path
 from typing import Any, Optional

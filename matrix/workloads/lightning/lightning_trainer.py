@@ -1,4 +1,4 @@
-"""Lightning's Trainer: the checkpoint that it writes at the end of an epoch or within one, and its own resume."""
+"""Let Lightning's Trainer write a checkpoint at the end of an epoch or within one, and resume from it."""
 
 import os
 import tempfile

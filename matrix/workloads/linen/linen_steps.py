@@ -1,4 +1,4 @@
-"""The Flax Linen trainer, saved step after step."""
+"""Save the Flax Linen trainer step after step."""
 
 import stepping
 from linen_trainer import Job

@@ -1,4 +1,4 @@
-"""Flax Linen and optax, under jit or pmap, saved by Orbax's CheckpointManager, as msgpack or as a pickle."""
+"""Train Flax Linen with optax under jit or pmap, and save through Orbax's CheckpointManager, msgpack or pickle."""
 
 import dataclasses
 import functools
@@ -53,7 +53,7 @@ class Model(nn.Module):
 
 @functools.cache
 def compiled(how: Settings) -> tuple[Any, Any, Any]:
-    """The shapes of the variables, the optimiser's `init`, and the step."""
+    """Return the shapes of the variables, the optimiser's `init`, and the step."""
     model, optimizer = Model(how), make_optimizer(how.optimizer, how.wrap, how.schedule)
 
     def step(state: Any, batch: Any) -> Any:

@@ -31,7 +31,7 @@ class State(train_state.TrainState):
 
 
 def fresh_state(phase: float) -> Any:
-    """Filled without JAX's generator, whose numbers differ between versions."""
+    """Fill a new state without JAX's generator, whose numbers differ between versions."""
 
     def create() -> Any:
         variables = Model().init(jax.random.PRNGKey(0), BATCH, None)

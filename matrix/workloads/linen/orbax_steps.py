@@ -1,4 +1,4 @@
-"""A few sharded arrays through Orbax, with the options that change what it does on disk."""
+"""Save a few sharded arrays through Orbax, with the options that change what it does on disk."""
 
 import inspect
 import unittest

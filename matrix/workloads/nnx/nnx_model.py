@@ -1,4 +1,4 @@
-"""An NNX model with dropout, and its optimizer, built the way that each Flax version documents."""
+"""Build an NNX model with dropout, and its optimizer, as each Flax version documents it."""
 
 import inspect
 from typing import Any
@@ -33,7 +33,7 @@ def adamw(model: Any) -> Any:
 
 
 def train_step(model: Any, optimizer: Any) -> None:
-    """Without dropout, so that another random draw does not also show as another step."""
+    """Take a step without dropout, so that another random draw does not also show as another step."""
     nnx.jit(_update)(model, optimizer)
 
 

@@ -1,4 +1,4 @@
-"""The Flax NNX trainer, saved step after step."""
+"""Save the Flax NNX trainer step after step."""
 
 import stepping
 from jax_training import placed

@@ -1,4 +1,4 @@
-"""A Flax NNX model with dropout and its optimizer, as `nnx.state` gives them, through Orbax's CheckpointManager."""
+"""Train a Flax NNX model with dropout, and save what `nnx.state` gives through Orbax's CheckpointManager."""
 
 from pathlib import Path
 from typing import Any

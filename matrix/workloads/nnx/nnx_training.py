@@ -1,4 +1,4 @@
-"""NNX state, saved as `nnx.state` gives it. `part` chooses a Linear layer, a model with dropout, or an optimizer.
+"""Save NNX state as `nnx.state` gives it. `part` chooses a Linear layer, a model with dropout, or an optimizer.
 
 A dropout key is stored as its data, or with `typed_keys` as it is.
 """

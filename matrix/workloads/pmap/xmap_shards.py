@@ -1,4 +1,4 @@
-"""The layout of the xmap era, as Mesh Transformer JAX used it: a folder of .npz files for each shard.
+"""Save a folder of .npz files for each shard, as Mesh Transformer JAX did in the days of xmap.
 
 NumPy stores bfloat16 as raw two-byte values, so the reader must know to view them. To load on fewer shards, it joins
 neighbours along the dimension that was split.

@@ -1,4 +1,4 @@
-"""One model in Flax and in torch. Its weights cross through safetensors, and its output must stay the same.
+"""Move one model between Flax and torch through safetensors. Its output must stay the same.
 
 The file has torch's names and layout. `forget` names a kernel to leave untransposed, as a slip would.
 """

@@ -1,4 +1,4 @@
-"""The Flax half of model_across, and the conversion of its weights to and from torch's layout."""
+"""Run the model of model_across in Flax, and convert its weights to and from torch's layout."""
 
 from typing import Any
 

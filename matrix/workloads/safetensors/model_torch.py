@@ -1,4 +1,4 @@
-"""The torch half of model_across."""
+"""Run the model of model_across in torch."""
 
 from typing import Any
 

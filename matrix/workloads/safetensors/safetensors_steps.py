@@ -1,4 +1,4 @@
-"""Weights in one safetensors file, saved step after step."""
+"""Save weights in one safetensors file, step after step."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Weights alone in one safetensors file, from and into sharded JAX arrays or a torch module under DDP."""
+"""Save only the weights of sharded JAX arrays, or of a torch module under DDP, in one safetensors file."""
 
 import importlib.util
 import os

@@ -1,4 +1,4 @@
-"""The models, optimisers, schedules and kinds of parallelism that the torch trainer chooses from."""
+"""Build the models, optimisers, schedules and kinds of parallelism that the torch trainer chooses from."""
 
 import dataclasses
 import functools
@@ -29,7 +29,7 @@ class Settings:
     resume: str = ""  # how the job that loads departs from the usual order
     parallel: str = "ddp"
     saving: str = "dcp"
-    variant: str = ""  # of the way of saving
+    variant: str = ""  # an option of the saver in torch_saving.py
     trusted: bool = False  # whether torch.load may run code
     draw: bool = False
 

@@ -1,4 +1,4 @@
-"""The ways in which the torch trainer saves and loads."""
+"""Save and load the torch trainer through DCP, through full state dicts, or through torch.save."""
 
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from torch.distributed.checkpoint import state_dict as helpers
 
 
 class ThroughDcp:
-    """The state-dict helpers in a Stateful object, as in DCP's tutorial."""
+    """Call the state-dict helpers from a Stateful object, as in DCP's tutorial."""
 
     def __init__(self, job: Any, weights_only: bool = False) -> None:
         self.job, self.weights_only, variant = job, weights_only, job.how.variant
@@ -69,7 +69,7 @@ class ThroughFullStateDicts(ThroughDcp):
 
 
 class ThroughTorchSave:
-    """Each object's own `state_dict()`, in one file or in one for each rank."""
+    """Save each object's own `state_dict()`, in one file or in one for each rank."""
 
     def __init__(self, job: Any, weights_only: bool = False) -> None:
         self.job, self.weights_only, self.variant = job, weights_only, job.how.variant
@@ -98,4 +98,4 @@ class ThroughTorchSave:
             job.load_other_state(state)
 
 
-WAYS: dict[str, Any] = {"dcp": ThroughDcp, "full": ThroughFullStateDicts, "file": ThroughTorchSave}
+SAVERS: dict[str, Any] = {"dcp": ThroughDcp, "full": ThroughFullStateDicts, "file": ThroughTorchSave}

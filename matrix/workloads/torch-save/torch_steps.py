@@ -1,4 +1,4 @@
-"""The plain torch trainer, saved step after step."""
+"""Save the plain torch trainer step after step."""
 
 import stepping
 from torch_trainer import Job

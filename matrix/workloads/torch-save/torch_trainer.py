@@ -1,4 +1,4 @@
-"""A plain torch training loop. `Settings` in torch_parts.py lists all that can be chosen."""
+"""Train with a plain torch loop. `Settings` in torch_parts.py lists all that can be chosen."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch_parts import Model, Settings, in_parallel, make_optimizer, make_schedule, whole
-from torch_saving import WAYS
+from torch_saving import SAVERS
 
 REQUIRES = ["torch.distributed.checkpoint.state_dict", "torch.distributed.tensor.parallel"]
 SHARES_RANKS = True
@@ -86,11 +86,11 @@ class Job(resuming.Job):
         torch.set_rng_state(state["generator"])
 
     def write(self, directory: Path) -> None:
-        WAYS[self.how.saving](self).write(directory)
+        SAVERS[self.how.saving](self).write(directory)
 
     def read(self, directory: Path, weights_only: bool) -> None:
         self.freeze_if_due()
-        WAYS[self.how.saving](self, weights_only).read(directory)
+        SAVERS[self.how.saving](self, weights_only).read(directory)
 
     def named(self) -> dict[str, Any]:
         tensors = [*self.model.named_parameters(remove_duplicate=False), *self.model.named_buffers()]

@@ -1,4 +1,4 @@
-"""A StatefulDataLoader with its state under one key for each data-parallel rank, and no check of the world size."""
+"""Save a StatefulDataLoader under one key for each data-parallel rank, and do not check the world size."""
 
 import pickle
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""torchtitan's own data loader, which keeps one key for each rank, and stores and checks the world size."""
+"""Resume torchtitan's own data loader, which keeps one key for each rank, and stores and checks the world size."""
 
 from pathlib import Path
 from typing import Any

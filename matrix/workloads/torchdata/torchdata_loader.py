@@ -1,4 +1,4 @@
-"""torchdata's StatefulDataLoader, stopped somewhere. The rest of its epoch and the next must be the same."""
+"""Stop and resume torchdata's StatefulDataLoader. The rest of its epoch and the next must be the same."""
 
 import itertools
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ SETUP = None
 
 
 class Stream(torch.utils.data.IterableDataset):
-    """With no state of its own, so the loader has to run it forward."""
+    """This dataset has no state of its own, so the loader has to run it forward."""
 
     def __iter__(self) -> Iterator[int]:
         worker = torch.utils.data.get_worker_info()
