@@ -27,7 +27,7 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-def _parse_topologies(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+def _to_topologies(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
     from compat.model.topology import parse_topology
 
     try:
@@ -36,7 +36,7 @@ def _parse_topologies(_: click.Context, __: click.Parameter, texts: tuple[str, .
         raise click.BadParameter(str(error)) from error
 
 
-def _parse_parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+def _to_parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
@@ -50,14 +50,14 @@ def _parse_parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, .
     return found
 
 
-def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int]:
+def _to_shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int]:
     match = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", text or "1/1")
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N")
     return int(match[1]), int(match[2])
 
 
-def _check_seconds(_: click.Context, __: click.Parameter, value: float) -> float:
+def _to_seconds(_: click.Context, __: click.Parameter, value: float) -> float:
     if not (math.isfinite(value) and 0 < value <= 1e6):
         raise click.BadParameter("give a number of seconds above 0, and at most 1000000")
     return value
@@ -80,31 +80,22 @@ def stack_option(action: str) -> Callable[[F], F]:
 def side_options(action: str) -> Callable[[F], F]:
     return together(
         click.option(
-            f"--{action}-on",
-            multiple=True,
-            metavar="PxD",
-            callback=_parse_topologies,
-            help=f"A topology to {action} on.",
+            f"--{action}-on", multiple=True, metavar="PxD", callback=_to_topologies, help=f"A topology to {action} on."
         ),
         click.option(
             f"--{action}-param",
             multiple=True,
             metavar="NAME=VALUE",
-            callback=_parse_parameters,
+            callback=_to_parameters,
             help=f"A keyword argument for the scenario's {action}.",
         ),
     )
 
 
 timeout = click.option(
-    "--timeout",
-    default=120.0,
-    callback=_check_seconds,
-    metavar="SECONDS",
-    show_default=True,
-    help="For one save or load.",
+    "--timeout", default=120.0, callback=_to_seconds, metavar="SECONDS", show_default=True, help="For one save or load."
 )
-shard = click.option("--shard", metavar="I/N", callback=_parse_shard, help="Run only this part of the whole.")
+shard = click.option("--shard", metavar="I/N", callback=_to_shard, help="Run only this part of the whole.")
 out = click.option("--out", type=FOLDER, default="reports/local", show_default=True, help="The report's folder.")
 project = together(
     click.option("--with", "extras", multiple=True, metavar="PACKAGE", help="Add a requirement or a local project."),
@@ -118,7 +109,7 @@ selection = together(
     side_options("load"),
     click.option("--scenario", multiple=True, type=FILE, help="Run only this file's save and load. May be repeated."),
     click.option("--examples", type=click.IntRange(0, 100_000), help="Generated cases for each cell.  [default: 200]"),
-    click.option("--examples-across", type=click.IntRange(0, 100_000), help="--examples, between JAX and torch."),
+    click.option("--examples-across", type=click.IntRange(0, 100_000), help="Generated cases between JAX and torch."),
     click.option("--setups", type=click.IntRange(0, 10_000), help="Generated training setups for each cell."),
     click.option("--workload", multiple=True, metavar="NAME", help="Only this workload. May be repeated."),
     click.option("--seed", type=int, help="For generating cases.  [default: 0]"),

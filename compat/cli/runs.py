@@ -14,11 +14,11 @@ from compat.model.verdicts import FAILURES
 
 if TYPE_CHECKING:
     from compat.planning.config import Config
-    from compat.planning.preparation import Prepared
+    from compat.planning.request import Prepared
     from compat.planning.selection import Selection
 
 
-def _parse_verdicts(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+def _to_verdicts(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
     names = tuple(name.strip().lower() for text in texts for name in text.split(","))
     if unknown := [name for name in names if name not in FAILURES]:
         raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(FAILURES)}")
@@ -31,7 +31,7 @@ def _parse_verdicts(_: click.Context, __: click.Parameter, texts: tuple[str, ...
 @options.out
 @click.option("--expect", multiple=True, type=options.FILE, help="Your own list of expected findings.")
 @click.option(
-    "--fail-on", multiple=True, metavar="VERDICT,...", callback=_parse_verdicts, help="The verdicts that give status 1."
+    "--fail-on", multiple=True, metavar="VERDICT,...", callback=_to_verdicts, help="The verdicts that give status 1."
 )
 @click.option("--plan", "plan_file", type=options.FILE, help="Run this plan.json again, exactly.")
 @options.shard
@@ -54,11 +54,10 @@ def run(
 
     A side that is left out means every named stack of the other side's framework.
     """
-    from compat.findings.expected import read_own_expectations
-    from compat.model.status import exit_status
-    from compat.planning.plan import read_plan
+    from compat.findings.expectations import read_own_expectations
+    from compat.model.results import exit_status
+    from compat.planning.plan import read_plan, shard_cells
     from compat.planning.request import plan_for
-    from compat.planning.shards import shard_cells
     from compat.report.folder import RunFolder
     from compat.report.terminal import Progress, print_results
     from compat.workflows.grid import Settings, run_plan
@@ -101,8 +100,8 @@ def run(
 def plan(out: Path, stacks_per_shard: int, **asked: Any) -> None:
     """Write a plan for `run --plan`, and print its shards as a JSON list."""
     from compat.model.files import write_text
+    from compat.planning.plan import shard_names
     from compat.planning.request import plan_for
-    from compat.planning.shards import shard_names
     from compat.report.ownership import check_replaceable, is_plan
     from compat.report.terminal import Progress
 
@@ -110,44 +109,6 @@ def plan(out: Path, stacks_per_shard: int, **asked: Any) -> None:
     made, _ = plan_for(*_request(asked), Progress().say)
     write_text(out, made.model_dump_json())
     click.echo(json.dumps(shard_names(made, stacks_per_shard)))
-
-
-def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
-    """Return the project's config and what to test. Options on the command line replace the config's values."""
-    from compat.model.files import revise
-    from compat.planning.config import ScenarioEntry
-    from compat.planning.selection import EXAMPLES, Selection
-
-    config = options.config_of(asked)
-    given = {name: asked[name] for name in ("save_on", "load_on") if asked[name]}
-    given |= {f"{name}s": asked[name] for name in ("save_param", "load_param") if asked[name]}
-    entries = [ScenarioEntry(file=str(file)) for file in asked["scenario"]] or config.scenario
-    if not entries and (asked["save_param"] or asked["load_param"]):
-        raise UsageError("--save-param and --load-param need a --scenario")
-    if entries and asked["hazard"]:
-        raise UsageError("--hazard chooses among generated cases, and a run of your own scenarios has none")
-    if entries and (asked["workload"] or asked["setups"]):
-        raise UsageError("--workload and --setups choose among the built-in trainers; a run of your scenarios has none")
-    if asked["points"] and not asked["fault"]:
-        raise UsageError("--points limits the points of a --fault")
-    if asked["fault"] and (asked["hazard"] or asked["setups"] or asked["examples"] or asked["examples_across"]):
-        raise UsageError("a run with --fault has no generated cases or setups; leave those options out")
-    runs = [run for entry in entries for run in revise(entry, **given).runs(stepped=bool(asked["fault"]))]
-    return config, Selection(
-        seed=asked["seed"] or 0,
-        examples=EXAMPLES if asked["examples"] is None else asked["examples"],
-        examples_across=asked["examples_across"],
-        save_on=asked["save_on"],
-        load_on=asked["load_on"],
-        hazards=asked["hazard"],
-        workloads=asked["workload"],
-        setups=asked["setups"],
-        scenarios=runs,
-        built_in_scenarios=not asked["no_scenarios"],
-        known=not asked["no_known"],
-        faults=asked["fault"],
-        points=asked["points"],
-    )
 
 
 @click.command()
@@ -180,7 +141,7 @@ def keep(folder: Path, scenario: Path, save: str | None, timeout: float, **asked
 @options.timeout
 def verify(folder: Path, scenario: Path, out: Path, timeout: float, **asked: Any) -> int:
     """Load a kept checkpoint with today's code, and compare it with the values that were kept."""
-    from compat.model.status import exit_status
+    from compat.model.results import exit_status
     from compat.planning.config import ScenarioEntry
     from compat.report.folder import RunFolder
     from compat.report.terminal import Progress, print_loads

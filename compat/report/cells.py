@@ -75,37 +75,22 @@ def summarise(results: Results) -> dict[Cell, CellSummary]:
 
 def by_topologies(summary: CellSummary, results: Iterable[Result]) -> dict[tuple[str | None, str], CellSummary]:
     """Split one cell's summary by pair of topologies. A finding that the topology causes then counts too."""
-    parts: dict[tuple[str | None, str], CellSummary] = {}
+    pairs: dict[tuple[str | None, str], CellSummary] = {}
     for result in (result for result in results if result.is_counted):
-        part = parts.setdefault((result.save_on, result.load_on), CellSummary(finished=summary.finished))
-        part.counts["pass" if result.is_refusal else result.verdict] += 1
+        pair = pairs.setdefault((result.save_on, result.load_on), CellSummary(finished=summary.finished))
+        pair.counts["pass" if result.is_refusal else result.verdict] += 1
         for ours, theirs in (
-            (part.breaks, summary.breaks + summary.reshards),
-            (part.never_worked, summary.never_worked),
+            (pair.breaks, summary.breaks + summary.reshards),
+            (pair.never_worked, summary.never_worked),
         ):
             ours += [finding for finding in theirs if finding.id in result.findings and finding not in ours]
-    return parts
+    return pairs
 
 
-def axes(results: Results) -> tuple[list[str], list[str]]:
-    saves, loads = ({cell[side] for cell in results.cells} for side in (0, 1))
+def axes(results: Results, cells: list[Cell] | None = None) -> tuple[list[str], list[str]]:
+    """Return the stacks that save and the stacks that load, in all cells or in the given ones."""
+    saves, loads = ({cell[side] for cell in (results.cells if cells is None else cells)} for side in (0, 1))
     return [label for label in results.stacks if label in saves], [label for label in results.stacks if label in loads]
-
-
-def _adjacent_groups(labels: Iterable[str], order: list[str]) -> list[list[str]]:
-    """Group the labels that follow each other in `order` and belong to one framework."""
-    groups: list[list[str]] = []
-    for label in labels:
-        adjacent = groups and order.index(label) == order.index(groups[-1][-1]) + 1
-        if adjacent and _framework_prefix(label) == _framework_prefix(groups[-1][-1]):
-            groups[-1].append(label)
-        else:
-            groups.append([label])
-    return groups
-
-
-def _framework_prefix(label: str) -> str:
-    return next(filter(label.startswith, RUNTIMES), "")
 
 
 def describe_cells(cells: list[Cell], order: list[str], name: Callable[[str], str] = str) -> str:

@@ -20,7 +20,7 @@ from compat.report.news import news_of
 from compat.report.page_answers import answer_data
 from compat.report.page_data import page_data
 from compat.report.words import LABELS, MARKS, MOVES, version_lines
-from compat.subjects.training.catalog import catalog
+from compat.subjects.workloads import catalog
 
 PAGE = Path(__file__).parent / "page"
 SCRIPTS = ("base", "question", "answer", "search", "findings", "grid", "cell", "releases", "faults", "tables", "start")
@@ -76,13 +76,8 @@ def page(report: Report) -> str:
 def svg(report: Report) -> str:
     known = {"stacks": report.results.stacks, "labels": LABELS, "marks": MARKS}
     if report.workloads:
-        text = _template("workloads.svg").render(
-            known,
-            panels=_panels(report),
-            layout={"WIDTH": WIDTH, "STEP": STEP, "LEFT": LEFT, "TOP": TOP, "BARS": BARS},
-            move=report.move,
-            moves=MOVES,
-        )
+        layout = {"WIDTH": WIDTH, "STEP": STEP, "LEFT": LEFT, "TOP": TOP, "BARS": BARS}
+        text = _template("workloads.svg").render(known, panels=_panels(report), layout=layout, move=MOVES[report.move])
     else:
         (saves, loads), shown = axes(report.results), {each.state for each in report.grid.values()}
         legend = [(state, MARKS[state], label) for state, label in LABELS.items() if state in shown]
@@ -99,7 +94,7 @@ def _panels(report: Report) -> list[Panel]:
     x, y = 14, 70
     for name in report.workloads:
         cells = [cell for cell in answers if name in answers[cell][report.move]]
-        saves, loads = ([k for k in axis if k in {c[n] for c in cells}] for n, axis in enumerate(axes(report.results)))
+        saves, loads = axes(report.results, cells)
         squares = []
         for save, load in cells:
             words = {move: by_name[name].word for move, by_name in answers[save, load].items()}
@@ -119,26 +114,19 @@ def markdown(report: Report) -> str:
     (saves, loads), order = axes(results), list(results.stacks)
     rows = [["save ↓ load →", *map(escape_markdown, loads)]]
     for save in saves:
-        rows.append(
-            [escape_markdown(save), *(f"{c.mark} {c.note}" if (c := cells.get((save, load))) else "" for load in loads)]
-        )
+        marks = (f"{cell.mark} {cell.note}" if (cell := cells.get((save, load))) else "" for load in loads)
+        rows.append([escape_markdown(save), *marks])
     lines = ["# ckpt-compat"]
     if news := list(news_of(results, report.sweep)):
         lines += ["", "## Unexpected findings", ""]
     for heading, facts in news:
-        lines += [
-            f"- {escape_markdown(heading)}",
-            *(f"  - {name}: {escape_markdown(text)}" for name, text in facts.items() if text),
-        ]
+        lines.append(f"- {escape_markdown(heading)}")
+        lines += [f"  - {name}: {escape_markdown(text)}" for name, text in facts.items() if text]
     if not results.is_of_faults:
         lines += ["", "## The grid", "", *_markdown_table(rows), "", report.caption]
     if results.faults:
-        lines += [
-            "",
-            "## Kills and damage",
-            "",
-            *_markdown_table([list(map(escape_markdown, row)) for row in fault_table(results)]),
-        ]
+        fault_rows = [list(map(escape_markdown, row)) for row in fault_table(results)]
+        lines += ["", "## Kills and damage", "", *_markdown_table(fault_rows)]
     sections = {
         "Missing cells": [describe_cells(results.unfinished, order)] if results.unfinished else [],
         "Harness errors": list(dict.fromkeys(r.detail for r in results.results if r.verdict == "harness-error"))[:10],
@@ -159,7 +147,7 @@ def _markdown_table(rows: list[list[str]]) -> list[str]:
 
 
 def junit(report: Report) -> str:
-    """An unexpected finding is a failure, and an expected one is skipped with its reason."""
+    """Return JUnit XML in which an unexpected finding fails, and an expected one is skipped with its reason."""
     results = report.results
     unexpected = {finding.id for finding in results.findings if not finding.expected}
     known = {finding.id for finding in results.findings if finding.expected}

@@ -10,7 +10,7 @@ from compat.model.results import Results, Tally
 from compat.model.verdicts import FAILURES, NOT_MEASURED
 from compat.model.wording import count_of
 from compat.report.words import MARKS, join_with_and, stack_title
-from compat.subjects.faults.ways import SAFE, catalog
+from compat.subjects.workloads import SEALED, catalog
 
 COLUMNS: dict[Fault, str] = {"kill": "A kill", "full-disk": "A full disk", "damage": "Damage"}
 HARM_WORDS = {
@@ -66,7 +66,7 @@ def fault_rows(results: Results) -> list[FaultRow]:
     for key in sorted(grouped, key=lambda key: (names.index(key[0]), key[1] != key[2], stacks.index(key[1]))):
         (name, save, load, *on), tallies = key, grouped[key]
         scenario = catalog().faults.get(name) if tallies[0].workload else None
-        if scenario and name.endswith(SAFE):
+        if scenario and name.endswith(SEALED):
             continue
         titles = (stack_title(label, results.stacks[label]) for label in dict.fromkeys((save, load)))
         versions = ", restarted with ".join(titles)
@@ -74,10 +74,9 @@ def fault_rows(results: Results) -> list[FaultRow]:
             versions += f", on {' then '.join(dict.fromkeys(on))}"
         entries = {tally.fault: _entry(tally) for tally in tallies}
         unsafe = [fault for fault, entry in entries.items() if entry.state in FAILURES]
-        sealed = _sealed_entry(unsafe, grouped.get((name + SAFE, *key[1:]), ())) if scenario and unsafe else None
-        rows.append(
-            FaultRow(name, tallies[0].workload, scenario.title if scenario else name, versions, entries, sealed)
-        )
+        sealed = _sealed_entry(unsafe, grouped.get((name + SEALED, *key[1:]), ())) if scenario and unsafe else None
+        title = scenario.title if scenario else name
+        rows.append(FaultRow(name, tallies[0].workload, title, versions, entries, sealed))
     return rows
 
 
@@ -97,9 +96,8 @@ def _entry(tally: Tally) -> FaultEntry:
     tried = sum(count for verdict, count in counts.items() if verdict not in NOT_MEASURED)
     if not tried:
         return FaultEntry("unknown", "not measured", tally.detail or NO_POINTS.get(tally.fault, ""))
-    extent = count_of(tried, "point") + (
-        f", sampled from {tally.points}" if sum(counts.values()) < tally.points else ""
-    )
+    is_sampled = sum(counts.values()) < tally.points
+    extent = count_of(tried, "point") + (f", sampled from {tally.points}" if is_sampled else "")
     failing = [v for v in FAILURES if counts.get(v) and (tally.fault, v) != ("damage", "load-error")]
     if not failing and counts.get("harness-error"):
         return FaultEntry("unknown", "not known", f"{counts['harness-error']} points failed on our side")

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from compat.model.errors import UsageError
 from compat.model.evidence import read_evidence
-from compat.model.files import read_json
-from compat.model.ids import id_of
+from compat.model.files import id_of, read_json
 from compat.model.results import read_results
 from compat.model.sweep import read_sweep
 from compat.planning.plan import Plan

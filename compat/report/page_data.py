@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from compat.findings.expected import has_feature
+from compat.findings.expectations import has_feature
 from compat.findings.recognition import SOURCE_LINES
 from compat.model.case import ON_DEVICES, Case, Node, Side, walk
 from compat.model.history import ACTIONS
@@ -20,11 +20,10 @@ from compat.report.drawn import Report
 from compat.report.fault_table import COLUMNS, fault_rows
 from compat.report.page_findings import finding_cards, where_in_words
 from compat.report.words import LABELS, MARKS, MOVES, NATURES, stack_title, state_of_result
-from compat.subjects.faults.ways import SAFE_CODE
-from compat.subjects.training.catalog import catalog
 from compat.subjects.trees.features import case_features, triggers
-from compat.subjects.trees.layout import parts
-from compat.subjects.trees.values import KEY_WORDS
+from compat.subjects.trees.source import KEY_WORDS
+from compat.subjects.trees.variants import parts
+from compat.subjects.workloads import SEALING_CODE, catalog
 
 # Scripts are split here, because many share their functions and the page holds each function once.
 BETWEEN_DEFINITIONS = "\n\n\n"
@@ -57,7 +56,7 @@ def page_data(report: Report) -> dict[str, Any]:
     by_cell: dict[Cell, list[Result]] = defaultdict(list)
     for result in results.results:
         by_cell[result.save or "", result.load].append(result)
-    numbers, outcomes, texts, parts = Numbering(), Numbering(), Numbering(), Numbering()
+    numbers, outcomes, texts, definitions = Numbering(), Numbering(), Numbering(), Numbering()
     subjects: list[dict[str, Any]] = []
     cells = []
     for cell in report.summaries:
@@ -86,8 +85,8 @@ def page_data(report: Report) -> dict[str, Any]:
         "outcomes": list(outcomes),
         "cells": cells,
         "findings": findings,
-        "texts": [[parts[part] for part in str(text).split(BETWEEN_DEFINITIONS)] for text in texts],
-        "textParts": list(parts),
+        "texts": [[definitions[each] for each in str(text).split(BETWEEN_DEFINITIONS)] for text in texts],
+        "definitions": list(definitions),
         "features": _feature_table(results),
         "guards": _guard_table(results),
         "changes": [c.model_dump() | {"cells": where_in_words(list(c.cells), results)} for c in results.changes],
@@ -103,22 +102,21 @@ def _cell(report: Report, cell: Cell, results: Sequence[Result]) -> dict[str, An
     """Describe a cell by its answer for each move, or by a summary of its verdicts if it has no answers."""
     summary, has_answers = report.summaries[cell], bool(report.answers(cell, report.move))
     shown = {move: report.shown(cell, move) for move in (report.move, *report.moves(cell))}
-    parts = {} if has_answers else by_topologies(summary, results)
+    pairs = {} if has_answers else by_topologies(summary, results)
     return {
         "save": cell[0],
         "load": cell[1],
-        "finished": summary.finished,
         "shown": {move: [each.state, each.note] for move, each in shown.items()},
         "history": [past.cells.get(cell[0], {}).get(cell[1], "missing") for past in report.results.history],
         "unexpected": [finding.id for finding in summary.breaks if not finding.expected],
         "summary": None if has_answers else _summary(summary),
-        "byTopologies": {f"{save_on} {load_on}": _summary(part) for (save_on, load_on), part in parts.items()},
+        "byTopologies": {f"{save_on} {load_on}": _summary(each) for (save_on, load_on), each in pairs.items()},
     }
 
 
 def _faults(results: Results) -> dict[str, Any]:
     rows = fault_rows(results)
-    sealing = SAFE_CODE.read_text(encoding="utf-8") if any(row.sealed for row in rows) else ""
+    sealing = SEALING_CODE.read_text(encoding="utf-8") if any(row.sealed for row in rows) else ""
     return {"rows": list(map(asdict, rows)), "columns": COLUMNS, "sealing": sealing}
 
 
@@ -140,21 +138,19 @@ def _stack(label: str, info: StackInfo) -> dict[str, Any]:
 def _subject(result: Result, case: Case | None) -> dict[str, Any]:
     return {
         "id": result.case,
-        "kind": result.kind,
         "saveOn": result.save_on,
         "loadOn": result.load_on,
         "workload": result.workload,
-        "about": _about(result, case),
+        "about": _subject_in_words(result, case),
         "layout": case and _layout(case),
     }
 
 
-def _about(result: Result, case: Case | None) -> str:
+def _subject_in_words(result: Result, case: Case | None) -> str:
     if case:
         features = (each.split(":", 1) for each in sorted(triggers(case) - {"dtype:int32", "in:nested"}))
-        return ", ".join(
-            [case.route, *(FEATURE_WORDS[kind].format(value) for kind, value in features if kind in FEATURE_WORDS)]
-        )
+        words = (FEATURE_WORDS[kind].format(value) for kind, value in features if kind in FEATURE_WORDS)
+        return ", ".join([case.route, *words])
     if result.move and (workload := catalog().workloads.get(result.workload or "")):
         return f"{workload.title}, {MOVES[result.move]}"
     if result.kind == "setup":
@@ -216,10 +212,8 @@ def _feature_table(results: Results) -> StackTable:
                 _note_worst(entry, blamed[0].verdict, blamed[0].id)
             elif result.verdict != "unsupported":
                 entry["masked"] = True
-    return {
-        feature: table[feature]
-        for feature in sorted(table, key=lambda f: (FEATURE_KINDS.index(f.partition(":")[0]), f))
-    }
+    in_order = sorted(table, key=lambda feature: (FEATURE_KINDS.index(feature.partition(":")[0]), feature))
+    return {feature: table[feature] for feature in in_order}
 
 
 def _guard_table(results: Results) -> StackTable:

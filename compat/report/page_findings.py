@@ -7,13 +7,14 @@ from typing import Any
 from packaging.version import Version
 
 from compat.answers.sides import Side
-from compat.findings.download import download_pieces
 from compat.findings.elsewhere import findings_seen_elsewhere
-from compat.findings.expected import Cure, Expectation, shipped_expectations
-from compat.findings.recognition import error_patterns, pattern_of_unknown
+from compat.findings.expectations import Cure, Expectation
+from compat.findings.known import known_findings
+from compat.findings.recognition import error_patterns, patterns_of_new_finding
+from compat.findings.script import download_pieces
 from compat.model.history import ACTIONS
 from compat.model.results import Cell, Finding, Results, StackInfo
-from compat.model.topology import in_words
+from compat.model.topology import describe_topology
 from compat.report.cells import describe_cells
 from compat.report.drawn import Report
 from compat.report.words import (
@@ -26,8 +27,8 @@ from compat.report.words import (
     workaround_of,
 )
 from compat.subjects.subject import SCRIPT
-from compat.subjects.training.catalog import catalog
 from compat.subjects.trees.source import render
+from compat.subjects.workloads import catalog
 
 # The search also finds a finding by the words that people use for its kind of change.
 DOWNGRADE_WORDS = "rollback roll back downgrade older"
@@ -38,7 +39,7 @@ DIRECTION_WORDS = {"processes:fewer": "fewer shrink smaller", "processes:more": 
 
 def finding_cards(report: Report, texts: Mapping[str, int]) -> list[dict[str, Any]]:
     """Return the cards. A card refers to a file by its number in `texts`, since many findings share files."""
-    results, entries = report.results, shipped_expectations()
+    results, entries = report.results, known_findings()
     seen = {finding.id: finding for finding in results.findings}
     seen |= {finding.id: finding for finding in findings_seen_elsewhere(report.sweep, seen)}
     resembled = set().union(*(r.resembles for r in results.results), *(f.resembles for f in results.findings))
@@ -59,6 +60,7 @@ def where_in_words(cells: list[Cell], results: Results) -> str:
 
 
 def _known_fields(entry: Expectation, report: Report) -> dict[str, Any]:
+    """Return the fields of a card that come from the finding's folder in matrix/."""
     workaround, sides = workaround_of(entry), report.answerer.sides
     involved = (
         any(
@@ -104,6 +106,7 @@ def _search_words(entry: Expectation, stacks: list[StackInfo]) -> Iterator[str]:
 
 
 def _run_fields(finding: Finding, known: dict[str, Any], results: Results, texts: Mapping[str, int]) -> dict[str, Any]:
+    """Return the fields of a card that come from the run."""
     example, case = finding.example, results.cases.get(finding.example.case)
     nature = finding.nature or known.get("nature")
     move = " → ".join(_place(getattr(example, a), getattr(example, f"{a}_on"), results) for a in ACTIONS)
@@ -112,7 +115,7 @@ def _run_fields(finding: Finding, known: dict[str, Any], results: Results, texts
         "nature": nature,
         "upstream": finding.upstream or known.get("upstream"),
         "state": state_of_finding(finding),
-        "patterns": known.get("patterns") or pattern_of_unknown(finding),
+        "patterns": known.get("patterns") or patterns_of_new_finding(finding),
         "where": where_in_words([place.cell for place in finding.occurrences], results),
         "places": [[place.save, place.load, place.cause, place.workaround] for place in finding.occurrences],
         "verified": where_in_words([p.cell for p in finding.occurrences if p.workaround == "pass"], results),
@@ -160,4 +163,4 @@ def _title(label: str, results: Results) -> str:
 
 def _place(label: str, topology: str, results: Results) -> str:
     runtime = results.stacks[label].runtime if label in results.stacks else None
-    return _title(label, results) + (f" on {in_words(topology, runtime.several_devices)}" if runtime else "")
+    return _title(label, results) + (f" on {describe_topology(topology, runtime.several_devices)}" if runtime else "")

@@ -13,14 +13,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from compat.model.results import Cell, Finding, Results
+from compat.model.results import Cell, Finding, Results, has_tested_something
 from compat.model.setup import PARTS
-from compat.model.status import says_something
 from compat.report.cells import axes, describe_cells
 from compat.report.drawn import Report
 from compat.report.fault_table import fault_table
 from compat.report.words import LABELS, NATURES, cause_lines, printable, resemblance_lines, version_lines
-from compat.worker.wire import shortened
+from compat.worker.messages import shorten_error
 
 T = TypeVar("T")
 LINE_EVERY_SECONDS = 15
@@ -124,7 +123,7 @@ def _print_faults(results: Results) -> None:
     unexpected = {finding.id for finding in results.findings if not finding.expected}
     failing = [r for r in results.results if r.kind in ("kill", "damage") and unexpected.intersection(r.findings)]
     for result in failing[:POINTS_SHOWN]:
-        console().print(printable(f"{result.verdict}: {shortened(result.detail, 300)}"))
+        console().print(printable(f"{result.verdict}: {shorten_error(result.detail, 300)}"))
     if failing[POINTS_SHOWN:]:
         console().print(f"The report has {len(failing) - POINTS_SHOWN} more.")
 
@@ -164,6 +163,6 @@ def print_results(report: Report, folder: Path) -> None:
     counts = Counter("refused as it should be" if r.is_refusal else r.verdict for r in results.results)
     totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
     out.print(f"\n{len(results.results)} results in {results.run.seconds:.0f} s: {totals or 'none'}")
-    if not says_something(results):
+    if not has_tested_something(results):
         out.print("Nothing could be compared.")
     out.print(f"Report: {folder / 'index.html'}")

@@ -8,18 +8,18 @@ from typing import Literal
 from packaging.requirements import Requirement
 
 from compat.answers.answer import STORED, Answer
-from compat.findings.expected import Expectation, Where, shipped_expectations
-from compat.findings.known import workaround_of
+from compat.findings.expectations import Expectation, Where
+from compat.findings.known import known_findings, workaround_of
+from compat.model.files import MATRIX
 from compat.model.history import ACTIONS
-from compat.model.locations import MATRIX
 from compat.model.results import Finding, Nature, Occurrence, Result, Results, StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move
-from compat.model.topology import Topology, in_words
+from compat.model.topology import Topology, describe_topology
 from compat.model.verdicts import GOES_ON_DIFFERENTLY
-from compat.stacks.projects.builds import DRIVER
+from compat.stacks.requirements import DRIVER
 from compat.subjects.subject import FAULT
-from compat.subjects.training.catalog import catalog
+from compat.subjects.workloads import catalog
 
 LABELS = {
     "yes": "yes",
@@ -53,14 +53,7 @@ MOVES: dict[Move, str] = {
     "rollback": "a rollback",
 }
 NATURES: dict[Nature, str] = {"fault": "library bug", "announced": "announced change", "pitfall": "pitfall"}
-BOUND_WORDS = {
-    ">=": "{} or later",
-    ">": "after {}",
-    "<=": "{} or earlier",
-    "<": "before {}",
-    "==": "{}",
-    "!=": "but {}",
-}
+BOUNDS = {">=": "{} or later", ">": "after {}", "<=": "{} or earlier", "<": "before {}", "==": "{}", "!=": "but {}"}
 MOVE_RULES = {
     "topology:changed": "the devices change",
     "devices:changed": "the number of devices changes",
@@ -80,6 +73,7 @@ OTHER_MOVES = {
     "rollback": "A rollback, where the run began with the versions that now resume it,",
     "resplit": "Resuming with the state split otherwise over the same devices",
 }
+OTHER_MOVE_WORDS = {"no": "does not work", "care": "needs care", "unknown": "was not measured"}
 CONVERT_IT = "Convert it for the stack that loads it"
 CAUSE_SENTENCES = {
     "version": "It works within each of the two stacks, so the change of versions is the cause.",
@@ -87,7 +81,6 @@ CAUSE_SENTENCES = {
     "both": "It takes the change of versions and the change of devices together.",
 }
 FRAME = re.compile(r'File "([^"]+)", line (\d+), in .*\n +(.*)')
-OTHER_MOVE_WORDS = {"no": "does not work", "care": "needs care", "unknown": "was not measured"}
 MOST_CELLS_WITH_CHANGES = 4  # a larger run lists only each stack's own versions
 
 
@@ -142,7 +135,7 @@ def _requirements_in_words(texts: Iterable[str]) -> str:
     words = []
     for requirement in map(Requirement, texts):
         lowest_first = sorted(requirement.specifier, key=lambda each: (">" not in each.operator, str(each)))
-        bounds = " and ".join(BOUND_WORDS.get(s.operator, s.operator + "{}").format(s.version) for s in lowest_first)
+        bounds = " and ".join(BOUNDS.get(s.operator, s.operator + "{}").format(s.version) for s in lowest_first)
         name = "Python" if requirement.name == "python" else requirement.name
         words.append(f"{name} {bounds.replace(' or later and ', ' or later but ')}" if bounds else f"any {name}")
     return join_with_and(words)
@@ -158,9 +151,8 @@ def answer_sentence(answer: Answer) -> str:
     if failing:
         how = f" ({LABELS[answer.failure]})" if answer.failure else ""
         verb = "does not" if failing == ["training"] else "do not"
-        clauses.append(
-            f"but {_part_names(failing)} {verb}{how}" if restored else f"{_part_names(failing)} {verb} come back{how}"
-        )
+        lost = _part_names(failing)
+        clauses.append(f"but {lost} {verb}{how}" if restored else f"{lost} {verb} come back{how}")
     elif not unknown_parts and (goes_on := CONTINUATION_WORDS.get(words.get("continuation", ""))):
         clauses.append(f"{'and' if words['continuation'] == 'yes' else 'but'} {goes_on}")
     # Mention a variant only if our own trainer gets as far as the part that the variant breaks.
@@ -173,9 +165,8 @@ def answer_sentence(answer: Answer) -> str:
         sentences.append(f"{what if restored else 'not known'}: {answer.gap.rstrip('.')}")
     sentences += risks
     if not failing:
-        sentences += [
-            f"{OTHER_MOVES[move]} {OTHER_MOVE_WORDS[w]}" for move, w in answer.also if w not in ("yes", answer.own_word)
-        ]
+        others = [(move, word) for move, word in answer.also if word not in ("yes", answer.own_word)]
+        sentences += [f"{OTHER_MOVES[move]} {OTHER_MOVE_WORDS[word]}" for move, word in others]
     if answer.findings and not risks and set(words.values()) == {"yes"} and answer.own_word == "care":
         sentences.append("But many trainers do something that ours does not, and then meet the following")
     if answer.unmeasured and answer.word != "no":
@@ -185,11 +176,11 @@ def answer_sentence(answer: Answer) -> str:
 
 def measured_with(workload: str | None = None) -> str:
     """Say in one line what the answers for a workload, or for all of them, were measured with."""
-    described = catalog().workloads[workload] if workload else None
-    if described and "training" not in described.parts:
-        return f"Measured with our own save and load code and {described.model}, not with yours."
-    model = described.model if described else "tiny models"
-    return f"Measured with our own trainer{'' if described else 's'}, {model} and a fixed global batch."
+    chosen = catalog().workloads[workload] if workload else None
+    if chosen and "training" not in chosen.parts:
+        return f"Measured with our own save and load code and {chosen.model}, not with yours."
+    model = chosen.model if chosen else "tiny models"
+    return f"Measured with our own trainer{'' if chosen else 's'}, {model} and a fixed global batch."
 
 
 def basis_of(answer: Answer, on: tuple[Topology, Topology] | None) -> Basis:
@@ -203,7 +194,7 @@ def basis_sentence(answer: Answer, basis: Basis, frameworks: tuple[str, str]) ->
     if not answer.measured_on:
         return "It follows from the measured range of a finding." if answer.word == "no" else ""
     before, after = (
-        in_words(on, RUNTIMES[f].several_devices) for on, f in zip(answer.measured_on, frameworks, strict=True)
+        describe_topology(on, RUNTIMES[f].several_devices) for on, f in zip(answer.measured_on, frameworks, strict=True)
     )
     move = f"on {before}" if before == after else f"from {before} to {after}"
     beside = f", beside {join_with_and(dict.fromkeys(answer.stand_ins))}" if answer.stand_ins else ""
@@ -222,9 +213,8 @@ def cause_lines(finding: Finding) -> Iterator[str]:
     example = finding.example
     for place in (place for place in finding.occurrences if place.cell == (example.save, example.load)):
         if place.cause == "stack" and place.fails_within and finding.verdict != "save-error":
-            blame = ", so neither a change of versions nor one of devices is needed for it" * fails_in_saving_stack(
-                place
-            )
+            is_unmoved = fails_in_saving_stack(place)
+            blame = ", so neither a change of versions nor one of devices is needed for it" if is_unmoved else ""
             yield f"It fails within {' and within '.join(place.fails_within)}, with nothing changed{blame}."
         elif place.cause in CAUSE_SENTENCES:
             yield CAUSE_SENTENCES[place.cause]
@@ -253,7 +243,7 @@ def cure_sentences(
 
 def resemblance_lines(names: Iterable[str]) -> Iterator[str]:
     """Describe the known findings that match an error in the user's own code."""
-    for entry in filter(None, map(shipped_expectations().get, dict.fromkeys(names))):
+    for entry in filter(None, map(known_findings().get, dict.fromkeys(names))):
         kind = f" ({NATURES[entry.nature]})" if entry.nature else ""
         yield f"This error matches the known finding {entry.id}{kind}: {entry.title}"
         yield f"  Why: {entry.reason}"

@@ -13,23 +13,21 @@ from typing import ParamSpec
 from pydantic import ValidationError
 
 from compat.engine.evaluate import Evaluator
-from compat.findings.expected import read_own_expectations
-from compat.findings.recognition import recognised
+from compat.findings.expectations import read_own_expectations
+from compat.findings.recognition import with_resemblances
 from compat.model.errors import HarnessError, UsageError
 from compat.model.faults import FAULTS, Fault
 from compat.model.files import revise
-from compat.model.results import Results
-from compat.model.status import exit_status
+from compat.model.results import Results, exit_status
 from compat.model.verdicts import FAILURES, Outcome
 from compat.planning.config import Config, ScenarioEntry, read_config
-from compat.planning.preparation import Say, built, stack_info
-from compat.planning.request import chosen_stacks, plan_for
+from compat.planning.request import Say, build_stacks, chosen_stacks, plan_for, stack_info
 from compat.planning.selection import Selection
 from compat.processes.pool import Pool, default_jobs
 from compat.report.terminal import Progress
 from compat.report.words import cause_lines, fails_in_saving_stack, resemblance_lines, result_line, version_lines
 from compat.subjects.kept import read_kept, write_kept
-from compat.subjects.scenarios.files import imported_names
+from compat.subjects.scenario_source import imported_names
 from compat.subjects.subject import Trial
 from compat.workflows.assembly import describe_run, result_of
 from compat.workflows.grid import TIMEOUT, Settings, run_plan
@@ -133,7 +131,7 @@ def keep(folder: Path, entry: ScenarioEntry, config: Config, reference: str, tim
     runs, [stacks] = entry.runs(actions=("save",)), chosen_stacks(config, [reference])
     if len(runs) > 1 or len(stacks) > 1:
         raise UsageError("keep takes one stack and one topology")
-    [run], [environment] = runs, built(stacks, say)
+    [run], [environment] = runs, build_stacks(stacks, say)
     with Pool(timeout, 1) as pool:
         ending = Evaluator(pool, {environment.label: environment}).ending(run.saving(environment.label))
         if ending.outcome.verdict == "harness-error":
@@ -148,7 +146,9 @@ def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, s
     """Run a scenario's `load` on a kept checkpoint, by default on the topology that saved it."""
     kept, checkpoint = read_kept(folder)
     runs = revise(entry, save_on=(kept.save_on,), load_on=entry.load_on or (kept.save_on,)).runs(actions=("load",))
-    environments = {each.label: each for each in built(chosen_stacks(config, config.load or [sys.executable])[0], say)}
+    environments = {
+        each.label: each for each in build_stacks(chosen_stacks(config, config.load or [sys.executable])[0], say)
+    }
     label, results = f"{kept.stack} (kept)", []
     with Pool(timeout, default_jobs()) as pool:
         evaluator = Evaluator(pool, environments)
@@ -161,7 +161,7 @@ def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, s
             results.append(result_of(Trial(run, label, stack), outcome))
     imports = imported_names(runs[0].path)
     stacks = {label: kept.versions} | {name: stack_info(e.stack, e, imports) for name, e in environments.items()}
-    return recognised(Results(run=describe_run(), stacks=stacks, results=tuple(results)))
+    return with_resemblances(Results(run=describe_run(), stacks=stacks, results=tuple(results)))
 
 
 def _scenario_entry(scenario: PathLike, **fields: object) -> ScenarioEntry:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from compat.engine.evaluate import Evaluator
-from compat.judge.describing import nodes, show_path
+from compat.judge.records import nodes, show_path
 from compat.model.errors import UsageError
 from compat.model.history import Checkpoint, History
 from compat.model.verdicts import Outcome
-from compat.processes.threads import in_threads
-from compat.subjects.scenarios.subject import ScenarioRun
+from compat.processes.pool import in_threads
+from compat.subjects.scenario import ScenarioRun
 from compat.subjects.subject import Trial
 
 PATHS_SHOWN = 8

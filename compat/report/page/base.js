@@ -1,7 +1,7 @@
 "use strict";
 // Unpack the data, and define the elements and links that the whole page is built from. The selection lives in the URL.
 const data = JSON.parse(document.getElementById("data").textContent);
-data.texts = data.texts.map((parts) => parts.map((number) => data.textParts[number]).join("\n\n\n"));
+data.texts = data.texts.map((numbers) => numbers.map((number) => data.definitions[number]).join("\n\n\n"));
 data.answers = data.answers.map((row) => Object.fromEntries(row.map((number, n) => [data.answerFields[n], data.answerValues[number]])));
 const stacks = new Map(data.stacks.map((stack) => [stack.label, stack]));
 const findings = new Map(data.findings.map((finding) => [finding.id, finding]));
