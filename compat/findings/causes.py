@@ -54,13 +54,13 @@ def _controls_in_each_stack(sighting: Sighting, journal: Journal) -> list[Trial]
     if sighting.symptom.verdict == "save-error":
         return []
     if not _stays_in_one_framework(sighting, journal):
-        return [Trial(trial.subject.read_back(), trial.save, trial.save)]
-    subjects = [trial.subject, *(trial.subject.held_still(action) for action in ACTIONS)]
+        return [Trial(trial.subject.without_crossing(), trial.save, trial.save)]
+    subjects = [trial.subject, *(trial.subject.with_topology_of(action) for action in ACTIONS)]
     return [Trial(subject, stack, stack) for subject in subjects for stack in trial.cell]
 
 
 def _control_across_stacks(sighting: Sighting) -> Trial:
-    return Trial(sighting.trial.subject.held_still("save"), *sighting.trial.cell)
+    return Trial(sighting.trial.subject.with_topology_of("save"), *sighting.trial.cell)
 
 
 def _read_control(sighting: Sighting, control: Outcome) -> Reading:

@@ -118,7 +118,7 @@ def _shrink(first: Sighting, expected: ExpectedFindings, journal: Journal) -> Si
                 return True
         return False
 
-    return seen[first.trial.subject.shrunk(still_fails, SHRINK_TRIES_OF_A_HANG if first.symptom.hung else SHRINK_TRIES)]
+    return seen[first.trial.subject.shrink(still_fails, SHRINK_TRIES_OF_A_HANG if first.symptom.hung else SHRINK_TRIES)]
 
 
 def _new_id(fingerprint: str, needs: Features) -> str:

@@ -50,12 +50,12 @@ class FaultSearch(Frozen):
     @property
     def next_run(self) -> ScenarioRun:
         """Return the run of the restarted job, which saves on the topology that it loaded on."""
-        return self.run.held_still("load")
+        return self.run.with_topology_of("load")
 
     @property
     def history(self) -> FaultHistory:
         saving, loading = self.run.history(*self.cell).steps
-        again = self.next_run.saving(self.load).steps[0] if "next-save" in self.faults else None
+        again = self.next_run.save_history(self.load).steps[0] if "next-save" in self.faults else None
         return FaultHistory(saving, loading, again, self.run.conduct, stops=self.faults != ("damage",))
 
 
@@ -112,13 +112,13 @@ class FaultSubject:
         harm = {f"harm:{self.point.how}"} if self.point and self.fault == "damage" else set()
         return self.search.run.triggers() | {f"{FAULT}{self.fault}"} | harm
 
-    def held_still(self, action: Action) -> Self:
+    def with_topology_of(self, action: Action) -> Self:
         return self
 
-    def read_back(self) -> Self:
+    def without_crossing(self) -> Self:
         return self
 
-    def shrunk(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
+    def shrink(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
         return self
 
     def files(self) -> dict[str, str]:
@@ -179,7 +179,7 @@ def damage_points(survey: Survey) -> Iterator[Point]:
         yield from (Point(how, what, seen[what], 0, offset, length) for how, offset, length in dict.fromkeys(places))
 
 
-def sampled(points: Sequence[Point], most: int) -> list[Point]:
+def sample_points(points: Sequence[Point], most: int) -> list[Point]:
     """Choose about `most` points evenly. Each kind of stop or harm gets its share, and repeats are dropped first."""
     chosen: set[Point] = set()
     by_how = {how: [each for each in points if each.how == how] for how in dict.fromkeys(each.how for each in points)}

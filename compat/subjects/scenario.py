@@ -65,11 +65,11 @@ class ScenarioRun(Frozen):
     def history(self, save: str, load: str) -> History:
         return self._history(self._step("save", save), self._step("load", load))
 
-    def saving(self, stack: str) -> History:
+    def save_history(self, stack: str) -> History:
         """Return a history that only saves."""
         return self._history(self._step("save", stack))
 
-    def loading(self, checkpoint: Checkpoint, stack: str) -> History:
+    def load_history(self, checkpoint: Checkpoint, stack: str) -> History:
         """Return a history that only loads a checkpoint, such as one that `keep` wrote."""
         return self._history(self._step("load", stack), start=checkpoint)
 
@@ -101,7 +101,7 @@ class ScenarioRun(Frozen):
     def triggers(self, path: TextPath = ()) -> Features:
         return frozenset({f"scenario:{self.id}"})
 
-    def held_still(self, action: Action) -> Self:
+    def with_topology_of(self, action: Action) -> Self:
         kept = self.parameters(action)
         fields: dict[str, object] = {}
         for side in ACTIONS:
@@ -109,10 +109,10 @@ class ScenarioRun(Frozen):
             fields[f"{side}_parameters"] = tuple((k, kept.get(k, v)) for k, v in self.parameters(side).items())
         return revise(self, **fields)
 
-    def read_back(self) -> Self:
-        return self.held_still("save")
+    def without_crossing(self) -> Self:
+        return self.with_topology_of("save")
 
-    def shrunk(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
+    def shrink(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
         return self
 
     def files(self) -> dict[str, str]:

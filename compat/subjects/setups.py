@@ -105,14 +105,14 @@ class TrainingSubject:
             return frozenset({f"workload:{self.setup.workload}"})
         return frozenset(each for each in self.features() if "-with:" not in each) - {PITFALL}
 
-    def held_still(self, action: Action) -> Self:
+    def with_topology_of(self, action: Action) -> Self:
         on = self.topology(action)
         return replace(self, setup=revise(self.setup, save_on=on, load_on=on), held=action)
 
-    def read_back(self) -> Self:
-        return self.held_still("save")
+    def without_crossing(self) -> Self:
+        return self.with_topology_of("save")
 
-    def shrunk(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
+    def shrink(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
         best, tried = self, {self}
         while len(tried) <= budget:
             candidates = (replace(best, setup=setup) for setup in _simpler_setups(best.setup, best._trainer))

@@ -71,13 +71,13 @@ class Subject(Protocol):
     def triggers(self, path: TextPath = ()) -> Features:
         """Return those of its features that the simplest subject lacks."""
 
-    def held_still(self, action: Action) -> Self:
+    def with_topology_of(self, action: Action) -> Self:
         """Return a control that both saves and loads on the topology of that action."""
 
-    def read_back(self) -> Self:
+    def without_crossing(self) -> Self:
         """Return a control for a move between frameworks, in which the saving framework also loads."""
 
-    def shrunk(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
+    def shrink(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
         """Return the simplest subject that still fails, as found within `budget` tries."""
 
     def files(self) -> dict[str, str]:

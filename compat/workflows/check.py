@@ -79,7 +79,9 @@ class Check:
         with Pool(self.timeout, cores()) as pool:
             evaluator = Evaluator(pool, environments_in(prepared))
             for (label, stack), run in itertools.product(prepared.items(), runs):
-                outcome = stack if isinstance(stack, Outcome) else evaluator.ending(run.loading(start, label)).outcome
+                outcome = (
+                    stack if isinstance(stack, Outcome) else evaluator.ending(run.load_history(start, label)).outcome
+                )
                 results.append(_result((label, run.load_on), run.id, outcome))
         return Checked(self.inventory, _results(stacks, prepared, results), stacks, left_out=start.left_out)
 

@@ -20,7 +20,14 @@ from compat.model.wording import count_of
 from compat.processes.pool import in_threads
 from compat.report.terminal import Progress
 from compat.stacks.catalog import Stack
-from compat.subjects.fault_search import FaultSearch, FaultSubject, blind_spots, damage_points, sampled, stop_points
+from compat.subjects.fault_search import (
+    FaultSearch,
+    FaultSubject,
+    blind_spots,
+    damage_points,
+    sample_points,
+    stop_points,
+)
 from compat.subjects.subject import Trial
 from compat.subjects.workloads import catalog
 from compat.worker.faults.points import Point
@@ -53,7 +60,7 @@ class SearchState:
 
     def subjects(self) -> list[FaultSubject]:
         limits = {fault: self.search.damages if fault == "damage" else self.search.stops for fault in self.points}
-        chosen = (point for fault, most in limits.items() for point in sampled(list(self.points[fault]), most))
+        chosen = (point for fault, most in limits.items() for point in sample_points(list(self.points[fault]), most))
         return [FaultSubject(self.search, point, position) for position, point in enumerate(chosen)]
 
     def attempt(self, subject: FaultSubject) -> None:

@@ -133,7 +133,7 @@ def keep(folder: Path, entry: ScenarioEntry, config: Config, reference: str, tim
         raise UsageError("keep takes one stack and one topology")
     [run], [environment] = runs, build_stacks(stacks, say)
     with Pool(timeout, 1) as pool:
-        ending = Evaluator(pool, {environment.label: environment}).ending(run.saving(environment.label))
+        ending = Evaluator(pool, {environment.label: environment}).ending(run.save_history(environment.label))
         if ending.outcome.verdict == "harness-error":
             raise HarnessError(ending.outcome.detail)
         if ending.saved:
@@ -153,9 +153,9 @@ def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, s
     with Pool(timeout, default_jobs()) as pool:
         evaluator = Evaluator(pool, environments)
         for stack, run in itertools.product(environments, runs):
-            outcome = evaluator.ending(run.loading(checkpoint, stack)).outcome
+            outcome = evaluator.ending(run.load_history(checkpoint, stack)).outcome
             if outcome.verdict == "load-error":
-                today = leaves_saved_by(revise(run, save_on=run.load_on).saving(stack), evaluator)
+                today = leaves_saved_by(revise(run, save_on=run.load_on).save_history(stack), evaluator)
                 hint = rename_hint(leaves_of(checkpoint), today, "the kept state", "what save returns today")
                 outcome = Outcome("load-error", outcome.detail + hint)
             results.append(result_of(Trial(run, label, stack), outcome))

@@ -37,12 +37,12 @@ def rename_hint(old: Leaves | None, new: Leaves | None, old_name: str, new_name:
 def rename_hints(outcomes: Mapping[Trial, Outcome], evaluator: Evaluator) -> dict[Trial, str]:
     """Return a hint for each user's scenario that fails to load. This runs its `save` once more on each side."""
     sides = {
-        trial: (run.saving(trial.save), run.held_still("load").saving(trial.load))
+        trial: (run.save_history(trial.save), run.with_topology_of("load").save_history(trial.load))
         for trial, outcome in outcomes.items()
         if outcome.verdict == "load-error"
         and isinstance(run := trial.subject, ScenarioRun)
         and not run.built_in
-        and run.held_still("load").saving(trial.load).steps != run.saving(trial.save).steps
+        and run.with_topology_of("load").save_history(trial.load).steps != run.save_history(trial.save).steps
     }
     saves = {repr(history.steps): history for pair in sides.values() for history in pair}
     found = in_threads(lambda history: leaves_saved_by(history, evaluator), saves.values(), evaluator.pool.jobs)

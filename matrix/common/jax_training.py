@@ -41,7 +41,7 @@ def loss_of(logits: Any, labels: Any) -> Any:
     return optax.softmax_cross_entropy_with_integer_labels(logits.astype("float32"), labels).mean()
 
 
-def filled(shapes: Any, seed: int) -> Any:
+def fill_shapes(shapes: Any, seed: int) -> Any:
     return tree_map(lambda leaf: start_values(leaf.shape, seed).astype(leaf.dtype), shapes)
 
 
@@ -54,7 +54,7 @@ def sharding_for(shape: Any, split: str = "last") -> Any:
     return NamedSharding(Mesh(np.array(jax.devices()), ("devices",)), PartitionSpec(*spec))
 
 
-def placed(tree: Any, split: str = "last") -> Any:
+def to_devices(tree: Any, split: str = "last") -> Any:
     def place(leaf: Any) -> Any:
         array = np.asarray(leaf)
         return jax.make_array_from_callback(array.shape, sharding_for(array.shape, split), lambda at: array[(*at, ...)])
@@ -62,7 +62,7 @@ def placed(tree: Any, split: str = "last") -> Any:
     return tree_map(place, tree)
 
 
-def kept_in_place(tree: Any, split: str = "last") -> Any:
+def keep_sharding(tree: Any, split: str = "last") -> Any:
     """Keep each array split as it was, when called at the end of a compiled step."""
     return tree_map(lambda leaf: jax.lax.with_sharding_constraint(leaf, sharding_for(leaf.shape, split)), tree)
 

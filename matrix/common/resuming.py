@@ -40,16 +40,16 @@ class Job:
         """Return copies of the optimiser's state, the schedule and the counters."""
         raise NotImplementedError
 
-    def upcoming(self) -> dict[str, Any]:
+    def next_inputs(self) -> dict[str, Any]:
         """Return the next samples and the next random draw, under keys that start with `next_`."""
         return {}
 
-    def observed(self, upto: str) -> dict[str, Any]:
+    def observe(self, upto: str) -> dict[str, Any]:
         found = {"weights": self.weights()}
         if upto != "weights":
             found["training"] = self.training()
         if upto == "continuation":
-            found.update(self.upcoming())
+            found.update(self.next_inputs())
             self.train(1)
             found["next_step"] = self.weights()
         return found
@@ -74,7 +74,7 @@ class Program:
                 job = self.job(seed=1, **how)
                 job.train(steps)
         job.write(directory)
-        return job.observed(upto)
+        return job.observe(upto)
 
     def load(self, directory: Path, steps: int = 3, upto: str = "continuation", **how: Any) -> Any:
         with no_checkpoint_involved():
@@ -84,7 +84,7 @@ class Program:
         self.tolerance.update(job.tolerance)
         job.read(directory, weights_only=upto == "weights")
         try:
-            return job.observed(upto)
+            return job.observe(upto)
         except Exception as error:
             if not job.changes_the_process:
                 with no_checkpoint_involved():

@@ -57,10 +57,10 @@ class Stepper:
             job.train(step)
         with saving_into(directory, step, sealed) as folder:
             job.write(folder)
-        return job.observed("training")
+        return job.observe("training")
 
     def load(self, directory: Path, sealed: bool = False, **how: Any) -> Any:
         with resuming.no_checkpoint_involved():
             job = self.job(seed=2, **how)
         job.read(loading_from(directory, sealed), weights_only=False)
-        return job.observed("training")
+        return job.observe("training")

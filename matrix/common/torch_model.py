@@ -50,10 +50,12 @@ class Job:
         def whole(tensor: Any) -> Any:
             return (tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor).detach().clone()
 
-        named = dict(self.model.named_parameters(remove_duplicate=False))
+        named_tensors = dict(self.model.named_parameters(remove_duplicate=False))
         return {
-            "model": {name: whole(parameter) for name, parameter in named.items()},
-            "optimizer": {name: {k: whole(v) for k, v in self.optimizer.state[p].items()} for name, p in named.items()},
+            "model": {name: whole(parameter) for name, parameter in named_tensors.items()},
+            "optimizer": {
+                name: {k: whole(v) for k, v in self.optimizer.state[p].items()} for name, p in named_tensors.items()
+            },
             "learning_rate": self.optimizer.param_groups[0]["lr"],
             "epoch": self.scheduler.last_epoch,
         }
@@ -64,7 +66,7 @@ class Job:
         return {"state": state, "next_step": self.snapshot()}
 
 
-def trained(fsdp: bool = False) -> Job:
+def trained_job(fsdp: bool = False) -> Job:
     job = Job(1, fsdp)
     job.step()
     job.step()

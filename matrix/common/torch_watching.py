@@ -20,7 +20,7 @@ class Watcher:
         self.found: dict[str, Any] = {}
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def until_done(self) -> Iterator[None]:
         with contextlib.suppress(SeenEnoughError):
             yield
 
@@ -45,7 +45,7 @@ class Watcher:
             dist.all_gather_object(gathered, samples.tolist())
             self.found.update(next_draw=draw, next_samples=str(sorted(each for part in gathered for each in part)))
 
-    def stepped(self, model: Any) -> None:
+    def after_step(self, model: Any) -> None:
         if "next_samples" in self.found:
             self.found["next_step"] = copies(model)
             raise SeenEnoughError

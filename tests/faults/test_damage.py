@@ -11,7 +11,7 @@ from compat.checkpoints.inventory import take_inventory
 from compat.model.results import read_results
 from compat.planning.config import Config
 from compat.planning.request import build_stacks, chosen_stacks
-from compat.subjects.fault_search import sampled
+from compat.subjects.fault_search import sample_points
 from compat.worker.faults.points import Point
 from compat.workflows.reproduce import reproduce
 from tests.conftest import PLAIN
@@ -71,8 +71,8 @@ def test_a_swap_that_gives_step_2_whole_is_no_damage(cli):
 def test_a_sample_keeps_each_distinct_operation_and_both_ends():
     writes = [Point("kill", "wrote to `a`", nth) for nth in range(1, 101)]
     points = [Point("kill", "opened `a`"), *writes, Point("kill", "renamed `a` to `b`")]
-    assert sampled(points, 6) == [points[0], writes[0], writes[1], writes[50], writes[99], points[-1]]
-    assert sampled(points, 102) == points
+    assert sample_points(points, 6) == [points[0], writes[0], writes[1], writes[50], writes[99], points[-1]]
+    assert sample_points(points, 102) == points
 
 
 def test_check_verifies_a_list_of_checksums(tmp_path):

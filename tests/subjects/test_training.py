@@ -72,7 +72,7 @@ def test_a_setup_shrinks_to_the_hazard_that_matters(evaluator):
 
     start = Setup(trainer="torch", hazards=("frozen-mid-run", "cosine"), save_on="2x1", load_on="1x1", steps=2)
     assert loses_moments(TrainingSubject(start))
-    small = TrainingSubject(start).shrunk(loses_moments, 20).setup
+    small = TrainingSubject(start).shrink(loses_moments, 20).setup
     assert small == Setup(trainer="torch", hazards=("frozen-mid-run",))
 
 

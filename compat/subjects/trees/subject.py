@@ -74,13 +74,13 @@ class TreeSubject:
     def triggers(self, path: TextPath = ()) -> Features:
         return triggers(self.case, path)
 
-    def held_still(self, action: Action) -> Self:
+    def with_topology_of(self, action: Action) -> Self:
         return type(self)(with_one_layout(self.case, action))
 
-    def read_back(self) -> Self:
+    def without_crossing(self) -> Self:
         return type(self)(with_own_reader(self.case))
 
-    def shrunk(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
+    def shrink(self, still_fails: Callable[[Self], bool], budget: int) -> Self:
         return type(self)(shrink(self.case, lambda case: still_fails(type(self)(case)), budget))
 
     def files(self) -> dict[str, str]:

@@ -11,7 +11,7 @@ save = accelerate_loader.save
 
 
 def load(directory: Path, order: str, stop: str) -> Any:
-    (accelerator, loader), (epoch, batches) = accelerate_loader.prepared(order, 0, False), STOPS[stop]
+    (accelerator, loader), (epoch, batches) = accelerate_loader.prepare_loader(order, 0, False), STOPS[stop]
     accelerator.load_state(directory)
     loader.set_epoch(epoch)
     rest = accelerator.skip_first_batches(loader, batches)

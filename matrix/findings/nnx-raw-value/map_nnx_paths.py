@@ -42,4 +42,4 @@ def load(directory: Path, part: str) -> Any:
     nodes = nnx_training.build(part, 2)
     target = {name: nnx.state(node) for name, node in nodes.items()}
     restored = jax.tree_util.tree_map_with_path(lambda path, _: jax.numpy.asarray(arrays[plain(path)]), target)
-    return nnx_training.observed(nnx_training.merged(nodes, with_key_types(restored, target)))
+    return nnx_training.observe(nnx_training.merge_states(nodes, with_key_types(restored, target)))

@@ -12,7 +12,7 @@ from stopping import BATCH, SAMPLES, STOPS, report
 REQUIRES = ["accelerate"]
 
 
-def prepared(order: str, workers: int, stateful: bool) -> tuple[Any, Any]:
+def prepare_loader(order: str, workers: int, stateful: bool) -> tuple[Any, Any]:
     set_seed(7)
     options = {"use_seedable_sampler": order == "seedable", **({"use_stateful_dataloader": True} if stateful else {})}
     accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**options))
@@ -29,7 +29,7 @@ def epoch_of(loader: Any, number: int) -> Any:
 def save(
     directory: Path, order: str = "plain", workers: int = 0, stop: str = "mid-epoch", stateful: bool = False
 ) -> Any:
-    (accelerator, loader), (epoch, batches) = prepared(order, workers, stateful), STOPS[stop]
+    (accelerator, loader), (epoch, batches) = prepare_loader(order, workers, stateful), STOPS[stop]
     for earlier in range(epoch):
         list(epoch_of(loader, earlier))
     running = epoch_of(loader, epoch)
@@ -42,7 +42,7 @@ def load(
     directory: Path, order: str = "plain", workers: int = 0, stop: str = "mid-epoch", stateful: bool = False
 ) -> Any:
     """The script itself knows its epoch and its step, as it would from the name of the folder."""
-    (accelerator, loader), (epoch, batches) = prepared(order, workers, stateful), STOPS[stop]
+    (accelerator, loader), (epoch, batches) = prepare_loader(order, workers, stateful), STOPS[stop]
     accelerator.load_state(directory)
     if not batches:
         return report([epoch_of(loader, epoch + 1)])

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
-from torch_model import Job, trained
+from torch_model import Job, trained_job
 
 REQUIRES = ["torch.distributed.checkpoint.state_dict"]
 # Another world size or version reduces in another order.
@@ -17,7 +17,7 @@ def setting() -> str:
 
 
 def save(directory: Path, fsdp: bool = False) -> Any:
-    job = trained(fsdp)
+    job = trained_job(fsdp)
     dcp.save({"job": job}, checkpoint_id=directory / "step")
     if torch.distributed.get_rank() == 0:
         (directory / "setting").write_text(setting())

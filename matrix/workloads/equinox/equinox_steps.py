@@ -2,8 +2,8 @@
 
 import stepping
 from equinox_trainer import Job
-from jax_training import placed
-from made_up import as_after
+from jax_training import to_devices
+from made_up import make_up_state
 
 REQUIRES = ["equinox", "optax"]
 SHARES_RANKS = True
@@ -11,7 +11,7 @@ SHARES_RANKS = True
 
 class Untrained(Job):
     def train(self, steps: int) -> None:
-        self.model, self.state = placed(as_after((self.model, self.state), steps))
+        self.model, self.state = to_devices(make_up_state((self.model, self.state), steps))
 
 
 STEPPER = stepping.Stepper(Untrained)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import resuming
-from jax_training import by_path, draw_from, filled, kept_in_place, loss_of, make_optimizer, on_host, placed
+from jax_training import by_path, draw_from, fill_shapes, keep_sharding, loss_of, make_optimizer, on_host, to_devices
 from resuming import VOCABULARY, WIDTH, tokens_at
 
 REQUIRES = ["equinox", "optax"]
@@ -33,16 +33,16 @@ class Model(eqx.Module):
 def step(model: Any, state: Any, batch: Any) -> Any:
     gradients = eqx.filter_grad(lambda model: loss_of(jax.vmap(model)(batch[:, 0]), batch[:, 1]))(model)
     updates, opt_state = OPTIMIZER.update(gradients, state["opt_state"], model)
-    return kept_in_place(
+    return keep_sharding(
         (eqx.apply_updates(model, updates), {**state, "opt_state": opt_state, "step": state["step"] + 1})
     )
 
 
 class Job(resuming.Job):
     def __init__(self, seed: int, draw: bool = False) -> None:
-        model = filled(jax.eval_shape(lambda: Model(jax.random.PRNGKey(0))), seed)
+        model = fill_shapes(jax.eval_shape(lambda: Model(jax.random.PRNGKey(0))), seed)
         state = {"opt_state": OPTIMIZER.init(model), "step": np.array(0, "int32"), "key": np.array([0, seed], "uint32")}
-        self.model, self.state, self.draw = placed(model), placed(state), draw
+        self.model, self.state, self.draw = to_devices(model), to_devices(state), draw
 
     def next_batch(self) -> Any:
         return tokens_at(int(on_host(self.state["step"])))
@@ -58,9 +58,9 @@ class Job(resuming.Job):
             eqx.tree_serialise_leaves(directory / "state.eqx", state)
 
     def read(self, directory: Path, weights_only: bool) -> None:
-        self.model = placed(eqx.tree_deserialise_leaves(directory / "model.eqx", on_host(self.model)))
+        self.model = to_devices(eqx.tree_deserialise_leaves(directory / "model.eqx", on_host(self.model)))
         if not weights_only:
-            self.state = placed(eqx.tree_deserialise_leaves(directory / "state.eqx", on_host(self.state)))
+            self.state = to_devices(eqx.tree_deserialise_leaves(directory / "state.eqx", on_host(self.state)))
 
     def weights(self) -> Any:
         return by_path(self.model)
@@ -68,7 +68,7 @@ class Job(resuming.Job):
     def training(self) -> Any:
         return by_path(self.state)
 
-    def upcoming(self) -> dict[str, Any]:
+    def next_inputs(self) -> dict[str, Any]:
         return {"next_samples": self.next_batch(), **({"next_draw": draw_from(self.state["key"])} if self.draw else {})}
 
 

@@ -22,7 +22,7 @@ def iterator(api: str = "loader", order: str = "plain", workers: int = 0) -> Any
     return iter(grain.DataLoader(data_source=source, sampler=sampler, operations=operations, worker_count=workers))
 
 
-def following(batches: Any, stop: str) -> Any:
+def report_next_epochs(batches: Any, stop: str) -> Any:
     return report([itertools.islice(batches, EPOCH - (STOPS[stop][1] or 0)), itertools.islice(batches, EPOCH)])
 
 
@@ -31,10 +31,10 @@ def save(directory: Path, stop: str = "mid-epoch", **how: Any) -> Any:
     list(itertools.islice(batches, epochs * EPOCH + (more or EPOCH)))
     state = batches.get_state()  # bytes of a loader, and a dict of a dataset
     (directory / "state.json").write_bytes(state if isinstance(state, bytes) else json.dumps(state).encode())
-    return following(batches, stop)
+    return report_next_epochs(batches, stop)
 
 
 def load(directory: Path, stop: str = "mid-epoch", **how: Any) -> Any:
     batches, state = iterator(**how), (directory / "state.json").read_bytes()
     batches.set_state(json.loads(state) if how.get("api") == "dataset" else state)
-    return following(batches, stop)
+    return report_next_epochs(batches, stop)

@@ -31,7 +31,7 @@ class Watching(TrainerCallback):
             self.on_save(args, state, control, **parts)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        self.watcher.stepped(parts["model"])
+        self.watcher.after_step(parts["model"])
 
 
 def run(seed: int, output: Path, steps: int, upto: str, device: str, checkpoint: Any = None, **options: Any) -> Any:
@@ -60,7 +60,7 @@ def run(seed: int, output: Path, steps: int, upto: str, device: str, checkpoint:
     )
     trainer = Trainer(model=model, args=arguments, train_dataset=DATA)
     trainer.add_callback(Watching(watcher, trainer))
-    with watcher.watching():
+    with watcher.until_done():
         trainer.train(resume_from_checkpoint=checkpoint)
     return watcher.found
 

@@ -86,7 +86,7 @@ class Job(resuming.Job):
         steps, *moments = map(as_numpy, self.model.optimizer.variables)
         return {"iterations": int(steps), "moments": moments}
 
-    def upcoming(self) -> dict[str, Any]:
+    def next_inputs(self) -> dict[str, Any]:
         found = {"next_samples": self.next_batch()}
         if self.draw:
             found["next_draw"] = as_numpy(self.model.get_layer("dropout")(keras.ops.ones(32), training=True)) > 0

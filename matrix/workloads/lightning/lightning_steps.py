@@ -43,7 +43,7 @@ def fit(epochs: int, output: Optional[Path], resumed: Optional[Path]) -> Any:
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    with watcher.watching():
+    with watcher.until_done():
         trainer.fit(Model(), torch.utils.data.DataLoader(range(BATCH), BATCH // WORLD), ckpt_path=resumed)
     return watcher.found
 

@@ -46,10 +46,10 @@ class Watching(lightning.Callback):
         self.watcher.batch(batch)
 
     def on_train_batch_end(self, trainer: Any, model: Any, *_: Any) -> None:
-        self.watcher.stepped(model)
+        self.watcher.after_step(model)
 
 
-def shuffling(samples: range, batch: int) -> Any:
+def shuffled_loader(samples: range, batch: int) -> Any:
     return torch.utils.data.DataLoader(samples, batch, shuffle=True)
 
 
@@ -61,7 +61,7 @@ def run(
     mid_epoch: bool,
     checkpoint: Any = None,
     callbacks: Sequence[Any] = (),
-    make_loader: Any = shuffling,
+    make_loader: Any = shuffled_loader,
 ) -> Any:
     lightning.seed_everything(7)
     with torch.random.fork_rng([]):
@@ -83,7 +83,7 @@ def run(
         enable_model_summary=False,
     )
     loader = make_loader(range((2 * steps if mid_epoch else steps) * BATCH), BATCH // WORLD)
-    with watcher.watching():
+    with watcher.until_done():
         trainer.fit(model, loader, ckpt_path=checkpoint)
     return watcher.found
 

@@ -13,7 +13,7 @@ import optax
 import resuming
 from flax import jax_utils, serialization
 from jax.tree_util import tree_map
-from jax_training import by_path, draw_from, filled, kept_in_place, loss_of, make_optimizer, on_host, placed
+from jax_training import by_path, draw_from, fill_shapes, keep_sharding, loss_of, make_optimizer, on_host, to_devices
 from orbax_manager import read_items, write_items
 from resuming import VOCABULARY, WIDTH, tokens_at
 
@@ -52,7 +52,7 @@ class Model(nn.Module):
 
 
 @functools.cache
-def compiled(how: Settings) -> tuple[Any, Any, Any]:
+def compile_step(how: Settings) -> tuple[Any, Any, Any]:
     """Return the shapes of the variables, the optimiser's `init`, and the step."""
     model, optimizer = Model(how), make_optimizer(how.optimizer, how.wrap, how.schedule)
 
@@ -70,7 +70,7 @@ def compiled(how: Settings) -> tuple[Any, Any, Any]:
             "model": {**changed, "params": optax.apply_updates(params, updates)},
             "training": {**training, "opt_state": opt_state, "step": training["step"] + 1},
         }
-        return state if how.parallel == "pmap" else kept_in_place(state, how.split)
+        return state if how.parallel == "pmap" else keep_sharding(state, how.split)
 
     shapes = jax.eval_shape(lambda: model.init(jax.random.PRNGKey(0), tokens_at(0)[:, 0]))
     return shapes, jax.jit(optimizer.init), jax.pmap(step, "devices") if how.parallel == "pmap" else jax.jit(step)
@@ -80,8 +80,8 @@ class Job(resuming.Job):
     def __init__(self, seed: int, saving: str = "manager", draw: bool = False, **how: Any) -> None:
         self.how, self.saving, self.draw = Settings(**how), saving, draw
         self.changes_the_process = saving.startswith("pickle")
-        shapes, init, self.step = compiled(self.how)
-        variables = filled(shapes, seed)
+        shapes, init, self.step = compile_step(self.how)
+        variables = fill_shapes(shapes, seed)
         training = {"opt_state": init(variables["params"]), "step": np.array(0, "int32")}
         self.state = self.on_devices(
             {"model": variables, "training": {**training, "key": np.array([0, seed], "uint32")}}
@@ -90,7 +90,7 @@ class Job(resuming.Job):
             self.tolerance = resuming.NEXT_STEP_IN_16_BITS
 
     def on_devices(self, state: Any) -> Any:
-        return jax_utils.replicate(state) if self.how.parallel == "pmap" else placed(state, self.how.split)
+        return jax_utils.replicate(state) if self.how.parallel == "pmap" else to_devices(state, self.how.split)
 
     def one_copy(self) -> Any:
         """pmap's replicas lose their device axis, and become NumPy, which belongs to no host."""
@@ -134,7 +134,7 @@ class Job(resuming.Job):
     def training(self) -> Any:
         return by_path(self.one_copy()["training"])
 
-    def upcoming(self) -> dict[str, Any]:
+    def next_inputs(self) -> dict[str, Any]:
         draw = {"next_draw": draw_from(self.one_copy()["training"]["key"])} if self.draw else {}
         return {"next_samples": self.next_batch(), **draw}
 

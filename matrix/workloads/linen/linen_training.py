@@ -68,7 +68,7 @@ def stepper(pmap: bool) -> Callable[[Any], Any]:
     return step_on_all_devices
 
 
-def placed(state: Any, pmap: bool) -> Any:
+def to_devices(state: Any, pmap: bool) -> Any:
     """Under jit, each array is split along its last dimension."""
     if pmap:
         return jax.tree_util.tree_map(np.asarray, state)
@@ -78,7 +78,7 @@ def placed(state: Any, pmap: bool) -> Any:
     return jax.tree_util.tree_map(lambda leaf: jax.device_put(leaf, shardings[leaf.ndim]), state)
 
 
-def observed(state: Any, step: Callable[[Any], Any]) -> Any:
+def observe(state: Any, step: Callable[[Any], Any]) -> Any:
     after, output = step(state)
     return jax.tree_util.tree_map(np.asarray, {"state": state, "next_output": output, "next_step": after})
 
@@ -86,10 +86,10 @@ def observed(state: Any, step: Callable[[Any], Any]) -> Any:
 def save(directory: Path, pmap: bool = False) -> Any:
     state, step = fresh_state(0), stepper(pmap)
     for _ in range(2):
-        state = placed(step(placed(state, pmap))[0], pmap)
+        state = to_devices(step(to_devices(state, pmap))[0], pmap)
     write(directory, state)
-    return observed(state, step)
+    return observe(state, step)
 
 
 def load(directory: Path, pmap: bool = False) -> Any:
-    return observed(read(directory, placed(fresh_state(1), pmap)), stepper(pmap))
+    return observe(read(directory, to_devices(fresh_state(1), pmap)), stepper(pmap))

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import resuming
 from flax import nnx
-from jax_training import kept_in_place, loss_of, make_optimizer, on_host, placed
+from jax_training import keep_sharding, loss_of, make_optimizer, on_host, to_devices
 from nnx_model import TAKES_MODEL, with_key_types, without_key_types
 from orbax_manager import read_items, write_items
 from resuming import VOCABULARY, WIDTH, start_values, tokens_at
@@ -34,7 +34,7 @@ def step(model: Any, optimizer: Any, batch: Any) -> None:
         model.dropout(hidden)  # it draws, but another mask must not also show as another step
         return loss_of(model.head(hidden), batch[:, 1])
 
-    gradients = kept_in_place(nnx.grad(loss)(model))
+    gradients = keep_sharding(nnx.grad(loss)(model))
     if TAKES_MODEL:
         optimizer.update(model, gradients)
     else:
@@ -45,7 +45,7 @@ class Job(resuming.Job):
     def __init__(self, seed: int, draw: bool = False) -> None:
         self.model, self.draw = Model(seed), draw
         self.optimizer = nnx.Optimizer(self.model, OPTIMIZER, **{"wrt": nnx.Param} if TAKES_MODEL else {})
-        self.update(placed(self.items()))
+        self.update(to_devices(self.items()))
 
     def items(self) -> Any:
         """Keys are stored as their data, since Orbax before 0.11.7 takes no typed ones."""
@@ -79,10 +79,10 @@ class Job(resuming.Job):
         moments = jax.tree_util.tree_leaves(nnx.state(self.optimizer)["opt_state"])
         return {"step": self.steps_taken(), "opt_state": on_host(moments)}
 
-    def upcoming(self) -> dict[str, Any]:
+    def next_inputs(self) -> dict[str, Any]:
         found = {"next_samples": tokens_at(self.steps_taken())}
         if self.draw:
-            found["next_draw"] = on_host(self.model.dropout(placed(np.ones(32, "float32")))) > 0
+            found["next_draw"] = on_host(self.model.dropout(to_devices(np.ones(32, "float32")))) > 0
         return found
 
 

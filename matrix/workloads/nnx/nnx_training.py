@@ -21,7 +21,7 @@ def build(part: str, seed: int) -> dict[str, Any]:
     return {"model": model, "optimizer": adamw(model)} if part == "optimizer" else {"model": model}
 
 
-def observed(nodes: dict[str, Any]) -> Any:
+def observe(nodes: dict[str, Any]) -> Any:
     model = nodes["model"]
     layer = getattr(model, "linear", model)
     found = {"weights": weights(layer), "next_output": layer(BATCH)}
@@ -42,18 +42,18 @@ def save(directory: Path, part: str, typed_keys: bool = False) -> Any:
         nodes["model"].dropout(BATCH)
     state = {name: nnx.state(node) for name, node in nodes.items()}
     write(directory, state if typed_keys else without_key_types(state))
-    return observed(nodes)
+    return observe(nodes)
 
 
 def load(directory: Path, part: str, typed_keys: bool = False) -> Any:
     nodes = build(part, 2)
     target = {name: nnx.state(node) for name, node in nodes.items()}
     if typed_keys:
-        return observed(merged(nodes, read(directory, target)))
-    return observed(merged(nodes, with_key_types(read(directory, without_key_types(target)), target)))
+        return observe(merge_states(nodes, read(directory, target)))
+    return observe(merge_states(nodes, with_key_types(read(directory, without_key_types(target)), target)))
 
 
-def merged(nodes: dict[str, Any], states: dict[str, Any]) -> dict[str, Any]:
+def merge_states(nodes: dict[str, Any], states: dict[str, Any]) -> dict[str, Any]:
     nodes = {name: nnx.merge(nnx.split(node)[0], states[name]) for name, node in nodes.items()}
     # Up to Flax 0.10 an optimizer holds the model that it updates.
     return {**nodes, "model": getattr(nodes.get("optimizer"), "model", nodes["model"])}

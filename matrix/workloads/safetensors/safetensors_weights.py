@@ -19,9 +19,11 @@ WEIGHTS = {
 
 class InJax:
     def __init__(self, seed: int) -> None:
-        from jax_training import placed
+        from jax_training import to_devices
 
-        self.arrays = placed({name: start_values(shape, seed).astype(kind) for name, (shape, kind) in WEIGHTS.items()})
+        self.arrays = to_devices(
+            {name: start_values(shape, seed).astype(kind) for name, (shape, kind) in WEIGHTS.items()}
+        )
 
     def write(self, file: Path) -> None:
         from jax_training import on_host
@@ -32,10 +34,10 @@ class InJax:
             save_file(whole, file)
 
     def read(self, file: Path) -> None:
-        from jax_training import placed
+        from jax_training import to_devices
         from safetensors.flax import load_file
 
-        self.arrays = placed(load_file(file))
+        self.arrays = to_devices(load_file(file))
 
     def weights(self) -> Any:
         from jax_training import on_host

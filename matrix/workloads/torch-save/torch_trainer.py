@@ -92,16 +92,16 @@ class Job(resuming.Job):
         self.freeze_if_due()
         SAVERS[self.how.saving](self, weights_only).read(directory)
 
-    def named(self) -> dict[str, Any]:
+    def named_tensors(self) -> dict[str, Any]:
         tensors = [*self.model.named_parameters(remove_duplicate=False), *self.model.named_buffers()]
         return {name.replace("_checkpoint_wrapped_module.", ""): tensor for name, tensor in tensors}
 
     def weights(self) -> Any:
-        copies = {name: whole(tensor) for name, tensor in self.named().items()}
+        copies = {name: whole(tensor) for name, tensor in self.named_tensors().items()}
         return {**copies, "is_tied": self.model.head.weight is self.model.embed.weight}
 
     def training(self) -> Any:
-        states = {name: self.optimizer.state.get(tensor, {}) for name, tensor in self.named().items()}
+        states = {name: self.optimizer.state.get(tensor, {}) for name, tensor in self.named_tensors().items()}
         moments = {f"{name}.{key}": each for name in states for key, each in sorted(states[name].items())}
         return {
             "optimizer": {name: whole(each) for name, each in moments.items() if each is not None},
@@ -114,14 +114,14 @@ class Job(resuming.Job):
             "ema": self.ema and {name: whole(tensor) for name, tensor in self.ema.state_dict().items()},
         }
 
-    def upcoming(self) -> dict[str, Any]:
+    def next_inputs(self) -> dict[str, Any]:
         return {
             "next_samples": resuming.tokens_at(self.steps),
             **({"next_draw": torch.rand(4)} if self.how.draw else {}),
         }
 
-    def observed(self, upto: str) -> dict[str, Any]:
-        found = super().observed(upto)
+    def observe(self, upto: str) -> dict[str, Any]:
+        found = super().observe(upto)
         if upto == "continuation":
             found["next_step"]["rates"] = [float(group["lr"]) for group in self.optimizer.param_groups]
         return found

@@ -8,19 +8,19 @@ from typing import Any
 
 import torch.distributed.checkpoint as dcp
 from dataloader_rank_keys import ByRank
-from torch_model import Job, trained
+from torch_model import Job, trained_job
 
 REQUIRES = ["torch.distributed.checkpoint.state_dict", "torchdata.stateful_dataloader"]
 
 
-def kept(job: Job) -> Any:
+def model_and_optimizer(job: Job) -> Any:
     return {name: part for name, part in job.snapshot().items() if name != "epoch"}
 
 
 def save(directory: Path, cure: bool = True, new_loader: Any = ByRank) -> Any:
-    job = trained()
+    job = trained_job()
     dcp.save({**job.state_dict(), "dataloader": new_loader()}, checkpoint_id=directory)
-    return kept(job)
+    return model_and_optimizer(job)
 
 
 def load(directory: Path, cure: bool = True, new_loader: Any = ByRank) -> Any:
@@ -31,4 +31,4 @@ def load(directory: Path, cure: bool = True, new_loader: Any = ByRank) -> Any:
     wanted = {"model": state["model"], "optimizer": state["optimizer"]}
     dcp.load(wanted, checkpoint_id=directory)
     job.load_state_dict({**state, **wanted})
-    return kept(job)
+    return model_and_optimizer(job)
