@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compat.checkpoints.identified import Identified, Kind
+from compat.model.files import id_of
 from compat.model.history import Checkpoint, Conduct, History, Step
-from compat.model.ids import id_of
 from compat.model.topology import Topology, devices
 from compat.subjects.excerpt import Excerpt
 from compat.worker.messages import Keep, RecipeCall

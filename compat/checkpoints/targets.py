@@ -12,7 +12,7 @@ from compat.checkpoints.contents import (
     Leaf,
 )
 from compat.checkpoints.identified import Kind
-from compat.judge.describing import nodes, show
+from compat.judge.records import nodes, show
 from compat.model.wording import first_few
 from compat.worker.writers.safetensors_file import DTYPES
 

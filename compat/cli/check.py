@@ -43,8 +43,7 @@ def check(
     from compat.planning.config import ScenarioEntry
     from compat.report.checked import inventory_lines
     from compat.report.folder import RunFolder
-    from compat.report.progress import Progress
-    from compat.report.terminal import print_loads
+    from compat.report.terminal import Progress, print_loads
     from compat.workflows.check import Check
     from compat.workflows.reading import opened
 

@@ -90,7 +90,7 @@ def compare(
     The status is 0 if they hold the same keys, dtypes, shapes, values, metadata and other files, and 1 if not.
     """
     from compat.planning.request import chosen_stacks
-    from compat.report.progress import Progress
+    from compat.report.terminal import Progress
     from compat.workflows.compare import Comparer
     from compat.workflows.reading import opened, readers_for
 
@@ -132,7 +132,7 @@ def convert(source: str, target: str, to: "Format", wanted: str, reader: str | N
     """
     from compat.checkpoints.remote import URL
     from compat.planning.request import chosen_stacks
-    from compat.report.progress import Progress
+    from compat.report.terminal import Progress
     from compat.workflows.convert import Conversion, check_target
     from compat.workflows.reading import opened, readers_for
 

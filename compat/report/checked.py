@@ -10,13 +10,12 @@ from compat.checkpoints.inventory import Inventory
 from compat.checkpoints.recipes import snippet
 from compat.checkpoints.remote import Source
 from compat.checkpoints.trainers import is_needed_to_resume
-from compat.judge.describing import nodes
-from compat.model.results import Results
-from compat.model.status import exit_status
+from compat.judge.records import nodes
+from compat.model.results import Results, exit_status
 from compat.model.topology import Topology
 from compat.model.verdicts import FAILURES, Outcome
 from compat.model.wording import count_of
-from compat.report.words import listed
+from compat.report.words import join_with_and
 from compat.stacks.catalog import Stack
 from compat.worker.records import Record
 
@@ -90,8 +89,8 @@ class Checked:
 
     def verdict(self) -> str:
         results = self.results.results
-        failing = listed(dict.fromkeys(r.load for r in results if r.verdict in FAILURES))
-        passing = listed(dict.fromkeys(r.load for r in results if r.verdict == "pass"))
+        failing = join_with_and(dict.fromkeys(r.load for r in results if r.verdict in FAILURES))
+        passing = join_with_and(dict.fromkeys(r.load for r in results if r.verdict == "pass"))
         if self.status == 3:
             return "NOT CHECKED: a fault of ours or of this machine stopped a load."
         if failing:
@@ -131,7 +130,7 @@ class Checked:
         """Say that it loads only of the stacks that load every part, and only of what its own library has read."""
         tried = [each for each in self.loads if each.item not in self.unloaded]
         stacks = [{stack for (stack, _), o in each.outcomes.items() if o.verdict == "pass"} for each in tried]
-        whole = listed(dict.fromkeys(s.label for s in self.stacks if all(s.label in each for each in stacks)))
+        whole = join_with_and(dict.fromkeys(s.label for s in self.stacks if all(s.label in each for each in stacks)))
         where = f"in {whole}" if whole else f"in one of {passing}, though none of them reads every part"
         raw = [each.item.path for each in tried if any(o.detail == BY_H5PY for o in each.outcomes.values())]
         if not raw:

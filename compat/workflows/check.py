@@ -12,8 +12,8 @@ from compat.checkpoints.trainers import is_needed_to_resume
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
 from compat.findings.recognition import with_resemblances
-from compat.judge.agreement import disagreements
-from compat.judge.describing import nodes
+from compat.judge.differences import disagreements
+from compat.judge.records import nodes
 from compat.model.errors import UsageError
 from compat.model.history import Checkpoint
 from compat.model.results import Result, Results
@@ -21,13 +21,11 @@ from compat.model.runtimes import RUNTIMES
 from compat.model.topology import Topology
 from compat.model.verdicts import Outcome
 from compat.planning.config import Config
-from compat.planning.preparation import Prepared, Say, environments_in, prepare_stacks, stack_info
-from compat.planning.request import chosen_stacks
-from compat.processes.pool import Pool, cores
-from compat.processes.threads import in_threads
+from compat.planning.request import Prepared, Say, chosen_stacks, environments_in, prepare_stacks, stack_info
+from compat.processes.pool import Pool, cores, in_threads
 from compat.report.checked import BY_H5PY, MANAGER_REFUSES, Checked, ItemLoads
 from compat.stacks.catalog import Stack
-from compat.subjects.scenarios.subject import ScenarioRun
+from compat.subjects.scenario import ScenarioRun
 from compat.worker.readers.keras_files import LOADED, NEEDS_KERAS, NEEDS_TRUST, WEIGHTS_ALONE
 from compat.workflows.assembly import describe_run
 from compat.workflows.reading import Place, Read, distrust, objection, read_by_recipes, trainer_objection

@@ -24,14 +24,13 @@ from compat.checkpoints.side_differences import (
     trainer_arguments,
 )
 from compat.checkpoints.side_files import marker_metadata, side_files
-from compat.judge.describing import show
-from compat.judge.differences import fingerprint, how_it_differs, likely_renames, needs_values
-from compat.judge.elements import Tolerance
-from compat.judge.pieces import is_hashed
+from compat.judge.arrays import Tolerance
+from compat.judge.differences import describe_difference, fingerprint, likely_renames, needs_values
+from compat.judge.records import is_hashed, show
 from compat.model.wording import count_of, first_few
-from compat.processes.threads import in_threads
+from compat.processes.pool import in_threads
 from compat.stacks.catalog import Stack
-from compat.worker.recording.store import INLINE_BYTES
+from compat.worker.recording.arrays import INLINE_BYTES
 from compat.worker.records import Record
 from compat.workflows.reading import Readers, distrust
 
@@ -137,7 +136,7 @@ class Comparer:
             sides = [([pair[side] for pair in lacking], folder / str(side)) for side in (0, 1)]
             in_a, in_b = in_threads(lambda task: self._values(*task), sides, 2)
             records = [(in_a.get(a, a.record), in_b.get(b, b.record)) for a, b in batch]
-            hows = in_threads(lambda both: how_it_differs(*both, self.tolerance), records, 2)
+            hows = in_threads(lambda both: describe_difference(*both, self.tolerance), records, 2)
             found.differing |= {pair[0].path: how for pair, how in zip(batch, hows, strict=True) if how}
             shutil.rmtree(folder, ignore_errors=True)
         found.close = len(unlike) - len(found.differing)

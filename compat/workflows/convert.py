@@ -35,7 +35,7 @@ from compat.checkpoints.writer_plans import header_of, plan_for
 from compat.model.errors import HarnessError, UsageError
 from compat.model.history import Conduct, History, Step
 from compat.model.wording import count_of, first_few
-from compat.processes.scratch import scratch_folder
+from compat.processes.folders import scratch_folder
 from compat.report.checked import own_load_command
 from compat.stacks.catalog import Stack
 from compat.worker.messages import WriteCall

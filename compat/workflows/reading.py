@@ -15,24 +15,23 @@ from compat.checkpoints.side_files import item_metadata, of_item
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
 from compat.findings.recognition import ids_matching_load_error
-from compat.judge.agreement import worst_difference
-from compat.judge.describing import is_hollow
-from compat.judge.differences import fingerprint
-from compat.judge.ranks import not_compared
+from compat.judge.differences import fingerprint, worst_difference
+from compat.judge.ranks import describe_unread
+from compat.judge.records import is_hollow
 from compat.model.errors import HarnessError, UsageError
 from compat.model.history import History
 from compat.model.runtimes import RUNTIMES
 from compat.model.topology import Topology
 from compat.model.verdicts import Outcome
-from compat.planning.preparation import Say, built, stack_info
+from compat.planning.request import Say, build_stacks, stack_info
+from compat.processes.folders import scratch_folder
 from compat.processes.pool import Pool, cores
-from compat.processes.scratch import scratch_folder
 from compat.report.checked import TRAINER_REFUSES
 from compat.report.words import resemblance_lines
 from compat.stacks.catalog import Stack, pinned_stacks
 from compat.stacks.environments import Environment, environment_folder
+from compat.worker.messages import shorten_error
 from compat.worker.records import Record
-from compat.worker.wire import shortened
 
 # A stack, and a topology to load on.
 Place = tuple[str, Topology]
@@ -72,8 +71,8 @@ def read_by_recipes(
         outcome = _judged_alone(ending, recipe, may_be_empty=not item.has_arrays or keeping.wanted is not None)
         if outcome.verdict == "pass":
             state, memory = ending.loaded[0]["state"], max(rank["memory"] for rank in ending.loaded)
-            others = (f"not every way to load it works: {shortened(each.detail, 160)}" for each in failures)
-            remarks = [f"by {recipe}", not_compared([state]), *others]
+            others = (f"not every way to load it works: {shorten_error(each.detail, 160)}" for each in failures)
+            remarks = [f"by {recipe}", describe_unread([state]), *others]
             return Read(Outcome("pass", "; ".join(filter(None, remarks))), recipe, state, memory)
         if outcome.verdict not in ("load-error", "crash"):
             return Read(outcome)
@@ -100,7 +99,7 @@ def _judged_alone(ending: Ending, recipe: str, may_be_empty: bool) -> Outcome:
     first, *others = (rank["state"] for rank in ending.loaded)
     if symptom := next(filter(None, (worst_difference(first, other) for other in others)), None):
         return Outcome("corrupt", f"{recipe} gives the ranks different values ({symptom.text})")
-    is_empty = is_hollow(first) and not not_compared([first])
+    is_empty = is_hollow(first) and not describe_unread([first])
     return Outcome("load-error", "it loads as an empty tree") if is_empty and not may_be_empty else ending.outcome
 
 
@@ -122,7 +121,7 @@ class Readers:
     def environment(self, stack: Stack) -> Environment:
         with self._building:
             if stack.label not in self.environments:
-                [self.environments[stack.label]] = built([stack], self.say)
+                [self.environments[stack.label]] = build_stacks([stack], self.say)
             return self.environments[stack.label]
 
     def leaves(self, item: Identified, stacks: Sequence[Stack], keeping: Keeping, recipe: str = "") -> list[Leaf]:

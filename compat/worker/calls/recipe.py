@@ -11,22 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from .. import failures
-from ..messages import Answer, RecipeCall
+from ..messages import RecipeCall, Response
 from ..readers.trees import path_text
-from ..recording.forms import Storages
+from ..recording.arrays import ShardStore
 from ..recording.observer import Observer
 from ..recording.spool import spooling
-from ..recording.store import Store
-from ..recording.streaming import record_leaves
+from ..recording.streaming import Storages, record_leaves
 from ..records import Record
-from .context import Context, returned
+from . import Context, success
 
 
-def perform(call: RecipeCall, context: Context) -> Answer:
+def perform(call: RecipeCall, context: Context) -> Response:
     failures.require(call["requires"])
     recipe = getattr(importlib.import_module(f"..readers.{call['module']}", __package__), call["recipe"])
     idle, keep, folder = peak_memory(), call["keep"], Path(call["folder"])
-    paths, observer = set(call["wanted"] or ()), Observer(Store(None))
+    paths, observer = set(call["wanted"] or ()), Observer(ShardStore(None))
     storages = Storages() if keep in ("traits", "torch spool") else None
 
     def wanted(keys: Any) -> bool:
@@ -43,7 +42,7 @@ def perform(call: RecipeCall, context: Context) -> Answer:
         with spooling(folder, storages) as spool:
             return record_leaves(leaves(), also=spool, storages=storages)
 
-    return failures.attempt(record, lambda state: returned(state, memory=peak_memory() - idle))
+    return failures.attempt(record, lambda state: success(state, memory=peak_memory() - idle))
 
 
 def peak_memory() -> int:

@@ -7,19 +7,19 @@ import json
 from pathlib import Path
 
 from .. import failures
-from ..messages import Answer, WriteCall
+from ..messages import Response, WriteCall
 from ..recording.streaming import record_leaves
 from ..writers.spools import Spools
-from .context import Context, returned
+from . import Context, success
 from .recipe import peak_memory
 
 
-def perform(call: WriteCall, context: Context) -> Answer:
+def perform(call: WriteCall, context: Context) -> Response:
     failures.require(call["requires"])
     writer = importlib.import_module(f"..writers.{call['module']}", __package__)
     plan, idle = json.loads(Path(call["plan"]).read_text()), peak_memory()
     with Spools(plan) as spools:
         return failures.attempt(
             lambda: writer.write(spools, Path(call["target"])),
-            lambda _: returned(record_leaves([]), memory=peak_memory() - idle),
+            lambda _: success(record_leaves([]), memory=peak_memory() - idle),
         )

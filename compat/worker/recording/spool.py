@@ -13,16 +13,15 @@ from typing import IO, Any
 
 from ..records import PYTHON_NUMBER, Record
 from ..spooled import INDEX, Form, Spooled
-from .forms import Storages
+from .arrays import bytes_of_tensor, is_tensor
 from .observer import bytes_of_array
-from .streaming import Also
-from .torch_leaves import bytes_of_tensor, is_tensor
+from .streaming import LeafCallback, Storages
 
 ALIGNMENT = 64
 
 
 @contextlib.contextmanager
-def spooling(folder: Path, storages: Storages | None) -> Iterator[Also]:
+def spooling(folder: Path, storages: Storages | None) -> Iterator[LeafCallback]:
     """Write an index with a Spooled for each leaf. With `storages`, a tensor is a pickle that points at its storage."""
     index: list[Spooled] = []
     written: dict[str, int] = {}
