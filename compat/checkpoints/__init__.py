@@ -1,1 +1,1 @@
-"""Someone's checkpoint on disk: what its files say, and the recipes that read it."""
+"""Examine someone's checkpoint on disk, with no framework. `formats/` has all that is special to one format."""

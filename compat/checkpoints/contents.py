@@ -1,64 +1,68 @@
-"""The leaves of a checkpoint in any format, each with the keys and the containers that lead to it."""
+"""Give each leaf the keys and containers that lead to it: as stored, as the layout shows them, and after `--rename`."""
 
-import json
+import ast
+import pickle
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from compat.checkpoints.identified import Identified
-from compat.checkpoints.module_versions import versions_that_matter
-from compat.checkpoints.orbax_details import random_keys_in
+from compat.checkpoints.item import AS_NAME, AS_TEXT, Item
 from compat.model.errors import UsageError
 from compat.worker.records import BRANCH, PYTHON_NUMBER, ContainerRecord, Record
 
 POSITIONS = {"InList": "list", "InTuple": "tuple"}
-# The kind of a dict's key that its format stored as text, whatever it was.
-AS_TEXT = "text"
-# The same, where it may also have been a position in a list.
-AS_NAME = "name"
-# The note in the header of a safetensors file in which `convert` says how the names were nested.
-NESTING_NOTE = "ckpt-compat"
-# These give back each key and each container as it was saved.
-EXACT_FORMATS = ("torch-file", "pickle", "json")
+# Loading code takes any of these containers for any other.
+LIKE_A_DICT = ("", "dict", "OrderedDict", "FrozenDict")
+# These settings of torch's optimisers are tuples.
+TUPLE_SETTINGS = ("betas", "etas", "step_sizes", "eps")
+EMPTY_DICT = ContainerRecord(kind="container", type="dict", items=[], ordered=False, keeps_order=False)
+# `load_state_dict` tells a module's old layout from its new one by the state dict's `_metadata`.
+# Modules treat these entries as they treat no entry at all.
+FIRST_VERSIONS = ('{"version": 1}', "{}")
+# All that a batch norm does with an old version is to add the last of these, if it is not there.
+BATCH_NORM = {"running_mean", "running_var", "num_batches_tracked"}
+Rename = tuple[re.Pattern[str], str]
 
 
 @dataclass(frozen=True, eq=False)
 class Container:
-    """A dict, a list or a tuple of the checkpoint. The fields from `attributes` on are those of a ContainerForm."""
+    """This is a dict, a list or a tuple of the checkpoint. Its fields from `attributes` on are a ContainerForm's."""
 
     base: Literal["dict", "list", "tuple", "named tuple"] = "dict"
-    type: str = ""  # its class, if the format stores that
+    type: str = ""  # it is empty unless the format stores the class
     size: int = 0
-    source_path: str = ""  # before any rename
+    source_path: str = ""  # a rename leaves this as it is
     is_one_entry: bool = False  # DCP stored it whole
     attributes: str = ""
     shell: str = ""
     keys: Mapping[str, str] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
     versions_that_matter: Mapping[str, str] = field(default_factory=dict)
-    old_module_names: Mapping[str, str] = field(default_factory=dict)  # after a rename, for each of `versions`
+    old_module_names: Mapping[str, str] = field(default_factory=dict)  # a rename sets one for each of `versions`
 
 
 PLAIN_DICT, PLAIN_LIST = Container(), Container("list")
+COUNTER = Container(type="Counter", shell=pickle.dumps(Counter(), 4).hex())
 
 
 @dataclass(frozen=True)
 class Key:
-    kind: str  # the name of its type, a key of POSITIONS, AS_TEXT or AS_NAME
+    kind: str  # it is the name of the key's type, a key of POSITIONS, AS_TEXT or AS_NAME
     text: str
-    container: Container = PLAIN_DICT  # that holds it
+    container: Container = PLAIN_DICT  # the key lies in this
     renamed_from: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    item: Identified
-    stored: tuple[str, ...] | None  # its keys as its reader gives them; None for an empty dict that DCP left out
+    item: Item
+    stored: tuple[str, ...] | None  # its recipe gives it these keys; an empty dict that DCP left out has None
     keys: tuple[Key, ...]
     record: Record
-    source_path: str = ""  # before any rename
-    generator: str = ""  # of a typed random key of JAX, whose record is that of its data
+    source_path: str = ""  # a rename leaves this as it is
+    generator: str = ""  # only a typed random key of JAX has one, and its record is that of its data
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -69,14 +73,28 @@ class Leaf:
         return path_of(self.keys)
 
     @property
-    def has_flat_name(self) -> bool:
-        """Whether its format has only names, so that a / in one may or may not stand for nesting."""
-        return self.item.kind in ("safetensors", "numpy", "hdf5") and NESTING_NOTE not in self.item.settings
+    def is_number(self) -> bool:
+        return self.record["type"] == PYTHON_NUMBER
+
+    @property
+    def is_array(self) -> bool:
+        return self.record["kind"] == "array" and not self.is_number
+
+    @property
+    def is_from_torch(self) -> bool:
+        """Return whether it is from a torch state, where a NumPy array is one on purpose, as a random state is."""
+        return self.item.framework == "torch"
+
+    @property
+    def special_traits(self) -> dict[str, str]:
+        """Return the class and the attributes of a tensor that is more than its values."""
+        traits = self.record.get("traits", {}) if self.record["kind"] == "array" else {}
+        return {name: traits[name] for name in ("class", "attributes") if name in traits}
 
 
 @dataclass(eq=False)
 class Branch:
-    """A container with its children, which are found by the text of their keys."""
+    """This is a container with its children, which are found by the text of their keys."""
 
     container: Container
     children: dict[str, tuple[Key, "Branch | Leaf"]] = field(default_factory=dict)
@@ -89,38 +107,88 @@ class Branch:
         return [key for key, _ in self.children.values()]
 
 
+# These are the kinds that `--allow` takes.
+ChangeKind = Literal["keys", "containers", "types", "versions", "metadata"]
+
+
+@dataclass(frozen=True)
+class FormChange:
+    """Two states differ in this way, although each path holds the same values."""
+
+    kind: ChangeKind
+    path: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.path or 'the state'}: {self.text}"
+
+
 def path_of(keys: Iterable[Key]) -> str:
     return "/".join(key.text for key in keys)
 
 
-def prefix_of(item: Identified) -> tuple[Key, ...]:
+def name_of(container: Container) -> str:
+    return container.type or container.base
+
+
+def any_matches(patterns: Iterable[re.Pattern[str]], name: str) -> bool:
+    return any(pattern.search(name) for pattern in patterns)
+
+
+def prefix_of(item: Item) -> tuple[Key, ...]:
     """Return the keys that the paths of an item start with, when the checkpoint has several."""
     return tuple(Key("str", text) for text in item.name.split("/")) if item.name else ()
 
 
-def leaves_in(item: Identified, state: Record) -> Iterator[Leaf]:
-    prefix = prefix_of(item)
-    generators = random_keys_in(item.path) if item.kind == "orbax" else {}
-    nesting, numbers = _noted_nesting(item) if item.kind == "safetensors" else (item.nesting, set())
-    for keys, record in _flat(item, state, ()):
+def leaves_in(item: Item, state: Record) -> Iterator[Leaf]:
+    """Yield the leaves of the record that a recipe made of an item."""
+    prefix, notes = prefix_of(item), item.format.leaf_notes(item)
+    for keys, record in _flatten(item, state, ()):
         stored = tuple(key.text for key in keys)
-        if item.kind == "dcp" or (item.kind == "safetensors" and stored[0] in nesting):
-            entry = 0 if stored[0] in nesting else 1  # after the rank
-            keys = (*keys[:entry], *map(_stored_key, nesting[stored[entry]]), *keys[entry + 1 :])
-        if stored[:1] and stored[0] in numbers and record["kind"] == "array" and not record["shape"]:
+        if item.format.has_entries or (stored and stored[0] in notes.nesting):
+            entry = 0 if stored[0] in notes.nesting else 1  # the first key may name a rank
+            keys = (*keys[:entry], *map(_stored_key, notes.nesting[stored[entry]]), *keys[entry + 1 :])
+        if stored and stored[0] in notes.numbers and record["kind"] == "array" and not record["shape"]:
             record = {**record, "type": PYTHON_NUMBER}
         keys = (*prefix, *keys)
-        yield Leaf(item, stored, keys, record, path_of(keys), generators.get(".".join(stored), ""))
+        yield Leaf(item, stored, keys, record, path_of(keys), notes.generators.get(".".join(stored), ""))
 
 
-def nesting_note(leaves: Iterable[Leaf]) -> dict[str, str]:
-    """Return the header note from which `leaves_in` can nest the names again, if there is anything to note."""
-    nesting, numbers = {}, []
-    for leaf in leaves:
-        numbers += [leaf.path] * (leaf.record["type"] == PYTHON_NUMBER)
-        if leaf.keys[1:] or leaf.keys[0].kind in POSITIONS:
-            nesting[leaf.path] = [int(key.text) if key.kind in POSITIONS else key.text for key in leaf.keys]
-    return {NESTING_NOTE: json.dumps({"keys": nesting, "numbers": numbers})} if nesting or numbers else {}
+def _flatten(item: Item, node: Record, keys: tuple[Key, ...]) -> Iterator[tuple[tuple[Key, ...], Record]]:
+    if node["kind"] != "container" or node["type"] != BRANCH or (keys and not node["items"]):
+        yield keys, node
+        return
+    if len({text for _, text, _ in node["items"]}) < len(node["items"]):
+        raise UsageError(f"{item.path} holds two keys that are the same as text, under {path_of(keys) or 'its root'}")
+    is_exact = not item.format.key_kind or (item.format.has_entries and "form" in node)
+    container = _container(node, is_exact)
+    if item.format.has_entries and is_exact and container.base == "dict" and not (keys and keys[-1].container.type):
+        container = replace(container, is_one_entry=True)
+    for kind, text, child in node["items"]:
+        if not is_exact and kind not in POSITIONS:
+            kind = item.format.key_kind
+        yield from _flatten(item, child, (*keys, Key(kind, text, container)))
+
+
+def _container(node: ContainerRecord, is_exact: bool) -> Container:
+    base: Any = POSITIONS.get(node["items"][0][0], "dict") if node["items"] else "dict"
+    if not is_exact or "form" not in node:
+        return Container(base, size=len(node["items"]))
+    form, names = node["form"], [text for _, text, _ in node["items"]]
+    return Container(
+        "named tuple" if form["is_tuple"] and base == "dict" else base,
+        form["type"],
+        len(names),
+        attributes=form["attributes"],
+        shell=form["shell"],
+        keys=form["keys"],
+        versions=form["versions"],
+        versions_that_matter=_versions_that_matter(form["versions"], names),
+    )
+
+
+def _stored_key(key: str | int) -> Key:
+    return Key("InList", str(key), PLAIN_LIST) if isinstance(key, int) else Key(AS_TEXT, str(key))
 
 
 def by_path(leaves: Iterable[Leaf]) -> dict[str, Leaf]:
@@ -163,52 +231,175 @@ def leaves_under(node: Branch | Leaf, keys: tuple[Key, ...] = ()) -> Iterator[Le
         yield from leaves_under(child, (*keys, replace(key, container=node.container)))
 
 
-def _flat(item: Identified, node: Record, keys: tuple[Key, ...]) -> Iterator[tuple[tuple[Key, ...], Record]]:
-    if node["kind"] != "container" or node["type"] != BRANCH or (keys and not node["items"]):
-        yield keys, node
-        return
-    if len({text for _, text, _ in node["items"]}) < len(node["items"]):
-        raise UsageError(f"{item.path} holds two keys that are the same as text, under {path_of(keys) or 'its root'}")
-    is_exact = item.kind in EXACT_FORMATS or (item.kind == "dcp" and "form" in node)
-    container = _container(node, is_exact)
-    if item.kind == "dcp" and is_exact and container.base == "dict" and not (keys and keys[-1].container.type):
-        container = replace(container, is_one_entry=True)
-    for kind, text, child in node["items"]:
-        if not is_exact and kind not in POSITIONS:
-            kind = {"orbax": AS_TEXT, "msgpack": AS_NAME, "hdf5": AS_NAME}.get(item.kind, "str")
-        yield from _flat(item, child, (*keys, Key(kind, text, container)))
+def with_conventions(leaves: Sequence[Leaf], integer_keys: Sequence[re.Pattern[str]] = ()) -> list[Leaf]:
+    """Give one item's leaves the types that their format lost, as far as the layout of a torch trainer shows them.
+
+    The dicts at the paths that `integer_keys` match had integer keys, as the user knows.
+    """
+    if not leaves:
+        return []
+    tree, left_out = tree_of(leaves), Leaf(leaves[0].item, None, (), EMPTY_DICT)
+    for keys, branch in branches_of(tree):
+        if left_out.item.format.has_entries:
+            _add_empty_dicts(branch, left_out)
+        branch.container = replace(branch.container, source_path=path_of(keys))
+        if any_matches(integer_keys, path_of(keys)):
+            _number_keys(branch, (int,))
+        for child, container in conventional_children(branch):
+            if not child.container.type:
+                child.container = container
+                _number_keys(child, (int, float))
+    return [replace(leaf, source_path=leaf.path) for leaf in leaves_under(tree)]
 
 
-def _container(node: ContainerRecord, is_exact: bool) -> Container:
-    base: Any = POSITIONS.get(node["items"][0][0], "dict") if node["items"] else "dict"
-    if not is_exact or "form" not in node:
-        return Container(base, size=len(node["items"]))
-    form, names = node["form"], [text for _, text, _ in node["items"]]
-    return Container(
-        "named tuple" if form["is_tuple"] and base == "dict" else base,
-        form["type"],
-        len(names),
-        attributes=form["attributes"],
-        shell=form["shell"],
-        keys=form["keys"],
-        versions=form["versions"],
-        versions_that_matter=versions_that_matter(form["versions"], names),
-    )
+def conventional_children(branch: Branch) -> Iterator[tuple[Branch, Container]]:
+    """Yield the parts of an optimiser's or a scheduler's state whose form is known, each with that form."""
+    groups = _parameter_groups(branch)
+    parameters = [leaf.record for group in groups for leaf in leaves_under(group.children["params"][1])]
+    are_numbered = any(each["kind"] == "array" and "int" in each["dtype"] for each in parameters)
+    if isinstance(state := branch.child("state"), Branch) and are_numbered and state.container.base == "dict":
+        yield state, Container(type="dict")
+    for setting in (group.child(name) for group in groups for name in TUPLE_SETTINGS):
+        if isinstance(setting, Branch) and setting.container.base in ("list", "tuple"):
+            yield setting, Container("tuple", "tuple")
+    milestones = branch.child("milestones")
+    is_schedule = {"gamma", "last_epoch"} <= branch.children.keys()
+    if is_schedule and isinstance(milestones, Branch) and milestones.container.base == "dict":
+        yield milestones, COUNTER
 
 
-def _stored_key(key: str | int) -> Key:
-    return Key("InList", str(key), PLAIN_LIST) if isinstance(key, int) else Key(AS_TEXT, str(key))
+def literal_of(key: Key) -> object:
+    """Return the number, tuple or the like that a key of unknown type spells, or else its text."""
+    if key.kind in (AS_TEXT, AS_NAME) and re.fullmatch(r"[-\d(].*|None|True|False|b['\"].*", key.text):
+        try:
+            value = ast.literal_eval(key.text)
+        except (ValueError, SyntaxError, TypeError):
+            return key.text
+        return value if str(value) == key.text else key.text
+    return key.text
 
 
-def _noted_nesting(item: Identified) -> tuple[Mapping[str, Any], set[str]]:
-    """Another tool may have renamed the tensors and kept the note, so only what still fits a name is used."""
-    try:
-        note = json.loads(item.settings.get(NESTING_NOTE, '{"keys": {}, "numbers": []}'))
-        fitting = {name: keys for name, keys in note["keys"].items() if "/".join(map(str, keys)) == name}
-        return fitting, set(note["numbers"])
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise UsageError(f"{item.path} has a damaged note {NESTING_NOTE} in its header") from error
+def _parameter_groups(branch: Branch) -> list[Branch]:
+    groups = branch.child("param_groups")
+    found = [group for _, group in groups.children.values()] if isinstance(groups, Branch) else []
+    return [group for group in found if isinstance(group, Branch) and "params" in group.children]
 
 
-def matches(patterns: Iterable[re.Pattern[str]], name: str) -> bool:
-    return any(pattern.search(name) for pattern in patterns)
+def _number_keys(branch: Branch, types: tuple[type, ...]) -> None:
+    for text, (key, child) in branch.children.items():
+        if branch.container.base == "tuple":
+            branch.children[text] = replace(key, kind="InTuple"), child
+        elif type(value := literal_of(key)) in types:
+            branch.children[text] = replace(key, kind=type(value).__name__), child
+
+
+def _add_empty_dicts(branch: Branch, empty: Leaf) -> None:
+    """Put back the empty dicts that DCP leaves out: a gap in a list, and the state of an optimiser that has none."""
+    if branch.container.base == "list":
+        places = map(str, range(max(map(int, branch.children)) + 1))
+        branch.children = {text: branch.children.get(text, (Key("InList", text), empty)) for text in places}
+    elif _parameter_groups(branch) and "state" not in branch.children:
+        branch.children = {"state": (Key(AS_TEXT, "state"), empty), **branch.children}
+
+
+def module_versions(keys: Sequence[Key]) -> dict[str, str]:
+    """Return the entries of `_metadata` that bear on the leaf with these keys, by the path of their module."""
+    return {
+        "/".join(filter(None, [path_of(keys[:depth]), module])): key.container.versions_that_matter[module]
+        for depth, key in enumerate(keys)
+        if key.container.versions_that_matter
+        for module in modules_above(key.text)
+        if module in key.container.versions_that_matter
+    }
+
+
+def modules_above(key: str) -> Iterator[str]:
+    """For `a.b.weight`, yield `a.b`, `a` and the empty name of the root."""
+    while key:
+        key = key.rpartition(".")[0]
+        yield key
+
+
+def _versions_that_matter(versions: Mapping[str, str], keys: Iterable[str]) -> dict[str, str]:
+    """Return the entries of `_metadata` without which a module may load in another way."""
+    own = defaultdict(set)
+    for key in keys if versions else ():
+        module, _, name = key.rpartition(".")
+        own[module].add(name)
+    return {
+        module: entry
+        for module, entry in versions.items()
+        if entry not in FIRST_VERSIONS
+        and not (entry == '{"version": 2}' and own[module] - {"weight", "bias"} == BATCH_NORM)
+    }
+
+
+def rename_leaves(leaves: Iterable[Leaf], renames: Sequence[Rename]) -> list[Leaf]:
+    """Apply `--rename` to the paths, and keep all of the keys and containers that it does not touch."""
+    found: dict[str, tuple[str, Leaf]] = {}
+    for path, leaf in by_path(leaves).items():
+        texts = _renamed_texts(leaf.texts, renames)
+        new = leaf if "/".join(texts) == path else replace(leaf, keys=_keys(texts, leaf.keys))
+        if (other := found.setdefault(new.path, (path, new))[0]) != path:
+            raise UsageError(f"--rename gives {other} and {path} the same path, {new.path}")
+    return [leaf for _, leaf in found.values()]
+
+
+def unused_renames(leaves: Iterable[Leaf], renames: Sequence[Rename]) -> Iterator[str]:
+    """Yield a remark on each rename that changes nothing, which is most often a slip."""
+    paths = [leaf.path for leaf in leaves]
+    for pattern, text in renames:
+        if not any(map(pattern.search, paths)):
+            yield f"--rename {pattern.pattern}={text} matches no path"
+        paths = [pattern.sub(text, path) for path in paths]
+
+
+def renamed_modules(modules: Iterable[str], renamed_keys: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return the old name of each module by its new one. A module whose keys went different ways has none."""
+    new_names: dict[str, set[str | None]] = defaultdict(set)
+    for old, new in renamed_keys:
+        above = modules_above(new)
+        for module in modules_above(old):
+            new_names[module].add(next(above, None))
+    moved = {new: old for old in modules if len(new_names[old]) == 1 for new in new_names[old] if new is not None}
+    return {**{name: name for name in modules if not new_names[name]}, **moved}
+
+
+def _renamed_texts(texts: Sequence[str], renames: Sequence[Rename]) -> list[str]:
+    """Return the new keys as text. A / that lay within a key, as in Haiku's `mlp/~/linear`, stays within one."""
+    path = "/".join(texts)
+    is_within = [flag for text in texts for flag in (*[True] * text.count("/"), False)][:-1]  # one flag for each /
+    for pattern, text in renames:
+        flags: list[bool] = []
+        done = 0
+        for match in pattern.finditer(path):
+            start, end = (path.count("/", 0, place) for place in match.span())
+            flags += is_within[done:start] + _slashes_of(match.expand(text), match[0], is_within[start:end])
+            done = end
+        path, is_within = pattern.sub(text, path), flags + is_within[done:]
+    first, *parts = path.split("/")
+    found = [first]
+    for part, joins in zip(parts, is_within, strict=True):
+        found[-1:] = [f"{found[-1]}/{part}"] if joins else [found[-1], part]
+    return found
+
+
+def _slashes_of(new: str, old: str, is_within: list[bool]) -> list[bool]:
+    if new.count("/") == len(is_within):
+        return is_within
+    before, kept, after = new.partition(old) if old else (new, "", "")
+    return [False] * before.count("/") + is_within * bool(kept) + [False] * after.count("/")
+
+
+def _keys(texts: Sequence[str], old: Sequence[Key]) -> tuple[Key, ...]:
+    """Keep each key whose text stays. The others take the places of the old keys, from the last one up."""
+    left = list(old)
+    same = [next((left.pop(n) for n, key in enumerate(left) if key.text == text), None) for text in texts]
+    keys = []
+    for text, key in reversed(list(zip(texts, same, strict=True))):
+        was = left.pop() if left and not key else None
+        if was and (len(texts) == len(old) or was.container.type == "OrderedDict"):
+            is_number = was.kind in (*POSITIONS, "int") and re.fullmatch("0|[1-9][0-9]*", text)
+            key = Key(was.kind if is_number else "str", text, was.container, was.text)
+        keys.append(key or Key("str", text, PLAIN_DICT, ""))
+    return tuple(reversed(keys))

@@ -1,69 +1,80 @@
 """Account for every file under a path: each belongs to an item, is whole JSON, is not read, or is a desktop's stray."""
 
+import itertools
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from compat.checkpoints import orbax_files
-from compat.checkpoints.checksums import CHECKSUMS, listed_checksums, mismatches
-from compat.checkpoints.dcp_files import dcp_folder, is_dcp_file
-from compat.checkpoints.identified import DamageError, Identified, UnknownFormatError, read_json
-from compat.checkpoints.identify import identify, is_needed, refuse_stand_in
-from compat.checkpoints.layouts import Folder, ParallelFiles, RankFiles
-from compat.checkpoints.names import files_in, is_someone_elses, may_hold_state, own_name, visible
-from compat.checkpoints.orbax_files import COMMIT, JSON_ITEMS, STEP_METADATA
-from compat.checkpoints.series import STEP, Within, place_of
-from compat.checkpoints.shards import indexed, is_index, without_index
-from compat.checkpoints.steps import TEMPORARY, UNRENAMED, Choice, choose_step
-from compat.checkpoints.trainers import layout_of
-from compat.checkpoints.zarr_stores import ARRAY_FILES
+from compat.checkpoints.files import (
+    CHECKSUMS,
+    DamageError,
+    checksum_mismatches,
+    files_in,
+    is_foreign_folder,
+    last_name,
+    listed_checksums,
+    may_hold_state,
+    read_json,
+    refuse_stand_in,
+    visible_children,
+)
+from compat.checkpoints.formats import check_layout, dcp, identify, is_checkpoint_name, orbax
+from compat.checkpoints.formats.huggingface import examine_index, is_index, join_numbered_shards
+from compat.checkpoints.formats.orbax import COMMIT
+from compat.checkpoints.formats.zarr import ARRAY_FILES
+from compat.checkpoints.item import Item
+from compat.checkpoints.layouts import STEP, Folder, ParallelFiles, RankFiles
+from compat.checkpoints.steps import TEMPORARY, UNRENAMED, FolderRole, StepChoice, choose_step, role_of
+from compat.model.errors import UsageError
 from compat.model.wording import count_of
-from compat.worker.readers.shards import SHARD, files_of
+from compat.worker.checkpoints.leaves import SHARD, shard_files
 
-ORBAX_JSON = (STEP_METADATA, "_ROOT_METADATA")
-ORBAX_MARKERS = (COMMIT, "orbax.checkpoint")
 T = TypeVar("T")
+
+
+class UnknownFormatError(UsageError):
+    """Nothing is wrong with it as far as we can see, but it is no format of ours."""
 
 
 @dataclass
 class Inventory:
     path: Path
-    items: list[Identified] = field(default_factory=list)
-    side_files: list[Path] = field(default_factory=list)  # JSON that is whole
-    markers: list[Path] = field(default_factory=list)  # Orbax's own, of a step and of a run, and checksums
+    items: list[Item] = field(default_factory=list)
+    side_files: list[Path] = field(default_factory=list)  # these are whole JSON
+    markers: list[Path] = field(default_factory=list)  # these are Orbax's files of a step or a run, and checksums
     unread: list[Path] = field(default_factory=list)
-    steps: list[Path] = field(default_factory=list)  # that were chosen
+    steps: list[Path] = field(default_factory=list)  # these were chosen
     other_steps: list[Path] = field(default_factory=list)
-    unfinished: list[Path] = field(default_factory=list)  # some of those
-    earlier: Path | None = None  # the step before the one that was chosen
+    unfinished: list[Path] = field(default_factory=list)  # these are among the other steps
+    earlier: Path | None = None  # this step comes before the chosen one
     ignored: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)  # files that a resume needs, and nothing else
+    gaps: list[str] = field(default_factory=list)  # only a resume needs these missing files
     rank_files: list[RankFiles | ParallelFiles] = field(default_factory=list)
-    caveats: list[str] = field(default_factory=list)  # what it was saved without, on purpose
-    unknown: list[Path] = field(default_factory=list)  # those of the unread that may hold state, with no checksum
-    managed: list[Path] = field(default_factory=list)  # those of the steps that an Orbax manager finds in a local run
+    caveats: list[str] = field(default_factory=list)  # it was saved without these on purpose
+    unknown: list[Path] = field(default_factory=list)  # these unread files may hold state, and have no checksum
+    managed: list[Path] = field(default_factory=list)  # an Orbax manager finds these steps in a local run
 
     @property
     def base(self) -> Path:
-        """The folder that the names of the items start from."""
+        """Return the folder that the names of the items start from."""
         if len(self.items) == 1:
             return self.items[0].path if self.items[0].path.is_dir() else self.items[0].path.parent
         return Path(os.path.commonpath([_place(item) for item in self.items] or [self.path]))
 
     def require_whole(self, for_resume: bool = False, any_format: bool = False) -> None:
-        """With `any_format`, it need hold nothing that we can read."""
+        """Raise if there is damage. With `any_format`, it need hold nothing that we can read."""
         if problems := list(dict.fromkeys(self.damage + (self.gaps if for_resume else []))):
             lines = [f"{self.path} is damaged or incomplete.", *problems, *self.notes]
             if self.earlier and any(str(step) in problem for step in self.steps for problem in problems):
                 lines.append(f"the step before it is {self.earlier}; give that path to check it")
                 lines.append("to resume from there, move the damaged step aside, or the library still takes that one")
             raise DamageError("\n  ".join(lines))
-        if not any_format and all(item.kind == "json" for item in self.items):
+        if not any_format and all(item.is_json for item in self.items):
             if self.path.is_dir():
                 raise UnknownFormatError(
                     f"{self.path} is not a checkpoint: no file in it holds arrays in a known format"
@@ -74,32 +85,59 @@ class Inventory:
 
 
 def take_inventory(path: Path, deep: bool = True, needs_commit: bool = False, as_step: bool = False) -> Inventory:
-    """With `deep`, all data is read for its checksums. With `as_step`, bare numbers in it are ranks."""
-    if TEMPORARY.fullmatch(own_name(path)) or TEMPORARY.fullmatch(path.resolve().name):
+    """Walk a path. With `deep`, read all data for its checksums. With `as_step`, take bare numbers for ranks."""
+    if TEMPORARY.fullmatch(last_name(path)) or TEMPORARY.fullmatch(path.resolve().name):
         raise DamageError(f"{path} is an unfinished save: its library renames it when the save completes")
     if not any(files_in(path)):
         raise DamageError(f"{path} is an empty folder")
     if path.is_file() and not path.stat().st_size:
         raise DamageError(f"{path} is an empty file")
     # One of these files alone is only a part, or only points at the data.
-    is_part = is_dcp_file(path) or (path.name == "checkpoint" and path.is_file() and orbax_files.is_tree(path.parent))
+    is_part = dcp.is_dcp_file(path) or orbax.is_aggregate_file(path)
     walk = _Walk(Inventory(path.parent if is_part else path), deep, needs_commit)
     found = walk.found
-    within = Within.STEP if as_step else place_of(found.path)
+    role = FolderRole.STEP if as_step else role_of(found.path)
     if found.path.is_dir():
-        walk.folder(found.path, within)
+        walk.folder(found.path, role)
     elif SHARD.fullmatch(path.name):
-        walk.files(files_of(path))
+        walk.files(shard_files(path))
         found.notes.append(f"{path.name} is one shard of a model, so all its shards were read")
     else:
         walk.files([path])
     temporary = [each.name for each in found.other_steps if UNRENAMED.fullmatch(each.name)]
     if temporary and not found.items and not found.steps:
         raise DamageError(f"{path} holds an unfinished save: {temporary[0]} was never renamed")
-    found.items = _named(found)
-    steps = [found.path] if within is Within.STEP else found.steps
+    found.items = _with_names(found)
+    steps = [found.path] if role is FolderRole.STEP else found.steps
     found.unknown = [file for file in found.unknown if file not in walk.summed and _is_in_steps(file, steps)]
     return found
+
+
+def side_files(source: Inventory, more: Iterable[Path] = ()) -> dict[str, Path]:
+    """Return each file or folder that is no item, under the shortest name that is free.
+
+    So `step_1/state.json` of one run has the name of `step_2/state.json` of another.
+    """
+    found: dict[str, Path] = {}
+    files = [*more, *source.side_files, *(file for file in source.unread if not _is_left_over(file, source))]
+    for file in sorted(files, key=lambda file: -len(file.parts)):
+        folders = [each for each in (source.base, *source.steps[::-1], source.path) if each in file.parents]
+        names = [str(file.relative_to(folder)) for folder in folders] or [file.name]
+        longer = ("../" * up + names[-1] for up in itertools.count(1))
+        found[next(name for name in itertools.chain(names, longer) if name not in found)] = file
+    return found
+
+
+def marker_metadata(source: Inventory) -> dict[Path, tuple[str, Any]]:
+    """Return what the user stored in each metadata file of an Orbax step or run, with a name for it."""
+    found = {}
+    for file in source.markers:
+        if file.name in (orbax.ROOT_METADATA, "metadata"):
+            found[file] = "the run's metadata", orbax.user_metadata(file)
+        elif file.name == orbax.STEP_METADATA:
+            folder = file.parent.relative_to(source.base) if source.base in file.parent.parents else ""
+            found[file] = f"the step's metadata{folder and f' in {folder}'}", orbax.user_metadata(file)
+    return {file: named for file, named in found.items() if named[1]}
 
 
 @dataclass
@@ -109,24 +147,24 @@ class _Walk:
     needs_commit: bool
     claimed: set[Path] = field(default_factory=set)
     seen: set[Path] = field(default_factory=set)
-    summed: set[Path] = field(default_factory=set)  # files that a list of checksums covers
+    summed: set[Path] = field(default_factory=set)  # a list of checksums covers these
 
-    def folder(self, path: Path, within: Within) -> None:
-        found, children = self.found, visible(path)
+    def folder(self, path: Path, role: FolderRole) -> None:
+        found, children = self.found, visible_children(path)
         self.seen.add(path.resolve())
         found.ignored += sorted(set(path.iterdir()) - set(children))
         if (path / CHECKSUMS).is_file() and self.deep:
             self._checksums(path / CHECKSUMS)
         if self.needs_commit:
-            self._tried(lambda: self._require_commit(path))
+            self._attempt(lambda: self._require_commit(path))
         first_item = len(found.items)
-        if self._tried(lambda: orbax_files.is_tree(path)):
-            self._whole_folder(path, list(files_in(path)), lambda: orbax_files.tree_folder(path))
+        if self._attempt(lambda: orbax.is_tree(path)):
+            self._whole_folder(path, list(files_in(path)), lambda: orbax.examine_tree(path))
             return
-        if dcp_files := [child for child in children if is_dcp_file(child)]:
-            self._whole_folder(path, dcp_files, lambda: dcp_folder(path, self.deep))
+        if dcp_files := [child for child in children if dcp.is_dcp_file(child)]:
+            self._whole_folder(path, dcp_files, lambda: dcp.examine_dcp(path, self.deep))
             children = [child for child in children if child not in dcp_files]
-        if not (choice := self._tried(lambda: choose_step(path, children, within, self.needs_commit))):
+        if not (choice := self._attempt(lambda: choose_step(path, children, role, self.needs_commit))):
             return
         self._take(choice)
         children = [child for child in children if child not in choice.passed_over]
@@ -134,30 +172,30 @@ class _Walk:
         folders = [child for child in children if child.is_dir()]
         for child in sorted(folders, key=Path.is_symlink):
             is_alias = child.resolve() in self.seen or (child.is_symlink() and child.resolve().parent == path.resolve())
-            if is_alias or is_someone_elses(child):
+            if is_alias or is_foreign_folder(child):
                 found.unread.append(child)
             elif choice.chosen and (child / "metadata").is_file() and child.name == "metadata":
-                self._tried(lambda: read_json(child / "metadata"))  # noqa: B023  (a manager's own notes on its run)
+                self._attempt(lambda: read_json(child / "metadata"))  # noqa: B023  (a manager keeps its notes there)
                 found.markers += files_in(child)
             elif any((child / name).exists() for name in ARRAY_FILES):  # only what points at it can say what it is
                 self._array(child)
             else:
-                self.folder(child, choice.place_of(child, within))
+                self.folder(child, choice.role_of(child, role))
         items = found.items[first_item:]
         self._orbax_step(path, folders, items)
         for step, taker in choice.takers.items():
             if not found.damage and not any(item.path.is_relative_to(step) for item in items):
                 found.gaps.append(f"{step} holds no checkpoint in a known format, yet {taker} takes that step")
         by_path = {item.path.relative_to(path).as_posix(): item for item in items}
-        is_step = within is Within.STEP and self._is_step(path) and not found.damage
+        is_step = role is FolderRole.STEP and self._is_step(path) and not found.damage
         folder = Folder(path, [child.name for child in children], by_path, is_step)
-        if layout := self._tried(lambda: layout_of(folder)):
+        if layout := self._attempt(lambda: check_layout(folder)):
             found.notes += layout.notes + layout.caveats
             found.caveats += layout.caveats
             found.gaps += layout.gaps
             found.rank_files += layout.rank_files
 
-    def _take(self, choice: Choice) -> None:
+    def _take(self, choice: StepChoice) -> None:
         found = self.found
         found.notes += choice.notes
         found.gaps += choice.gaps
@@ -166,77 +204,75 @@ class _Walk:
         found.unfinished += choice.unfinished
         found.earlier = found.earlier or choice.earlier
         managed = (step for step, taker in choice.takers.items() if taker == "Orbax" and not self.needs_commit)
-        found.managed += filter(orbax_files.is_marked_step, managed)
+        found.managed += filter(orbax.is_marked_step, managed)
         for step in choice.opened:
             try:
-                found.notes += filter(None, [orbax_files.require_openable(step)])
+                found.notes += filter(None, [orbax.require_openable(step)])
             except (DamageError, PermissionError) as error:
                 found.gaps.append(f"{error}. A manager reads that of every step, so it cannot open the run")
 
     def _require_commit(self, path: Path) -> None:
-        """The commit file of a step stands for its items."""
+        """Raise if an Orbax save has no commit file. That of a step stands for its items."""
         above = (folder for folder in (path, *path.parents) if folder.is_relative_to(self.found.path))
-        is_save = (path / STEP_METADATA).exists() or orbax_files.is_tree(path)
-        is_step = orbax_files.is_manager_step(path) and (path.name.isdigit() or (path / "default").exists())
         is_named = any(f"{folder} is an unfinished" in line for folder in path.parents for line in self.found.damage)
-        if (is_save or is_step) and not is_named and not any((folder / COMMIT).exists() for folder in above):
+        if orbax.is_committed_as_one(path) and not is_named and not any((folder / COMMIT).exists() for folder in above):
             raise DamageError(f"{path} is an unfinished save: it has no {COMMIT}, so Orbax refuses it at that URL")
 
     def files(self, paths: list[Path]) -> None:
-        """Indexes come first, since they claim their shards."""
+        """Examine loose files. Indexes come first, since they claim their shards."""
         loose = []
         for path in sorted(paths, key=lambda each: each.suffix != ".json"):
-            if path not in self.claimed and (item := self._tried(lambda: self._file(path))):  # noqa: B023
+            if path not in self.claimed and (item := self._attempt(lambda: self._file(path))):  # noqa: B023
                 self.claimed |= item.files
                 loose.append(item)
         if self.found.damage:  # a shard that is damaged is not missing too
             self.found.items += loose
         else:
-            self.found.items += self._tried(lambda: list(without_index(loose))) or []
+            self.found.items += self._attempt(lambda: list(join_numbered_shards(loose))) or []
 
-    def _file(self, path: Path) -> Identified | None:
+    def _file(self, path: Path) -> Item | None:
         found = self.found
-        is_due = is_needed(path) or path in found.steps
+        is_due = is_checkpoint_name(path) or path in found.steps
         if not path.is_file() and (path.exists() or not is_due):  # a pipe, a device or a link to something else
             found.unread.append(path)
             return None
         refuse_stand_in(path)
-        if path.name in ORBAX_JSON:
+        if path.name in orbax.JSON_MARKERS:
             read_json(path)
-        if path.name in (*ORBAX_JSON, *ORBAX_MARKERS):
+        if path.name in orbax.MARKER_FILES:
             found.markers.append(path)
-        elif path.name in JSON_ITEMS and _is_item(path.parent):
-            return orbax_files.json_item(path)
+        elif orbax.is_json_item(path):
+            return orbax.examine_json_item(path)
         elif path.suffix == ".json" and not _is_json_lines(path):
             contents = read_json(path)
-            if is_index(path, contents) and (item := indexed(path, contents, self.deep)):
+            if is_index(path, contents) and (item := examine_index(path, contents, identify, self.deep)):
                 return item
             found.side_files.append(path)
         elif item := identify(path, self.deep):
             return item
         else:
             found.unread.append(path)
-            is_in_item = (path.parent.parent / STEP_METADATA).exists() and not orbax_files.is_tree(path.parent)
+            is_in_item = orbax.is_in_other_item(path)
             found.unknown += [path] * (is_in_item or may_hold_state(path))
         return None
 
-    def _whole_folder(self, path: Path, files: list[Path], examine: Callable[[], Identified]) -> None:
+    def _whole_folder(self, path: Path, files: list[Path], examine: Callable[[], Item]) -> None:
         before = len(self.found.damage)
         for file in files:
-            self._tried(lambda: refuse_stand_in(file))  # noqa: B023
-        if len(self.found.damage) == before and (item := self._tried(examine)):
+            self._attempt(lambda: refuse_stand_in(file))  # noqa: B023
+        if len(self.found.damage) == before and (item := self._attempt(examine)):
             self.found.items.append(item)
             self.claimed |= item.files
             left = [file for file in files if file not in self.claimed]
-            is_beside = [file for file in left if file.parent == path and not is_dcp_file(file)]
+            is_beside = [file for file in left if file.parent == path and not dcp.is_dcp_file(file)]
             self.found.unread += [file for file in left if file not in is_beside]
             if is_beside:
                 self.files(is_beside)
 
     def _checksums(self, file: Path) -> None:
-        """Outside a step, a file that is absent may just be one of several downloads."""
-        found, checksums = self.found, self._tried(lambda: listed_checksums(file)) or {}
-        found.damage += self._tried(lambda: list(mismatches(checksums))) or []
+        """Verify a list of checksums. Outside a step, a file that is absent may just be one of several downloads."""
+        found, checksums = self.found, self._attempt(lambda: listed_checksums(file)) or {}
+        found.damage += self._attempt(lambda: list(checksum_mismatches(checksums))) or []
         absent = [path for path in checksums if not path.is_file()]
         remarks = found.gaps if self._is_step(file.parent) else found.notes
         remarks += [f"{path} is missing, though {CHECKSUMS} lists it" for path in absent]
@@ -248,7 +284,7 @@ class _Walk:
         self.summed.update(checksums)
 
     def _is_step(self, folder: Path) -> bool:
-        return folder in self.found.steps or bool(STEP.fullmatch(own_name(folder)))
+        return folder in self.found.steps or bool(STEP.fullmatch(last_name(folder)))
 
     def _array(self, folder: Path) -> None:
         left, item = [file for file in files_in(folder) if file not in self.claimed], folder.parent
@@ -259,17 +295,13 @@ class _Walk:
         if is_orphan and not is_dataset and (self._is_step(item) or self._is_step(item.parent)):
             self.found.damage.append(f"{item} holds arrays, but its _METADATA or checkpoint file is missing")
 
-    def _orbax_step(self, path: Path, folders: list[Path], items: list[Identified]) -> None:
-        listed = self._tried(lambda: orbax_files.listed_items(path)) or []
-        is_step = any(item.kind == "orbax" and item.path.parent == path for item in items) and self._is_step(path)
-        for item in {*(path / name for name in listed), *(folders if is_step else ())}:
-            if not item.exists():
-                self.found.damage.append(f"{item} is missing, though {STEP_METADATA} lists that item")
-            elif all(file.name in (*ORBAX_JSON, COMMIT) for file in files_in(item)):
-                self.found.damage.append(f"{item} is an empty item: its files are missing")
+    def _orbax_step(self, path: Path, folders: list[Path], items: list[Item]) -> None:
+        listed = self._attempt(lambda: orbax.listed_items(path)) or []
+        is_step = any(item.format is orbax.ORBAX and item.path.parent == path for item in items) and self._is_step(path)
+        self.found.damage += orbax.missing_items({*(path / name for name in listed), *(folders if is_step else ())})
 
-    def _tried(self, examine: Callable[[], T]) -> T | None:
-        """One damaged file does not keep the others from being looked at."""
+    def _attempt(self, examine: Callable[[], T]) -> T | None:
+        """Note damage and go on, so that one damaged file does not hide the others."""
         try:
             return examine()
         except DamageError as error:
@@ -280,28 +312,29 @@ class _Walk:
 
 
 def _is_in_steps(file: Path, steps: list[Path]) -> bool:
-    """What lies beside the steps of a run is no part of one."""
+    """Return false for a file that lies beside the steps of a run, and so is no part of one."""
     beside = [step for step in steps if file.is_relative_to(step.parent)]
     return not beside or any(map(file.is_relative_to, beside))
 
 
-def _is_item(folder: Path) -> bool:
-    return len([child for child in visible(folder) if child.name not in (*ORBAX_JSON, COMMIT)]) == 1
-
-
 def _is_json_lines(path: Path) -> bool:
-    """A log, though it is called .json."""
+    """Return whether a file is a log with one object on each line, though it is called .json."""
     with path.open("rb") as file:
         first, second = file.readline(1 << 20), file.readline(2)
     return first.startswith(b"{") and first.rstrip().endswith(b"}") and second.startswith(b"{")
 
 
-def _place(item: Identified) -> Path:
-    return item.path.parent if item.kind == "json" else item.path
+def _is_left_over(file: Path, source: Inventory) -> bool:
+    """Return whether it is a data file to which an item's metadata does not lead, and so is no part of the state."""
+    return any(dcp.is_data_of(item, file) or orbax.is_data_of(item, file) for item in source.items)
 
 
-def _named(found: Inventory) -> list[Identified]:
-    """As the item is called in its step, or as the file without its ending, unless two would then be alike."""
+def _place(item: Item) -> Path:
+    return item.path.parent if item.is_json else item.path
+
+
+def _with_names(found: Inventory) -> list[Item]:
+    """Name each item as its step does, or as its file without the ending, unless two would then be alike."""
     if len(found.items) == 1:
         return found.items
     base, stems = found.base, []

@@ -1,4 +1,4 @@
-"""What the names in a folder show of the ranks that wrote it, whichever trainer that was."""
+"""Hold a trainer's folder to the rules that all trainers share: a file for each rank, and a tracker that names a step."""
 
 import math
 import re
@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
-from compat.checkpoints.identified import Identified
-from compat.model.wording import count_of as counted
+from compat.checkpoints.files import DamageError
+from compat.checkpoints.item import Item
+from compat.model.wording import count_of
 
+STEP = re.compile(r"(?i)(?:(?:global_?|epoch=\d+-)?(step|iter|iteration|epoch)[-_=]?|(checkpoint|ckpt)[-_]?)?(\d+)")
 RANK_IN_NAME = re.compile(r"(?i)(?!.*lora)(.*?(?:rng_state_|random_states_|process_(?=\d+-of-)|rank[-_]?))(\d+)(.*)")
 BARE_RANK = re.compile(r"(\d+)(/.*|\.[a-z.]+)?")
 WORLD_IN_NAME = re.compile(r"(?:world_size_|-of-)(\d+)")
-# The rank along one axis of a mesh. Only the last of these axes grows with the world.
+# This is the rank along one axis of a mesh. Only the last of these axes grows with the world.
 AXIS_IN_NAME = re.compile(r"(?i)(?<![a-z])(mp|tp|pp|ep|dp)[-_]?rank[-_]?(\d+)")
 
 
@@ -22,7 +24,7 @@ AXIS_IN_NAME = re.compile(r"(?i)(?<![a-z])(mp|tp|pp|ep|dp)[-_]?rank[-_]?(\d+)")
 class Folder:
     path: Path
     names: Sequence[str]
-    items: Mapping[str, Identified]  # at any depth, by their paths from here
+    items: Mapping[str, Item]  # they may lie at any depth, and are found by their paths from here
     is_step: bool
 
     def has(self, pattern: str) -> bool:
@@ -34,7 +36,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class RankFiles:
-    """Files whose names differ only in the number of a rank of the world."""
+    """The names of these files differ only in the number of a rank of the world."""
 
     before: str
     after: str
@@ -46,50 +48,83 @@ class RankFiles:
 
 @dataclass(frozen=True)
 class ParallelFiles:
-    """Files for each part of a model that is split over several ranks."""
+    """There are such files for each part of a model that is split over several ranks."""
 
     what: str
     model_ranks: int
-    data_ranks: int | None = None  # if each copy of the model has files of its own
+    data_ranks: int | None = None  # it is set if each copy of the model has files of its own
     cure: str = ""
 
 
 @dataclass
 class Layout:
+    """The rules of the trainers found this in one folder."""
+
     notes: list[str] = field(default_factory=list)
-    caveats: list[str] = field(default_factory=list)  # what it was saved without, on purpose
-    gaps: list[str] = field(default_factory=list)  # each is whole as a file, but a resume needs more
+    caveats: list[str] = field(default_factory=list)  # it was saved without these on purpose
+    gaps: list[str] = field(default_factory=list)  # the files are whole, but a resume needs more
     rank_files: list[RankFiles | ParallelFiles] = field(default_factory=list)
-    counted: set[str] = field(default_factory=set)  # names whose ranks a library's own rule has dealt with
-    world: int | None = None  # as the Trainer recorded it
+    checked: set[str] = field(default_factory=set)  # a trainer's own rule has dealt with the ranks in these names
+    world: int | None = None  # the Trainer recorded this size
 
     def lacks(self, folder: Path, missing: Sequence[str], reason: str) -> None:
         if missing:
-            more = f" and {counted(len(missing) - 1, 'other')} are" if missing[1:] else " is"
+            more = f" and {count_of(len(missing) - 1, 'other')} are" if missing[1:] else " is"
             self.gaps.append(f"{folder / missing[0]}{more} missing, {reason}")
 
 
-def add_rank_files(folder: Folder, layout: Layout) -> None:
-    """Hold the files that are numbered by rank to having no gap."""
-    names = [name for name in folder.names if name not in layout.counted]
+@dataclass(frozen=True)
+class TrackedStep:
+    """A tracker is the file in which a run names the step to resume from, and this is what it says."""
+
+    step: Path | None = None
+    rivals: Sequence[Path] = ()  # the same library saved these, whatever they are called
+    gaps: Sequence[str] = ()
+
+
+def read_tracker(tracker: Path) -> str:
+    with tracker.open(errors="replace") as file:
+        return file.read(1000).strip().replace("\0", "?")
+
+
+def step_named_by(tracker: Path, steps: Sequence[tuple[int, Path]]) -> Path | None:
+    """Return the step that a file, or a link, names by its name or its number."""
+    if tracker.is_symlink() and STEP.fullmatch(tracker.readlink().name.partition(".")[0]):
+        text = tracker.readlink().name
+    elif tracker.is_file():
+        text = Path(read_tracker(tracker)).name
+    else:
+        return None
+    named = STEP.fullmatch(text)
+    found = [path for _, path in steps if path.name == text]
+    if found := found or [path for number, path in steps if named and number == int(named[3])]:
+        return found[0]
+    if named and not tracker.with_name(text).exists():
+        raise DamageError(f"{tracker} names step {named[3]}, which is missing")
+    return None
+
+
+def check_rank_files(folder: Folder, layout: Layout) -> None:
+    """Note a gap among the files that are numbered by rank."""
+    names = [name for name in folder.names if name not in layout.checked]
     on_mesh = [name for name in names if any(axis.lower() != "dp" for axis, _ in AXIS_IN_NAME.findall(name))]
-    _add_mesh_files(folder.path, on_mesh, layout)
+    _check_mesh_files(folder.path, on_mesh, layout)
     for files in _rank_files([name for name in names if name not in on_mesh]):
         stated = WORLD_IN_NAME.search(files.before) or WORLD_IN_NAME.search(files.after)
         recorded = layout.world if "rng_state" in files.before else None
         count = int(stated[1]) if stated else recorded or max(files.ranks) + 1
         layout.rank_files.append(files)
-        layout.notes.append(f"{files.before}N{files.after} is there for {counted(len(files.ranks), 'rank')}")
+        layout.notes.append(f"{files.before}N{files.after} is there for {count_of(len(files.ranks), 'rank')}")
         if (first := next((rank for rank in range(count) if rank not in files.ranks), None)) is not None:
             layout.lacks(folder.path, [files.name(first)], f"though at least {count} ranks saved")
     if folder.is_step:
-        _add_bare_ranks(folder, layout)
+        _check_bare_ranks(folder, layout)
     if "rng_state.pth" in names:
         layout.rank_files.append(RankFiles("rng_state_", ".pth", frozenset()))
 
 
-def _add_bare_ranks(folder: Folder, layout: Layout) -> None:
-    """They may count from 1, and they may be stages, so only a gap between two of them shows anything."""
+def _check_bare_ranks(folder: Folder, layout: Layout) -> None:
+    """Note only a gap between two bare numbers, since they may count from 1, and may be stages."""
     numbers = {int(match[1]) for name in folder.items if (match := BARE_RANK.fullmatch(name))}
     if numbers and max(numbers) <= 2 * len(numbers):
         absent = [str(number) for number in range(min(numbers), max(numbers)) if number not in numbers]
@@ -106,7 +141,7 @@ def _rank_files(names: Sequence[str]) -> Iterator[RankFiles]:
             yield RankFiles(before, after, frozenset(ranks))
 
 
-def _add_mesh_files(folder: Path, names: Sequence[str], layout: Layout) -> None:
+def _check_mesh_files(folder: Path, names: Sequence[str], layout: Layout) -> None:
     families: dict[str, set[tuple[int, ...]]] = defaultdict(set)
     for name in names:
         form = AXIS_IN_NAME.sub(lambda match: match[0].removesuffix(match[2]) + "N", name)

@@ -1,4 +1,4 @@
-"""A checkpoint at a URL, as a copy in the temporary folder. Only the step that will be read is fetched."""
+"""Copy a checkpoint at a URL into the temporary folder. Only the step that will be read is fetched."""
 
 import contextlib
 import importlib
@@ -9,23 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from compat.checkpoints.identified import DamageError
+from compat.checkpoints.files import DamageError, is_foreign_folder, visible_children
+from compat.checkpoints.formats.orbax import is_tree
 from compat.checkpoints.inventory import Inventory, take_inventory
-from compat.checkpoints.names import is_someone_elses, visible
-from compat.checkpoints.orbax_files import is_tree
-from compat.checkpoints.series import Within, place_of
-from compat.checkpoints.steps import MARKERS, choose_step
+from compat.checkpoints.steps import MARKERS, FolderRole, choose_step, role_of
 from compat.model.errors import CompatError, UsageError
 from compat.model.wording import count_of
 
 URL = re.compile(r"([A-Za-z][\w+]*)://.*", re.S)
-# The package that reads each, and our extra that installs it.
+# Each scheme has a package that reads it, and an extra of ours that installs that.
 SCHEMES = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gs"), "gcs": ("gcsfs", "gs")}
 
 
 @dataclass(frozen=True)
-class Source:
-    """What the user gave, and where its files are on this machine."""
+class Location:
+    """The user gave this path or URL, and its files are at `path` on this machine."""
 
     given: str
     path: Path
@@ -37,25 +35,25 @@ class Source:
     def inventory(self, deep: bool = True, as_step: bool = False) -> Inventory:
         return take_inventory(self.path, deep, _needs_commit(self.given), as_step)
 
-    def told(self, text: str) -> str:
-        """With the URL in place of the copy's path."""
+    def with_url(self, text: str) -> str:
+        """Return a text with the URL in place of the copy's path."""
         return text.replace(str(self.path), self.given.rstrip("/")) if self.is_remote else text
 
 
 @contextlib.contextmanager
-def fetched(given: str, folder: Path, say: Callable[[str], None]) -> Iterator[Source]:
-    """`folder` is the place for a copy."""
+def fetch(given: str, folder: Path, say: Callable[[str], None]) -> Iterator[Location]:
+    """Yield a path as it is, or the copy in `folder` of what lies at a URL."""
     if not (url := URL.fullmatch(given)):
         if not (path := Path(given)).exists():
             raise UsageError(f"{given} does not exist")
-        yield Source(given, path)
+        yield Location(given, path)
         return
-    source = Source(given, folder / (PurePosixPath(given).name.strip(".") or "checkpoint"))
+    source = Location(given, folder / (PurePosixPath(given).name.strip(".") or "checkpoint"))
     try:
         _download(_file_system(url[1].lower()), source, say)
         yield source
     except CompatError as error:
-        raise type(error)(source.told(str(error))) from error
+        raise type(error)(source.with_url(str(error))) from error
 
 
 def _needs_commit(given: str) -> bool:
@@ -73,10 +71,10 @@ def _file_system(scheme: str) -> Any:
     return importlib.import_module("fsspec").filesystem(scheme)
 
 
-def _download(files: Any, source: Source, say: Callable[[str], None]) -> None:
-    """Empty files stand for all at first, since the choice of the step goes by little more than names."""
+def _download(files: Any, source: Location, say: Callable[[str], None]) -> None:
+    """Fetch the chosen step. Empty files stand for all at first, since the choice goes by little more than names."""
 
-    def asked(call: Callable[[], Any]) -> Any:
+    def request(call: Callable[[], Any]) -> Any:
         try:
             return call()
         except Exception as error:  # each cloud's client has errors of its own
@@ -84,18 +82,18 @@ def _download(files: Any, source: Source, say: Callable[[str], None]) -> None:
 
     def get(paths: list[Path]) -> None:
         for path in paths:  # one at a time, since `get` would take a name with [ or * for a pattern
-            asked(lambda: files.get_file(objects[path]["name"], str(path)))  # noqa: B023
+            request(lambda: files.get_file(objects[path]["name"], str(path)))  # noqa: B023
 
     root = source.given.partition("://")[2].rstrip("/")
     objects = {}
-    for name, info in asked(lambda: files.find(root, detail=True)).items():
+    for name, info in request(lambda: files.find(root, detail=True)).items():
         within = PurePosixPath(name).relative_to(root)
         if ".." in within.parts:
             raise UsageError(f"{source.given} holds an object with .. in its name: {within}")
         if info["type"] == "file" and not name.endswith("/"):
             objects[source.path / within] = info
     if not objects:
-        asked(lambda: files.ls(root.partition("/")[0]))  # `find` keeps quiet about a refusal
+        request(lambda: files.ls(root.partition("/")[0]))  # `find` keeps quiet about a refusal
         raise UsageError(f"{source.given} does not exist")
     folders = {parent for path in objects for parent in path.parents}
     objects = {path: info for path, info in objects.items() if path not in folders}  # some tools mark a folder so
@@ -103,7 +101,7 @@ def _download(files: Any, source: Source, say: Callable[[str], None]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     get([path for path in objects if path.name in MARKERS])
-    others = _passed_over(source.path, place_of(source.path), _needs_commit(source.given))
+    others = _passed_over(source.path, role_of(source.path), _needs_commit(source.given))
     passed_over = set(others) if source.path.is_dir() else set()
     wanted = [path for path in objects if path.name not in MARKERS and passed_over.isdisjoint([path, *path.parents])]
     size, free = sum(objects[path]["size"] for path in wanted), shutil.disk_usage(source.path).free
@@ -113,13 +111,13 @@ def _download(files: Any, source: Source, say: Callable[[str], None]) -> None:
     get(wanted)
 
 
-def _passed_over(folder: Path, within: Within, needs_commit: bool) -> Iterator[Path]:
-    children = visible(folder)
+def _passed_over(folder: Path, role: FolderRole, needs_commit: bool) -> Iterator[Path]:
+    children = visible_children(folder)
     with contextlib.suppress(DamageError):  # the inventory will meet it too
         if is_tree(folder):  # its leaves may be numbered as steps are
             return
-        choice = choose_step(folder, children, within, needs_commit)
+        choice = choose_step(folder, children, role, needs_commit)
         yield from choice.passed_over
         for child in children:
-            if child.is_dir() and child not in choice.passed_over and not is_someone_elses(child):
-                yield from _passed_over(child, choice.place_of(child, within), needs_commit)
+            if child.is_dir() and child not in choice.passed_over and not is_foreign_folder(child):
+                yield from _passed_over(child, choice.role_of(child, role), needs_commit)

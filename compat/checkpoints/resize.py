@@ -1,12 +1,12 @@
-"""What would go wrong at another world size, from a checkpoint's metadata alone."""
+"""Say what would go wrong at another world size, from a checkpoint's metadata alone."""
 
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from compat.checkpoints.identified import Identified
 from compat.checkpoints.inventory import Inventory
+from compat.checkpoints.item import Item
 from compat.checkpoints.layouts import ParallelFiles, RankFiles
 from compat.model.errors import UsageError
 from compat.model.wording import count_of
@@ -16,8 +16,8 @@ MODEL_RANK = re.compile(r"(?i)(?<![a-z])[mtpe]p_?rank[_.-]?$")
 
 
 def at_world_size(found: Inventory, world: int) -> tuple[bool, list[str]]:
-    """Whether nothing stops or spoils a load, and the lines that say so. torch copes with uneven shards."""
-    items = [item for item in found.items if item.kind in ("dcp", "orbax")]
+    """Return whether nothing stops or spoils a load, and the lines that say so."""
+    items = [item for item in found.items if item.format.uneven_shards]
     if not items and not found.rank_files:
         raise UsageError(
             "--resize needs a DCP or Orbax checkpoint, or files for each rank; nothing else depends on the world size"
@@ -29,13 +29,14 @@ def at_world_size(found: Inventory, world: int) -> tuple[bool, list[str]]:
     for item in items:
         prefix = f"{item.name}: " * bool(item.name)
         harmful += [prefix + line for line in key_problems(item, world)]
-        (harmful if item.kind == "orbax" else harmless).extend(prefix + line for line in shape_problems(item, world))
+        remarks = harmful if item.format.uneven_shards == "refused" else harmless
+        remarks.extend(prefix + line for line in shape_problems(item, world))
     lines = harmful + harmless or ["no per-rank key or file is missing or left unread, and every split array divides"]
     return not harmful, [f"{'FAIL' if harmful else 'PASS'}. At world size {world}:", *(f"  {line}" for line in lines)]
 
 
 def file_problems(files: RankFiles, world: int) -> Iterator[str]:
-    """Hugging Face's Trainer calls the file rng_state.pth if there is one rank, and skips one that is not there."""
+    # Hugging Face's Trainer calls the file rng_state.pth if there is one rank, and skips one that is not there.
     is_trainers = files.before == "rng_state_"
     wanted = set() if is_trainers and world == 1 else set(range(world))
     effect = "those ranks draw other random numbers" if "_state" in files.before else "the load fails"
@@ -46,7 +47,7 @@ def file_problems(files: RankFiles, world: int) -> Iterator[str]:
 
 
 def parallel_problems(files: ParallelFiles, world: int) -> Iterator[str]:
-    """The model stays split as it is, and the number of its copies absorbs the change."""
+    """Take the model to stay split as it is, and the number of its copies to absorb the change."""
     if world % files.model_ranks:
         yield f"does not divide, so the load fails: {files.what} split the model over {files.model_ranks} ranks"
     elif files.data_ranks and (copies := world // files.model_ranks) != files.data_ranks:
@@ -55,7 +56,7 @@ def parallel_problems(files: ParallelFiles, world: int) -> Iterator[str]:
         yield f"does not fit: {files.what} are for {saved}, and there would be {copies}{cure}"
 
 
-def key_problems(checkpoint: Identified, world: int) -> Iterator[str]:
+def key_problems(checkpoint: Item, world: int) -> Iterator[str]:
     families: dict[tuple[str, str], set[int]] = defaultdict(set)
     for key in checkpoint.keys:
         if match := RANK_IN_KEY.search(key):
@@ -77,8 +78,8 @@ def key_problems(checkpoint: Identified, world: int) -> Iterator[str]:
             yield f"left unread, so silently lost: {_span(before, unread, after)}"
 
 
-def shape_problems(checkpoint: Identified, world: int) -> Iterator[str]:
-    """The first split dimension is taken to absorb the change, and the other splits to stay as they are."""
+def shape_problems(checkpoint: Item, world: int) -> Iterator[str]:
+    """Take the first split dimension to absorb the change, and the other splits to stay as they are."""
     for name, array in checkpoint.arrays.items():
         split = [dimension for dimension, parts in enumerate(array.parts) if parts > 1]
         if not split or not array.shape:
@@ -86,7 +87,7 @@ def shape_problems(checkpoint: Identified, world: int) -> Iterator[str]:
         others = math.prod(array.parts[dimension] for dimension in split[1:])
         parts, size = world // others if world % others == 0 else world, array.shape[split[0]]
         if size % parts:
-            effect = "JAX refuses that" if checkpoint.kind == "orbax" else "its shards will be uneven"
+            effect = "JAX refuses that" if checkpoint.format.uneven_shards == "refused" else "its shards will be uneven"
             yield f"does not divide: {name} {list(array.shape)}, dimension {split[0]} into {parts} parts; {effect}"
 
 

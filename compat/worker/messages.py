@@ -28,7 +28,7 @@ COMPILED_FOLDER_VARIABLE = "CKPT_COMPAT_COMPILED"  # names the folder of JAX's c
 CAUSED_BY = " <- "  # between an error and its cause
 
 
-# Calls: one save or one load. `kind` names the module in calls/ that performs it.
+# Calls: one save or one load. `kind` says which function in calls/ performs it.
 
 
 class _Call(TypedDict):
@@ -70,7 +70,8 @@ class WriteCall(_Call):
     """A writer stores the leaves that a reader has spooled."""
 
     kind: Literal["write"]
-    plan: str  # a file that holds a Plan
+    function: str
+    plan: str  # a file that holds a WritePlan
     target: str
 
 

@@ -12,17 +12,22 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from . import failures
-from .calls import Context, recipe, scenario, tree, write
+from .calls import Context, checkpoint, scenario, tree
 from .faults.file_calls import check_in, hold_file_calls
 from .messages import Done, Job, Response, StartJob, WatchedJob, receive, send
 
-CALLS = {"tree": tree, "scenario": scenario, "recipe": recipe, "write": write}
+CALLS: dict[str, Callable[[Any, Context], Response]] = {
+    "tree": tree.perform,
+    "scenario": scenario.perform,
+    "recipe": checkpoint.read,
+    "write": checkpoint.write,
+}
 CANNOT_WATCH = "to stop a save takes Linux 5.7 or later on x86-64 or aarch64, with seccomp's user notification"
 
 
@@ -53,8 +58,7 @@ def _do(job: Job, held: list[Any], channel: socket.socket) -> Response:
     if job["do"] == "exit":
         folders = [Path(folder) for folder in job["folders"]]
         return failures.attempt(lambda: finish_as_at_exit(folders), lambda _: Done(status="ok"))
-    response: Response = CALLS[job["call"]["kind"]].perform(job["call"], Context(job, held))
-    return response
+    return CALLS[job["call"]["kind"]](job["call"], Context(job, held))
 
 
 def _do_watched(job: WatchedJob, held: list[Any], channel: socket.socket) -> Response:

@@ -1,14 +1,15 @@
-"""The flow of `check`: load each item of a checkpoint in each stack, and hold the loads to each other."""
+"""Run `check`: load each item of a checkpoint in each stack, and compare the loads with each other."""
 
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compat.checkpoints.identified import Identified
+from compat.checkpoints.formats.arrays import HDF5, KERAS_READER
+from compat.checkpoints.formats.huggingface import is_needed_to_resume
+from compat.checkpoints.formats.orbax import MANAGER_READER
 from compat.checkpoints.inventory import Inventory, take_inventory
-from compat.checkpoints.recipes import KERAS, MANAGER, Keeping, asking, framework_of, usual_recipes
-from compat.checkpoints.trainers import is_needed_to_resume
+from compat.checkpoints.item import Item
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
 from compat.findings.recognition import with_resemblances
@@ -23,12 +24,22 @@ from compat.model.verdicts import Outcome
 from compat.planning.config import Config
 from compat.planning.request import Prepared, Say, chosen_stacks, environments_in, prepare_stacks, stack_info
 from compat.processes.pool import Pool, cores, in_threads
-from compat.report.checked import BY_H5PY, MANAGER_REFUSES, Checked, ItemLoads
+from compat.report.check_report import BY_H5PY, MANAGER_REFUSES, CheckReport, ItemLoads
 from compat.stacks.catalog import Stack
 from compat.subjects.scenario import ScenarioRun
-from compat.worker.readers.keras_files import LOADED, NEEDS_KERAS, NEEDS_TRUST, WEIGHTS_ALONE
+from compat.worker.checkpoints.arrays import LOADED, NEEDS_KERAS, NEEDS_TRUST, WEIGHTS_ALONE
 from compat.workflows.assembly import describe_run
-from compat.workflows.reading import Place, Read, distrust, objection, read_by_recipes, trainer_objection
+from compat.workflows.reading import (
+    KeepOptions,
+    Place,
+    ReadResult,
+    library_refusal,
+    question_history,
+    read_by_recipes,
+    trainer_refusal,
+    untrusted_reason,
+    usual_recipes,
+)
 
 
 @dataclass(frozen=True)
@@ -39,37 +50,37 @@ class Check:
     timeout: float
     say: Say
 
-    def by_recipes(self, topologies: Sequence[Topology]) -> Checked:
-        items = [item for item in self.inventory.items if item.kind != "json"]
+    def by_recipes(self, topologies: Sequence[Topology]) -> CheckReport:
+        items = [item for item in self.inventory.items if not item.is_json]
         stacks = self._stacks()
         prepared = prepare_stacks(stacks, self.say) if not all(map(self._refusal, items)) else {}
         places = list(itertools.product(dict.fromkeys(stack.label for stack in stacks), topologies))
         with Pool(self.timeout, cores()) as pool:
             evaluator = Evaluator(pool, environments_in(prepared))
 
-            def read(task: tuple[Identified, Place]) -> Read:
+            def read(task: tuple[Item, Place]) -> ReadResult:
                 item, place = task
                 if isinstance(stack := self._refusal(item) or prepared[place[0]], Outcome):
-                    return Read(stack)
+                    return ReadResult(stack)
                 return _read(item, self.inventory, place, self.trust, evaluator)
 
             reads = iter(in_threads(read, list(itertools.product(items, places)), cores()))
-            loads = [_agreed(item, {place: next(reads) for place in places}) for item in items]
+            loads = [_compare_loads(item, {place: next(reads) for place in places}) for item in items]
         results = [
             _result(place, "/".join(filter(None, [self.inventory.path.resolve().name, each.item.name])), outcome)
             for each in loads
             for place, outcome in each.outcomes.items()
         ]
-        return Checked(self.inventory, _results(stacks, prepared, results), stacks, loads)
+        return CheckReport(self.inventory, _results(stacks, prepared, results), stacks, loads)
 
-    def by_scenario(self, start: Checkpoint, runs: Sequence[ScenarioRun]) -> Checked:
-        """The user's `load` gets a private copy, as in any scenario, so it cannot change the original."""
+    def by_scenario(self, start: Checkpoint, runs: Sequence[ScenarioRun]) -> CheckReport:
+        """Run the user's `load` on a private copy, as in any scenario, so that it cannot change the original."""
         stacks, results = self._stacks(), []
-        unsafe = [item for item in self.inventory.items if self._refusal(item) and framework_of(item) == "torch"]
+        unsafe = [item for item in self.inventory.items if self._refusal(item) and item.framework == "torch"]
         prepared: Prepared
         if needed := [item for item in unsafe if is_needed_to_resume(item) or item.path == start.path]:
             reasons = "; ".join(f"{item.path.name}: {item.untrusted}" for item in needed)
-            refusal = Outcome("unsupported", f"not tried: {distrust(replace(needed[0], untrusted=reasons))}")
+            refusal = Outcome("unsupported", f"not tried: {untrusted_reason(replace(needed[0], untrusted=reasons))}")
             prepared = {stack.label: refusal for stack in stacks}
         else:
             prepared = prepare_stacks(stacks, self.say)
@@ -81,24 +92,28 @@ class Check:
                     stack if isinstance(stack, Outcome) else evaluator.ending(run.load_history(start, label)).outcome
                 )
                 results.append(_result((label, run.load_on), run.id, outcome))
-        return Checked(self.inventory, _results(stacks, prepared, results), stacks, left_out=start.left_out)
+        return CheckReport(self.inventory, _results(stacks, prepared, results), stacks, left_out=start.left_out)
 
     def _stacks(self) -> list[Stack]:
-        needed = dict.fromkeys(filter(None, map(framework_of, self.inventory.items)))
+        needed = dict.fromkeys(filter(None, (item.framework for item in self.inventory.items)))
         return chosen_stacks(self.config, self.config.load or list(needed or RUNTIMES)[: len(needed) or 1])[0]
 
-    def _refusal(self, item: Identified) -> Outcome | None:
-        return Outcome("unsupported", f"not tried: {distrust(item)}") if item.untrusted and not self.trust else None
+    def _refusal(self, item: Item) -> Outcome | None:
+        return (
+            Outcome("unsupported", f"not tried: {untrusted_reason(item)}")
+            if item.untrusted and not self.trust
+            else None
+        )
 
 
 def quick_check(path: Path, stack: str, evaluator: Evaluator) -> Outcome:
-    """What `check --trust` says of a folder, in one stack that is ready. A refusal is `load-error`."""
+    """Return what `check --trust` says of a folder, in one stack that is ready. A refusal is `load-error`."""
     try:
         inventory = take_inventory(path)
         inventory.require_whole(for_resume=True)
     except UsageError as error:
         return Outcome("load-error", str(error))
-    for item in (item for item in inventory.items if item.kind != "json"):
+    for item in (item for item in inventory.items if not item.is_json):
         read = _read(item, inventory, (stack, "1x1"), True, evaluator)
         if read.outcome.verdict != "pass":
             return Outcome(read.outcome.verdict, read.outcome.detail)
@@ -107,23 +122,23 @@ def quick_check(path: Path, stack: str, evaluator: Evaluator) -> Outcome:
     return Outcome("pass")
 
 
-def _read(item: Identified, inventory: Inventory, place: Place, trust: bool, evaluator: Evaluator) -> Read:
+def _read(item: Item, inventory: Inventory, place: Place, trust: bool, evaluator: Evaluator) -> ReadResult:
     """Read the leaves, and then ask the library that will resume, where it has more to object to."""
-    read = read_by_recipes(item, usual_recipes(item, place[1], trust), place, Keeping("census"), evaluator)
+    read = read_by_recipes(item, usual_recipes(item, place[1], trust), place, KeepOptions("census"), evaluator)
     if read.outcome.verdict != "pass":
         return read
-    if item.kind == "hdf5":
-        outcome = _by_keras(evaluator.ending(asking(KERAS, item.path, place[0], trust)))
-        return replace(read, outcome=outcome) if outcome.verdict == "pass" else Read(outcome)
+    if item.format is HDF5:
+        outcome = _keras_outcome(evaluator.ending(question_history(KERAS_READER, item.path, place[0], trust)))
+        return replace(read, outcome=outcome) if outcome.verdict == "pass" else ReadResult(outcome)
     step, refusal = item.path.parent, None
     if step in inventory.managed and item is next(e for e in inventory.items if e.path.parent == step):
-        refusal = objection(asking(MANAGER, step, place[0], trust), MANAGER_REFUSES, evaluator)
+        refusal = library_refusal(question_history(MANAGER_READER, step, place[0], trust), MANAGER_REFUSES, evaluator)
     elif item.path.name == "optimizer.pt":
-        refusal = trainer_objection(step, place[0], evaluator)
-    return Read(refusal) if refusal else read
+        refusal = trainer_refusal(step, place[0], evaluator)
+    return ReadResult(refusal) if refusal else read
 
 
-def _by_keras(ending: Ending) -> Outcome:
+def _keras_outcome(ending: Ending) -> Outcome:
     if ending.outcome.verdict != "pass":
         return Outcome(ending.outcome.verdict, f"h5py reads it, but Keras does not restore it: {ending.outcome.detail}")
     answers = [path for path, node in nodes(ending.loaded[0]["state"]) if node["kind"] != "container"]
@@ -140,7 +155,7 @@ def _by_keras(ending: Ending) -> Outcome:
     }[answers[0][0]]
 
 
-def _agreed(item: Identified, reads: Mapping[Place, Read]) -> ItemLoads:
+def _compare_loads(item: Item, reads: Mapping[Place, ReadResult]) -> ItemLoads:
     places = {f"{label} on {topology}": (label, topology) for label, topology in reads}
     states = {name: state for name, place in places.items() if (state := reads[place].state)}
     differing = disagreements(states)

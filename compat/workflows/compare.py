@@ -1,4 +1,4 @@
-"""The flow of `compare`: hash every leaf of both, then fetch the values of only those that differ."""
+"""Run `compare`: hash every leaf of both sides, and then fetch the values of only those that differ."""
 
 import math
 import re
@@ -8,22 +8,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from compat.checkpoints.changes import Change, ChangeKind, differences_of_form
-from compat.checkpoints.contents import Leaf, by_path, matches
-from compat.checkpoints.conventions import with_conventions
-from compat.checkpoints.identified import Identified
-from compat.checkpoints.inventory import Inventory
-from compat.checkpoints.recipes import Keeping
-from compat.checkpoints.renaming import Rename, idle_renames, renamed
-from compat.checkpoints.side_differences import (
-    PLACES,
+from compat.checkpoints.contents import (
+    ChangeKind,
+    FormChange,
+    Leaf,
+    Rename,
+    any_matches,
+    by_path,
+    rename_leaves,
+    unused_renames,
+    with_conventions,
+)
+from compat.checkpoints.differences import (
+    differences_of_form,
     differing_files,
     differing_metadata,
-    is_trainer_arguments,
     is_true_checksum_list,
-    trainer_arguments,
 )
-from compat.checkpoints.side_files import marker_metadata, side_files
+from compat.checkpoints.formats.huggingface import PLACE_ARGUMENTS, is_trainer_arguments, trainer_arguments
+from compat.checkpoints.inventory import Inventory, marker_metadata, side_files
+from compat.checkpoints.item import Item
 from compat.judge.arrays import Tolerance
 from compat.judge.differences import describe_difference, fingerprint, likely_renames, needs_values
 from compat.judge.records import is_hashed, show
@@ -32,21 +36,21 @@ from compat.processes.pool import in_threads
 from compat.stacks.catalog import Stack
 from compat.worker.recording.arrays import INLINE_BYTES
 from compat.worker.records import Record
-from compat.workflows.reading import Readers, distrust
+from compat.workflows.reading import KeepOptions, Readers, untrusted_reason
 
 # The values of so many elements of each side lie in the temporary folder at once, unless one leaf has more.
 BATCH_ELEMENTS = 1 << 28
-Pair = tuple[Leaf, Leaf]
+LeafPair = tuple[Leaf, Leaf]
 
 
 @dataclass
 class Comparison:
     same: int = 0
-    close: int = 0  # within the tolerance
-    differing: dict[str, str] = field(default_factory=dict)  # by path, how
+    close: int = 0  # these are equal only within the tolerance
+    differing: dict[str, str] = field(default_factory=dict)  # it says how each path differs
     only: tuple[dict[str, Record], dict[str, Record]] = field(default_factory=lambda: ({}, {}))
-    forms: list[Change] = field(default_factory=list)  # of keys, containers, types and versions
-    files: list[str] = field(default_factory=list)  # how the side files and the metadata differ
+    forms: list[FormChange] = field(default_factory=list)  # these are in keys, containers, types and versions
+    files: list[str] = field(default_factory=list)  # these say how the side files and the metadata differ
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -92,17 +96,17 @@ class Comparer:
     allowed: Collection[ChangeKind] = ()
     strict: bool = False  # containers count even between two formats
 
-    def checkpoints(self, sides: Sequence[Inventory], renames: Sequence[Rename]) -> Comparison:
+    def compare(self, sides: Sequence[Inventory], renames: Sequence[Rename]) -> Comparison:
         leaves = in_threads(self.leaves, sides, 2)
-        ours, theirs = ([leaf for leaf in own if not matches(self.drops, leaf.path)] for own in leaves)
-        found = self.of_leaves(by_path(renamed(ours, renames)), by_path(theirs))
-        found.notes += idle_renames(ours, renames)
+        ours, theirs = ([leaf for leaf in own if not any_matches(self.drops, leaf.path)] for own in leaves)
+        found = self.compare_leaves(by_path(rename_leaves(ours, renames)), by_path(theirs))
+        found.notes += unused_renames(ours, renames)
         files, metadata = list(map(self._files, sides)), list(map(self._metadata, sides))
         found.files += differing_files(*map(self._without_dropped, files))
         if "metadata" not in self.allowed:
             found.files += differing_metadata(*map(self._without_dropped, metadata))
         names = [*(leaf.path for own in leaves for leaf in own), *(name for own in files + metadata for name in own)]
-        if dropped := [name for name in dict.fromkeys(names) if matches(self.drops, name)]:
+        if dropped := [name for name in dict.fromkeys(names) if any_matches(self.drops, name)]:
             found.notes.append(f"Left out, as asked: {', '.join(first_few(dropped))}")
         if self.allowed:
             found.notes.append(f"Not counted, as asked: {', '.join(self.allowed)}")
@@ -111,18 +115,20 @@ class Comparer:
             found.notes.append("; ".join([f"{letter} is {side.path}, read in {', '.join(used)}", *side.notes]))
         for item in (item for side in sides for item in side.items if self._is_set_aside(item, side)):
             found.notes.append(
-                f"{item.path.name} was compared field by field, but for {', '.join(PLACES)}"
+                f"{item.path.name} was compared field by field, but for {', '.join(PLACE_ARGUMENTS)}"
                 if is_trainer_arguments(item)
-                else f"{item.path.name} was compared only by its bytes: {distrust(item)}"
+                else f"{item.path.name} was compared only by its bytes: {untrusted_reason(item)}"
             )
         found.notes = list(dict.fromkeys(found.notes))
         return found
 
     def leaves(self, side: Inventory) -> list[Leaf]:
         items = [item for item in side.items if not self._is_set_aside(item, side)]
-        return [leaf for item in items for leaf in with_conventions(self.readers.leaves(item, self.stacks, Keeping()))]
+        return [
+            leaf for item in items for leaf in with_conventions(self.readers.leaves(item, self.stacks, KeepOptions()))
+        ]
 
-    def of_leaves(self, ours: Mapping[str, Leaf], theirs: Mapping[str, Leaf]) -> Comparison:
+    def compare_leaves(self, ours: Mapping[str, Leaf], theirs: Mapping[str, Leaf]) -> Comparison:
         found = Comparison()
         for own, other, only in zip((ours, theirs), (theirs, ours), found.only, strict=True):
             only |= {path: leaf.record for path, leaf in own.items() if path not in other}
@@ -146,20 +152,20 @@ class Comparer:
         found: dict[Leaf, Record] = {}
         for item in {leaf.item.path: leaf.item for leaf in leaves}.values():
             own = {leaf.stored: leaf for leaf in leaves if leaf.item is item and leaf.stored is not None}
-            keeping = Keeping("values", folder, ["/".join(keys) for keys in own])
+            keeping = KeepOptions("values", folder, ["/".join(keys) for keys in own])
             read = self.readers.leaves(item, (), keeping) if own else []
             found |= {own[leaf.stored]: leaf.record for leaf in read if leaf.stored in own}
         return found
 
-    def _is_set_aside(self, item: Identified, side: Inventory) -> bool:
+    def _is_set_aside(self, item: Item, side: Inventory) -> bool:
         """Return whether an item is compared without being loaded, so that it does not keep the rest from it."""
         is_unsafe = bool(item.untrusted) and not self.readers.trust
-        is_spare = not item.has_arrays or matches(self.drops, item.name)
+        is_spare = not item.has_arrays or any_matches(self.drops, item.name)
         return len(side.items) > 1 and (is_trainer_arguments(item) or (is_unsafe and is_spare))
 
     def _files(self, side: Inventory) -> dict[str, Path]:
         aside = [item for item in side.items if self._is_set_aside(item, side) and not is_trainer_arguments(item)]
-        unloaded = [file for item in aside if not matches(self.drops, item.name) for file in item.files]
+        unloaded = [file for item in aside if not any_matches(self.drops, item.name) for file in item.files]
         runs = {step.parent for step in side.steps}  # an unfinished save there is another step
         found = side_files(side, [*unloaded, *(path for path in side.unfinished if path.parent not in runs)])
         return {name: file for name, file in found.items() if not is_true_checksum_list(file)}
@@ -174,16 +180,16 @@ class Comparer:
         return found
 
     def _without_dropped(self, named: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in named.items() if not matches(self.drops, name)}
+        return {name: value for name, value in named.items() if not any_matches(self.drops, name)}
 
 
-def _lacks_values(pair: Pair) -> bool:
+def _lacks_values(pair: LeafPair) -> bool:
     records = [leaf.record for leaf in pair]
     return needs_values(*records) and any(each["kind"] != "array" or is_hashed(each) for each in records)
 
 
-def _batches(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
-    batch: list[Pair] = []
+def _batches(pairs: Sequence[LeafPair]) -> Iterator[list[LeafPair]]:
+    batch: list[LeafPair] = []
     size = 0
     for pair in pairs:
         record = pair[0].record

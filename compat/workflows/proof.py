@@ -1,4 +1,4 @@
-"""Prove what `convert` wrote: read each part in the stack that is to load it, and end with the library's usual call."""
+"""Prove what `convert` wrote: read each item in the stack that is to load it, and end with the library's usual call."""
 
 import math
 from collections import defaultdict
@@ -6,21 +6,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compat.checkpoints.changes import differences_in_torch, is_number
 from compat.checkpoints.contents import Leaf, by_path
-from compat.checkpoints.identified import DamageError, Identified
+from compat.checkpoints.differences import differences_in_torch
+from compat.checkpoints.files import DamageError
+from compat.checkpoints.formats.orbax import (
+    MANAGER_STEP,
+    ONE_ARRAY_READER,
+    ORBAX,
+    examine_json_item,
+    is_manager_step,
+    restores_on_any_cpu,
+)
 from compat.checkpoints.inventory import take_inventory
-from compat.checkpoints.orbax_details import restores_on_any_cpu
-from compat.checkpoints.orbax_files import is_manager_step, json_item
-from compat.checkpoints.recipes import WHOLE_BYTES, Keeping
-from compat.checkpoints.series import MANAGER_STEP
+from compat.checkpoints.item import Item
+from compat.checkpoints.writing import Writer
 from compat.judge.differences import fingerprint
 from compat.judge.records import dtype_named
 from compat.model.errors import CompatError, HarnessError
 from compat.model.wording import first_few
 from compat.stacks.catalog import Stack
 from compat.workflows.compare import Comparer
-from compat.workflows.reading import Readers, UnreadableError, trainer_objection
+from compat.workflows.reading import WHOLE_BYTES, KeepOptions, Readers, UnreadableError, trainer_refusal
 
 
 class NotConvertedError(CompatError):
@@ -30,10 +36,10 @@ class NotConvertedError(CompatError):
 
 
 @dataclass(frozen=True, eq=False)
-class Proved:
-    """One file or folder of the target, with the leaves that it was found to hold."""
+class ProvedItem:
+    """This file or folder of the target was found to hold these leaves."""
 
-    item: Identified
+    item: Item
     leaves: Sequence[Leaf]
 
 
@@ -41,67 +47,70 @@ class Proved:
 class Proof:
     readers: Readers
     stack: Stack
-    made: Path  # what is to become the target
+    writer: Writer
+    made: Path  # this is to become the target
 
-    def part(self, place: Path, expected: Sequence[Leaf], is_json: bool) -> Proved:
+    def prove_item(self, place: Path, expected: Sequence[Leaf], is_json: bool) -> ProvedItem:
         """Hold one file or folder to the leaves, keys, containers and types that it should have."""
         try:
             if is_json:
-                item = json_item(place)
+                item = examine_json_item(place)
             else:
                 written = take_inventory(place)
                 written.require_whole()
                 [item] = written.items
-            keeping = Keeping("traits" if item.kind == "torch-file" else "hashes")
-            got = by_path(self.readers.leaves(item, [self.stack], keeping, "read_into_template" * (item.kind == "dcp")))
+            has_traits = self.writer.keeps_state_whole and not is_json
+            keeping = KeepOptions("traits" if has_traits else "hashes")
+            got = by_path(self.readers.leaves(item, [self.stack], keeping, "" if is_json else self.writer.proof_recipe))
         except (DamageError, UnreadableError) as error:
             raise self._failure(error) from error
-        ours = by_path(leaf for leaf in expected if leaf.stored is not None or item.kind != "dcp")
-        found = Comparer(self.readers, [self.stack], strict=True).of_leaves(ours, got)
+        ours = by_path(leaf for leaf in expected if leaf.stored is not None or not item.format.has_entries)
+        found = Comparer(self.readers, [self.stack], strict=True).compare_leaves(ours, got)
         pairs = [(leaf, got[path]) for path, leaf in ours.items() if path in got]
         lines = [line.strip() for line in found.details()]
-        lines += [f"{a.path}: a number on one side only" for a, b in pairs if is_number(a) != is_number(b)]
-        if item.kind == "torch-file":
+        lines += [f"{a.path}: a number on one side only" for a, b in pairs if a.is_number != b.is_number]
+        if has_traits:
             lines += map(str, differences_in_torch(pairs))
             lines += ["the keys are in another order"] * (not lines and list(ours) != list(got))
         self._require_none(lines)
-        return Proved(item, expected)
+        return ProvedItem(item, expected)
 
-    def trainer_resume(self) -> None:
-        """Copied files are not changed, so the stack's Trainer must take them as they are."""
+    def prove_trainer_resume(self) -> None:
+        """Require the stack's Trainer to take the copied files as they are."""
         for state in self.made.rglob("trainer_state.json"):
-            if refusal := trainer_objection(state.parent, self.stack.label, self.readers.evaluator):
+            if refusal := trainer_refusal(state.parent, self.stack.label, self.readers.evaluator):
                 error = HarnessError if refusal.verdict == "harness-error" else NotConvertedError
                 raise error(
                     f"nothing was written, because in {self.stack.label} {refusal.detail}\n"
                     "`ask --workload hf-trainer` has the ways out between two releases of transformers"
                 )
 
-    def orbax_restore(self, parts: Sequence[Proved]) -> str:
+    def prove_orbax_restore(self, items: Sequence[ProvedItem]) -> str:
         """Restore the finished Orbax folders as a trainer would, and return the calls in words."""
-        steps: dict[Path, list[Proved]] = defaultdict(list)
+        steps: dict[Path, list[ProvedItem]] = defaultdict(list)
         calls = []
-        for part in (part for part in parts if part.item.kind == "orbax"):
-            step = next(filter(self._is_step, part.item.path.parents), None)
+        for proved in (proved for proved in items if proved.item.format is ORBAX):
+            is_tree = proved.item.reader is not ONE_ARRAY_READER
+            step = next(filter(self._is_step, proved.item.path.parents), None)
             trees = steps[step] if step else []
-            if step == part.item.path.parent and not part.item.is_one_array:
-                trees.append(part)
-            elif _can_be_restored_whole([part]) and not part.item.is_one_array:
-                self._restores(part.item, "read_with_no_target", by_path(part.leaves))
+            if step == proved.item.path.parent and is_tree:
+                trees.append(proved)
+            elif _can_be_restored_whole([proved]) and is_tree:
+                self._require_restore(proved.item, "read_with_no_target", by_path(proved.leaves))
                 calls.append("Orbax's restore with no target gives it back")
         for step, trees in steps.items():
             named = [{f"{tree.item.path.name}/{leaf.path}": leaf for leaf in tree.leaves} for tree in trees]
-            item = Identified("orbax", step, "a step", frozenset(), "")
+            item = Item(ORBAX, step, "a step", frozenset(), "")
             found = f"a CheckpointManager finds {step.name} as the latest step"
             if not trees:
-                self._restores(item, "open_with_manager", {})
+                self._require_restore(item, "open_with_manager", {})
                 calls.append(found)
             elif _can_be_restored_whole(trees):
-                self._restores(item, "read_through_manager", {path: own[path] for own in named for path in own})
+                self._require_restore(item, "read_through_manager", {path: own[path] for own in named for path in own})
                 calls.append(f"{found}, and restores it")
             else:
                 samples = dict(min(own.items(), key=lambda pair: _elements(pair[1])) for own in named)
-                self._restores(item, "read_some_through_manager", samples, list(samples))
+                self._require_restore(item, "read_some_through_manager", samples, list(samples))
                 calls.append(f"{found}, and restores a leaf of each item")
         return "; ".join(dict.fromkeys(calls))
 
@@ -109,12 +118,15 @@ class Proof:
         is_named_so = folder.is_relative_to(self.made) and MANAGER_STEP.fullmatch(folder.name)
         return bool(is_named_so) and is_manager_step(folder)
 
-    def _restores(
-        self, item: Identified, recipe: str, expected: Mapping[str, Leaf], wanted: Sequence[str] | None = None
+    def _require_restore(
+        self, item: Item, recipe: str, expected: Mapping[str, Leaf], wanted: Sequence[str] | None = None
     ) -> None:
-        """With no target, Orbax makes a Python number of any scalar, so the bits of those were proved before."""
+        """Require a recipe to give back the leaves.
+
+        With no target, Orbax makes a Python number of any scalar, so the bits of those were proved before.
+        """
         try:
-            got = by_path(self.readers.leaves(item, [self.stack], Keeping(wanted=wanted), recipe))
+            got = by_path(self.readers.leaves(item, [self.stack], KeepOptions(wanted=wanted), recipe))
         except UnreadableError as error:
             raise self._failure(error) from error
         self._require_none(
@@ -122,7 +134,7 @@ class Proof:
                 f"{path}: Orbax's usual call {'gives another value' if path in got else 'does not give it'}"
                 for path, leaf in expected.items()
                 if path not in got
-                or not (is_number(got[path]) or fingerprint(got[path].record) == fingerprint(leaf.record))
+                or not (got[path].is_number or fingerprint(got[path].record) == fingerprint(leaf.record))
             ]
         )
 
@@ -132,11 +144,11 @@ class Proof:
             raise NotConvertedError("\n  ".join([start, *first_few(lines)]))
 
     def _failure(self, error: CompatError) -> NotConvertedError:
-        told = str(error).replace(str(self.made), "what it saved")
-        return NotConvertedError(f"nothing was written, because of {self.stack.label}: {told}")
+        cause = str(error).replace(str(self.made), "what it saved")
+        return NotConvertedError(f"nothing was written, because of {self.stack.label}: {cause}")
 
 
-def _can_be_restored_whole(trees: Sequence[Proved]) -> bool:
+def _can_be_restored_whole(trees: Sequence[ProvedItem]) -> bool:
     is_small = sum(map(_bytes, (leaf for tree in trees for leaf in tree.leaves))) < WHOLE_BYTES
     return is_small and all(restores_on_any_cpu(tree.item.path) for tree in trees)
 

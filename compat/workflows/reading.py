@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from compat.checkpoints.contents import Leaf, leaves_in
-from compat.checkpoints.identified import Identified
-from compat.checkpoints.recipes import TRAINER, Keeping, asking, exact_recipes, framework_of, reading
-from compat.checkpoints.remote import URL, Source, fetched
-from compat.checkpoints.side_files import item_metadata, of_item
+from compat.checkpoints.formats.arrays import HDF5
+from compat.checkpoints.formats.huggingface import TRAINER_READER
+from compat.checkpoints.item import Item, Reader
+from compat.checkpoints.remote import URL, Location, fetch
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
 from compat.findings.recognition import ids_matching_load_error
@@ -19,21 +19,24 @@ from compat.judge.differences import fingerprint, worst_difference
 from compat.judge.ranks import describe_unread
 from compat.judge.records import is_hollow
 from compat.model.errors import HarnessError, UsageError
-from compat.model.history import History
+from compat.model.files import id_of
+from compat.model.history import Checkpoint, Conduct, History, Step
 from compat.model.runtimes import RUNTIMES
-from compat.model.topology import Topology
+from compat.model.topology import Topology, devices
 from compat.model.verdicts import Outcome
 from compat.planning.request import Say, build_stacks, stack_info
 from compat.processes.folders import scratch_folder
 from compat.processes.pool import Pool, cores
-from compat.report.checked import TRAINER_REFUSES
+from compat.report.check_report import TRAINER_REFUSES
 from compat.report.words import resemblance_lines
 from compat.stacks.catalog import Stack, pinned_stacks
 from compat.stacks.environments import Environment, environment_folder
-from compat.worker.messages import shorten_error
+from compat.worker.messages import Keep, RecipeCall, shorten_error
 from compat.worker.records import Record
 
-# A stack, and a topology to load on.
+# Above this size, a recipe that reads everything at once is tried only if the others fail.
+WHOLE_BYTES = 1 << 28
+# A place is a stack, and a topology to load on.
 Place = tuple[str, Topology]
 
 
@@ -42,76 +45,96 @@ class UnreadableError(UsageError):
 
 
 @dataclass(frozen=True)
-class Read:
+class KeepOptions:
+    """This says what a worker is to keep of which leaves, and where."""
+
+    keep: Keep = "hashes"
+    folder: Path = Path()
+    wanted: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class ReadResult:
     outcome: Outcome
     recipe: str = ""
     state: Record | None = None
-    memory: int = 0  # the worker's peak, above its idle size
+    memory: int = 0  # it is the worker's peak above its idle size
 
 
 @contextlib.contextmanager
-def opened(given: str, say: Say) -> Iterator[Source]:
-    """A path as it is, or the copy of what lies at a URL."""
+def open_checkpoint(given: str, say: Say) -> Iterator[Location]:
+    """Yield a path as it is, or a temporary copy of what lies at a URL."""
     place = scratch_folder() if URL.fullmatch(given) else contextlib.nullcontext(Path())
-    with place as folder, fetched(given, folder / "fetched", say) as source:
+    with place as folder, fetch(given, folder / "fetched", say) as source:
         yield source
 
 
-def distrust(item: Identified) -> str:
+def untrusted_reason(item: Item) -> str:
     return f"{item.untrusted}. A pickle can run code; if you trust its author, give --trust"
 
 
+def exact_recipes(reader: Reader, trust: bool) -> list[str]:
+    """Return the recipes, beginning with the one that gives each leaf as it is stored, in the least memory."""
+    return [*reader.recipes[:-1], reader.trusting] if trust and reader.trusting else list(reader.recipes)
+
+
+def usual_recipes(item: Item, topology: Topology, trust: bool) -> list[str]:
+    """Return the recipes, beginning with the one that people would try."""
+    is_read_whole = item.format.usually_read_whole and item.size < WHOLE_BYTES and devices(topology) == 1
+    return exact_recipes(item.reader, trust)[:: -1 if is_read_whole else 1]
+
+
 def read_by_recipes(
-    item: Identified, recipes: Sequence[str], place: Place, keeping: Keeping, evaluator: Evaluator
-) -> Read:
-    """Until one works."""
+    item: Item, recipes: Sequence[str], place: Place, keeping: KeepOptions, evaluator: Evaluator
+) -> ReadResult:
+    """Try the recipes in turn until one works."""
     failures: list[Outcome] = []
+    # A file may be a link into a store of blobs, and what it points at lies beside the link.
+    path = item.path.resolve() if item.path.is_dir() else item.path.parent.resolve() / item.path.name
+    reader = replace(item.reader, framework=item.framework)
     for recipe in recipes:
-        ending = evaluator.ending(reading(item, recipe, *place, keeping))
-        outcome = _judged_alone(ending, recipe, may_be_empty=not item.has_arrays or keeping.wanted is not None)
+        ending = evaluator.ending(_load_history(reader, recipe, path, place, keeping))
+        outcome = _judge_load(ending, recipe, may_be_empty=not item.has_arrays or keeping.wanted is not None)
         if outcome.verdict == "pass":
             state, memory = ending.loaded[0]["state"], max(rank["memory"] for rank in ending.loaded)
             others = (f"not every way to load it works: {shorten_error(each.detail, 160)}" for each in failures)
             remarks = [f"by {recipe}", describe_unread([state]), *others]
-            return Read(Outcome("pass", "; ".join(filter(None, remarks))), recipe, state, memory)
+            return ReadResult(Outcome("pass", "; ".join(filter(None, remarks))), recipe, state, memory)
         if outcome.verdict not in ("load-error", "crash"):
-            return Read(outcome)
+            return ReadResult(outcome)
         failures.append(Outcome(outcome.verdict, f"{recipe} fails: {outcome.detail}"))
-    return Read(Outcome(failures[0].verdict, "; ".join(failure.detail for failure in failures)))
+    return ReadResult(Outcome(failures[0].verdict, "; ".join(failure.detail for failure in failures)))
 
 
-def trainer_objection(folder: Path, stack: str, evaluator: Evaluator) -> Outcome | None:
-    """Return why the stack's Trainer could not resume from a folder, if the Trainer wrote it and the stack has one."""
-    if not all((folder / name).is_file() for name in ("trainer_state.json", "training_args.bin", "optimizer.pt")):
-        return None
-    return objection(asking(TRAINER, folder / "trainer_state.json", stack, False), TRAINER_REFUSES, evaluator)
+def question_history(reader: Reader, path: Path, stack: str, trust: bool) -> History:
+    """Return the history in which the library that will resume is given a path, under the name that it has."""
+    [recipe] = exact_recipes(reader, trust)
+    return _load_history(reader, recipe, path.parent.resolve() / path.name, (stack, "1x1"), KeepOptions())
 
 
-def objection(question: History, preface: str, evaluator: Evaluator) -> Outcome | None:
+def library_refusal(question: History, preface: str, evaluator: Evaluator) -> Outcome | None:
     answer = evaluator.ending(question).outcome
     return None if answer.verdict in ("pass", "unsupported") else Outcome(answer.verdict, f"{preface}: {answer.detail}")
 
 
-def _judged_alone(ending: Ending, recipe: str, may_be_empty: bool) -> Outcome:
-    """What can be said of one load without any other."""
-    if ending.outcome.verdict != "pass":
-        return ending.outcome
-    first, *others = (rank["state"] for rank in ending.loaded)
-    if symptom := next(filter(None, (worst_difference(first, other) for other in others)), None):
-        return Outcome("corrupt", f"{recipe} gives the ranks different values ({symptom.text})")
-    is_empty = is_hollow(first) and not describe_unread([first])
-    return Outcome("load-error", "it loads as an empty tree") if is_empty and not may_be_empty else ending.outcome
+def trainer_refusal(folder: Path, stack: str, evaluator: Evaluator) -> Outcome | None:
+    """Return why the stack's Trainer could not resume from a folder, if the Trainer wrote it and the stack has one."""
+    if not all((folder / name).is_file() for name in ("trainer_state.json", "training_args.bin", "optimizer.pt")):
+        return None
+    return library_refusal(
+        question_history(TRAINER_READER, folder / "trainer_state.json", stack, False), TRAINER_REFUSES, evaluator
+    )
 
 
 @dataclass
 class Readers:
-    """For `compare` and `convert`, which need each item only once, from whichever stack gives it."""
+    """`compare` and `convert` read through this, since they need each item only once, from any stack that gives it."""
 
     pool: Pool
     trust: bool
     say: Say
     environments: dict[str, Environment] = field(default_factory=dict)
-    used: dict[Path, tuple[Stack, Read]] = field(default_factory=dict)  # by the item's path, what read it first
+    used: dict[Path, tuple[Stack, ReadResult]] = field(default_factory=dict)  # it has what first read each item
     _building: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -124,16 +147,16 @@ class Readers:
                 [self.environments[stack.label]] = build_stacks([stack], self.say)
             return self.environments[stack.label]
 
-    def leaves(self, item: Identified, stacks: Sequence[Stack], keeping: Keeping, recipe: str = "") -> list[Leaf]:
+    def leaves(self, item: Item, stacks: Sequence[Stack], keeping: KeepOptions, recipe: str = "") -> list[Leaf]:
         """Read the item in the first stack that can. With no stacks, try those that are likely to."""
         if item.untrusted and not self.trust:
-            raise UnreadableError(f"{item.path} was not read: {distrust(item)}")
-        recipes, framework, failures = exact_recipes(item, self.trust), framework_of(item), []
+            raise UnreadableError(f"{item.path} was not read: {untrusted_reason(item)}")
+        recipes, framework, failures = exact_recipes(item.reader, self.trust), item.framework, []
         if item.path in self.used:
             stacks, recipes = [self.used[item.path][0]], [self.used[item.path][1].recipe]
         recipes = [recipe] if recipe else recipes
         able = [stack for stack in stacks if not (framework and stack.framework) or stack.framework == framework]
-        for stack in able or _likely(framework, self.environments):
+        for stack in able or _likely_stacks(framework, self.environments):
             environment = self.environment(stack)
             read = read_by_recipes(item, recipes, (stack.label, "1x1"), keeping, self.evaluator)
             if read.state:
@@ -145,14 +168,14 @@ class Readers:
             failures += [f"{stack.label}: {read.outcome.detail}", *known]
         raise UnreadableError("\n  ".join([f"{item.path} does not load.", *failures]))
 
-    def metadata(self, item: Identified) -> dict[str, Any]:
+    def metadata(self, item: Item) -> dict[str, Any]:
         """Return what an item that has been read holds beside its leaves, by a name for it."""
-        found = item_metadata(item)
-        if item.kind == "hdf5":
-            read = self.leaves(replace(item, name="", has_arrays=False), (), Keeping(), "read_hdf5_attributes")
+        found = {item.qualify(name): value for name, value in item.format.metadata(item).items() if value}
+        if item.format is HDF5:  # only a stack can read its attributes
+            read = self.leaves(replace(item, name="", has_arrays=False), (), KeepOptions(), "read_hdf5_attributes")
             # Keras notes there the name that each layer happened to get, and never reads it.
             texts = {leaf.path: fingerprint(leaf.record) for leaf in read if not f"/{leaf.path}".endswith("/vars/name")}
-            found |= {of_item("the HDF5 attributes", item): texts} if texts else {}
+            found |= {item.qualify("the HDF5 attributes"): texts} if texts else {}
         return found
 
 
@@ -162,8 +185,36 @@ def readers_for(timeout: float, trust: bool, say: Say) -> Iterator[Readers]:
         yield Readers(pool, trust, say)
 
 
-def _likely(framework: str | None, in_use: dict[str, Environment]) -> list[Stack]:
-    """The newest that is built. Only if that fails, the newest of all, and the oldest that is built."""
+def _load_history(reader: Reader, recipe: str, path: Path, place: Place, keeping: KeepOptions) -> History:
+    (stack, topology), framework = place, reader.framework
+    call = RecipeCall(
+        kind="recipe",
+        action="load",
+        module=reader.module,
+        requires=[reader.requires],
+        recipe=recipe,
+        keep=keeping.keep,
+        folder=str(keeping.folder),
+        wanted=keeping.wanted,
+    )
+    step = Step(stack, topology, (framework,) if framework else (), load=call, preload=reader.preload)
+    conduct = Conduct(recipe, ours=True, read_only=True, folders=(path.parent,))
+    return History(id_of(repr((path, recipe, topology))), (step,), conduct, start=Checkpoint(path))
+
+
+def _judge_load(ending: Ending, recipe: str, may_be_empty: bool) -> Outcome:
+    """Return what can be said of one load without any other."""
+    if ending.outcome.verdict != "pass":
+        return ending.outcome
+    first, *others = (rank["state"] for rank in ending.loaded)
+    if symptom := next(filter(None, (worst_difference(first, other) for other in others)), None):
+        return Outcome("corrupt", f"{recipe} gives the ranks different values ({symptom.text})")
+    is_empty = is_hollow(first) and not describe_unread([first])
+    return Outcome("load-error", "it loads as an empty tree") if is_empty and not may_be_empty else ending.outcome
+
+
+def _likely_stacks(framework: str | None, in_use: dict[str, Environment]) -> list[Stack]:
+    """Return the newest stack that is built, and then the newest of all, and the oldest that is built."""
     families = [
         [s for s in pinned_stacks() if s.framework == name] for name in ([framework] if framework else RUNTIMES)
     ]

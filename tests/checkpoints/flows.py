@@ -25,7 +25,7 @@ def leaves(readers, path):
 def compare(readers, one, other, renames=(), tolerance=None, drops=(), allow=()):
     sides = [whole(path, deep=False) for path in (one, other)]
     comparer = Comparer(readers, STACKS, tolerance, list(map(re.compile, drops)), allow)
-    return comparer.checkpoints(sides, [(re.compile(a), b) for a, b in renames])
+    return comparer.compare(sides, [(re.compile(a), b) for a, b in renames])
 
 
 def convert(readers, source, target, to, stack=None, renames=(), drops=(), allow=(), integer_keys=()):

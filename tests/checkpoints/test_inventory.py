@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
-from compat.checkpoints.identified import DamageError
+from compat.checkpoints.files import DamageError
 from compat.checkpoints.inventory import take_inventory
 from compat.checkpoints.resize import at_world_size
 from compat.model.errors import UsageError
-from compat.worker.readers.pickles import refusal_of
+from compat.worker.checkpoints.pickles import refusal_of
 from tests.checkpoints.flows import leaves, whole
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from compat.checkpoints.identified import DamageError
+from compat.checkpoints.files import DamageError
 from compat.checkpoints.resize import at_world_size
 from tests.checkpoints.flows import whole
 

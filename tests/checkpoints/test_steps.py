@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from compat.checkpoints.identified import DamageError
-from compat.checkpoints.series import AmbiguousStepError
+from compat.checkpoints.files import DamageError
+from compat.checkpoints.steps import AmbiguousStepError
 from tests.checkpoints.flows import whole
 
 SECOND = "model-00002-of-00002.safetensors"

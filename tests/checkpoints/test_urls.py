@@ -11,7 +11,7 @@ from moto.server import ThreadedMotoServer
 
 from compat.checkpoints import remote
 from compat.model.errors import UsageError
-from compat.workflows.reading import opened
+from compat.workflows.reading import open_checkpoint
 
 KEYS = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_DEFAULT_REGION": "us-east-1"}
 NO_FILES = {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull, "NO_PROXY": "127.0.0.1"}
@@ -43,7 +43,7 @@ def bucket(samples):
 
 
 def test_only_the_step_that_is_read_is_fetched_and_the_copy_is_removed():
-    with opened("s3://runs/run/", print) as source:
+    with open_checkpoint("s3://runs/run/", print) as source:
         sizes = [(source.path / step / "params/_METADATA").stat().st_size for step in ("9", "10")]
         assert (sizes[0], len(source.inventory().items)) == (0, 3) and sizes[1]
     assert not source.path.exists()
@@ -57,7 +57,7 @@ def test_at_a_gs_url_only_a_step_with_its_commit_file_counts(bucket, samples, mo
     bucket.put_object(Bucket="runs", Key="g/9/commit_success.txt", Body=b"done")
 
     def steps(url):
-        with opened(url, print) as source:
+        with open_checkpoint(url, print) as source:
             found = source.inventory()
             found.require_whole(for_resume=True)
             return {item.path.relative_to(source.path.parent).parts[:2] for item in found.items}
@@ -96,5 +96,5 @@ def test_the_three_commands(cli, samples):
 )
 def test_errors_name_the_url_and_the_cause(url, cause, monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
-    with pytest.raises(UsageError, match=cause), opened(url, print) as source:
+    with pytest.raises(UsageError, match=cause), open_checkpoint(url, print) as source:
         source.inventory().require_whole()

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import compat
-from compat.checkpoints.identified import DamageError
+from compat.checkpoints.files import DamageError
 from compat.checkpoints.inventory import take_inventory
 from compat.model.results import read_results
 from compat.planning.config import Config

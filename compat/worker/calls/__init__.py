@@ -1,4 +1,4 @@
-"""Each module here performs one kind of call. Its `perform` gets a `Context`, and replies with `success`."""
+"""These modules perform the calls. Each function that does so gets a `Context`, and replies with `success`."""
 
 from __future__ import annotations
 
