@@ -42,7 +42,7 @@ def arrange(
     unchanged: Collection[Path],
     drops: Sequence[re.Pattern[str]],
 ) -> Arrangement:
-    """FolderRole one format, keep the source's folders. Otherwise, put all leaves into one state.
+    """Within one format, keep the source's folders. Otherwise, put all leaves into one state.
 
     `unchanged` has the paths of the items from which nothing is dropped or renamed.
     """

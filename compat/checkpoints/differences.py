@@ -73,7 +73,7 @@ def differing_files(ours: Mapping[str, Path], theirs: Mapping[str, Path]) -> Ite
 
 
 def is_true_checksum_list(file: Path) -> bool:
-    """Return whether a file is a true list of checksums, which adds nothing, and differs whenever a library saves anew."""
+    """Return whether it is a true list of checksums, which adds nothing, and differs after each new save."""
     if file.name != CHECKSUMS or not file.is_file():
         return False
     listed = listed_checksums(file)

@@ -1,4 +1,4 @@
-"""Hold a trainer's folder to the rules that all trainers share: a file for each rank, and a tracker that names a step."""
+"""Apply the rules that all trainers' folders share: a file for each rank, and a tracker that names a step."""
 
 import math
 import re

@@ -106,7 +106,7 @@ def _why_untrusted(scan: PickleScan) -> str:
 
 
 def _keras_records(path: Path) -> dict[str, Any]:
-    """Return what a .keras file holds beside its weights, but for metadata.json, which has only a date and a version."""
+    """Return what a .keras file holds beside its weights. Its metadata.json has only a date and a version."""
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name not in (KERAS_WEIGHTS, "metadata.json", "config.json")]
         numbers: dict[str, int] = {}  # Keras names a shared object by its address

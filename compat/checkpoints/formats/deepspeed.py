@@ -1,4 +1,4 @@
-"""Find the tag that DeepSpeed's `load_checkpoint` takes, and verify that its folder has the files that are read."""
+"""Find the tag that DeepSpeed's `load_checkpoint` takes, and verify that its folder has all that is read."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Verify what Hugging Face's libraries write: a model in shards, and the folders of the Trainer, accelerate and PEFT."""
+"""Verify what Hugging Face's libraries write: sharded models, and the folders of the Trainer, accelerate and PEFT."""
 
 import re
 from collections import defaultdict

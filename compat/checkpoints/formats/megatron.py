@@ -1,4 +1,4 @@
-"""Find the iteration that Megatron's `load_checkpoint` takes, and verify that its folder has the files that are read."""
+"""Find the iteration that Megatron's `load_checkpoint` takes, and verify that its folder has all that is read."""
 
 import math
 import re

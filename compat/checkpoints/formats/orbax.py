@@ -113,8 +113,9 @@ def is_committed_as_one(path: Path) -> bool:
 
 
 def is_json_item(file: Path) -> bool:
-    own = (child for child in visible_children(file.parent) if child.name not in (*JSON_MARKERS, COMMIT))
-    return file.name in ("metadata", METRICS) and len(list(own)) == 1
+    if file.name not in ("metadata", METRICS):
+        return False
+    return sum(child.name not in (*JSON_MARKERS, COMMIT) for child in visible_children(file.parent)) == 1
 
 
 def is_in_other_item(file: Path) -> bool:
@@ -319,7 +320,7 @@ def _writers(path: Path, metadata: dict[str, Any], has_aggregate: bool) -> str:
 
 
 def _arrays_listed_in(file: Path) -> list[Any]:
-    """Return the arrays that one process listed. A manager's restore reads these, though a load with no target does not."""
+    """Return the arrays that one process listed. A manager's restore reads these, but no load without a target."""
     try:
         arrays = [each["array_metadata"] for each in read_object(file)["array_metadatas"]]
         return [{name: each[name] for name in ("param_name", "write_shape", "chunk_shape")} | each for each in arrays]

@@ -111,7 +111,7 @@ def fill_entries(batch: dict[str, Any], path: Path, metadata: Any) -> dict[str, 
 
 @dataclasses.dataclass
 class OneEntry:
-    """DCP does not take this apart. It wraps a dict that torch 2.3 stored whole, and that a load gives back whole."""
+    """This keeps DCP from taking apart a dict that torch 2.3 stored whole, and that a load gives back whole."""
 
     value: Any
 
