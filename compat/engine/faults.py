@@ -6,12 +6,13 @@ import itertools
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import SERIAL, broken_contract, call_job, exit_jobs, outcome_of, states_in
+from compat.judge.arrays import Tolerance
 from compat.judge.ranks import check_saved, describe_mixture, judge
 from compat.judge.trees import ComparisonRules
 from compat.model.errors import UsageError
@@ -49,9 +50,9 @@ class CallError(Exception):
 
 
 @dataclass(frozen=True)
-class State:
+class RecordedState:
     ranks: Sequence[Record]
-    rules: ComparisonRules
+    tolerance: Mapping[str, Tolerance]
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class Caller:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def save(self, step: Step, number: int, directory: Path, records: Path, watch: Watch | None = None) -> State:
+    def save(
+        self, step: Step, number: int, directory: Path, records: Path, watch: Watch | None = None
+    ) -> RecordedState:
         assert step.save
         pool, key = self.evaluator.pool, self.evaluator.key(step, 0)
         jobs: list[CallJob | ExitJob] = [call_job(step.save, directory, records, step=number), *exit_jobs(self.conduct)]
@@ -94,13 +97,13 @@ class Caller:
             raise CallError(broken_contract(self.conduct, str(error))) from error
         return state
 
-    def load(self, step: Step, directory: Path, records: Path) -> State:
+    def load(self, step: Step, directory: Path, records: Path) -> RecordedState:
         assert step.load
         jobs = [call_job(step.load, directory, records)]
         return self._state(self._run(self.evaluator.key(step, 1), jobs, step, directory), "load")
 
-    def compare(self, saved: State, loaded: State, across_frameworks: bool = False) -> Outcome:
-        rules = ComparisonRules(loaded.rules.tolerance, across_frameworks)
+    def compare(self, saved: RecordedState, loaded: RecordedState, across_frameworks: bool = False) -> Outcome:
+        rules = ComparisonRules(loaded.tolerance, across_frameworks)
         try:
             return judge(saved.ranks, loaded.ranks, [None] * len(loaded.ranks), rules)
         except UsageError as error:
@@ -114,10 +117,10 @@ class Caller:
             ends = itertools.chain([(directory, spare / "copy")], itertools.repeat((spare / "copy", directory)))
             return self.evaluator.pool.run(key, Work(jobs, lambda: copy_job(*next(ends)), step.preload, True))
 
-    def _state(self, replies: Sequence[Reply], action: Action) -> State:
+    def _state(self, replies: Sequence[Reply], action: Action) -> RecordedState:
         if failure := replies[-1].failure:
             raise CallError(outcome_of(failure, action, self.conduct, self._scratch))
-        return State(states_in(replies[0]), ComparisonRules(replies[0].ranks[0]["tolerance"]))
+        return RecordedState(states_in(replies[0]), replies[0].ranks[0]["tolerance"])
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,7 @@ class Site:
     """A site holds step 1, and what lies beside it, at the path where it was saved, which it may have stored."""
 
     folder: Path
-    first: State
+    first: RecordedState
 
     @property
     def directory(self) -> Path:
@@ -276,7 +279,7 @@ class FaultRun:
                 text = "step 2 came back"
             return _with_cause(done, _with_symptom("corrupt", UNNOTICED, text))
 
-    def _second_step(self, site: Site, records: Path) -> tuple[State, list[Operation]]:
+    def _second_step(self, site: Site, records: Path) -> tuple[RecordedState, list[Operation]]:
         watch = Watch(site.directory, restarting=self._restarting) if self._history.stops else None
         second = self._watched_save(site, records, watch)
         if not self._first_difference(site.first, second):
@@ -287,7 +290,7 @@ class FaultRun:
             raise self._contract_error("the save of step 2 changes no file in its directory")
         return second, watch.done if watch else []
 
-    def _watched_save(self, site: Site, records: Path, watch: Watch | None) -> State:
+    def _watched_save(self, site: Site, records: Path, watch: Watch | None) -> RecordedState:
         try:
             return self._caller.save(self._history.save, 2, site.directory, records, watch)
         except CallError as error:
@@ -309,20 +312,20 @@ class FaultRun:
             )
         return operations
 
-    def _first_difference(self, one: State, other: State) -> str:
-        outcome = judge(one.ranks, other.ranks, [None] * len(other.ranks), other.rules)
+    def _first_difference(self, one: RecordedState, other: RecordedState) -> str:
+        outcome = judge(one.ranks, other.ranks, [None] * len(other.ranks), ComparisonRules(other.tolerance))
         return outcome.symptoms[0].text if outcome.verdict == "corrupt" else ""
 
     def _contract_error(self, message: str) -> CallError:
         return CallError(broken_contract(self._history.conduct, message))
 
-    def _control(self, saved: State, step: int, directory: Path, scratch: Path) -> None:
+    def _control(self, saved: RecordedState, step: int, directory: Path, scratch: Path) -> None:
         self._require_round_trip(saved, step, directory, scratch / "loaded")
         if self._history.again:
             saved = self._caller.save(self._history.again, step + 1, directory, scratch / "again")
             self._require_round_trip(saved, step + 1, directory, scratch / "back")
 
-    def _require_round_trip(self, saved: State, step: int, directory: Path, records: Path) -> None:
+    def _require_round_trip(self, saved: RecordedState, step: int, directory: Path, records: Path) -> None:
         outcome = self._caller.compare(saved, self._caller.load(self._history.load, directory, records), self._across)
         if outcome.verdict not in ("pass", "changed"):
             raise CallError(replace(outcome, detail=f"step {step} does not come back: {outcome.detail}"))
@@ -346,7 +349,7 @@ class FaultRun:
             with self._sites.borrow(self._home) as site:
                 yield site.directory
 
-    def _new_symptoms(self, saved: State, loaded: State) -> list[Symptom]:
+    def _new_symptoms(self, saved: RecordedState, loaded: RecordedState) -> list[Symptom]:
         symptoms = self._caller.compare(saved, loaded, self._across).symptoms
         return [symptom for symptom in symptoms if (symptom.signature, symptom.path) not in self._usual]
 

@@ -1,6 +1,5 @@
 # FORWARD
 from compat.engine.faults import CallError
-from compat.engine.faults import State
 from compat.engine.faults import Caller
 from compat.engine.faults import Site
 from compat.engine.faults import directory_in

@@ -200,7 +200,3 @@ def _explain_stored_path(failure: Failure, checkpoint: Checkpoint) -> Failure:
     elif old in failure["error"]:
         error += "\n(<saved> is where save wrote; load gets a copy elsewhere, so store paths relative to its directory)"
     return {**failure, "error": storable(error)}
-
-
-# FORWARD
-from compat.engine.steps import _explain_stored_path as told_of_the_move

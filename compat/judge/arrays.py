@@ -204,9 +204,3 @@ def _bits(values: Array) -> Array:
     if values.dtype.name == "float128" and np.finfo(values.dtype).nmant == 63:  # nor is the padding of an x87 number
         return rows[:, :10]
     return rows.view(f"u{math.gcd(rows.shape[1], 8)}")  # whole words compare faster than their bytes
-
-
-# FORWARD
-from compat.judge.arrays import _align_entries as side_by_side
-from compat.judge.arrays import _both_special as both_special
-from compat.judge.arrays import _show_pair as show_pair

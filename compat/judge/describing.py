@@ -6,4 +6,4 @@ from compat.judge.records import is_hollow
 from compat.judge.records import symptom_at
 from compat.judge.records import show_path
 from compat.judge.records import show
-from compat.judge.records import scalar
+from compat.judge.records import scalar_value as scalar

@@ -166,7 +166,4 @@ def _pair_by_name(ours: Sequence[str], theirs: Sequence[str], least: float) -> d
 
 
 # FORWARD
-from compat.judge.differences import MAX_MIXED_ELEMENTS as MIXED_ELEMENTS
-from compat.judge.differences import MAX_NAMES_COMPARED as NAMES_WEIGHED
-from compat.judge.differences import MIN_SIMILARITY as LIKE_ENOUGH
 from compat.judge.differences import describe_difference as how_it_differs

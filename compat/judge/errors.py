@@ -27,6 +27,7 @@ GENERIC = ("KeyError", "IndexError", "AttributeError", "TypeError", "NameError",
 
 
 def error_signature(error: str) -> str:
+    """Return the error's type and first words, without the paths, names and numbers that vary."""
     kind, message = _first_line(error)
     return f"{kind}: {' '.join(PARTICULARS.sub('…', message).split()[:SIGNATURE_WORDS])}".rstrip(": ")
 

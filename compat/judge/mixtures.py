@@ -1,3 +1,2 @@
 # FORWARD
-from compat.judge.ranks import Leaves
-from compat.judge.ranks import mixture
+from compat.judge.ranks import describe_mixture as mixture

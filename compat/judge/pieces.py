@@ -3,7 +3,7 @@ from compat.judge.records import Array
 from compat.judge.records import BLOCK_ELEMENTS
 from compat.judge.records import Region
 from compat.judge.records import Piece
-from compat.judge.records import whole
+from compat.judge.records import as_pieces as whole
 from compat.judge.records import pieces_of
 from compat.judge.records import is_hashed
 from compat.judge.records import shards_of

@@ -148,5 +148,4 @@ def _show_others(names: Sequence[str]) -> str:
 
 
 # FORWARD
-from compat.judge.ranks import describe_mixture as mixture
 from compat.judge.ranks import describe_unread as not_compared

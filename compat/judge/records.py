@@ -171,8 +171,3 @@ def scalar_value(node: ArrayRecord | ValueRecord) -> Any:
     if kind == "int":
         return bool(int(digits, 16)) if node["type"] == "bool" else int(digits, 16)
     return complex(node["text"]) if node["type"] == "complex" else node["text"]
-
-
-# FORWARD
-from compat.judge.records import as_pieces as whole
-from compat.judge.records import scalar_value as scalar

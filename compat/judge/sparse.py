@@ -1,2 +1,2 @@
 # FORWARD
-from compat.judge.arrays import side_by_side
+from compat.judge.arrays import _align_entries as side_by_side

@@ -18,7 +18,7 @@ LeafKind = Literal["array", "raw-key", "typed-key", "numpy", "numpy-scalar", "sc
 Guard = Literal["larger", "smaller", "dtype", "extra-key", "missing-key"]
 Key = StrictStr | StrictInt
 TreePath = tuple[Key, ...]
-Word = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
+Identifier = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
 # A placement lists the mesh axes that split each dimension. None means on one device, or a plain tensor.
 Placement = tuple[tuple[int, ...], ...] | None
 
@@ -88,7 +88,7 @@ class Node(Compact):
     kind: ContainerKind | LeafKind = "array"
     key: Key = ""  # in its parent; lists and tuples ignore it
     children: tuple["Node", ...] = ()
-    dtype: Word = "float32"  # for a scalar, its Python type; for a typed key, its implementation
+    dtype: Identifier = "float32"  # for a scalar, its Python type; for a typed key, its implementation
     shape: tuple[Annotated[int, Field(ge=0)], ...] = ()
     seed: int = 0
     fill: Literal["count", "bits"] = "count"
@@ -105,12 +105,12 @@ class Node(Compact):
 
 
 class Side(Compact):
-    format: Word
+    format: Identifier
     topology: Topology = "1x1"
     mesh: tuple[Annotated[int, Field(ge=1)], ...] = (1,)
-    axes: tuple[Word, ...] = ("x", "y", "z")  # the mesh takes as many as it needs
+    axes: tuple[Identifier, ...] = ("x", "y", "z")  # the mesh takes as many as it needs
     order: tuple[int, ...] = ()  # a permutation of the devices
-    options: tuple[tuple[Word, bool | str], ...] = ()
+    options: tuple[tuple[Identifier, bool | str], ...] = ()
     x64: bool = True  # whether JAX gets 64-bit types switched on when the tree has them
 
     @property
@@ -197,9 +197,3 @@ def map_leaves(node: Node, change: Callable[[Node], Node]) -> Node:
     if node.kind not in CONTAINERS:
         return change(node)
     return revise(node, children=tuple(map_leaves(child, change) for child in node.children))
-
-
-# FORWARD
-from compat.model.case import TREE_FORMATS as INTEGRATIONS
-from compat.model.case import TreeFormat as Integration
-from compat.model.case import format_named as integration_of

@@ -286,7 +286,3 @@ def has_tested_something(results: Results) -> bool:
         result.verdict in COMPARED or (result.kind in ("kill", "damage") and result.verdict in FAILURES)
         for result in results.results
     )
-
-
-# FORWARD
-from compat.model.results import has_tested_something as says_something

@@ -1,3 +1,3 @@
 # FORWARD
 from compat.model.results import exit_status
-from compat.model.results import says_something
+from compat.model.results import has_tested_something as says_something

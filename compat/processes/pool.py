@@ -19,15 +19,15 @@ from compat.worker.failures import failure
 from compat.worker.faults.watcher import Watch
 from compat.worker.messages import Failure, Job, WatchedJob
 
-Item = TypeVar("Item")
-Value = TypeVar("Made")
+T = TypeVar("T")
+R = TypeVar("R")
 IDLE_RANKS = 10
 START_ATTEMPTS = 3  # another program can take a port between our choosing and binding it
 START_SECONDS = 300
 NEARLY_FULL_BYTES = 4 << 20
 
 
-def in_threads(function: Callable[[Item], Value], items: Iterable[Item], threads: int) -> Iterator[Value]:
+def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """Yield the results in the order of the items. Ctrl-C does not wait for the calls that are running."""
     executor = ThreadPoolExecutor(threads)
     try:
@@ -37,7 +37,7 @@ def in_threads(function: Callable[[Item], Value], items: Iterable[Item], threads
 
 
 @contextlib.contextmanager
-def in_background(function: Callable[[], Value]) -> Iterator[Callable[[], Value]]:
+def in_background(function: Callable[[], R]) -> Iterator[Callable[[], R]]:
     """Call the function in a thread, and give the block a function that waits for its result."""
     executor = ThreadPoolExecutor(1)
     try:
@@ -229,8 +229,3 @@ def _is_in_step(group: Group, job: Job, reply: Reply) -> bool:
     if reply.status == "error":
         return reply.unanimous and (group.size == 1 or (job["do"] == "call" and job["call"]["action"] == "load"))
     return reply.status == "ok" or (reply.status == "unsupported" and reply.unanimous)
-
-
-# FORWARD
-from compat.processes.pool import Value as Made
-from compat.processes.pool import in_background as meanwhile

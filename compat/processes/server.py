@@ -1,4 +1,3 @@
 # FORWARD
 from compat.processes.group import FROM_OUTSIDE
-from compat.processes.group import WORKER_VARIABLES
 from compat.processes.group import Server

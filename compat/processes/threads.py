@@ -1,5 +1,3 @@
 # FORWARD
-from compat.processes.pool import Item
-from compat.processes.pool import Made
 from compat.processes.pool import in_threads
-from compat.processes.pool import meanwhile
+from compat.processes.pool import in_background as meanwhile

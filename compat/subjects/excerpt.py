@@ -11,6 +11,8 @@ from compat.model.files import WORKER
 
 @dataclass
 class Excerpt:
+    """An excerpt gathers definitions, each after those that it uses, and the imports that they need."""
+
     imports: dict[str, None] = field(default_factory=dict)
     definitions: dict[tuple[Path, str], str] = field(default_factory=dict)
 

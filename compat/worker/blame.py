@@ -153,7 +153,3 @@ def _is_plumbing(place: Frame) -> bool:
 def _is_abridged(places: list[Frame]) -> bool:
     callers = ((outer.frame, inner.frame and inner.frame.f_back) for outer, inner in zip(places, places[1:]))
     return any(shown and real and shown is not real for shown, real in callers)
-
-
-# FORWARD
-from .blame import Frame as Place

@@ -219,4 +219,3 @@ def shorten_error(error: str, limit: int) -> str:
 
 # FORWARD
 from .messages import Response as Answer
-from .messages import shorten_error as shortened

@@ -130,7 +130,3 @@ def _closing_order(file: io.IOBase) -> int:
     if isinstance(file, (io.BufferedWriter, io.BufferedRandom)):
         return 2
     return 3 if isinstance(file, io.FileIO) else 1
-
-
-# FORWARD
-from .rank import reset_after_fork as forget_the_parent

@@ -102,7 +102,7 @@ def watched(watch, body, flag=32):
 
 
 class Signalling(Watch):
-    """Sends a signal while the first operation is held, and waits until the kernel has acted on it."""
+    """This sends a signal while the first operation is held, and waits until the kernel has acted on it."""
 
     def _let_go(self, ranks):
         if self._held and not hasattr(self, "signalled"):

@@ -5,5 +5,5 @@ from compat.worker.recording.observer import Observer
 
 
 def record(state):
-    """As the host gets it from a worker."""
+    """Return the record as the host gets it from a worker."""
     return json.loads(json.dumps(Observer(ShardStore(None)).observe(state)))

@@ -31,7 +31,7 @@ assert ml_dtypes  # which teaches NumPy its dtypes
 
 @st.composite
 def arrays(draw):
-    """Any bits at all, so NaN payloads and subnormals too."""
+    """Draw any bits at all, so NaN payloads and subnormals too."""
     dtype, shape = np.dtype(draw(st.sampled_from(list(WIDER)))), draw(st.lists(st.integers(1, 3), max_size=3))
     size = math.prod(shape) * dtype.itemsize
     return np.frombuffer(draw(st.binary(min_size=size, max_size=size)), dtype).reshape(shape)
@@ -48,7 +48,7 @@ def values_in(shard, dtype):
 
 @st.composite
 def records(draw):
-    """Each has a tied pair of tensors and a sparse one. Arrays may be split by rows, and have replicas."""
+    """Draw a state with tied tensors and a sparse one. Arrays may be split by rows, and have replicas."""
     tree = draw(st.recursive(arrays() | PLAIN | st.sets(KEYS, max_size=3), containers, max_leaves=8))
     weight, entries = draw(arrays()), draw(st.lists(st.integers(0, 10**9), min_size=1, max_size=4, unique=True))
     state = record({"tree": tree, "wte": weight, "head": weight, "sparse": np.ones(1), 7: draw(st.integers())})

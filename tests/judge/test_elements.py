@@ -1,4 +1,4 @@
-"""The size of an error, on the quick path for finite values and on the one for the rest."""
+"""The size of an error is right, on the quick path for finite values and on the path for the rest."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The judge on recorded trees. test_planted.py puts it through the real libraries."""
+"""The judge gives each pair of recorded trees its verdict. test_planted.py puts it through the real libraries."""
 
 import collections
 import enum

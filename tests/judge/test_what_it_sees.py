@@ -1,4 +1,4 @@
-"""What a person would call a difference, on real tensors and pytrees."""
+"""In real tensors and pytrees, the judge sees what a person would call a difference."""
 
 import subprocess
 import sys

@@ -1,6 +1,6 @@
-"""Stands in for a stack's Python: it wraps the real library's save and load in a fault, then runs what it was given.
+"""Stand in for a stack's Python: wrap the real library's save and load in a bug, then run the given script.
 
-The fault's name is read from a file at each call, so that one worker serves them all.
+The bug's name is read from a file at each call, so that one worker serves them all.
 """
 
 import importlib
@@ -14,7 +14,7 @@ if sys.argv[1] == "-c":
     exec(sys.argv[2])
     sys.exit()
 
-faults = importlib.import_module("jax_faults" if importlib.util.find_spec("jax") else "torch_faults")
-faults.install(lambda: Path(os.environ["FAULT_FILE"]).read_text())
+bugs = importlib.import_module("jax_bugs" if importlib.util.find_spec("jax") else "torch_bugs")
+bugs.install(lambda: Path(os.environ["BUG_FILE"]).read_text())
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")

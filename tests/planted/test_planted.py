@@ -1,4 +1,4 @@
-"""A default run must catch each fault that is planted around the real libraries, and blame no clean one."""
+"""A default run must catch each bug that is planted around the real libraries, and blame no clean one."""
 
 import ast
 import shlex
@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from compat.engine.evaluate import Evaluator
-from compat.findings.clusters import Known, sightings_in
+from compat.findings.clusters import ExpectedFindings, sightings_in
 from compat.findings.known import known_findings
 from compat.planning.plan import make_plan
-from compat.planning.preparation import stack_info
+from compat.planning.request import stack_info
 from compat.planning.selection import Selection
 from compat.stacks.catalog import Stack, named_stacks
 from compat.stacks.environments import prepare
@@ -18,7 +18,7 @@ from compat.subjects.subject import Trial
 from compat.subjects.trees.subject import TreeSubject
 
 PLANTED = Path(__file__).parent
-FILES = {"0.11": "jax_faults.py", "torch2.13": "torch_faults.py"}
+FILES = {"0.11": "jax_bugs.py", "torch2.13": "torch_bugs.py"}
 VERDICTS = {
     "0.11": {
         "corrupt": """shards_one_bit_flipped shards_swapped shards_one_replica_stale shards_transposed
@@ -39,11 +39,8 @@ VERDICTS = {
         "crash": "load_loses_one_rank_to_a_crash",
     },
 }
-FAULTS = [
-    (stack, fault, verdict)
-    for stack in VERDICTS
-    for verdict, names in VERDICTS[stack].items()
-    for fault in names.split()
+BUGS = [
+    (stack, bug, verdict) for stack in VERDICTS for verdict, names in VERDICTS[stack].items() for bug in names.split()
 ]
 
 
@@ -53,21 +50,21 @@ def planted(tmp_path_factory, environments, evaluator):
     stacks, cases = {}, {}
     for name in ("0.11", "torch2.13"):
         command = shlex.join(
-            map(str, ["env", f"FAULT_FILE={folder}/fault", environments[name].interpreter, PLANTED / "plant.py"])
+            map(str, ["env", f"BUG_FILE={folder}/bug", environments[name].interpreter, PLANTED / "plant.py"])
         )
         (folder / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
         (folder / name).chmod(0o755)
         stacks[name] = prepare(Stack(label=name, interpreter=folder / name), print)
         stack = named_stacks()[name]
         plan = make_plan([stack], [stack], {name: (stack.framework,)}, Selection())
-        # Each fault is caught by the first case that shows it, so the cheap cases go first.
+        # Each bug is caught by the first case that shows it, so the cheap cases go first.
         cases[name] = sorted(map(TreeSubject, *plan.cases.values()), key=lambda tree: tree.size[2])
-    known = Known(
+    known = ExpectedFindings(
         {name: stack_info(each.stack, each) for name, each in stacks.items()}, list(known_findings().values())
     )
 
-    def unexpected(stack, fault, chosen):
-        (folder / "fault").write_text(fault)
+    def unexpected(stack, bug, chosen):
+        (folder / "bug").write_text(bug)
         outcomes = list(Evaluator(evaluator.pool, stacks).evaluate(Trial(case, stack, stack) for case in chosen))
         assert "harness-error" not in [outcome.verdict for _, outcome in outcomes]
         return [sighting for sighting in sightings_in(outcomes) if not known.entry_for(sighting)]
@@ -76,29 +73,29 @@ def planted(tmp_path_factory, environments, evaluator):
 
 
 @pytest.mark.parametrize("stack", FILES)
-def test_every_planted_fault_is_required(stack):
+def test_every_planted_bug_is_required(stack):
     functions = [node.name for node in ast.parse((PLANTED / FILES[stack]).read_text()).body if hasattr(node, "name")]
     planted = {
         name for name in functions if name.startswith(("shards_", "leaf_", "tree_", "save_", "target_", "load_"))
     }
-    assert planted == {fault for own, fault, _ in FAULTS if own == stack}
+    assert planted == {bug for own, bug, _ in BUGS if own == stack}
 
 
-@pytest.mark.parametrize(("stack", "fault", "verdict"), FAULTS)
-def test_the_default_cases_catch_it_and_the_control_is_clean(planted, stack, fault, verdict):
+@pytest.mark.parametrize(("stack", "bug", "verdict"), BUGS)
+def test_the_default_cases_catch_it_and_the_control_is_clean(planted, stack, bug, verdict):
     _, cases, unexpected = planted
-    ordered = cases[stack][:: -1 if "other_processes" in fault else 1]
+    ordered = cases[stack][:: -1 if "other_processes" in bug else 1]
     for start in range(0, len(ordered), 4):
-        if caught := unexpected(stack, fault, ordered[start : start + 4]):
+        if caught := unexpected(stack, bug, ordered[start : start + 4]):
             assert {sighting.symptom.verdict for sighting in caught} == {verdict}
             assert unexpected(stack, "none", [caught[0].trial.subject]) == []
             return
     pytest.fail("no case of a default run shows it")
 
 
-def test_a_fault_is_shrunk_blamed_on_its_stack_and_fails_the_command(planted, cli):
+def test_a_bug_is_shrunk_blamed_on_its_stack_and_fails_the_command(planted, cli):
     folder, _, _ = planted
-    (folder / "fault").write_text("shards_swapped")
+    (folder / "bug").write_text("shards_swapped")
     topologies = ("--save-on", "1x4", "--load-on", "1x8")
     done = cli("run", "--save", "0.11", "--load", folder / "0.11", *topologies, "--examples", 8, "--no-scenarios")
     assert done.status == 1, done.output

@@ -1,4 +1,4 @@
-"""Real ranks on gloo, and the routes between frameworks."""
+"""These tests run real torch ranks on gloo, and the routes between frameworks."""
 
 import pytest
 
@@ -62,9 +62,9 @@ def test_a_rank_that_raises_exits_or_hangs_in_a_collective_ends_that_case_only(c
         def load(directory):
             return 1
         """
-    faults = {"raises": "raise KeyError('boom')", "exits": "os._exit(3)", "hangs": "time.sleep(999)", "fine": "pass"}
+    failures = {"raises": "raise KeyError('boom')", "exits": "os._exit(3)", "hangs": "time.sleep(999)", "fine": "pass"}
     files = [
-        part for name, line in faults.items() for part in ("--scenario", write(f"{name}.py", template.format(line)))
+        part for name, line in failures.items() for part in ("--scenario", write(f"{name}.py", template.format(line)))
     ]
     done = cli("run", "--save", TORCH, "--load", TORCH, "--save-on", "3x1", *files, "--timeout", 6, "--no-explain")
     found = {result["case"]: result["verdict"] for result in done.results}

@@ -1,4 +1,4 @@
-"""What the generator reaches, and what the shrinker makes of it."""
+"""The generator reaches each feature, its cases make valid scripts, and the shrinker keeps what a failure needs."""
 
 import ast
 import builtins

@@ -1,5 +1,6 @@
 """Generate cases with Hypothesis. Each switches on at most two hazards, so that one cannot hide the rest."""
 
+import functools
 import itertools
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence, Set
@@ -14,16 +15,17 @@ from compat.model.topology import Topology, devices
 from compat.subjects.drawing import draws
 from compat.subjects.trees.features import JOINERS
 from compat.subjects.trees.hazards import (
-    CONTAINERS,
+    CONTAINER_HAZARDS,
     DTYPES,
     FAMILIES,
     GUARDS,
     IMPLIED,
-    INDEX,
     KEYS,
     MODES,
-    ONE_PROCESS,
-    SPECIAL,
+    SIZE_ROUTES,
+    SMALL_JAX,
+    SMALL_TORCH,
+    SPECIAL_LEAVES,
     CaseFamily,
     Route,
 )
@@ -44,30 +46,6 @@ LARGE = Node(dtype="int32", shape=(480, 480), fill="bits")  # random, so that no
 MANY_LEAVES = 2000
 HUGE = "huge"
 HUGE_SHAPE = (16_400, 32_768)  # of four bytes each, which is just over 2 GiB
-SMALL_JAX, SMALL_TORCH = ("1x4", "1x2", "1x8", "2x2"), ("2x1", "3x1", "4x1")
-ZARR3 = ("use_zarr3", True)
-SIZE_ROUTES: dict[tuple[str, str], dict[str, Sequence[Route]]] = {
-    ("jax", "jax"): {
-        "large": [Route("standard", "standard")],
-        "chunks": [Route("pytree", "pytree", (ZARR3, ("small_chunks", True)), (ZARR3,))],
-        "data-files": [Route("pytree", "pytree", (ZARR3, ("small_files", True)), (ZARR3,))],
-        "many-leaves": [Route("pytree", "pytree", save_on=("1x1",), load_on=("1x1",))],
-        **{f"msgpack-{g}": [Route("msgpack", "msgpack", save_on=ONE_PROCESS, load_on=("1x1",))] for g in GUARDS},
-    },
-    ("torch", "torch"): {
-        "large": [Route("torch_file", "torch_file")],
-        "data-files": [Route("dcp", "dcp", (("small_files", True),))],
-        "many-leaves": [Route("dcp", "dcp", save_on=("2x1",), load_on=("1x1",))],
-    },
-    ("jax", "torch"): {
-        "large": [Route("jax_safetensors", "dcp_safetensors", INDEX)],
-        "data-files": [Route("jax_safetensors", "torch_safetensors", INDEX)],
-    },
-    ("torch", "jax"): {
-        "large": [Route("dcp_safetensors", "jax_safetensors")],
-        "data-files": [Route("torch_safetensors", "jax_safetensors", INDEX)],
-    },
-}
 
 
 def generate(
@@ -225,14 +203,14 @@ def trees(draw: st.DrawFn, hazards: Set[str]) -> Node:
     nodes = [draw(_arrays(hazards)), *draw(st.lists(_plain_arrays(), max_size=2))]
     for hazard in sorted(hazards & {"standard-dtypes", "64-bit"}):
         nodes += [draw(_plain_arrays((dtype,))) for dtype in draw(st.permutations(DTYPES[hazard]))[:3]]
-    nodes += [draw(_special_leaves(hazard, hazards)) for hazard in sorted(hazards) if hazard in SPECIAL]
-    wrappers = [hazard for hazard in sorted(hazards) if hazard in CONTAINERS or hazard in KEYS]
+    nodes += [draw(_special_leaves(hazard, hazards)) for hazard in sorted(hazards) if hazard in SPECIAL_LEAVES]
+    wrappers = [hazard for hazard in sorted(hazards) if hazard in CONTAINER_HAZARDS or hazard in KEYS]
     for wrapper in draw(st.permutations([*wrappers, *["dict"] * draw(st.integers(0, 2))])):
         cut = draw(st.integers(0, len(nodes) - 1))
         keys = draw(st.permutations(KEYS.get(wrapper, NAMES)))
         inside = nodes[cut:][: len(keys)]
         children = tuple(revise(node, key=key) for node, key in zip(inside, keys, strict=False))
-        kind: Any = wrapper if wrapper in CONTAINERS else "dict"
+        kind: Any = wrapper if wrapper in CONTAINER_HAZARDS else "dict"
         nodes[cut : cut + len(inside)] = [Node(kind=kind, children=children)]
     root = [revise(node, key=next(names)) for node in (draw(_plain_arrays()), *nodes)]
     # Paths that are nearly the same. Their leaves are alike, so that a mix-up cannot trip over a shape.
@@ -256,10 +234,12 @@ def trees(draw: st.DrawFn, hazards: Set[str]) -> Node:
     return Node(kind="dict", children=tuple(root))
 
 
+@functools.cache
 def _shapes(least_rank: int = 1) -> st.SearchStrategy[tuple[int, ...]]:
     return st.lists(st.sampled_from((2, 3, 4, 5, 7, 1)), min_size=least_rank, max_size=3).map(tuple)
 
 
+@functools.cache  # building a strategy takes longer than drawing from it
 def _plain_arrays(dtypes: tuple[str, ...] = ("float32", "int32")) -> st.SearchStrategy[Node]:
     return st.builds(
         lambda dtype, shape: Node(dtype=dtype, shape=shape, fill="bits"), st.sampled_from(dtypes), _shapes()
@@ -317,11 +297,7 @@ def sized_cases(
     load_on: Sequence[Topology] = (),
     only: Collection[str] = (),
 ) -> list[Case]:
-    """Return cases that cross the libraries' thresholds of size, or test msgpack's guard rails.
-
-    They come on top of the others, one for each hazard whose route fits the topologies that were asked for. `huge` runs
-    only if it is named.
-    """
+    """Return one case for each hazard of size whose route fits the topologies. `huge` runs only if it is named."""
     found = list(_huge_cases(frameworks)) if HUGE in only else []
     usual = [SMALL_JAX if RUNTIMES[name].several_devices else SMALL_TORCH for name in frameworks]
     for hazard, routes in SIZE_ROUTES[frameworks].items():

@@ -28,10 +28,10 @@ DTYPES = {
     "float8": ("float8_e4m3fn", "float8_e5m2"),
     "int4": ("int4", "uint4"),
 }
-CONTAINERS = ("list", "tuple", "namedtuple", "dataclass")
+CONTAINER_HAZARDS = ("list", "tuple", "namedtuple", "dataclass")
 LEAVES = ("0-d", "zero-size", "numpy", "non-contiguous", "numpy-scalar", "scalar", "string", "none", "empty")
-SPECIAL = (*LEAVES, "huge-int", "raw-key", "typed-key")
-TREE_HAZARDS = (*KEYS, "joined-keys", "respelt-keys", *DTYPES, *CONTAINERS, *LEAVES)
+SPECIAL_LEAVES = (*LEAVES, "huge-int", "raw-key", "typed-key")
+TREE_HAZARDS = (*KEYS, "joined-keys", "respelt-keys", *DTYPES, *CONTAINER_HAZARDS, *LEAVES)
 
 # Small topologies come up more often, because their cases cost a fraction of the others.
 ONE_PROCESS = (*("1x8", "1x4", "1x2", "1x1") * 2, "1x3", "1x6", "1x16")
@@ -223,6 +223,28 @@ IMPLIED = {"numpy-in-file": "numpy-scalar", "npz-bfloat16": "bfloat16", "x64-off
 IMPLIED |= {"chunks": "large", "data-files": "large", **{f"msgpack-{guard}": guard for guard in GUARDS}}
 MODES: dict[str, Mode] = {"no-target": "none", "as-numpy": "numpy"}
 
-
-# FORWARD
-from compat.subjects.trees.hazards import CaseFamily as Family
+# These hazards cross a library's thresholds of size, or test msgpack's guard rails. Each gets one case in a run.
+SMALL_JAX, SMALL_TORCH = ("1x4", "1x2", "1x8", "2x2"), ("2x1", "3x1", "4x1")
+ZARR3 = ("use_zarr3", True)
+SIZE_ROUTES: dict[tuple[str, str], dict[str, Sequence[Route]]] = {
+    ("jax", "jax"): {
+        "large": [Route("standard", "standard")],
+        "chunks": [Route("pytree", "pytree", (ZARR3, ("small_chunks", True)), (ZARR3,))],
+        "data-files": [Route("pytree", "pytree", (ZARR3, ("small_files", True)), (ZARR3,))],
+        "many-leaves": [Route("pytree", "pytree", save_on=("1x1",), load_on=("1x1",))],
+        **{f"msgpack-{g}": [Route("msgpack", "msgpack", save_on=ONE_PROCESS, load_on=("1x1",))] for g in GUARDS},
+    },
+    ("torch", "torch"): {
+        "large": [Route("torch_file", "torch_file")],
+        "data-files": [Route("dcp", "dcp", (("small_files", True),))],
+        "many-leaves": [Route("dcp", "dcp", save_on=("2x1",), load_on=("1x1",))],
+    },
+    ("jax", "torch"): {
+        "large": [Route("jax_safetensors", "dcp_safetensors", INDEX)],
+        "data-files": [Route("jax_safetensors", "torch_safetensors", INDEX)],
+    },
+    ("torch", "jax"): {
+        "large": [Route("dcp_safetensors", "jax_safetensors")],
+        "data-files": [Route("torch_safetensors", "jax_safetensors", INDEX)],
+    },
+}

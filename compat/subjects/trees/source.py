@@ -231,7 +231,3 @@ def _edge_values(dtype: np.dtype[Any]) -> Array:
     bits = np.array([-0.0, np.inf, -np.inf, np.nan, 0.0, np.inf]).astype(real).view(f"u{real.itemsize}")
     bits[3:] |= 1
     return np.repeat(bits, dtype.itemsize // real.itemsize).view(np.uint8).reshape(6, -1)
-
-
-# FORWARD
-from compat.subjects.trees.source import TreeSource as Source

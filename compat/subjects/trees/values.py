@@ -1,4 +1,3 @@
 # FORWARD
-from compat.subjects.trees.source import Array
 from compat.subjects.trees.source import KEY_WORDS
 from compat.subjects.trees.source import leaf_values

@@ -204,8 +204,3 @@ def _plainer_keys(case: Case) -> Iterator[Case]:
             yield from (revise(node, children=(*before, other, *after)) for other in plainer(child))
 
     yield from (revise(case, tree=tree) for tree in plainer(case.tree))
-
-
-# FORWARD
-from compat.subjects.trees.variants import with_one_layout as held_still
-from compat.subjects.trees.variants import with_own_reader as mirrored

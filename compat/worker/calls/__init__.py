@@ -37,7 +37,3 @@ def success(
     return Returned(
         status="ok", state=state, requested=requested, tolerance=tolerance or {}, note=storable(note), memory=memory
     )
-
-
-# FORWARD
-from . import success as returned

@@ -1,3 +1,3 @@
 # FORWARD
 from . import Context
-from . import returned
+from . import success as returned

@@ -66,7 +66,3 @@ def copy_job(source: Path, target: Path) -> None:
     done = subprocess.run(["cp", "-a", source, target], stderr=subprocess.PIPE, text=True, errors="replace")
     if done.returncode:
         raise OSError(done.stderr.strip())
-
-
-# FORWARD
-from .damage import damage_file as do_harm

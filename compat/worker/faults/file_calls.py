@@ -265,10 +265,3 @@ def is_open_for_writing(thread: int, descriptor: int) -> bool:
 def read_memory(thread: int, address: int, length: int) -> bytes:
     with Path(f"/proc/{thread}/mem").open("rb", buffering=0) as memory:
         return os.pread(memory.fileno(), length, address)
-
-
-# FORWARD
-from .file_calls import resolve_files as with_its_files
-from .file_calls import resolve_path as path_meant
-from .file_calls import submitted_files as files_submitted
-from .file_calls import read_memory as memory_at

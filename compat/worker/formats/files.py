@@ -65,7 +65,3 @@ def export_phase() -> Iterator[None]:
 def native(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call compiled code. It has no frame of its own, so its errors would look like ours."""
     return function(*arguments)
-
-
-# FORWARD
-from .files import export_phase as exporting

@@ -215,7 +215,3 @@ def replicas_as_one_array(array: Any) -> Any:
     sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
     buffers = [jax.device_put(np.asarray(shard.data).reshape(shape), shard.device) for shard in shards]
     return jax.make_array_from_single_device_arrays(shape, sharding, buffers)
-
-
-# FORWARD
-from .orbax import describe_writers as writers

@@ -28,7 +28,3 @@ def place_like(node: Any, target: Any, done: dict[tuple[int, int], Any]) -> Any:
     if isinstance(node, (list, tuple)) and isinstance(target, (list, tuple)):
         return type(node)(place_like(child, like, done) for child, like in zip(node, [*target, *[None] * len(node)]))
     return done.setdefault((id(node), id(target)), distribute_like(node, target))
-
-
-# FORWARD
-from .torch_file import place_like as placed_like

@@ -178,7 +178,3 @@ def _dtensor_starts(tensor: Any) -> list[int] | None:
             starts[placement.dim] += skipped
             sizes[placement.dim] = min(chunk, sizes[placement.dim] - skipped)
     return starts
-
-
-# FORWARD
-from .arrays import ShardStore as Store

@@ -1,3 +1,2 @@
 # FORWARD
-from .streaming import BLOCK
 from .streaming import remark_on

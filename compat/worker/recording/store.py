@@ -1,4 +1,3 @@
 # FORWARD
 from .arrays import INLINE_BYTES
-from .arrays import UNHASHED_BYTES
-from .arrays import Store
+from .arrays import ShardStore as Store

@@ -91,4 +91,3 @@ def gather_tensor(node: Any) -> Any:
 
 # FORWARD
 from .torch_arrays import gather_tree as gathered
-from .torch_arrays import gather_tensor as gathered_tensor

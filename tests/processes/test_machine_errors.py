@@ -1,4 +1,4 @@
-"""Faults of the machine end in right results or in harness-error, and never in a verdict against a library."""
+"""Trouble on the machine ends in right results or in a harness error, and never in a verdict against a library."""
 
 import json
 import os

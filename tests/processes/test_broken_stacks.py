@@ -1,4 +1,4 @@
-"""What is absent, what is broken, and what is ours or the machine's are three things."""
+"""A feature that a stack lacks, a stack that is broken and a harness error each get a verdict of their own."""
 
 import sys
 
@@ -8,7 +8,7 @@ from compat.engine.evaluate import Evaluator
 from compat.processes.pool import Pool
 from compat.stacks.catalog import Stack
 from compat.stacks.environments import prepare
-from compat.subjects.scenarios.subject import scenario_run
+from compat.subjects.scenario import scenario_run
 from compat.subjects.subject import Trial
 from tests.conftest import PLAIN, ROUND_TRIP
 

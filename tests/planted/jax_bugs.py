@@ -1,4 +1,4 @@
-"""Wrong behaviour around Orbax. A name's prefix says what the function gets and returns."""
+"""These bugs are planted around Orbax. A name's prefix says what the function gets and returns."""
 
 import os
 
@@ -156,15 +156,15 @@ def install(chosen):
         return real_save(self, directory, *arguments, **options)
 
     def restore(self, *arguments, **options):
-        tree, kind, fault = (
+        tree, kind, bug = (
             real_restore(self, *arguments, **options),
             chosen().partition("_")[0],
             globals().get(chosen()),
         )
         if kind == "shards":
-            return tree_map(lambda leaf: rebuilt(leaf, fault) if is_array(leaf) else leaf, tree)
+            return tree_map(lambda leaf: rebuilt(leaf, bug) if is_array(leaf) else leaf, tree)
         if kind == "target":
-            return fault(options.get("item") or tree)
-        return tree_map(fault, tree) if kind == "leaf" else fault(tree) if kind == "tree" else tree
+            return bug(options.get("item") or tree)
+        return tree_map(bug, tree) if kind == "leaf" else bug(tree) if kind == "tree" else tree
 
     ocp.Checkpointer.save, ocp.Checkpointer.restore = save, restore

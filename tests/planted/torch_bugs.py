@@ -1,4 +1,4 @@
-"""Wrong behaviour around DCP. Each function gets the real load, and the state that it fills in place."""
+"""These bugs are planted around DCP. Each function gets the real load, and the state that it fills in place."""
 
 import os
 
@@ -62,7 +62,7 @@ def install(chosen):
     real = dcp.load
 
     def load(state, **options):
-        fault = globals().get(chosen(), lambda load, _: load())
-        fault(lambda: real(state, **options), state)
+        bug = globals().get(chosen(), lambda load, _: load())
+        bug(lambda: real(state, **options), state)
 
     dcp.load = load
