@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from click.testing import CliRunner
 
-from compat.cli.ask import ask as ask_command
-from compat.model.locations import PUBLISHED
+from compat.cli.measurements import ask as ask_command
+from compat.model.files import PUBLISHED
+from compat.model.measurements import read_measurements
 from compat.model.results import read_results
-from compat.model.sweep import sweep_in
-from compat.report.drawn import Report
+from compat.report.contents import Report
 
 
 @functools.cache
 def published_report():
-    return Report(read_results(PUBLISHED), sweep_in(PUBLISHED))
+    return Report(read_results(PUBLISHED), read_measurements(PUBLISHED))
 
 
 class Asked(NamedTuple):

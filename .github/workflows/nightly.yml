@@ -100,7 +100,7 @@ jobs:
             ~/.cache/ckpt-compat/sweep/locks
           key: sweep-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: sweep-
-      - run: mkdir sweep && cp reports/releases.json reports/releases.md sweep
+      - run: mkdir sweep && cp reports/measurements.json reports/releases.md sweep
       - run: ckpt-compat releases --disk 8 --out sweep
         timeout-minutes: 330
       - if: ${{ !cancelled() }}
@@ -182,8 +182,8 @@ jobs:
         run: curl --fail --location --retry 3 --output previous.json "$SITE/results.json" || cp reports/results.json previous.json
         env:
           SITE: ${{ steps.pages.outputs.base_url }}
-      - name: Take tonight's sweep, or the committed one
-        run: mkdir site && { cp parts/sweep/releases.* site || cp reports/releases.* site; }
+      - name: Take tonight's sweep, or the committed one. The report then puts tonight's run beside it
+        run: mkdir site && { cp parts/sweep/* site || cp reports/measurements.json reports/releases.md site; }
       - run: >-
           ckpt-compat report parts/shard-*/results.json --previous previous.json
           --drift parts/drift/drift.json --faults parts/faults/results.json --out site

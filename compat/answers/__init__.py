@@ -1,1 +1,1 @@
-"""Can I resume? The one place that turns measurements and known findings into yes, care, no or unknown."""
+"""This package alone turns measurements and known findings into yes, with care, no or unknown."""

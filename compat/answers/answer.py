@@ -1,10 +1,11 @@
-"""An answer, and the rule that gives it from its parts."""
+"""Turn the verdicts of a workload's parts into an answer: yes, with care, no or unknown."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from compat.findings.known import Variant
+from compat.model.measurements import Heading, Verdicts
 from compat.model.results import Word
 from compat.model.setup import PARTS, Move, Part
 from compat.model.topology import Topology
@@ -13,11 +14,12 @@ from compat.model.verdicts import NOT_MEASURED, Verdict
 PartWord = Literal["yes", "no", "unknown"]
 WORST_FIRST: tuple[Word, ...] = ("no", "unknown", "care", "yes")
 STORED: tuple[Part, ...] = ("weights", "training")
+NOT_THIS_MOVE = "this move was not measured for these releases"
 
 
 @dataclass(frozen=True)
 class Risk:
-    """A variant of the workload whose finding applies to the versions and the move that were asked about."""
+    """The finding of this variant of the workload applies to the versions and the move that were asked about."""
 
     finding: str
     variant: Variant
@@ -26,7 +28,7 @@ class Risk:
 
 @dataclass(frozen=True)
 class Answer:
-    """For one workload, two sets of versions and a class of move."""
+    """An answer holds for one workload, the versions on two sides, and a class of move."""
 
     workload: str
     move: Move
@@ -35,9 +37,7 @@ class Answer:
     failure: Verdict | None = None  # how the first part that does not hold fails, where that was seen
     measured_on: tuple[Topology, Topology] | None = None
     fails_unmoved: bool = False  # this move was not measured, and `measured_on` is a topology held still
-    stand_ins: tuple[str, str] | None = (
-        None  # the titles of what was measured, if they only share its library's release
-    )
+    stand_ins: tuple[str, str] | None = None  # the titles of the measured stacks, if they are not the ones asked about
     also: tuple[tuple[Move, Word], ...] = ()  # other moves that keep the topology: a rollback, or another split
     also_findings: tuple[str, ...] = ()  # those of `findings` that only these show
     gap: str = ""  # why something was not measured
@@ -56,7 +56,7 @@ class Answer:
 
     @property
     def own_word(self) -> Word:
-        """Without the other moves that count for it."""
+        """Return the answer of this move alone, without the moves in `also`."""
         return word_of(self.parts_with_risks, needs_care=bool(set(self.findings) - set(self.also_findings)))
 
     @property
@@ -77,7 +77,7 @@ def word_of(parts: Mapping[Part, Word], needs_care: bool) -> Word:
 
 
 def part_words(verdicts: Mapping[Part, Verdict], parts: Iterable[Part] = PARTS) -> dict[Part, PartWord]:
-    """A run that could not load its state never went on, so that says nothing of its continuation."""
+    """Say which parts hold. A run that could not load its state never went on, so its continuation is unknown."""
     words: dict[Part, PartWord] = {}
     for part in parts:
         verdict = verdicts.get(part, "unsupported")
@@ -89,13 +89,75 @@ def part_words(verdicts: Mapping[Part, Verdict], parts: Iterable[Part] = PARTS) 
     return words
 
 
+def answer_from_verdicts(
+    blank: Answer, measured: Mapping[Heading, Verdicts], stand_ins: tuple[str, str] | None
+) -> Answer:
+    """Fill in an unknown answer from the measurements of all moves between two stacks."""
+    parts = [part for part, _ in blank.parts]
+    # Stacks that hold both frameworks measure a workload of both twice. The worse measurement counts.
+    worst_last = sorted(measured, key=lambda each: -WORST_FIRST.index(_word_of_move(each, measured[each], parts)))
+    by_move = {heading.move: heading for heading in worst_last}
+    # That a move cannot run on CPUs does not mean that the versions lack the workload.
+    has_other_move = blank.move != "same" and {blank.move, "same"} <= by_move.keys()
+    is_refused = has_other_move and _is_unsupported(measured[by_move[blank.move]])
+    refused = measured[by_move.pop(blank.move)] if is_refused else None
+    if not (heading := by_move.get(blank.move) or by_move.get("same")):
+        return replace(blank, gap="this move was not measured")
+    verdicts = measured[heading]
+    words, gap = part_words(verdicts.parts, parts), ""
+    failure = next((verdicts.parts[part] for part in parts if words[part] == "no"), None)
+    if verdicts.detail or not verdicts.parts:
+        gap = verdicts.detail or "the run was interrupted"
+    elif heading.move != blank.move:  # what fails with the topology held still fails in every move
+        words = {part: "no" if word == "no" else "unknown" for part, word in words.items()}
+        gap = f"this move could not be measured ({refused.detail})" if refused else NOT_THIS_MOVE
+    elif "unknown" in words.values() and not failure:
+        gap = "no step was taken after the load with these releases"
+    says_something = words["weights"] != "unknown" or "no" in map(words.get, STORED)
+    answer = replace(
+        blank,
+        parts=tuple(words.items()),
+        findings=verdicts.findings,
+        failure=failure,
+        measured_on=(heading.save_on, heading.load_on) if says_something else None,
+        fails_unmoved=heading.move != blank.move,
+        stand_ins=stand_ins,
+        gap=gap,
+        is_absent=_is_unsupported(verdicts),
+    )
+    return _merge_same_topology_moves(answer, measured) if blank.move == "same" else answer
+
+
+def _merge_same_topology_moves(answer: Answer, measured: Mapping[Heading, Verdicts]) -> Answer:
+    """Count a rollback and another split too, since two equal topologies do not tell those from a plain resume."""
+    others = {
+        heading: verdicts
+        for heading, verdicts in measured.items()
+        if heading.move != "same" and heading.save_on == heading.load_on and not _is_unsupported(verdicts)
+    }
+    parts = [part for part, _ in answer.parts]
+    also = tuple((heading.move, _word_of_move(heading, verdicts, parts)) for heading, verdicts in others.items())
+    shown = dict.fromkeys(name for verdicts in others.values() for name in verdicts.findings)
+    added = tuple(name for name in shown if name not in answer.findings)
+    return replace(answer, also=also, also_findings=added, findings=(*answer.findings, *added))
+
+
+def _word_of_move(heading: Heading, verdicts: Verdicts, parts: list[Part]) -> Word:
+    asked = [part for part in parts if part in STORED or heading.move != "rollback"]  # a rollback takes no step
+    return word_of(part_words(verdicts.parts, asked), needs_care=bool(verdicts.findings))
+
+
+def _is_unsupported(verdicts: Verdicts) -> bool:
+    return set(verdicts.parts.values()) == {"unsupported"}
+
+
 def worst(answers: Iterable[Answer]) -> Answer | None:
-    """Of the workloads that the versions have."""
+    """Return the worst answer among the workloads that the versions have."""
     return min((a for a in answers if not a.is_absent), key=lambda answer: WORST_FIRST.index(answer.word), default=None)
 
 
 def by_workload(answers: Iterable[Answer]) -> dict[str, Answer]:
-    """Stacks that hold both frameworks give two answers for a workload that both have. The worse one stands."""
+    """Keep the worse answer where a workload has two, as it can if the stacks hold both frameworks."""
     found: dict[str, Answer] = {}
     for answer in answers:
         found[answer.workload] = worst([found.get(answer.workload, answer), answer]) or answer
@@ -103,7 +165,7 @@ def by_workload(answers: Iterable[Answer]) -> dict[str, Answer]:
 
 
 def best_first(answers: Iterable[Answer]) -> list[Answer]:
-    """What works comes before what does not."""
+    """Sort the answers so that what works comes before what does not."""
     order = ("yes", "care", "no", "unknown")
     return sorted(
         answers, key=lambda a: (a.parts_with_risks["weights"] not in ("yes", "care"), a.is_absent, order.index(a.word))

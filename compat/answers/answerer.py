@@ -1,97 +1,124 @@
-"""Answer a question from what was measured, and from the rules of the known findings."""
+"""Answer a question from the measurements and the known findings, and name what no measurement covers."""
 
 import functools
-from collections.abc import Hashable
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
 
-from compat.answers.answer import STORED, WORST_FIRST, Answer, PartWord, part_words, word_of
-from compat.answers.measured import Measured, Measurements
-from compat.answers.rules import Rules, Situation
-from compat.answers.sides import Side, measured_sides, release_in
-from compat.answers.unmeasured import Unmeasured, unmeasured_in
-from compat.model.evidence import Evidence, Measurement, read_evidence
+from compat.answers.answer import Answer, PartWord, answer_from_verdicts, best_first, by_workload
+from compat.answers.matching import Matcher, settle
+from compat.answers.question import Question, StackSide, is_exact, is_location, release_in
+from compat.answers.rules import FindingRules, Situation
+from compat.model.errors import UsageError
+from compat.model.files import PUBLISHED
 from compat.model.history import ACTIONS
-from compat.model.locations import PUBLISHED
-from compat.model.results import Word
+from compat.model.libraries import Package, watched_packages
+from compat.model.measurements import EARLIER_RUN, EARLIER_SWEEP, STORE, Measurements, read_measurements
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move, Part
-from compat.model.sweep import NO_SWEEP, Sweep, sweep_in
-from compat.subjects.training.catalog import catalog
+from compat.subjects.workloads import catalog
 
-NOT_THIS_MOVE = "this move was not measured for these releases"
+
+@dataclass(frozen=True)
+class UnmeasuredPackage:
+    """This package of the user's bears on checkpoints, and no measurement covers it."""
+
+    package: str
+    changed: tuple[str, ...]  # those among it and its libraries that may differ between the two sides
+    is_resized: bool
+
+    @property
+    def is_affected(self) -> bool:
+        return bool(self.changed) or self.is_resized
 
 
 class Answerer:
-    def __init__(self, evidence: Evidence, sweep: Sweep = NO_SWEEP) -> None:
-        self.evidence, self.sweep = evidence, sweep
-        self.sides = measured_sides(evidence, sweep)
-        self._measurements = Measurements(evidence, sweep)
-        self.measured = functools.lru_cache(maxsize=16)(self._measurements.between)
-        self._newest = functools.cache(self._find_newest)
-        self._rules = functools.cache(lambda workload: Rules(workload, evidence, sweep))
+    def __init__(self, measurements: Measurements) -> None:
+        self.measurements, self._matcher = measurements, Matcher(measurements)
+        self.sides = self._matcher.distinct_sides()
+        self._match = functools.lru_cache(maxsize=16)(self._matcher.match)
+        self._newest = functools.cache(self._matcher.newest_release)
+        self._rules = functools.cache(lambda workload: FindingRules(workload, measurements))
 
-    def answer(self, workload: str, save: Side, load: Side, move: Move) -> Answer:
+    def answer_all(self, questions: Sequence[Question], workloads: Sequence[str]) -> dict[Answer, Question]:
+        """Answer for these workloads, or else for all that fit the frameworks. What works comes first."""
+        if unknown := [name for name in workloads if name not in catalog().workloads]:
+            raise UsageError(f"there is no workload {unknown[0]!r}; there are {', '.join(catalog().workloads)}")
+        found = {
+            self.answer(name, each.save, each.load, each.move): each
+            for each in questions
+            for name in workloads or workloads_between(each.save.framework, each.load.framework)
+        }
+        return {answer: found[answer] for answer in best_first(by_workload(found).values())}
+
+    def answer(self, workload: str, save: StackSide, load: StackSide, move: Move) -> Answer:
         described = catalog().workloads[workload]
         unknown: dict[Part, PartWord] = dict.fromkeys(described.parts, "unknown")
         blank = Answer(workload, move, tuple(unknown.items()))
         if workload not in workloads_between(save.framework, load.framework):
             return replace(blank, gap=f"it does not go from {save.framework} to {load.framework}", is_absent=True)
-        if lacking := _lacking(workload, save) or _lacking(workload, load):
+        if lacking := _missing_library(workload, save) or _missing_library(workload, load):
             return replace(blank, gap=lacking, is_absent=True)
         rules, asked = self._rules(workload), self._situation(workload, save, load, move)
         gap = self._beyond_measurement(workload, save) or self._beyond_measurement(workload, load)
-        if gap or not (measured := self.measured(workload, save, load)):
+        if gap or not (measured := self._match(workload, save, load)):
             gap = gap or f"it was not measured between these releases of {described.libraries[0]}"
-            answer = replace(blank, findings=tuple(rules.deciding(asked)), gap=gap)
-        elif (answer := _as_measured(blank, measured)).is_absent:
+            answer = replace(blank, findings=tuple(rules.deciding_findings(asked)), gap=gap)
+        elif (answer := answer_from_verdicts(blank, measured.verdicts, measured.stand_ins)).is_absent:
             return answer
         else:
             answer = rules.apply(answer, asked, Situation(*measured.versions, move))
-        affected = tuple(each.package for each in self.unmeasured(save, load, move) if each.is_affected)
+        affected = tuple(each.package for each in self.unmeasured_packages(save, load, move) if each.is_affected)
         return replace(rules.with_risks(answer, asked), unmeasured=affected)
 
-    def unmeasured(self, save: Side, load: Side, move: Move) -> list[Unmeasured]:
-        """Return the packages of the user's own stacks that bear on checkpoints, and that no measurement covers."""
-        return unmeasured_in(save, load, move, self._newest) if save.is_own or load.is_own else []
+    def unmeasured_packages(self, save: StackSide, load: StackSide, move: Move) -> list[UnmeasuredPackage]:
+        found = []
+        for framework in dict.fromkeys((save.framework, load.framework)):
+            for name, package in watched_packages(framework).items():
+                if any(side.is_own and self._is_unmeasured(name, package, side) for side in (save, load)):
+                    names = name, *package.libraries, *RUNTIMES[framework].main_packages
+                    found.append(UnmeasuredPackage(name, changed_between(save, load, names), is_resized=move != "same"))
+        return found
 
-    def edge_cases(self, answer: Answer, save: Side, load: Side) -> list[str]:
-        """The other findings whose rules cover it. They need something that the workload does not hold."""
+    def edge_cases(self, answer: Answer, save: StackSide, load: StackSide) -> list[str]:
+        """Return the findings that cover these versions too, but need something that the workload does not hold."""
         if answer.is_absent:
             return []
         asked = self._situation(answer.workload, save, load, answer.move)
-        return [name for name in self._rules(answer.workload).covering(asked) if name not in answer.findings]
+        return [name for name in self._rules(answer.workload).findings_in(asked) if name not in answer.findings]
 
-    def is_cured(self, finding: str, save: Side, load: Side) -> bool:
-        """Whether its workaround ran and passed between these very stacks."""
-        one, other = (self._measurements.own_stack(side) for side in (save, load))
-        return bool(one and other and other.reference in self.evidence.cured.get(finding, {}).get(one.reference, ()))
+    def is_cured(self, finding: str, save: StackSide, load: StackSide) -> bool:
+        """Say whether the finding's workaround ran and passed between these very stacks."""
+        one, other = (self._matcher.stack_of_run(side) for side in (save, load))
+        cured = self.measurements.run.cured.get(finding, {})
+        return bool(one and other and other.reference in cured.get(one.reference, ()))
 
-    def likeness(self, workload: str, side: Side) -> Hashable:
-        """Two sides with the same likeness get the same answers, whatever the other side is."""
-        versions = [side.versions, *self._measurements.candidates(workload, side)]
-        admitted = tuple(
-            self._rules(workload).admitted(action, each)
-            for measured in versions
-            for each in (measured, side.filled_from(measured))
+    def cache_key(self, workload: str, side: StackSide) -> Hashable:
+        """Return a key that two sides share only if they get the same answers, whatever the other side is."""
+        stand_ins = self._matcher.stand_ins(workload, side, "").values()
+        blocks = tuple(
+            self._rules(workload).matching_blocks(action, each)
+            for measured in (side.versions, *(stack.side.versions for stack in stand_ins))
+            for each in (measured, side.completed_by(measured))
             for action in ACTIONS
         )
-        gaps = _lacking(workload, side), self._beyond_measurement(workload, side)
-        return side.framework, gaps, self._measurements.likeness(workload, side), admitted
+        gaps = _missing_library(workload, side), self._beyond_measurement(workload, side)
+        return side.framework, gaps, self._matcher.cache_key(workload, side), blocks
 
-    def other_versions(self, workload: str, save: Side, load: Side) -> list[str]:
-        """The packages that bear on checkpoints, and of which a side has another version than was measured."""
-        measured, described, found = self.measured(workload, save, load), catalog().workloads[workload], []
+    def other_versions(self, workload: str, save: StackSide, load: StackSide) -> list[str]:
+        """List the packages that bear on checkpoints, and of which a side has another version than was measured."""
+        measured, described, found = self._match(workload, save, load), catalog().workloads[workload], []
         for side, versions in zip((save, load), measured.versions if measured else (), strict=False):
             for name in (*described.libraries, *described.helpers, *RUNTIMES[side.framework].family):
                 yours, theirs = side.version_of(name), release_in(versions, name)
                 found += [f"{name} {theirs} for your {yours}"] if yours and theirs and yours != theirs else []
         return list(dict.fromkeys(found))
 
-    def _beyond_measurement(self, workload: str, side: Side) -> str:
-        """The framework counts too: a release of JAX alone can break the libraries on it, or change the next step."""
+    def _beyond_measurement(self, workload: str, side: StackSide) -> str:
+        """Say why no measurement can speak for this side, if none can."""
+        # The framework counts too: a release of JAX alone can break the libraries on it, or change the next step.
         for library in (*catalog().workloads[workload].libraries, side.framework):
             version, newest = side.version_of(library), self._newest(library)
             if version and newest and Version(version) > newest:
@@ -100,82 +127,45 @@ class Answerer:
                 return f"{side.reference} does not install one exact release of {library}"
         return ""
 
-    def _find_newest(self, library: str) -> Version | None:
-        return max((Version(each) for side in self.sides if (each := side.version_of(library))), default=None)
+    def _is_unmeasured(self, name: str, package: Package, side: StackSide) -> bool:
+        if side.stated(name) is None or (package.measured_as and side.version_of(package.measured_as)):
+            return False
+        if package.is_measured and (newest := self._newest(name)):
+            version = side.version_of(name)
+            return bool(version and Version(version) > newest)
+        return True
 
-    def _situation(self, workload: str, save: Side, load: Side, move: Move) -> Situation:
-        if not (measured := self.measured(workload, save, load)):
+    def _situation(self, workload: str, save: StackSide, load: StackSide, move: Move) -> Situation:
+        if not (measured := self._match(workload, save, load)):
             return Situation(save.versions, load.versions, move)
-        return Situation(save.filled_from(measured.versions[0]), load.filled_from(measured.versions[1]), move)
+        return Situation(save.completed_by(measured.versions[0]), load.completed_by(measured.versions[1]), move)
 
 
 def answerer_in(folder: Path = PUBLISHED) -> Answerer:
-    return Answerer(read_evidence(folder / "answers.json"), sweep_in(folder))
+    measurements = read_measurements(folder, strict=not (folder / STORE).exists())
+    if not measurements.batches:
+        raise UsageError(f"{folder} holds no {STORE}; give the --out of a run")
+    is_migrated = (folder / EARLIER_RUN).exists() or (folder / EARLIER_SWEEP).exists()
+    return Answerer(settle(measurements) if is_migrated else measurements)
 
 
 def workloads_between(save: str, load: str) -> list[str]:
-    """For two frameworks."""
+    """Return the workloads that can save in the one framework and load in the other."""
     known = catalog()
     return [name for name, each in known.workloads.items() if f"{save}-{load}" in known.trainers[each.trainer].families]
 
 
-def _lacking(workload: str, side: Side) -> str:
+def _missing_library(workload: str, side: StackSide) -> str:
     absent = (name for name in catalog().workloads[workload].libraries if side.is_whole and side.stated(name) is None)
     return next((f"the stack {side.reference} comes without {name}" for name in absent), "")
 
 
-def _as_measured(blank: Answer, measured: Measured) -> Answer:
-    parts = [part for part, _ in blank.parts]
-    # Stacks that hold both frameworks measure a workload of both twice. The worse one stands.
-    worst_last = sorted(measured.measurements, key=lambda each: -WORST_FIRST.index(_word(each, parts)))
-    by_move = {each.move: each for each in worst_last}
-    # That a move cannot run on CPUs does not mean that the versions lack the workload.
-    refused = by_move.pop(blank.move) if _is_refused(blank.move, by_move) else None
-    if not (own := by_move.get(blank.move) or by_move.get("same")):
-        return replace(blank, gap="this move was not measured")
-    words, gap = part_words(own.parts, parts), ""
-    failure = next((own.parts[part] for part in parts if words[part] == "no"), None)
-    if own.detail or not own.parts:
-        gap = own.detail or "the run was interrupted"
-    elif own.move != blank.move:  # what fails with the topology held still fails in every move
-        words = {part: "no" if word == "no" else "unknown" for part, word in words.items()}
-        gap = f"this move could not be measured ({refused.detail})" if refused else NOT_THIS_MOVE
-    elif "unknown" in words.values() and not failure:
-        gap = "no step was taken after the load with these releases"
-    answer = replace(
-        blank,
-        parts=tuple(words.items()),
-        findings=own.findings,
-        failure=failure,
-        measured_on=(own.save_on, own.load_on)
-        if words["weights"] != "unknown" or "no" in map(words.get, STORED)
-        else None,
-        fails_unmoved=own.move != blank.move,
-        stand_ins=measured.stand_ins,
-        gap=gap,
-        is_absent=_is_unsupported(own),
-    )
-    return _with_the_like(answer, measured.measurements) if blank.move == "same" else answer
+def changed_between(save: StackSide, load: StackSide, packages: Iterable[str]) -> tuple[str, ...]:
+    """Return the packages that differ. If two files leave a version open, it can differ whatever they say."""
 
+    def differs(name: str) -> bool:
+        before, after = save.stated(name), load.stated(name)
+        is_open = before is not None and not (is_exact(before) or is_location(before))
+        return before != after or (is_open and save.reference != load.reference)
 
-def _with_the_like(answer: Answer, measurements: list[Measurement]) -> Answer:
-    """Two equal topologies do not tell a rollback or another split from a plain resume, so all three count."""
-    alike = [m for m in measurements if m.move != "same" and m.save_on == m.load_on and not _is_unsupported(m)]
-    parts = [part for part, _ in answer.parts]
-    also = [(each.move, _word(each, parts)) for each in alike]
-    theirs = tuple(dict.fromkeys(name for each in alike for name in each.findings if name not in answer.findings))
-    return replace(answer, also=tuple(also), also_findings=theirs, findings=(*answer.findings, *theirs))
-
-
-def _word(measurement: Measurement, parts: list[Part]) -> Word:
-    """A rollback is asked only about the stored state."""
-    asked = [part for part in parts if part in STORED or measurement.move != "rollback"]
-    return word_of(part_words(measurement.parts, asked), needs_care=bool(measurement.findings))
-
-
-def _is_refused(move: Move, by_move: dict[Move, Measurement]) -> bool:
-    return move != "same" and {move, "same"} <= by_move.keys() and _is_unsupported(by_move[move])
-
-
-def _is_unsupported(measurement: Measurement) -> bool:
-    return set(measurement.parts.values()) == {"unsupported"}
+    return tuple(filter(differs, packages))

@@ -1,65 +1,61 @@
-"""What the rules of the known findings add to a measurement. A finding applies by its rule, not by a sample."""
+"""Apply the known findings to an answer. A finding holds throughout its range, and not only where it was measured."""
 
 import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from compat.answers.answer import STORED, Answer, Risk, part_words
-from compat.findings.expected import shipped_expectations
-from compat.findings.known import variants_of
-from compat.model.evidence import Evidence
+from compat.findings.known import known_findings, variants_of
+from compat.model.measurements import Measurements
 from compat.model.results import StackInfo
 from compat.model.setup import Move, Part
-from compat.model.sweep import Sweep
 from compat.model.verdicts import NOT_MEASURED, SILENT
 from compat.stacks.catalog import package_name
 from compat.subjects.subject import topology_features
-from compat.subjects.training.catalog import catalog
+from compat.subjects.workloads import catalog
 from compat.worker.messages import Action
 
 
 @dataclass(frozen=True)
 class Situation:
-    """All that a rule looks at."""
+    """The rule of a finding looks only at the versions on each side and at the move."""
 
     save: StackInfo
     load: StackInfo
     move: Move
 
 
-class Rules:
-    """Those that bear on one workload."""
+class FindingRules:
+    """These are the rules of the known findings that bear on one workload."""
 
-    def __init__(self, workload: str, evidence: Evidence, sweep: Sweep) -> None:
-        self._workload, self._evidence = workload, evidence
-        shown = {name for each in evidence.measurements if each.workload == workload for name in each.findings}
-        for family in sweep.families.values():
-            used = {n for table in family.tables if table.workload == workload for row in table.cells for n in row}
-            shown |= {name for position in used for name in family.answers[position].findings}
-        about_whole_saves = (entry for entry in shipped_expectations().values() if not entry.is_of_a_fault)
-        self.entries = [entry for entry in about_whole_saves if workload in entry.workloads or entry.id in shown]
+    def __init__(self, workload: str, measurements: Measurements) -> None:
+        self._workload, self._run = workload, measurements.run
+        tables = (table for batch in measurements.batches for table in batch.tables if table.workload == workload)
+        shown = {name for table in tables for name in table.findings}
+        without_faults = (entry for entry in known_findings().values() if not entry.is_of_a_fault)
+        self._entries = [entry for entry in without_faults if workload in entry.workloads or entry.id in shown]
         # Only what the workload itself has shown, or what its ordinary user meets, can decide its answer.
-        self._deciding = {entry.id for entry in self.entries if entry.id in shown or entry.ordinary}
-        self._blocks = [(entry.id, block) for entry in self.entries for block in entry.where]
+        self._deciding = {entry.id for entry in self._entries if entry.id in shown or entry.ordinary}
+        self._blocks = [(entry.id, block) for entry in self._entries for block in entry.where]
         self._packages = sorted(
             {package_name(text) for _, block in self._blocks for text in (*block.save, *block.load)}
         )
-        self._admitted: dict[Hashable, frozenset[int]] = {}
-        self._allowing = functools.cache(self._find_allowing)
-        self._always_breaks = functools.cache(self._find_what_it_always_breaks)
+        self._matching: dict[Hashable, frozenset[int]] = {}
+        self._findings_of_move = functools.cache(self._find_findings_of_move)
+        self._broken_parts = functools.cache(self._find_broken_parts)
 
-    def covering(self, situation: Situation) -> list[str]:
-        """The findings whose rules cover it."""
-        blocks = self.admitted("save", situation.save) & self.admitted("load", situation.load)
-        allowing = self._allowing(f"{situation.save.framework}-{situation.load.framework}", situation.move)
-        return [name for name in dict.fromkeys(self._blocks[n][0] for n in sorted(blocks)) if name in allowing]
+    def findings_in(self, situation: Situation) -> list[str]:
+        """Return the findings whose rules cover the situation."""
+        blocks = self.matching_blocks("save", situation.save) & self.matching_blocks("load", situation.load)
+        possible = self._findings_of_move(f"{situation.save.framework}-{situation.load.framework}", situation.move)
+        return [name for name in dict.fromkeys(self._blocks[n][0] for n in sorted(blocks)) if name in possible]
 
-    def deciding(self, situation: Situation) -> list[str]:
-        return [name for name in self.covering(situation) if name in self._deciding]
+    def deciding_findings(self, situation: Situation) -> list[str]:
+        return [name for name in self.findings_in(situation) if name in self._deciding]
 
     def with_risks(self, answer: Answer, asked: Situation) -> Answer:
         """Add the variants whose findings cover the situation. They cast no doubt on what our trainer showed."""
-        covering, entries = self.covering(asked), shipped_expectations()
+        covering, entries = self.findings_in(asked), known_findings()
         risks = tuple(
             Risk(name, variant, loses_state=entries[name].verdict in SILENT and variant.breaks in STORED)
             for name, variant in variants_of(self._workload).items()
@@ -69,44 +65,45 @@ class Rules:
         findings = dict.fromkeys([*losses, *answer.findings, *(risk.finding for risk in risks)])
         return replace(answer, risks=risks, findings=tuple(findings))
 
-    def admitted(self, action: Action, versions: StackInfo) -> frozenset[int]:
-        """The blocks of the rules that admit these versions on that side, by their positions."""
+    def matching_blocks(self, action: Action, versions: StackInfo) -> frozenset[int]:
+        """Return the positions of the `where` blocks that admit these versions on that side."""
         key = action, versions.python, *map(versions.packages.get, self._packages)
-        if key not in self._admitted:
+        if key not in self._matching:
             blocks = enumerate(self._blocks)
-            self._admitted[key] = frozenset(n for n, (_, block) in blocks if block.admits(action, versions))
-        return self._admitted[key]
+            self._matching[key] = frozenset(n for n, (_, block) in blocks if block.admits(action, versions))
+        return self._matching[key]
 
-    def _find_allowing(self, family: str, move: Move) -> set[str]:
+    def _find_findings_of_move(self, family: str, move: Move) -> set[str]:
         moves = catalog().moves[family]
         features = frozenset(topology_features(*moves.get(move, moves["same"])))
-        return {entry.id for entry in self.entries if entry.allows_move(features)}
+        return {entry.id for entry in self._entries if entry.allows_move(features)}
 
     def apply(self, answer: Answer, asked: Situation, measured: Situation) -> Answer:
-        here, there = set(self.deciding(asked)), set(self.deciding(measured))
-        answer = self._in_doubt(answer, (there - here) & set(answer.findings), here - there, here & there)
+        """Carry an answer over from the versions that were measured to those that were asked about."""
+        here, there = set(self.deciding_findings(asked)), set(self.deciding_findings(measured))
+        answer = self._cast_doubt(answer, (there - here) & set(answer.findings), here - there, here & there)
         words, findings = dict(answer.parts), list(answer.findings)
-        at_home = self.deciding(Situation(asked.save, asked.save, "same"))
-        for entry in map(shipped_expectations().__getitem__, self.deciding(asked)):
-            open_parts = [part for part in self._always_breaks(entry.id) if words[part] == "unknown"]
+        without_a_change = self.deciding_findings(Situation(asked.save, asked.save, "same"))
+        for entry in map(known_findings().__getitem__, self.deciding_findings(asked)):
+            open_parts = [part for part in self._broken_parts(entry.id) if words[part] == "unknown"]
             if entry.first_changed:  # its range is exact, so it holds where nothing was measured
                 words |= dict.fromkeys(open_parts, "no")
-            if open_parts or entry.id not in there or (entry.ordinary and entry.id not in at_home):
+            if open_parts or entry.id not in there or (entry.ordinary and entry.id not in without_a_change):
                 findings.append(entry.id)
         if "no" in map(words.get, STORED) and dict(answer.parts).get("continuation") == "unknown":
-            # A run that cannot load its state never goes on. Those findings stay: they come next, after a way out.
+            # A run that cannot load never goes on. The findings stay, since a user meets them after a workaround.
             words["continuation"] = "unknown"
         failure = answer.failure if "no" in words.values() else None
         return replace(answer, parts=tuple(words.items()), findings=tuple(dict.fromkeys(findings)), failure=failure)
 
-    def _in_doubt(self, answer: Answer, gone: set[str], come: set[str], lasting: set[str]) -> Answer:
-        """A result holds for other companions only if no finding lies between those and the measured ones."""
+    def _cast_doubt(self, answer: Answer, gone: set[str], come: set[str], lasting: set[str]) -> Answer:
+        """Make parts unknown if findings have gone or come between the measured versions and those asked about."""
         if not (gone or come):
             return answer
         words = dict(answer.parts)
         # A finding can hide a failure of any part, unless the parts that it breaks are known.
-        doubted = {"continuation", *(part for name in gone | come for part in self._always_breaks(name) or words)}
-        doubted -= {part for name in lasting for part in self._always_breaks(name)}
+        doubted = {"continuation", *(part for name in gone | come for part in self._broken_parts(name) or words)}
+        doubted -= {part for name in lasting for part in self._broken_parts(name)}
         return replace(
             answer,
             parts=tuple((part, "unknown" if part in doubted else word) for part, word in answer.parts),
@@ -114,17 +111,18 @@ class Rules:
             gap="a known finding lies between your versions and the measured ones",
         )
 
-    def _find_what_it_always_breaks(self, finding: str) -> tuple[Part, ...]:
-        """The parts that failed in every measurement that its rule covers."""
-        entry, stacks = shipped_expectations()[finding], self._evidence.stacks
+    def _find_broken_parts(self, finding: str) -> tuple[Part, ...]:
+        """Return the parts that failed in every measurement of the run that the finding's rule covers."""
+        entry, stacks = known_findings()[finding], list(self._run.stacks.values())
         covered = [
             each
-            for save, row in self._evidence.cells.items()
-            for load in row
+            for table in self._run.tables  # a sweep does not measure every part
+            if table.workload == self._workload and table.move != "rollback"
+            for (save, load), each in table.unfold(len(stacks)).items()
             if entry.covers(stacks[save], stacks[load])
-            for each in self._evidence.in_cell(save, load, self._workload)
-            if each.move != "rollback" and each.parts and not set(each.parts.values()) & set(NOT_MEASURED)
-            if finding in self.covering(Situation(stacks[save], stacks[load], each.move))
+            and each.parts
+            and set(each.parts.values()).isdisjoint(NOT_MEASURED)
+            if finding in self.findings_in(Situation(stacks[save], stacks[load], table.move))
         ]
         if not any(finding in each.findings for each in covered):
             return ()

@@ -8,7 +8,7 @@ import traceback
 
 import click
 
-from compat.cli import ask, checkpoints, releases, reports, runs, stacks
+from compat.cli import checkpoints, measurements, reports, runs, stacks
 from compat.model.errors import CompatError, UsageError
 from compat.model.secrets import holds_credential, redact
 
@@ -55,7 +55,7 @@ def cli() -> None:
     """
 
 
-for module in (ask, runs, checkpoints, releases, reports, stacks):
+for module in (measurements, runs, checkpoints, reports, stacks):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

@@ -161,7 +161,7 @@ def bisect(
 
     Its companions move with it, so the line above the last says which package is responsible.
     """
-    from compat.report.releases import describe_packages
+    from compat.report.markdown import describe_packages
     from compat.report.terminal import Progress
     from compat.workflows.bisect import Bisection
 

@@ -9,7 +9,7 @@ from compat.model.errors import UsageError
 from compat.model.files import revise
 from compat.model.results import Cell, Change, Finding, Past, Result, Results, Stale
 from compat.model.verdicts import FAILURES
-from compat.report.drawn import Report
+from compat.report.contents import Report
 
 HISTORY_LENGTH = 30
 

@@ -1,4 +1,4 @@
-"""Render a report as its documents: index.html, grid.svg, summary.md and junit.xml."""
+"""Render a report as its documents: index.html, grid.svg and junit.xml."""
 
 import base64
 import hashlib
@@ -13,13 +13,10 @@ import jinja2
 
 from compat.model.results import Result, Word
 from compat.model.setup import Move
-from compat.report.cells import axes, describe_cells
-from compat.report.drawn import Report
-from compat.report.fault_table import fault_table
-from compat.report.news import news_of
-from compat.report.page_answers import answer_data
+from compat.report.cells import axes
+from compat.report.contents import Report, answer_data
 from compat.report.page_data import page_data
-from compat.report.words import LABELS, MARKS, MOVES, version_lines
+from compat.report.words import LABELS, MARKS, MOVES
 from compat.subjects.workloads import catalog
 
 PAGE = Path(__file__).parent / "page"
@@ -82,7 +79,7 @@ def svg(report: Report) -> str:
         (saves, loads), shown = axes(report.results), {each.state for each in report.grid.values()}
         legend = [(state, MARKS[state], label) for state, label in LABELS.items() if state in shown]
         text = _template("grid.svg").render(known, cells=report.grid, saves=saves, loads=loads, legend=legend)
-    return _xml_safe(text) + "\n"
+    return xml_safe(text) + "\n"
 
 
 def _panels(report: Report) -> list[Panel]:
@@ -107,43 +104,6 @@ def _panels(report: Report) -> list[Panel]:
         found.append(Panel(name, catalog().workloads[name].title, x, y, saves, loads, squares))
         x += width
     return found
-
-
-def markdown(report: Report) -> str:
-    results, cells = report.results, report.grid
-    (saves, loads), order = axes(results), list(results.stacks)
-    rows = [["save ↓ load →", *map(escape_markdown, loads)]]
-    for save in saves:
-        marks = (f"{cell.mark} {cell.note}" if (cell := cells.get((save, load))) else "" for load in loads)
-        rows.append([escape_markdown(save), *marks])
-    lines = ["# ckpt-compat"]
-    if news := list(news_of(results, report.sweep)):
-        lines += ["", "## Unexpected findings", ""]
-    for heading, facts in news:
-        lines.append(f"- {escape_markdown(heading)}")
-        lines += [f"  - {name}: {escape_markdown(text)}" for name, text in facts.items() if text]
-    if not results.is_of_faults:
-        lines += ["", "## The grid", "", *_markdown_table(rows), "", report.caption]
-    if results.faults:
-        fault_rows = [list(map(escape_markdown, row)) for row in fault_table(results)]
-        lines += ["", "## Kills and damage", "", *_markdown_table(fault_rows)]
-    sections = {
-        "Missing cells": [describe_cells(results.unfinished, order)] if results.unfinished else [],
-        "Harness errors": list(dict.fromkeys(r.detail for r in results.results if r.verdict == "harness-error"))[:10],
-        "Since the previous run": [f"{change.change}: {change.title}" for change in results.changes],
-        "Stale expectations": [f"{stale.id}: {describe_cells(list(stale.cells), order)}" for stale in results.stale],
-        "Expected findings": [
-            f"{finding.verdict}: {finding.title}" for finding in results.findings if finding.expected
-        ],
-        "Stacks": list(version_lines(results)),
-    }
-    for heading, items in sections.items():
-        lines += ["", f"## {heading}", "", *(f"- {escape_markdown(item)}" for item in items)] if items else []
-    return "\n".join(lines) + "\n"
-
-
-def _markdown_table(rows: list[list[str]]) -> list[str]:
-    return [f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])]
 
 
 def junit(report: Report) -> str:
@@ -171,16 +131,8 @@ def junit(report: Report) -> str:
             ElementTree.SubElement(test, "error", message="results are missing")
         for count, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             suite.set(count, str(len(suite.findall(f".//{tag}"))))
-    return _xml_safe(ElementTree.tostring(root, encoding="unicode")) + "\n"
+    return xml_safe(ElementTree.tostring(root, encoding="unicode")) + "\n"
 
 
-def escape_markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&#~!$@:])", r"\\\1", " ".join(_xml_safe(text).split()))
-
-
-def _xml_safe(text: str) -> str:
+def xml_safe(text: str) -> str:
     return NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-# FORWARD
-from compat.report.documents import escape_markdown as plain

@@ -1,4 +1,4 @@
-"""The folder that a run writes: its plan, its journal, its results and all that is drawn from them."""
+"""Write the folder of a run or a sweep: its plan, journal, results and measurements, and all documents."""
 
 import contextlib
 import re
@@ -8,29 +8,38 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from compat.answers.matching import add_batch
 from compat.findings.script import files_under
 from compat.model.case import CaseFile
 from compat.model.errors import HarnessError, UsageError
-from compat.model.files import write_text
-from compat.model.ids import id_of
+from compat.model.files import id_of, write_text
+from compat.model.measurements import (
+    EARLIER_RUN,
+    EARLIER_SWEEP,
+    STORE,
+    Batch,
+    Measurements,
+    read_measurements,
+    write_measurements,
+)
 from compat.model.results import Results, read_results, write_results
-from compat.model.sweep import NO_SWEEP, sweep_in
 from compat.planning.plan import Plan, read_plan
-from compat.report.documents import junit, markdown, page, svg
-from compat.report.drawn import Report
+from compat.report.contents import Report
+from compat.report.documents import junit, page, svg
+from compat.report.markdown import releases_markdown, summary_markdown
 from compat.report.ownership import (
+    add_stamp,
     check_replaceable,
     is_document,
-    is_evidence,
     is_journal,
+    is_measurements,
     is_plan,
     is_results,
-    is_sweep,
-    not_ours,
-    stamped,
+    not_ours_error,
 )
 
-DOCUMENTS = {"index.html": page, "grid.svg": svg, "summary.md": markdown, "junit.xml": junit}
+DOCUMENTS = {"index.html": page, "grid.svg": svg, "summary.md": summary_markdown, "junit.xml": junit}
+RELEASES = "releases.md"
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def running(self, plan: Plan, shard: tuple[int, int], resume: bool) -> Iterator[Path]:
-        """Hold the folder, and give the path of the journal."""
+        """Lock the folder, and yield the path of the journal."""
         check_replaceable(self.path / ".lock", lambda _: False)  # ours is empty
         check_replaceable(self.path / "plan.json", is_plan)
         for old in self._journals():
@@ -70,61 +79,81 @@ class RunFolder:
     def check(self) -> None:
         """Refuse a folder in which a file of the user's has one of our names, before any work is done."""
         check_replaceable(self.path / "results.json", is_results)
-        check_replaceable(self.path / "answers.json", is_evidence)
+        check_replaceable(self.path / STORE, is_measurements)
         for name in DOCUMENTS:
             check_replaceable(self.path / name, is_document)
 
     def check_beside(self, checkpoint: Path) -> None:
-        """As `check`, for a command that promises to write nothing into a checkpoint."""
+        """Check the folder for a command that promises to write nothing into the checkpoint."""
         if self.path.resolve().is_relative_to(checkpoint.resolve()):
             raise UsageError(f"the report would be written into {checkpoint}; give an --out elsewhere")
         self.check()
 
     def publish(self, results: Results) -> Report:
-        """If the folder holds a sweep, the answers draw on that too."""
+        """Write the results and their documents. The answers also draw on any sweep that the folder holds."""
         self.check()
-        report = Report(results, sweep_in(self.path) if is_sweep(self.path / "releases.json") else NO_SWEEP)
+        report = Report(results, read_measurements(self.path))
         try:
             self._remove_findings()
             write_results(self.path / "results.json", results)
+            self._store(report.measurements, EARLIER_RUN)
         except (NotADirectoryError, FileExistsError, PermissionError) as error:
             raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
         for name, draw in DOCUMENTS.items():
-            write_text(self.path / name, stamped(draw(report)))
-        write_text(self.path / "answers.json", report.answerer.evidence.model_dump_json() + "\n")
+            write_text(self.path / name, add_stamp(draw(report)))
+        if report.measurements.sweeps and (file := self.path / RELEASES).is_file() and is_document(file):
+            write_text(file, add_stamp(releases_markdown(report.measurements)))  # the run may have overruled a pass
         # The names of findings are not known beforehand, so all else is written first.
         in_the_way = []
-        for path, text in self._findings(results).items():
-            if not _holds(path, text) and (taken := _taken(path)):
-                in_the_way.append(taken)
+        for path, text in self._finding_files(results).items():
+            if not _has_text(path, text) and (obstacle := _obstacle(path)):
+                in_the_way.append(obstacle)
             else:
                 write_text(path, text)
         if in_the_way:
-            raise not_ours(in_the_way[0])
+            raise not_ours_error(in_the_way[0])
         return report
 
+    def check_for_sweep(self) -> None:
+        check_replaceable(self.path / STORE, is_measurements)
+        check_replaceable(self.path / RELEASES, is_document)
+
+    def publish_sweep(self, sweep: Batch) -> None:
+        """Add the sweep of one library. The run and the other libraries that the folder holds stay."""
+        self.check_for_sweep()
+        measurements = add_batch(read_measurements(self.path), sweep)
+        self._store(measurements, EARLIER_SWEEP)
+        write_text(self.path / RELEASES, add_stamp(releases_markdown(measurements)))
+
     def keep_code(self, code: str) -> Path:
-        """Named by its content, so that it takes the place of nothing."""
+        """Write code under a name that comes from its content, so that it replaces nothing."""
         file = self.path / f"load_{id_of(code)}.py"
-        check_replaceable(file, lambda _: _holds(file, code))
+        check_replaceable(file, lambda _: _has_text(file, code))
         write_text(file, code)
         return file
+
+    def _store(self, measurements: Measurements, outdated: str) -> None:
+        """Write the store, and delete the file of an earlier release that would now give outdated answers."""
+        write_measurements(self.path, measurements)
+        if is_measurements(self.path / outdated):
+            (self.path / outdated).unlink()
 
     def _journals(self) -> list[Path]:
         return [path for path in self.path.glob("journal-*") if re.fullmatch(r"journal-\d+-of-\d+\.jsonl", path.name)]
 
     def _remove_findings(self) -> None:
-        """The earlier results say which files were written, and with what in them. All others stay."""
+        """Delete the files that were written for the earlier results and not changed since. All others stay."""
         file = self.path / "results.json"
-        earlier = self._findings(read_results(file)) if file.is_file() and file.stat().st_size else {}
-        for path in (path for path, text in earlier.items() if _holds(path, text)):
+        earlier = self._finding_files(read_results(file)) if file.is_file() and file.stat().st_size else {}
+        for path in (path for path, text in earlier.items() if _has_text(path, text)):
             path.unlink()
             with contextlib.suppress(OSError):  # a folder that still holds something stays
                 for folder in path.relative_to(self.path).parents[:-1]:
                     (self.path / folder).rmdir()
 
-    def _findings(self, results: Results) -> dict[Path, str]:
-        """Earlier runs' files are recognised by this too, so what it gives for the same results must not change."""
+    def _finding_files(self, results: Results) -> dict[Path, str]:
+        """Return the text of each file of the findings."""
+        # Earlier runs' files are recognised by this too, so the texts for the same results must never change.
         found: dict[Path, str] = {}
         for finding in results.findings:
             example = finding.example
@@ -136,10 +165,10 @@ class RunFolder:
         return found
 
 
-def _holds(path: Path, text: str) -> bool:
+def _has_text(path: Path, text: str) -> bool:
     return path.is_file() and path.read_bytes() == text.encode()
 
 
-def _taken(path: Path) -> Path | None:
-    """The file that is there already, or that has the name of a folder on the way."""
+def _obstacle(path: Path) -> Path | None:
+    """Return the file that is at this path already, or that has the name of a folder on the way to it."""
     return path if path.exists() else next((folder for folder in path.parents if folder.is_file()), None)

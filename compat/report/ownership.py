@@ -5,10 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from compat.model.errors import UsageError
-from compat.model.evidence import read_evidence
 from compat.model.files import id_of, read_json
+from compat.model.measurements import Measurements
 from compat.model.results import read_results
-from compat.model.sweep import read_sweep
 from compat.planning.plan import Plan
 
 STAMP = re.compile(rb"<!-- written by ckpt-compat (\w+) -->\n")
@@ -44,16 +43,12 @@ def is_results(path: Path) -> bool:
     return _opens(lambda: read_results(path))
 
 
-def is_evidence(path: Path) -> bool:
-    return _opens(lambda: read_evidence(path))
+def is_measurements(path: Path) -> bool:
+    return _opens(lambda: read_json(path, Measurements))
 
 
 def is_plan(path: Path) -> bool:
     return _opens(lambda: read_json(path, Plan))
-
-
-def is_sweep(path: Path) -> bool:
-    return _opens(lambda: read_sweep(path))
 
 
 def _opens(read: Callable[[], object]) -> bool:
@@ -65,5 +60,3 @@ def _opens(read: Callable[[], object]) -> bool:
 
 
 # FORWARD
-from compat.report.ownership import add_stamp as stamped
-from compat.report.ownership import not_ours_error as not_ours

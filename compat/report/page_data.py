@@ -16,7 +16,7 @@ from compat.model.runtimes import RUNTIMES
 from compat.model.topology import local_devices, processes
 from compat.model.verdicts import FAILURES
 from compat.report.cells import CellSummary, axes, by_topologies
-from compat.report.drawn import Report
+from compat.report.contents import Report
 from compat.report.fault_table import COLUMNS, fault_rows
 from compat.report.page_findings import finding_cards, where_in_words
 from compat.report.words import LABELS, MARKS, MOVES, NATURES, stack_title, state_of_result

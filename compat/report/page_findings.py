@@ -6,17 +6,17 @@ from typing import Any
 
 from packaging.version import Version
 
-from compat.answers.sides import Side
-from compat.findings.elsewhere import findings_seen_elsewhere
+from compat.answers.question import StackSide
 from compat.findings.expectations import Cure, Expectation
 from compat.findings.known import known_findings
 from compat.findings.recognition import error_patterns, patterns_of_new_finding
 from compat.findings.script import download_pieces
+from compat.findings.unpinned import unpinned_findings
 from compat.model.history import ACTIONS
 from compat.model.results import Cell, Finding, Results, StackInfo
 from compat.model.topology import describe_topology
 from compat.report.cells import describe_cells
-from compat.report.drawn import Report
+from compat.report.contents import Report
 from compat.report.words import (
     CONVERT_IT,
     MOVE_RULES,
@@ -41,7 +41,7 @@ def finding_cards(report: Report, texts: Mapping[str, int]) -> list[dict[str, An
     """Return the cards. A card refers to a file by its number in `texts`, since many findings share files."""
     results, entries = report.results, known_findings()
     seen = {finding.id: finding for finding in results.findings}
-    seen |= {finding.id: finding for finding in findings_seen_elsewhere(report.sweep, seen)}
+    seen |= {finding.id: finding for finding in unpinned_findings(report.measurements, seen)}
     resembled = set().union(*(r.resembles for r in results.results), *(f.resembles for f in results.findings))
     cards = []
     for name in dict.fromkeys([*seen, *entries]):
@@ -85,7 +85,7 @@ def _known_fields(entry: Expectation, report: Report) -> dict[str, Any]:
     }
 
 
-def _cure(cure: Cure, sentence: str, sides: Sequence[Side]) -> dict[str, str]:
+def _cure(cure: Cure, sentence: str, sides: Sequence[StackSide]) -> dict[str, str]:
     """Describe a `convert` command. `save` and `load` hold a 1 for each measured stack that it applies to."""
     words, _, command = sentence.partition(": ")
     admitted: dict[str, str] = {

@@ -16,7 +16,7 @@ from rich.text import Text
 from compat.model.results import Cell, Finding, Results, has_tested_something
 from compat.model.setup import PARTS
 from compat.report.cells import axes, describe_cells
-from compat.report.drawn import Report
+from compat.report.contents import Report
 from compat.report.fault_table import fault_table
 from compat.report.words import LABELS, NATURES, cause_lines, printable, resemblance_lines, version_lines
 from compat.worker.messages import shorten_error

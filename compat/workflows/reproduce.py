@@ -9,14 +9,14 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from compat.findings.elsewhere import findings_seen_elsewhere
 from compat.findings.recognition import searchable_text
 from compat.findings.script import DOWNLOAD_STEP, FIRST, download_pieces, files_under
+from compat.findings.unpinned import unpinned_findings
 from compat.judge.errors import error_signature, names_in
 from compat.model.errors import UsageError
 from compat.model.files import write_text
+from compat.model.measurements import read_measurements
 from compat.model.results import Example, Finding, read_results
-from compat.model.sweep import sweep_in
 from compat.model.verdicts import SILENT
 from compat.planning.config import read_config
 from compat.planning.request import Say, build_stacks, chosen_stacks
@@ -38,7 +38,7 @@ def reproduce_findings(
 ) -> Iterator[tuple[str, bool, str]]:
     """Yield the id of each finding, whether its script shows it, and the output. With no names, run all."""
     seen = {finding.id: finding for finding in read_results(results_file).findings}
-    others = findings_seen_elsewhere(sweep_in(results_file if results_file.is_dir() else results_file.parent), seen)
+    others = unpinned_findings(read_measurements(results_file if results_file.is_dir() else results_file.parent), seen)
     findings = {finding.id: finding for finding in (*seen.values(), *others) if finding.example.files}
     if unknown := [name for name in names if name not in findings]:
         raise UsageError(f"{results_file} has no finding {unknown[0]} with a script")

@@ -4,7 +4,7 @@ import pytest
 
 from compat.answers.answer import word_of
 from compat.answers.answerer import Answerer
-from compat.model.evidence import Evidence, Measurement
+from compat.model.measurements import Batch, Heading, Verdicts, fold_table, store_of
 from compat.model.results import StackInfo
 
 ALL_PASS = dict.fromkeys(("weights", "training", "continuation"), "pass")
@@ -28,15 +28,14 @@ def test_the_four_words(parts, needs_care, word):
 
 
 def answer_from(verdicts_by_move, move):
-    measurements = [
-        Measurement(
-            workload="msgpack", move=name, save_on="1x4", load_on="1x2" if name == "fewer" else "1x4", parts=each
+    tables = [
+        fold_table(
+            Heading("msgpack", "", name, "1x4", "1x2" if name == "fewer" else "1x4"), 1, {(0, 0): Verdicts(parts=each)}
         )
         for name, each in verdicts_by_move.items()
     ]
     stack = StackInfo(python="3.12", packages={"jax": "0.6.0", "orbax-checkpoint": "0.11.13", "flax": "0.10.6"})
-    cells = {"own": {"own": tuple(range(len(measurements)))}}
-    answerer = Answerer(Evidence(started="", stacks={"own": stack}, measurements=measurements, cells=cells))
+    answerer = Answerer(store_of([Batch(date="", stacks={"own": stack}, tables=tables)]))
     [side] = answerer.sides
     return answerer.answer("msgpack", side, side, move)
 

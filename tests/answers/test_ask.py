@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from compat.model.evidence import read_evidence
-from compat.model.locations import PUBLISHED
+from compat.model.files import PUBLISHED
+from compat.model.measurements import read_measurements
 from tests.published import ask
 
 ROOT = Path(__file__).parents[2]
@@ -95,7 +95,7 @@ def test_what_was_never_measured_is_unknown_and_comes_with_its_command(cli):
 
 @pytest.mark.parametrize(("stack", "framework"), [("0.12", "jax"), ("torch2.16", "torch")])
 def test_a_framework_that_is_newer_than_all_leaves_the_libraries_on_it_unknown(write, stack, framework):
-    versions = read_evidence(PUBLISHED / "answers.json").stacks[stack].packages | {framework: "9.0.0"}
+    versions = read_measurements(PUBLISHED).run.stacks[stack].packages | {framework: "9.0.0"}
     told = ask(stack, write("requirements.txt", "\n".join(map("==".join, versions.items()))))
     assert len(told) > 5
     assert {(each["answer"], each["sentence"]) for each in told.values()} == {
@@ -134,7 +134,7 @@ def test_lock_files_are_read_with_no_cache_and_no_index(cli, write, tmp_path):
 
 
 def test_a_workaround_counts_as_tested_for_a_file_with_the_very_versions_that_were_measured(cli, write):
-    measured = read_evidence(PUBLISHED / "answers.json").stacks["0.6"]
+    measured = read_measurements(PUBLISHED).run.stacks["0.6"]
     lines = [f"{name}=={version}\n" for name, version in measured.packages.items()]
     for name, kept, words in (("same.txt", lines, "tested with"), ("other.txt", lines[1:], "not verified for")):
         old = f"{write(name, ''.join(kept))}@{measured.python}.7"
@@ -149,7 +149,7 @@ def test_a_workaround_counts_as_tested_for_a_file_with_the_very_versions_that_we
         (("--load", "0.11", "--workload", "flux"), "there is no workload 'flux'"),
         (("--load", "0.11", "--load-on", "4"), "give --save-on too"),
         (("--load", "0.11", "--save-on", "many"), "neither a number of devices"),
-        (("--load", "0.11", "--results", "."), "answers.json"),
+        (("--load", "0.11", "--results", "."), "holds no measurements.json"),
     ],
 )
 def test_bad_input_is_named(cli, write, arguments, cause):

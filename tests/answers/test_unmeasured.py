@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from compat.model.evidence import read_evidence
-from compat.model.locations import PUBLISHED
+from compat.model.files import PUBLISHED
+from compat.model.measurements import read_measurements
 from tests.published import asked
 
 
@@ -102,7 +102,7 @@ def test_an_update_of_the_framework_under_it_names_it_and_no_password(write):
 
 
 def test_another_system_and_the_measured_stacks_name_nothing(write):
-    stacks = read_evidence(PUBLISHED / "answers.json").stacks
+    stacks = read_measurements(PUBLISHED).run.stacks
     lines = {name: "\n".join(map("==".join, stacks[name].packages.items())) for name in ("torch2.13", "torch2.16")}
     old, new = (write(f"{name}.txt", f'{text}\npeft==0.1 ; os_name == "nt"') for name, text in lines.items())
     assert told(old, new) == (0, "yes", {})

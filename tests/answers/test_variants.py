@@ -5,12 +5,11 @@ import itertools
 import pytest
 
 from compat.answers.answer import STORED, part_words
-from compat.answers.sides import find_sides
-from compat.findings.expected import shipped_expectations
-from compat.findings.known import variants_of, workaround_of
+from compat.answers.question import find_sides
+from compat.findings.known import known_findings, variants_of, workaround_of
 from compat.model.results import StackInfo
 from compat.subjects.subject import Trial
-from compat.subjects.training.catalog import catalog
+from compat.subjects.workloads import catalog
 from tests.published import ask, asked, published_report
 
 LOSSES = {"hf-renamed-weights", "hf-merged-experts"}
@@ -85,7 +84,7 @@ def test_each_variant_was_seen_in_the_published_run():
     seen = {name for result in published_report().results.results for name in result.findings}
     for name in catalog().workloads:
         for finding in variants_of(name):
-            assert (finding in seen, name in shipped_expectations()[finding].workloads) == (True, True), finding
+            assert (finding in seen, name in known_findings()[finding].workloads) == (True, True), finding
 
 
 def test_each_answer_says_what_it_was_measured_with():
@@ -99,13 +98,14 @@ def test_each_answer_says_what_it_was_measured_with():
 
 def test_a_release_is_answered_as_its_table_has_it_although_its_named_stack_has_another_flax():
     answerer = published_report().answerer
-    family = answerer.sweep.families["orbax-checkpoint"]
-    table = next(each for each in family.tables if (each.workload, each.move) == ("nnx", "same"))
+    sweep = answerer.measurements.sweeps["orbax-checkpoint"]
+    table = next(each for each in sweep.tables if (each.workload, each.move) == ("nnx", "same"))
     releases = "0.6.2", "0.6.4", "0.7.0", "0.8.0", "0.9.0", "0.11.0", "0.11.40"
     sides = {each: find_sides(f"orbax-checkpoint=={each}", answerer.sides, {})[0] for each in releases}
     for save, load in itertools.product(releases, repeat=2):
         parts = dict(answerer.answer("nnx", sides[save], sides[load], "same").parts)
-        assert {part: parts[part] for part in STORED} == part_words(family.answer(table, save, load).parts, STORED)
+        swept = sweep.at(table, f"orbax-checkpoint=={save}", f"orbax-checkpoint=={load}")
+        assert {part: parts[part] for part in STORED} == part_words(swept.parts, STORED)
     assert "Saved with Orbax 0.7.0 with flax 0.10.0, resumed with Orbax 0.8.0" in asked("0.7", "0.8").text
 
 
@@ -115,7 +115,7 @@ def test_a_release_is_answered_as_its_table_has_it_although_its_named_stack_has_
 def test_safetensors_alone_decides_whether_complex64_is_read(finding, framework):
     def covers(save, load, version):
         stacks = (StackInfo(packages={framework: version, "safetensors": each}) for each in (save, load))
-        return shipped_expectations()[finding].covers(*stacks)
+        return known_findings()[finding].covers(*stacks)
 
     for version in ("0.1", "99"):
         pairs = ("0.7.0", "0.6.2"), ("0.8.0", "0.7.0"), ("0.6.2", "0.6.2")
@@ -126,13 +126,13 @@ def test_the_page_and_the_list_agree_on_which_findings_are_faults():
     published = {finding.id: finding for finding in published_report().results.findings}
     assert (published["rank-files-2.4"].nature, published["adam-new-setting"].nature) == ("fault", "pitfall")
     assert published["rank-files-2.4"].upstream == "https://github.com/pytorch/pytorch/pull/130495"
-    assert [name for name, each in published.items() if each.nature != shipped_expectations()[name].nature] == []
+    assert [name for name, each in published.items() if each.nature != known_findings()[name].nature] == []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["hf-renamed-weights", "hf-merged-experts", "lightning-object-hyperparameter"])
 def test_the_real_libraries_show_the_variant_and_its_workaround_cures_it(evaluator, name):
-    entry = shipped_expectations()[name]
+    entry = known_findings()[name]
     workaround = workaround_of(entry)
     runs = *workaround.control.runs("without"), *workaround.runs("with")
     outcomes = {t.subject.id: each for t, each in evaluator.evaluate(Trial(r, "torch2.13", "torch2.13") for r in runs)}

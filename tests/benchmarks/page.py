@@ -6,7 +6,7 @@ from pathlib import Path
 
 from compat.model.files import revise
 from compat.report import documents
-from compat.report.drawn import Report
+from compat.report.contents import Report
 from tests.browser import chromium
 from tests.published import published_report
 
@@ -29,7 +29,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         file = Path(folder, "index.html")
         larger = revise(published, results=tuple(results), cases=published.cases | cases)
-        file.write_text(documents.page(Report(larger, published_report().sweep)))
+        file.write_text(documents.page(Report(larger, published_report().stored)))
         print(f"{len(results):,} results, {file.stat().st_size / 1e6:.1f} MB")
         page = browser.new_page()
         timed("open", page, lambda: page.goto(file.as_uri()))

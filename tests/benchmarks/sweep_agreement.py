@@ -10,25 +10,26 @@ from pathlib import Path
 
 import click
 
+from compat.model.measurements import read_measurements
 from compat.model.results import read_results
-from compat.model.sweep import read_sweep
 
 
 @click.command()
-@click.option("--sweep", "file", type=click.Path(exists=True, path_type=Path), default="reports/releases.json")
+@click.option("--sweep", "folder", type=click.Path(exists=True, path_type=Path), default="reports")
 @click.option("--pairs", default=30, show_default=True, help="One in ten is of torch, whose environments are large.")
 @click.option("--seed", default=0, show_default=True)
 @click.option("--package", "packages", multiple=True, help="Only the pairs of this one.")
-def main(file, pairs, seed, packages):
-    families, disagreeing, compared = read_sweep(file).families, 0, 0
-    for package in packages or families:
-        family, count = families[package], pairs // 10 if package == "torch" else pairs - pairs // 10
-        every = list(itertools.product([release.version for release in family.releases], repeat=2))
+def main(folder, pairs, seed, packages):
+    sweeps, disagreeing, compared = read_measurements(folder).sweeps, 0, 0
+    for package in packages or sweeps:
+        sweep, count = sweeps[package], pairs // 10 if package == "torch" else pairs - pairs // 10
+        every = list(itertools.product([release.version for release in sweep.releases], repeat=2))
         for save, load in random.Random(seed).sample(every, count):
-            measured = rerun(package, family, save, load)
+            measured = rerun(package, sweep, save, load)
             wrong = []
-            for table in family.tables:
-                swept, again = family.answer(table, save, load).parts, measured[table.workload, table.move]
+            for table in sweep.tables:
+                swept = sweep.at(table, f"{package}=={save}", f"{package}=={load}").parts
+                again = measured[table.workload, table.move]
                 compared += len(swept)
                 if swept != {part: again[part] for part in swept}:
                     wrong.append(f"{table.workload} {table.move}: {swept} in the sweep, {again} now")
@@ -39,9 +40,9 @@ def main(file, pairs, seed, packages):
     sys.exit(bool(disagreeing))
 
 
-def rerun(package, family, save, load):
+def rerun(package, sweep, save, load):
     arguments = [f"--save={package}=={save}", f"--load={package}=={load}", "--no-explain", "--out=out"]
-    for table in family.tables:
+    for table in sweep.tables:
         arguments += [f"--workload={table.workload}", f"--save-on={table.save_on}", f"--load-on={table.load_on}"]
     # An extra that is there anyway keeps out the libraries of the other workloads, which take long to install.
     arguments.append("--with=numpy")

@@ -51,4 +51,4 @@ def test_each_finding_of_the_run_is_covered_by_its_rule_in_some_answer(report, a
 
 
 def test_the_answers_that_ship_are_those_of_the_published_results(report):
-    assert answerer_in(PUBLISHED).evidence == report.answerer.evidence
+    assert answerer_in(PUBLISHED).measurements == report.measurements

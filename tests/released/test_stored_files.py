@@ -8,8 +8,8 @@ import pytest
 
 from compat.findings.expected import read_expectations
 from compat.model.case import CaseFile
-from compat.model.evidence import read_evidence
 from compat.model.files import read_json, read_toml
+from compat.model.measurements import read_measurements
 from compat.model.results import read_results
 from compat.planning.config import read_config
 from compat.report.folder import DOCUMENTS
@@ -45,8 +45,9 @@ def test_a_plan_gives_the_verdicts_that_it_gave(cli, release):
 
 
 def test_the_answers_of_the_second_release_open_with_nothing_lost():
-    stored = SECOND_RELEASE / "answers.json"
-    assert json.loads(read_evidence(stored).model_dump_json()) == json.loads(stored.read_text())
+    stored = json.loads((SECOND_RELEASE / "answers.json").read_text())
+    run = json.loads(read_measurements(SECOND_RELEASE, strict=True).run.model_dump_json())
+    assert run == {"date": stored["started"], "stacks": stored["stacks"], "tables": stored["measurements"]}
 
 
 @pytest.mark.slow

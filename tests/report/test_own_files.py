@@ -16,7 +16,7 @@ def contents(folder):
 
 @pytest.mark.parametrize(
     "name",
-    [*DOCUMENTS, "results.json", "answers.json", "plan.json", "journal-1-of-2.jsonl", ".lock"],
+    [*DOCUMENTS, "results.json", "measurements.json", "plan.json", "journal-1-of-2.jsonl", ".lock"],
 )
 def test_a_file_of_the_users_is_named_and_nothing_is_touched(cli, write, tmp_path, name):
     write(f"site/{name}", '{"mine": 1}')

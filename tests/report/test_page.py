@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from compat.findings.script import download_pieces
 from compat.model.files import revise
 from compat.report import documents
-from compat.report.drawn import Report
+from compat.report.contents import Report
 from tests.conftest import PLAIN, ROUND_TRIP
 
 

@@ -2,24 +2,23 @@
 
 import contextlib
 import shutil
-from pathlib import Path
 
 import pytest
-from packaging.version import Version
 
-from compat.findings.expected import Expectation
-from compat.findings.known import known_findings
+from compat.findings.expectations import Expectation
 from compat.model.errors import UsageError
-from compat.model.sweep import read_sweep
+from compat.model.files import MATRIX, id_of
+from compat.model.libraries import libraries
+from compat.model.measurements import read_measurements, spans_from, starts_of_ranges
 from compat.planning.config import ScenarioEntry
 from compat.stacks.releases import release_of, release_stack
-from compat.workflows.sweep.archive import Archive
-from compat.workflows.sweep.members import resolved
+from compat.subjects.stored import stored_cases
+from compat.workflows.sweep import archive
+from compat.workflows.sweep.archive import Archive, code_key, resolve_members
+from compat.workflows.sweep.flow import chosen_releases, swept_subjects
 from compat.workflows.sweep.ranges import Line, ranges_of
-from compat.workflows.sweep.tables import folded
 from compat.workflows.sweep.visits import Pair, Visits
 
-PUBLISHED = Path(__file__).parents[2] / "reports/releases.json"
 # The dateutil releases came with six 1.11, 1.12 and 1.16.
 DATEUTIL = ("2.7.5", "2.8.0", "2.8.2")
 NO_WAY_BACK = """
@@ -37,19 +36,19 @@ def load(directory):
 @pytest.fixture(scope="module")
 def members(tmp_path_factory):
     chosen = [release_of("python-dateutil", version) for version in DATEUTIL]
-    return resolved(((release_stack("python-dateutil", r), r) for r in chosen), tmp_path_factory.mktemp("locks"))
+    return resolve_members(((release_stack("python-dateutil", r), r) for r in chosen), tmp_path_factory.mktemp("locks"))
 
 
 @pytest.fixture
 def subject(write):
-    return lambda source=NO_WAY_BACK: ScenarioEntry(file=str(write("s.py", source))).runs()[0]
+    return lambda source=NO_WAY_BACK, name="s.py": ScenarioEntry(file=str(write(name, source))).runs()[0]
 
 
 @pytest.fixture
 def sweep(tmp_path):
     @contextlib.contextmanager
-    def visits(timeout=60, budget=1e9, writer="all", archive="archive"):
-        made = Visits(Archive(tmp_path / archive, writer), tmp_path / "envs", 1, budget, timeout, said.append)
+    def visits(timeout=60, budget=1e9, writer="all", folder="archive"):
+        made = Visits(Archive(tmp_path / folder, writer), tmp_path / "envs", 1, budget, timeout, said.append)
         with contextlib.closing(made):
             yield made
 
@@ -80,18 +79,78 @@ def test_each_release_loads_all_in_two_visits_and_a_new_one_costs_its_row_and_co
     assert (visits.saves, visits.loads, [visits.outcome(pair).verdict for pair in pairs]) == (1, 5, verdicts)
 
 
-def test_nothing_is_reused_for_another_subject_or_other_code(sweep, subject, members, monkeypatch):
-    for source, code in ((NO_WAY_BACK, ["judge"]), (f"{NO_WAY_BACK}\n#", ["judge"]), (NO_WAY_BACK, ["engine"])):
-        monkeypatch.setattr("compat.workflows.sweep.archive.CODE", code)
+def test_an_outcome_is_reused_until_the_code_or_the_judging_changes(sweep, subject, members, monkeypatch):
+    for name, source, judging, expected in (
+        ("s.py", NO_WAY_BACK, 1, (1, 1, "corrupt")),
+        ("moved/renamed.py", f'"""This is a docstring."""{NO_WAY_BACK}# This is a comment.', 1, (0, 0, "corrupt")),
+        ("s.py", NO_WAY_BACK.replace('hasattr(six, "ensure_str")', "True"), 1, (1, 1, "pass")),
+        ("s.py", NO_WAY_BACK, 2, (1, 1, "corrupt")),
+    ):
+        monkeypatch.setattr("compat.workflows.sweep.archive.JUDGING_VERSION", judging)
         with sweep() as visits:
-            visits.measure(square(subject(source), members[:1]))
-        assert (visits.saves, visits.loads) == (1, 1)
+            visits.measure(pairs := square(subject(source, name), members[:1]))
+        assert (visits.saves, visits.loads, visits.outcome(pairs[0]).verdict) == expected
+
+
+def test_after_a_rename_a_new_load_gets_a_pickle_with_the_new_name(sweep, subject, members):
+    source = """
+import pickle
+class State: pass
+def save(directory):
+    (directory / "state").write_bytes(pickle.dumps(State))
+    return True
+def load(directory):
+    return pickle.loads((directory / "state").read_bytes()) is State
+"""
+    for name, loader in (("before.py", members[0]), ("after.py", members[1])):
+        with sweep() as visits:
+            visits.measure([pair := Pair(subject(source, name), members[0], loader)])
+        assert visits.outcome(pair).verdict == "pass"
+    assert len(list(visits.archive.folder.rglob("kept.json"))) == 1
+
+
+TRAINER = {
+    "trainer.py": "import model\nfrom steps import step\ndef save(directory):\n    return step(model.build())",
+    "model.py": "def build():\n    return 1",
+    "steps.py": "def step(state):\n    return state + 1",
+}
+
+
+def test_the_key_of_a_trainer_survives_comments_docstrings_and_new_file_names():
+    moved = {
+        "main.py": 'from a import step\nimport z\ndef save(directory):\n  """Save."""\n  return step( z.build() ) #',
+        "a.py": '"""Take a step."""\n' + TRAINER["steps.py"],
+        "z.py": TRAINER["model.py"],
+    }
+    assert code_key(moved) == code_key(TRAINER)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        {"trainer.py": TRAINER["trainer.py"].replace("step(model.build())", "model.build()")},
+        {"steps.py": TRAINER["steps.py"].replace("+ 1", "+ 2")},
+        {"model.py": TRAINER["steps.py"], "steps.py": TRAINER["model.py"]},
+    ],
+)
+def test_the_key_of_a_trainer_changes_with_the_code_of_any_of_its_files(changed):
+    assert code_key(TRAINER | changed) != code_key(TRAINER)
+
+
+def test_the_keys_of_the_swept_subjects_differ_and_hold_no_path(monkeypatch):
+    hashed = []
+    monkeypatch.setattr(archive, "id_of", lambda text: hashed.append(text) or id_of(text))
+    subjects = [each for name in chosen_releases([]) for each in swept_subjects(libraries()[name])]
+    subjects += list(stored_cases().values())[:3]
+    keys = {tuple(archive._step_key.__wrapped__(each, action) for action in ("save", "load")) for each in subjects}
+    assert len(keys) == len(subjects) > 3
+    assert not [text for text in hashed if str(MATRIX) in text]
 
 
 def test_the_archives_of_two_shards_make_one(sweep, subject, members, tmp_path):
     pairs = square(subject(), members[:2])
     for writer, share in (("1", pairs[:1]), ("2", pairs[1:])):
-        with sweep(writer=writer, archive=writer) as visits:
+        with sweep(writer=writer, folder=writer) as visits:
             visits.measure(share)
         shutil.copytree(tmp_path / writer, tmp_path / "archive", dirs_exist_ok=True)
     with sweep() as visits:
@@ -106,12 +165,12 @@ def test_a_step_that_outlasts_the_timeout_is_not_held_against_the_release(sweep,
     for timeout, verdict in ((0.1, "harness-error"), (60, "pass")):
         with sweep(timeout) as visits:
             visits.measure(pairs := square(slow, members[:1]))
-        assert (visits.outcome(pairs[0]).verdict, bool(visits.faults())) == (verdict, verdict != "pass")
+        assert (visits.outcome(pairs[0]).verdict, bool(visits.harness_errors())) == (verdict, verdict != "pass")
 
 
 def test_a_release_that_does_not_resolve_is_a_result(sweep, subject, members, tmp_path):
     release = release_of("six", "1.4.1")  # it has no wheel
-    [broken] = resolved([(release_stack("six", release), release)], tmp_path)
+    [broken] = resolve_members([(release_stack("six", release), release)], tmp_path)
     with sweep() as visits:
         visits.measure(unsaved := square(subject("save = load = lambda _: 1 / 0"), [broken, members[2]]))
     assert [visits.outcome(pair).verdict for pair in unsaved] == [*["broken-stack"] * 3, "save-error"]
@@ -128,35 +187,22 @@ def test_a_findings_range_names_the_companion_that_is_responsible(sweep, subject
     assert (boundary.after, boundary.comes, boundary.responsible) == ("2.8.0", False, {"six": "1.12.0"})
 
 
-def test_only_neighbours_are_folded(members):
-    assert list(folded(members, "aab").values()) == [("2.7.5", "2.8.0"), ("2.8.2", "2.8.2")]
-    assert len(folded(members, "aba")) == 3
+def test_only_neighbours_are_folded():
+    assert spans_from(starts_of_ranges("aab"), DATEUTIL) == [("2.7.5", "2.8.0"), ("2.8.2", "2.8.2")]
+    assert starts_of_ranges("aba") == (0, 1, 2)
 
 
 @pytest.mark.slow
 def test_the_command_measures_a_real_boundary(cli, tmp_path):
     done = cli("releases", "orbax-checkpoint>=0.5.20,<=0.5.21", "--no-findings", CKPT_COMPAT_CACHE=str(tmp_path / "c"))
     assert done.status == 0, done.output
-    family = read_sweep(done.out / "releases.json").families["orbax-checkpoint"]
-    table = next(table for table in family.tables if (table.workload, table.move) == ("linen", "fewer"))
-    assert family.answer(table, "0.5.20", "0.5.21").parts == {"weights": "pass", "training": "pass"}
-    assert family.answer(table, "0.5.21", "0.5.20").findings == ("loader-0.4",)
+    batch = read_measurements(done.out).sweeps["orbax-checkpoint"]
+    table = next(table for table in batch.tables if (table.workload, table.move) == ("linen", "fewer"))
+    assert table.at(0, 1).parts == {"weights": "pass", "training": "pass"}
+    assert table.at(1, 0).findings == ("loader-0.4",)
     assert "`loader-0.4`" in (done.out / "releases.md").read_text()
 
 
 @pytest.mark.parametrize("wanted", ["flax", "torch>=99", "torch>>2"])
 def test_a_wrong_choice_of_releases_is_refused(cli, wanted):
     assert cli("releases", wanted).status == 2
-
-
-def test_the_published_sweep_is_whole_and_the_known_findings_agree_with_it():
-    sweep, entries = read_sweep(PUBLISHED), known_findings()
-    assert PUBLISHED.stat().st_size < 3e6
-    for package, family in sweep.families.items():
-        assert Version(family.releases[0].version) <= Version({"torch": "2.3.0"}.get(package, "0.4.0"))
-        assert not [a for a in family.answers if a.unlisted or "harness-error" in a.parts.values()]
-        assert {name for answer in family.answers for name in answer.findings} <= entries.keys()
-        for name, found in family.findings.items():
-            measured = {" and ".join(map(" ".join, each.responsible.items())) for each in found.boundaries}
-            stated = entries[name].first_changed
-            assert set(stated.split("; ") if stated else ()) == measured, name

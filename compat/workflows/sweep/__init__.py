@@ -1,1 +1,1 @@
-"""Every release against every release. `flow.py` is the place to start."""
+"""Load what every release saved with every release. Start reading at `flow.py`."""

@@ -1,9 +1,10 @@
-"""The flow of `releases`: resolve each family's releases, measure what the archive lacks, and fold the answers."""
+"""Sweep libraries: resolve their releases, measure what the archive lacks, and fold the verdicts into tables."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -11,53 +12,73 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from compat.findings.clusters import Known
+from compat.findings.clusters import ExpectedFindings
 from compat.findings.known import known_findings
+from compat.findings.parts import parts_hit, subjects_for_parts, verdict_of
 from compat.model.errors import HarnessError, UsageError
+from compat.model.libraries import Library, libraries
+from compat.model.measurements import Batch, Heading, Place, SweptRelease, Table, Verdicts, fold_table
+from compat.model.results import StackInfo
 from compat.model.runtimes import RUNTIMES
-from compat.model.sweep import Family, SweptRelease
-from compat.planning.preparation import Say
-from compat.planning.shards import cells_of_shard
+from compat.model.verdicts import NOT_MEASURED
+from compat.planning.plan import cells_of_shard
+from compat.planning.request import Say
 from compat.processes.pool import cores
 from compat.stacks.environments import disk_needed
 from compat.stacks.releases import release_stack, releases
-from compat.subjects.subject import Subject
-from compat.worker.wire import shortened
+from compat.subjects.setups import TrainingSubject
+from compat.subjects.subject import Subject, Trial
+from compat.subjects.workloads import catalog
+from compat.worker.messages import shorten_error
 from compat.workflows.assembly import describe_run
-from compat.workflows.sweep.archive import Archive
-from compat.workflows.sweep.members import Member, resolved
-from compat.workflows.sweep.ranges import lines_of, lines_through, ranges_of
-from compat.workflows.sweep.tables import folded_tables, swept_subjects, table_pairs, version_of
+from compat.workflows.sweep.archive import Archive, Member, resolve_members
+from compat.workflows.sweep.ranges import Line, lines_of, lines_through, ranges_of
 from compat.workflows.sweep.visits import Pair, Visits
 
+MOVES = ("same", "fewer")
 # With this much, a torch environment can change while two small ones do, beside the archive.
 SIDE_BY_SIDE_BYTES = 12e9
 SMALL_ENVIRONMENT_BYTES = 2e9
 
 
 @dataclass(frozen=True)
-class Swept:
-    package: str
-    family: Family | None  # a shard has only a part of one
+class SweepResult:
+    library: str
+    batch: Batch | None  # None for a shard, which measures only a part of one
     saves: int
     loads: int
-    lost: Sequence[str]  # faults of ours or of the machine
+    harness_errors: Sequence[str]
+
+    @property
+    def unlisted(self) -> list[str]:
+        """List the symptoms that no known finding accounts for."""
+        tables = self.batch.tables if self.batch else ()
+        return sorted({symptom for table in tables for each in table.verdicts for symptom in each.unlisted})
 
 
 def chosen_releases(requirements: Sequence[str]) -> dict[str, SpecifierSet]:
-    """By framework."""
-    leads = {runtime.lead_package: name for name, runtime in RUNTIMES.items()}
+    """Return the range of releases to sweep for each library. Without requirements, take all that can be swept."""
+    possible = dict.fromkeys(workload.libraries[0] for workload in catalog().workloads.values() if workload.swept)
     chosen = {}
-    for text in requirements or leads:
+    for text in requirements or possible:
         try:
             requirement = Requirement(text)
-            framework = leads[canonicalize_name(requirement.name)]
-        except (InvalidRequirement, KeyError) as error:
-            raise UsageError(f"{text!r} is not {' or '.join(leads)}, with or without a range such as >=2.6") from error
-        if framework in chosen:
+        except InvalidRequirement:
+            requirement = None
+        if not requirement or (name := canonicalize_name(requirement.name)) not in possible:
+            raise UsageError(f"{text!r} is not {' or '.join(possible)}, with or without a range such as >=2.6")
+        if name in chosen:
             raise UsageError(f"{requirement.name} is given twice; give one range, such as '>=2.6,<2.9'")
-        chosen[framework] = requirement.specifier & f">={RUNTIMES[framework].first_release}"
+        chosen[str(name)] = requirement.specifier & f">={libraries()[name].first_release}"
     return chosen
+
+
+def swept_subjects(library: Library) -> list[TrainingSubject]:
+    """Return the library's swept workloads. They take no step after the load, which would cost many times as much."""
+    framework, workloads = library.frameworks[0], catalog().workloads
+    names = {name for name, each in workloads.items() if each.swept and each.libraries[0] == library.package}
+    setups = catalog().workload_setups(f"{framework}-{framework}")
+    return [TrainingSubject(each, last="training") for each in setups if each.workload in names and each.move in MOVES]
 
 
 @dataclass(frozen=True)
@@ -69,23 +90,23 @@ class Sweeper:
     timeout: float
     say: Say
 
-    def run(self, chosen: dict[str, SpecifierSet]) -> Iterator[Swept]:
-        """Each family as soon as it is done."""
-        members = {framework: self._releases(framework, wanted) for framework, wanted in chosen.items()}
+    def run(self, chosen: dict[str, SpecifierSet]) -> Iterator[SweepResult]:
+        """Yield the result of each library as soon as it is done."""
+        members = {name: self._resolve(libraries()[name], wanted) for name, wanted in chosen.items()}
         is_roomy = self.budget >= SIDE_BY_SIDE_BYTES
-        with self._held(), contextlib.ExitStack() as ending:
+        with self._lock(), contextlib.ExitStack() as ending:
             archive = Archive(self.folder / "archive", "{}-of-{}".format(*self.shard))
             executor, futures = ending.enter_context(ThreadPoolExecutor(len(chosen) if is_roomy else 1)), []
-            for framework, some in members.items():
+            for name, some in members.items():
                 is_small = all(disk_needed(member.resolution) < SMALL_ENVIRONMENT_BYTES for member in some)
                 lanes = min(2, cores()) if is_roomy and is_small else 1
-                visits = Visits(archive, self.folder / framework, lanes, self.budget, self.timeout, self.say)
-                futures.append(executor.submit(self._family, framework, some, visits))
+                visits = Visits(archive, self.folder / name, lanes, self.budget, self.timeout, self.say)
+                futures.append(executor.submit(self._sweep, libraries()[name], some, visits))
                 ending.callback(visits.stop)
             yield from (future.result() for future in as_completed(futures))
 
     @contextlib.contextmanager
-    def _held(self) -> Iterator[None]:
+    def _lock(self) -> Iterator[None]:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             held = FileLock(self.folder / ".lock").acquire(timeout=0)
@@ -94,39 +115,42 @@ class Sweeper:
         with held:
             yield
 
-    def _releases(self, framework: str, wanted: SpecifierSet) -> list[Member]:
-        package = RUNTIMES[framework].lead_package
+    def _resolve(self, library: Library, wanted: SpecifierSet) -> list[Member]:
+        package, framework = library.package, library.frameworks[0]
         found = [each for each in releases(package) if each.version in wanted and not each.version.is_prerelease]
         if not found:
             raise UsageError(f"{package} has no release {wanted}")
         self.say(f"Resolving {len(found)} releases of {package}, each as of its own day")
-        return resolved(((release_stack(package, release), release) for release in found), self.folder / "locks")
+        stacks = ((release_stack(package, release, framework=framework), release) for release in found)
+        return resolve_members(stacks, self.folder / "locks")
 
-    def _family(self, framework: str, members: list[Member], visits: Visits) -> Swept:
-        package, subjects, entries = (
-            RUNTIMES[framework].lead_package,
-            swept_subjects(framework),
-            list(known_findings().values()),
-        )
-        lines = lines_of(framework, entries, self.folder / "locks") if self.with_findings else []
-        pairs = [*table_pairs(subjects, members), *(line.pair(member) for line in lines for member in members)]
-        family = None
+    def _sweep(self, library: Library, members: list[Member], visits: Visits) -> SweepResult:
+        framework, subjects, lines = library.frameworks[0], swept_subjects(library), []
+        # Every finding's own subject is followed through one library only: the one that the named stacks go by.
+        if self.with_findings and RUNTIMES[framework].lead_package == library.package:
+            lines = lines_of(framework, list(known_findings().values()), self.folder / "locks")
+        pairs = list(itertools.starmap(Pair, itertools.product(subjects, members, members)))
         with contextlib.closing(visits):
-            visits.measure(self._share(pairs))
-            if self.shard[1] == 1:
-                known = Known({member.label: member.info for member in members}, entries)
-                answers, tables, examples = folded_tables(subjects, members, visits.outcome, known)
-                others = examples.keys() - {line.entry.id for line in lines} if self.with_findings else ()
-                lines += [line for e in entries if e.id in others for line in lines_through(e, examples[e.id])]
-                ranges = ranges_of(package, lines, members, visits, self.folder / "locks")
-                family = Family(
-                    finished=describe_run().started,
-                    releases=tuple(_described(member, framework, subjects, visits) for member in members),
-                    answers=tuple(answers),
-                    tables=tuple(tables),
-                    findings=ranges,
-                )
-        return Swept(package, family, visits.saves, visits.loads, visits.faults())
+            visits.measure(self._share([*pairs, *(line.pair(member) for line in lines for member in members)]))
+            batch = self._batch(library, members, lines, visits) if self.shard[1] == 1 else None
+        return SweepResult(library.package, batch, visits.saves, visits.loads, visits.harness_errors())
+
+    def _batch(self, library: Library, members: list[Member], lines: list[Line], visits: Visits) -> Batch:
+        subjects = swept_subjects(library)
+        tables, examples = _fold_tables(subjects, members, visits)
+        others = examples.keys() - {line.entry.id for line in lines} if self.with_findings else ()
+        more = [
+            line for name, e in known_findings().items() if name in others for line in lines_through(e, examples[name])
+        ]
+        ranges = ranges_of(library.package, [*lines, *more], members, visits, self.folder / "locks")
+        return Batch(
+            library=library.package,
+            date=describe_run().started,
+            stacks={member.label: _describe_stack(member, library, subjects) for member in members},
+            tables=tuple(tables),
+            releases=tuple(_describe_release(member, subjects, visits) for member in members),
+            ranges=ranges,
+        )
 
     def _share(self, pairs: list[Pair]) -> list[Pair]:
         members = sorted({pair.saver for pair in pairs}, key=lambda member: (str(member.stack.cutoff), member.label))
@@ -135,14 +159,52 @@ class Sweeper:
         return [pair for pair, cell in zip(pairs, cells, strict=True) if cell in ours]
 
 
-def _described(member: Member, framework: str, subjects: Sequence[Subject], visits: Visits) -> SweptRelease:
+def _fold_tables(
+    subjects: Sequence[TrainingSubject], members: Sequence[Member], visits: Visits
+) -> tuple[list[Table], dict[str, Pair]]:
+    """Return a table for each subject, and for each finding the first pair that shows it."""
+    known = ExpectedFindings({member.label: member.info for member in members}, list(known_findings().values()))
+    tables, examples = [], {}
+    for subject in subjects:
+        measured: dict[Place, Verdicts] = {}
+        for (row, saver), (column, loader) in itertools.product(enumerate(members), enumerate(members)):
+            measured[row, column] = _verdicts(pair := Pair(subject, saver, loader), visits, known)
+            examples |= {name: pair for name in measured[row, column].findings if name not in examples}
+        fields = subject.setup.model_dump(include={"workload", "move", "save_on", "load_on"})
+        tables.append(fold_table(Heading(model="", **fields), len(members), measured))
+    return tables, examples
+
+
+def _verdicts(pair: Pair, visits: Visits, known: ExpectedFindings) -> Verdicts:
+    whole, trial = visits.outcome(pair), Trial(pair.subject, pair.saver.label, pair.loader.label)
+    subjects = subjects_for_parts(pair.subject, whole)
+    by_part = {part: visits.outcome(replace(pair, subject=subject)) for part, subject in subjects.items()}
+    parts = {part: verdict_of(part, each) for part, each in by_part.items()}
+    if whole.verdict in NOT_MEASURED:
+        return Verdicts(parts=parts, detail=shorten_error(whole.detail, 300))
+    symptoms = [symptom for part, each in by_part.items() for symptom in each.symptoms if part in parts_hit(symptom)]
+    # Several findings can stand behind one error, as when Flax has renamed more than one thing.
+    entries = {s: [e.id for e in known.entries(trial) if e.describes(s, pair.subject.features())] for s in symptoms}
+    return Verdicts(
+        parts=parts,
+        findings=tuple(sorted({name for names in entries.values() for name in names})),
+        unlisted=tuple(sorted({symptom.fingerprint for symptom, names in entries.items() if not names})),
+    )
+
+
+def _describe_stack(member: Member, library: Library, subjects: Sequence[TrainingSubject]) -> StackInfo:
+    """Keep only the packages that bear on checkpoints, since the others would make up most of the store."""
+    framework, versions = library.frameworks[0], member.resolution.versions
+    names = [*RUNTIMES[framework].suspects, *(name for subject in subjects for name in sorted(subject.libraries))]
+    packages = {library.package: member.version} | {n: versions[n] for n in (library.package, *names) if n in versions}
+    return StackInfo(python=member.stack.python, packages=packages, framework=framework)
+
+
+def _describe_release(member: Member, subjects: Sequence[Subject], visits: Visits) -> SweptRelease:
     own = [visits.outcome(Pair(subject, member, member)) for subject in subjects]
-    versions = member.resolution.versions
     return SweptRelease(
-        version=version_of(member),
+        version=member.version,
         day=str(member.release and member.release.day),
-        python=str(member.stack.python),
-        packages={name: versions[name] for name in RUNTIMES[framework].suspects if name in versions},
         yanked=bool(member.release and member.release.yanked),
-        broken=shortened(own[0].detail, 1000) if all(outcome.verdict == "broken-stack" for outcome in own) else "",
+        broken=shorten_error(own[0].detail, 1000) if all(outcome.verdict == "broken-stack" for outcome in own) else "",
     )

@@ -13,19 +13,16 @@ from pathlib import Path
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending, discard
 from compat.findings.parts import subjects_for_parts
-from compat.judge.errors import failed
+from compat.judge.errors import failure_outcome
 from compat.model.errors import HarnessError
 from compat.model.history import Checkpoint, History
 from compat.model.verdicts import Outcome
-from compat.processes.pool import Pool
+from compat.processes.pool import Pool, in_threads
 from compat.processes.scrub import scrub
-from compat.processes.threads import in_threads
-from compat.stacks.environments import Environment
-from compat.stacks.rotating import RotatingEnvironment
+from compat.stacks.environments import Environment, RotatingEnvironment
 from compat.stacks.uv import BrokenStackError
 from compat.subjects.subject import Subject
-from compat.workflows.sweep.archive import Archive, save_key
-from compat.workflows.sweep.members import Member
+from compat.workflows.sweep.archive import Archive, Member, save_key
 
 JOBS = 2  # more would start more groups of ranks, each of which is slow at first
 
@@ -44,42 +41,42 @@ ByMember = Mapping[Member, list[Pair]]
 class Visits:
     archive: Archive
     folder: Path  # for the environments
-    lanes: int  # environments at once
+    lanes: int  # how many environments exist at once
     budget: float
     timeout: float
     say: Callable[[str], None]
     stopped: threading.Event = field(default_factory=threading.Event)
     saves: int = 0
     loads: int = 0
-    # Faults of ours or of the machine. They are not archived, so the next sweep tries again.
-    lost: dict[Pair, Outcome] = field(default_factory=dict)
+    # Harness errors are not archived, so the next sweep tries again.
+    _errors: dict[Pair, Outcome] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._environments = [RotatingEnvironment(self.folder / str(number)) for number in range(self.lanes)]
         self._pools = weakref.WeakSet[Pool]()
 
     def outcome(self, pair: Pair) -> Outcome:
-        known = self.archive.outcome(pair.subject, pair.saver, pair.loader) or self.lost.get(pair)
-        return known or failed("harness-error", "it was not measured")
+        known = self.archive.outcome(pair.subject, pair.saver, pair.loader) or self._errors.get(pair)
+        return known or failure_outcome("harness-error", "it was not measured")
 
     def measure(self, pairs: Iterable[Pair]) -> None:
         by_saver: ByMember = defaultdict(list)
         by_loader: ByMember = defaultdict(list)
-        for pair in (pair for pair in dict.fromkeys(pairs) if any(self._unknown(pair))):
+        for pair in (pair for pair in dict.fromkeys(pairs) if any(self._unmeasured(pair))):
             by_saver[pair.saver].append(pair)
             by_loader[pair.loader].append(pair)
         members = sorted({*by_saver, *by_loader}, key=lambda member: (str(member.stack.cutoff), member.label))
-        savers = [member for member in members if self._unsaved(by_saver[member])]
+        savers = [member for member in members if self._missing_saves(by_saver[member])]
         for order in (savers, members[::-1]):
             self._tour(deque(order), by_saver, by_loader)
 
-    def faults(self) -> list[str]:
-        """Those that a second try did not mend."""
-        left = (outcome for pair, outcome in self.lost.items() if any(self._unknown(pair)))
+    def harness_errors(self) -> list[str]:
+        """List the errors of ours or of the machine that a second try did not mend."""
+        left = (outcome for pair, outcome in self._errors.items() if any(self._unmeasured(pair)))
         return list(dict.fromkeys(outcome.detail for outcome in left))
 
     def stop(self) -> None:
-        """From another thread."""
+        """End the visits from another thread."""
         self.stopped.set()
         for pool in list(self._pools):
             pool.__exit__()
@@ -97,20 +94,20 @@ class Visits:
 
         list(in_threads(lane, self._environments, self.lanes))
 
-    def _unknown(self, pair: Pair) -> Iterator[Pair]:
-        """Itself, or after an error the loads that tell its parts apart."""
+    def _unmeasured(self, pair: Pair) -> Iterator[Pair]:
+        """Yield what the archive lacks: the pair itself, or after an error the loads that tell its parts apart."""
         outcome = self.archive.outcome(pair.subject, pair.saver, pair.loader)
         for subject in subjects_for_parts(pair.subject, outcome).values() if outcome else [pair.subject]:
             if not self.archive.outcome(subject, pair.saver, pair.loader):
                 yield replace(pair, subject=subject)
 
-    def _unsaved(self, pairs: Sequence[Pair]) -> list[Pair]:
-        lacking = (each for pair in pairs for each in self._unknown(pair))
+    def _missing_saves(self, pairs: Sequence[Pair]) -> list[Pair]:
+        lacking = (each for pair in pairs for each in self._unmeasured(pair))
         distinct = {save_key(pair.subject, pair.saver): pair for pair in lacking}
         return [pair for pair in distinct.values() if not self.archive.has_checkpoint(pair.subject, pair.saver)]
 
-    def _ready(self, pairs: Sequence[Pair]) -> list[Pair]:
-        lacking = dict.fromkeys(each for pair in pairs for each in self._unknown(pair))
+    def _possible_loads(self, pairs: Sequence[Pair]) -> list[Pair]:
+        lacking = dict.fromkeys(each for pair in pairs for each in self._unmeasured(pair))
         return [pair for pair in lacking if self.archive.has_checkpoint(pair.subject, pair.saver)]
 
     def _visit(
@@ -118,8 +115,8 @@ class Visits:
     ) -> None:
         """A stack counts as broken only once an environment that was made for it alone has failed too."""
         for is_last in (False, True):
-            self._check_going()
-            if not (self._unsaved(saving) or self._ready(loading)):
+            self._raise_if_stopped()
+            if not (self._missing_saves(saving) or self._possible_loads(loading)):
                 return
             if is_last:
                 rotating.clear()
@@ -128,7 +125,7 @@ class Visits:
                 place = rotating.become(member.stack, member.resolution, room)
             except (BrokenStackError, HarnessError, OSError) as error:
                 is_broken = isinstance(error, BrokenStackError)
-                place = failed("broken-stack" if is_broken else "harness-error", scrub(str(error)))
+                place = failure_outcome("broken-stack" if is_broken else "harness-error", scrub(str(error)))
             saves, loads, is_in_doubt = self._work(place, rotating.is_fresh, saving, loading)
             self.saves, self.loads = self.saves + saves, self.loads + loads
             self.say(f"{member.label}: {saves} saves and {loads} loads")
@@ -138,21 +135,21 @@ class Visits:
     def _work(
         self, place: Environment | Outcome, is_fresh: bool, saving: list[Pair], loading: list[Pair]
     ) -> tuple[int, int, bool]:
-        """How many saves and loads were archived, and whether any was not."""
+        """Return how many saves and loads were archived, and whether any was not."""
         doubts = []
 
-        def counts(pair: Pair, outcome: Outcome) -> bool:
+        def is_trusted(pair: Pair, outcome: Outcome) -> bool:
             # A busy machine can outlast the timeout, and the archive would hold that against the library for good.
-            if is_lost := outcome.verdict == "harness-error" or any(symptom.hung for symptom in outcome.symptoms):
-                self.lost[pair] = failed("harness-error", outcome.detail)
-            doubts.append(is_lost or (outcome.verdict == "broken-stack" and not is_fresh))
+            if is_error := outcome.verdict == "harness-error" or any(symptom.hung for symptom in outcome.symptoms):
+                self._errors[pair] = failure_outcome("harness-error", outcome.detail)
+            doubts.append(is_error or (outcome.verdict == "broken-stack" and not is_fresh))
             return not doubts[-1]
 
         saves = loads = 0
-        # Two pools, so that no load shares a parent process with its save.
+        # There are two pools, so that no load shares a parent process with its save.
         with self._pool() as pool:
-            for pair, ending in self._run(pool, place, self._unsaved(saving), _saving):
-                if counts(pair, ending.outcome):
+            for pair, ending in self._run(pool, place, self._missing_saves(saving), _save_history):
+                if is_trusted(pair, ending.outcome):
                     self.archive.add_save(pair.subject, pair.saver, ending.outcome, ending.saved)
                     saves += 1
                 if ending.saved:
@@ -160,19 +157,19 @@ class Visits:
         with self._pool() as pool:
             tried: set[Pair] = set()
             for _ in ("whole", "parts"):
-                tried.update(ready := [pair for pair in self._ready(loading) if pair not in tried])
-                for pair, ending in self._run(pool, place, ready, self._loading):
-                    if counts(pair, ending.outcome):
+                tried.update(ready := [pair for pair in self._possible_loads(loading) if pair not in tried])
+                for pair, ending in self._run(pool, place, ready, self._load_history):
+                    if is_trusted(pair, ending.outcome):
                         self.archive.add_load(pair.subject, pair.saver, pair.loader, ending.outcome)
                         loads += 1
         return saves, loads, any(doubts)
 
     def _pool(self) -> Pool:
-        self._check_going()
+        self._raise_if_stopped()
         self._pools.add(pool := Pool(self.timeout, JOBS))
         return pool
 
-    def _check_going(self) -> None:
+    def _raise_if_stopped(self) -> None:
         if self.stopped.is_set():
             raise HarnessError("the sweep was stopped")
 
@@ -183,7 +180,7 @@ class Visits:
             return ((pair, Ending(place)) for pair in pairs)
         return Evaluator(pool, {place.label: place}).run((pair, history(pair)) for pair in pairs)
 
-    def _loading(self, pair: Pair) -> History:
+    def _load_history(self, pair: Pair) -> History:
         return _half(pair, 1, self.archive.checkpoint(pair.subject, pair.saver))
 
 
@@ -194,11 +191,11 @@ def _next_of(ahead: deque[Member]) -> Member | None:
         return None
 
 
-def _saving(pair: Pair) -> History:
+def _save_history(pair: Pair) -> History:
     return _half(pair, 0, None)
 
 
 def _half(pair: Pair, position: int, start: Checkpoint | None) -> History:
-    """Every load gets a copy, so that nothing can change the archive."""
+    """Return a pair's save or its load alone. A load gets a copy, so that nothing can change the archive."""
     whole = pair.subject.history(pair.saver.label, pair.loader.label)
     return History(whole.id, (whole.steps[position],), replace(whole.conduct, read_only=False, bulk="small"), start)

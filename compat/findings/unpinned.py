@@ -1,26 +1,23 @@
-"""The known findings that no pinned stack shows: those of the sweep, and of another Python."""
+"""Describe the known findings that no pinned stack shows, because they need a swept release or another Python."""
 
 from collections.abc import Collection
 
 from compat.findings.known import known_findings
 from compat.findings.script import with_short_script
+from compat.model.measurements import Measurements
 from compat.model.results import Example, Finding
-from compat.model.sweep import Sweep
 from compat.stacks.catalog import Stack, as_pins, end_of
 from compat.stacks.references import RELEASE, find_stacks
 
 
-def findings_seen_elsewhere(sweep: Sweep, besides: Collection[str]) -> list[Finding]:
-    """They go with a report that has the sweep beside it. Nothing is resolved or fetched for their commands."""
-    if not sweep.families:
+def unpinned_findings(measurements: Measurements, besides: Collection[str]) -> list[Finding]:
+    """Return them with their scripts, if there is a sweep. Nothing is resolved or fetched for their commands."""
+    if not measurements.sweeps:
         return []
     swept = {
-        (label := f"{package}=={release.version}"): Stack(
-            label=label, pins=as_pins(release.packages), python=release.python, cutoff=end_of(release.day)
-        )
-        for package, family in sweep.families.items()
-        for release in family.releases
-        if release.packages
+        label: Stack(label=label, pins=as_pins(info.packages), python=info.python, cutoff=end_of(release.day))
+        for sweep in measurements.sweeps.values()
+        for (label, info), release in zip(sweep.stacks.items(), sweep.releases, strict=True)
     }
     found = []
     for entry in known_findings().values():

@@ -1,0 +1,203 @@
+"""Word the answers of `ask`, as text and as JSON, and give its exit status."""
+
+import shlex
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from compat.answers.answer import Answer
+from compat.answers.answerer import Answerer, UnmeasuredPackage, changed_between
+from compat.answers.question import Question, StackSide, is_location
+from compat.findings.expectations import Expectation
+from compat.findings.known import known_findings, workaround_of
+from compat.model.runtimes import RUNTIMES
+from compat.model.setup import PARTS
+from compat.model.topology import Topology, describe_topology
+from compat.report.words import (
+    LABELS,
+    answer_sentence,
+    basis_of,
+    basis_sentence,
+    cure_sentences,
+    join_with_and,
+    measured_with,
+)
+from compat.subjects.workloads import catalog
+
+INDENT = 11
+WIDTH = 110
+
+
+def status_of(answers: Mapping[Answer, Question]) -> int:
+    words = {answer.word for answer in answers}
+    return 1 if "no" in words or words <= {"unknown"} or any(map(_is_unsafe, answers, answers.values())) else 0
+
+
+def _is_unsafe(answer: Answer, question: Question) -> bool:
+    """Say whether an unknown answer is one that the yes of another workload must not outweigh."""
+    if answer.word != "unknown" or answer.is_absent:
+        return False
+    libraries = *catalog().workloads[answer.workload].libraries, question.save.framework
+    is_update = (question.save.is_own or question.load.is_own) and changed_between(
+        question.save, question.load, libraries
+    )
+    return bool(is_update or answer.unmeasured or any(risk.loses_state for risk in answer.risks))
+
+
+def as_json(answerer: Answerer, answers: Mapping[Answer, Question]) -> dict[str, Any]:
+    workloads = {
+        answer.workload: {
+            "answer": answer.word,
+            **dict.fromkeys(PARTS),
+            **answer.parts_with_risks,
+            "findings": answer.findings,
+            "edge_cases": answerer.edge_cases(answer, question.save, question.load),
+            "available": not answer.is_absent,
+            "move": answer.move,
+            "basis": basis_of(answer, question.on),
+            "measured_on": answer.measured_on,
+            "measured_with": measured_with(answer.workload) if _rests_on_a_run(answer) else None,
+            "other_versions": answerer.other_versions(answer.workload, question.save, question.load),
+            "sentence": answer_sentence(answer),
+        }
+        for answer, question in answers.items()
+    }
+    unmeasured = {
+        each.package: {
+            "save": _describe_version(question.save, each.package),
+            "load": _describe_version(question.load, each.package),
+            "changed": each.changed,
+            "affected": each.is_affected,
+        }
+        for each, question in _unmeasured_packages(answerer, answers)
+    }
+    return {"measured": answerer.measurements.batches[0].date, "workloads": workloads, "unmeasured": unmeasured}
+
+
+def as_lines(answerer: Answerer, answers: Mapping[Answer, Question], edge_cases: bool) -> Iterator[str]:
+    for question in dict.fromkeys(answers.values()):
+        save_on, load_on = question.on or (None, None)
+        same = "" if question.on else ", on the same devices"
+        saved, resumed = _describe_side(question.save, save_on), _describe_side(question.load, load_on)
+        yield f"Saved with {saved}, resumed with {resumed}{same}:"
+    edges: set[str] = set()
+    for answer, question in answers.items():
+        yield ""
+        yield f"{LABELS[answer.word]:{INDENT}}{catalog().workloads[answer.workload].title} [{answer.workload}]"
+        yield from _answer_lines(answerer, answer, question)
+        edges.update(found := answerer.edge_cases(answer, question.save, question.load))
+        yield from _finding_lines(answerer, found if edge_cases else (), question, "Edge case: ")
+    if edges and not edge_cases:
+        count, them = (f"{len(edges)} edge cases need", "them") if len(edges) > 1 else ("1 edge case needs", "it")
+        yield f"\n{count} something unusual in the state or the code. --edge-cases lists {them}."
+    yield from _unmeasured_lines(_unmeasured_packages(answerer, answers))
+    # Our own workloads cannot measure what a package of the user's does.
+    if unknown := [a for a in answers if replace(a, unmeasured=()).word == "unknown" and not a.is_absent]:
+        question = answers[unknown[0]]
+        command = ["ckpt-compat", "run", "--save", question.save.reference, "--load", question.load.reference]
+        command += [f"--workload={answer.workload}" for answer in unknown]
+        yield "\nTo measure what is unknown, run this, and ask again with --results reports/local:"
+        yield shlex.join(command)
+
+
+def _unmeasured_packages(
+    answerer: Answerer, answers: Mapping[Answer, Question]
+) -> list[tuple[UnmeasuredPackage, Question]]:
+    questions = dict.fromkeys(answers.values())
+    return [
+        (each, question)
+        for question in questions
+        for each in answerer.unmeasured_packages(question.save, question.load, question.move)
+    ]
+
+
+def _unmeasured_lines(found: list[tuple[UnmeasuredPackage, Question]]) -> Iterator[str]:
+    if found:
+        yield "\nThese packages bear on checkpoints, and no measurement covers them:"
+    for each, question in found:
+        changes = [_describe_change(name, question) for name in each.changed if name != each.package]
+        changes += ["the devices change"] * each.is_resized
+        own = _describe_change(each.package, question) if each.package in each.changed else ""
+        own = own or f"{each.package} stays at {_describe_version(question.save, each.package)}"
+        yield from textwrap.wrap(
+            "; ".join([own, *changes]) + ".",
+            WIDTH,
+            initial_indent="- ",
+            subsequent_indent="  ",
+            break_on_hyphens=False,
+        )
+    if affected := [question for each, question in found if each.is_affected]:
+        yield "To measure them, put your own save and load code into a scenario, and run:"
+        stacks = "--save", affected[0].save.reference, "--load", affected[0].load.reference
+        yield shlex.join(["ckpt-compat", "run", *stacks, "--scenario", "resume.py"])
+
+
+def _describe_change(package: str, question: Question) -> str:
+    before, after = _describe_version(question.save, package), _describe_version(question.load, package)
+    if before and after:
+        return f"{package} goes from {before} to {after}" if before != after else f"{package} ({after}) can change"
+    return f"{package} ({before or after}) is only on the side that {'saves' if before else 'resumes'}"
+
+
+def _describe_version(side: StackSide, package: str) -> str | None:
+    """Describe what a side states of a package. A URL is never shown, since it can hold a password."""
+    stated = side.stated(package)
+    return stated if stated is None else "a URL or path" if is_location(stated) else stated or "any version"
+
+
+def _rests_on_a_run(answer: Answer) -> bool:
+    return bool(answer.measured_on) or answer.word == "no"
+
+
+def _answer_lines(answerer: Answerer, answer: Answer, question: Question) -> Iterator[str]:
+    basis = basis_sentence(answer, basis_of(answer, question.on), (question.save.framework, question.load.framework))
+    others = answer.measured_on and answerer.other_versions(answer.workload, question.save, question.load)
+    yield from _wrap(_describe_library(answer, question))
+    yield from _wrap(answer_sentence(answer))
+    yield from _wrap(basis + (f" That was with {join_with_and(others)}." if others else ""))
+    yield from _wrap(measured_with(answer.workload) if _rests_on_a_run(answer) else "")
+    yield from _finding_lines(answerer, answer.findings, question)
+
+
+def _describe_library(answer: Answer, question: Question) -> str:
+    """Give the versions of the workload's library, unless the question's heading already names it."""
+    library = catalog().workloads[answer.workload].libraries[0]
+    before, after = (side.version_of(library) for side in (question.save, question.load))
+    is_named = library == RUNTIMES[question.save.framework].lead_package
+    return f"From {library} {before} to {after}." if before and after and not is_named else ""
+
+
+def _finding_lines(answerer: Answerer, names: Iterable[str], question: Question, kind: str = "") -> Iterator[str]:
+    """List findings with their remedies. A command that cures two is given once, so that nobody runs it twice."""
+    first_with: dict[tuple[str, ...], str] = {}
+    for name in names:
+        entry = known_findings().get(name)
+        title = entry.title if entry else answerer.measurements.run.titles.get(name, name)
+        yield from _wrap(f"{kind}{title} [{name}]", "- ")
+        pair = question.save.versions, question.load.versions
+        cures = list(cure_sentences(entry, pair, question.load.reference)) if entry else []
+        remedy = tuple(_remedy_lines(answerer, entry, cures, question, is_edge=bool(kind))) if entry else ()
+        first = first_with.setdefault(remedy, name) if cures else name
+        yield from remedy if first == name else _wrap(f"The way out of [{first}] covers this too.", "  ")
+
+
+def _remedy_lines(
+    answerer: Answerer, entry: Expectation, cures: list[str], question: Question, is_edge: bool
+) -> Iterator[str]:
+    for words, _, command in (cure.partition(": ") for cure in cures):
+        yield from (*_wrap(f"{words}:", "  "), f"{'':{INDENT + 4}}{command}")  # in one line, to be copied
+    if workaround := workaround_of(entry):
+        tested = "tested with" if answerer.is_cured(entry.id, question.save, question.load) else "not verified for"
+        yield from _wrap(f"Workaround, {tested} these versions: {workaround.advice}", "  ")
+    elif not is_edge and not cures:
+        yield from _wrap(f"{entry.reason} No workaround is known.", "  ")
+
+
+def _describe_side(side: StackSide, on: Topology | None) -> str:
+    return side.title + (f" on {describe_topology(on, RUNTIMES[side.framework].several_devices)}" if on else "")
+
+
+def _wrap(text: str, bullet: str = "") -> list[str]:
+    first, rest = " " * INDENT + bullet, " " * (INDENT + len(bullet))
+    return textwrap.wrap(text, WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
