@@ -72,6 +72,13 @@ def workaround_of(entry: Expectation) -> Workaround | None:
     return known_workarounds().get(entry.workaround) if entry.workaround else None
 
 
+def workaround_libraries(installed: set[str]) -> set[str]:
+    """Return the further libraries that workarounds need, for the workloads whose libraries a run installs."""
+    workloads = {name for name, each in catalog().workloads.items() if installed.issuperset(each.libraries)}
+    workarounds = (workaround_of(each) for each in known_findings().values() if workloads.intersection(each.workloads))
+    return {name for workaround in workarounds if workaround for name in workaround.libraries}
+
+
 @functools.cache
 def variants_of(workload: str) -> dict[str, Variant]:
     """Return a workload's variants by the id of their finding."""

@@ -4,7 +4,14 @@ from collections import Counter
 
 import pytest
 
-from compat.findings.known import known_findings, known_workarounds, read_findings, read_workarounds, variants_of
+from compat.findings.known import (
+    known_findings,
+    known_workarounds,
+    read_findings,
+    read_workarounds,
+    variants_of,
+    workaround_libraries,
+)
 from compat.findings.recognition import findings_matching
 from compat.model.errors import UsageError
 from compat.model.files import MATRIX
@@ -97,6 +104,10 @@ def test_two_workarounds_cannot_share_a_name(read):
 def test_a_variant_is_for_all_of_its_findings_workloads_unless_it_names_some():
     assert "hf-renamed-weights" in variants_of("hf-trainer")
     assert ["typed-key-save" in variants_of(name) for name in ("nnx", "linen")] == [True, False]
+
+
+def test_a_workarounds_libraries_are_installed_only_beside_its_workloads():
+    assert ["torchdata" in workaround_libraries({name}) for name in ("lightning", "keras")] == [True, False]
 
 
 def test_each_workaround_and_its_control_take_their_parameters():

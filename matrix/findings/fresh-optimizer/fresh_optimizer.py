@@ -1,4 +1,4 @@
-"""A new optimizer's own state_dict() as the template for DCP. It has no moments yet, so none are asked for.
+"""Use a new optimizer's own state_dict() as DCP's template. It has no moments yet, so none are asked for.
 
 With `helper`, get_optimizer_state_dict makes the template, and creates the moments first.
 """

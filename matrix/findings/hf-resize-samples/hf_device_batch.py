@@ -29,7 +29,7 @@ class Model(torch.nn.Module):
 
 
 def train(output: str, same_global_batch: bool, checkpoint: Optional[str] = None) -> Any:
-    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"  # or several CPU ranks do not resume, which is a finding of its own
+    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"  # This avoids the finding hf-cpu-device.
     arguments = TrainingArguments(
         output,
         per_device_train_batch_size=BATCH // WORLD if same_global_batch else BATCH,

@@ -1,4 +1,4 @@
-"""The state of pmap_recipe, saved with its device axis, as pmap holds it."""
+"""Save the state of pmap_recipe with its device axis, as pmap holds it."""
 
 from pathlib import Path
 from typing import Any

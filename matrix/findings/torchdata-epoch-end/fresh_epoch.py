@@ -14,7 +14,7 @@ SETUP = None
 
 def epochs(first: int) -> Iterator[Any]:
     sampler = DistributedSampler(range(SAMPLES), num_replicas=1, rank=0)
-    sampler.set_epoch(first)  # before torchdata 0.11, a loader draws its first order when it is made
+    sampler.set_epoch(first)  # Before torchdata 0.11, a loader draws its first order when it is made.
     loader = StatefulDataLoader(range(SAMPLES), BATCH, sampler=sampler)
     for number in range(first, 3):
         sampler.set_epoch(number)

@@ -1,4 +1,4 @@
-"""As leave_keys_out, with torchtitan's data loader."""
+"""Load only the model and the optimizer, as leave_keys_out does, from a job with torchtitan's data loader."""
 
 import functools
 
