@@ -33,17 +33,18 @@ def stacks(remove: tuple[str, ...], build: tuple[str, ...]) -> None:
 def lock(names: tuple[str, ...]) -> None:
     """Resolve stacks of matrix/stacks/stacks.toml as of their dates, and rewrite their locks."""
     from compat.model.files import write_text
-    from compat.stacks.locking import companions_text, lock_text
+    from compat.stacks.layers import companion_pins
     from compat.stacks.references import find_stacks
-    from compat.stacks.uv import BrokenStackError
+    from compat.stacks.uv import BrokenStackError, portable_pins
 
     for reference, found in find_stacks(names or ["all"]).items():
         for stack in found:
             if not (stack.lock and stack.companions_lock):
                 raise UsageError(f"{reference} is not a dated stack of matrix/stacks/stacks.toml, so it has no lock")
             try:
-                write_text(stack.lock, lock_text(stack))
-                write_text(stack.companions_lock, companions_text(stack, stack.lock.read_text()))
+                pins = portable_pins(stack, stack.pins)
+                for file, lines in ((stack.lock, pins), (stack.companions_lock, companion_pins(stack, pins))):
+                    write_text(file, "".join(f"{line}\n" for line in lines))
             except BrokenStackError as error:
                 raise UsageError(f"stack {stack.label} does not resolve: {error}") from error
             click.echo(f"Locked {stack.label}")

@@ -53,6 +53,7 @@ class Library(Frozen):
     versions: VersionRange = ""
     modules: tuple[str, ...] = ()
     beside: tuple[_DependencyOrText, ...] = ()
+    in_every_layer: tuple[str, ...] = ()
     is_companion: bool = False
     is_base_only: bool = False
     is_helper: bool = False

@@ -18,7 +18,6 @@ from compat.planning.selection import Selection
 from compat.processes.scrub import scrub
 from compat.stacks.catalog import Stack, pinned_stacks
 from compat.stacks.environments import Environment, prepare
-from compat.stacks.locking import with_settled_companions
 from compat.stacks.references import find_stacks, with_extras
 from compat.stacks.requirements import requirement_in
 from compat.stacks.uv import BrokenStackError
@@ -30,8 +29,7 @@ Prepared = Mapping[str, Environment | Outcome]  # it maps a stack's label to its
 
 def chosen_stacks(config: Config, *sides: Sequence[str]) -> list[list[Stack]]:
     found = find_stacks((reference for side in sides for reference in side), config.own_stacks)
-    found = {name: [with_settled_companions(with_extras(s, config.extras)) for s in found[name]] for name in found}
-    return [[stack for reference in side for stack in found[reference]] for side in sides]
+    return [[with_extras(stack, config.extras) for reference in side for stack in found[reference]] for side in sides]
 
 
 def plan_for(config: Config, selection: Selection, say: Say) -> tuple[Plan, Prepared]:

@@ -1,7 +1,7 @@
 """The description of a stack, and the named ones of matrix/stacks/stacks.toml."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -62,7 +62,8 @@ class Stack(Frozen):
     later: dict[str, datetime.date] = Field(default_factory=dict)
     lock_name: str | None = None
     extras: tuple[Concealed, ...] = ()  # the user's own requirements, or absolute paths of local projects
-    # The libraries of the workloads. They make way for extras, which may well be other versions of them.
+    # The versions that a layer's packages must have, or the companion libraries by name if the stack has no lock.
+    # A stack without companions gets no layer. They make way for extras, which may well be other versions of them.
     companions: tuple[str, ...] = Field(default=(), exclude_if=is_blank)
     # What is installed in place of the text of `requirements`, where uv cannot take that as it is.
     lines: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)
@@ -74,6 +75,8 @@ class Stack(Frozen):
     alternatives: tuple[tuple[str, ...], ...] = Field(default=(), exclude_if=is_blank)
     stands_alone: bool = Field(default=False, exclude_if=is_blank)  # its project's settings for uv do not apply
     notes: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)  # for the user: what we chose or changed
+    # The libraries that its layer should hold. None stands for the companion libraries.
+    libraries: tuple[str, ...] | None = Field(default=None, exclude=True)
     # Once it is built: the requirements that say where packages came from, and those that its date spared.
     located: tuple[str, ...] | None = Field(default=None, exclude=True)
     undated: tuple[str, ...] = Field(default=(), exclude=True)
@@ -96,8 +99,7 @@ class Stack(Frozen):
 
     @property
     def locked_versions(self) -> dict[str, str]:
-        lines = self.lock.read_text().split() if self.lock and self.lock.exists() else ()
-        return {name: version for name, _, version in (line.partition("==") for line in lines)}
+        return exact_versions(self.lock.read_text().split() if self.lock and self.lock.exists() else ())
 
     @property
     def companions_lock(self) -> Path | None:
@@ -120,6 +122,21 @@ def package_name(requirement: str) -> str:
 
 def as_pins(versions: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(f"{name}=={version}" for name, version in versions.items())
+
+
+def exact_versions(lines: Iterable[str]) -> dict[str, str]:
+    """Return the version of each line that is a pin, such as `jax==0.4.33`."""
+    return {name: version for name, equals, version in (line.partition("==") for line in lines) if equals}
+
+
+def public_versions(versions: Mapping[str, str]) -> dict[str, str]:
+    """Drop the name of a build, such as `+cpu`, which the usual index does not know."""
+    return {name: version.partition("+")[0] for name, version in versions.items()}
+
+
+def with_libraries(stack: Stack, names: Iterable[str]) -> Stack:
+    """Return the stack with a layer of these libraries, in place of the companion libraries."""
+    return revise(stack, libraries=tuple(sorted(set(names))))
 
 
 def end_of(day: datetime.date | str) -> str:

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -20,8 +20,8 @@ from compat.model.ids import id_of
 from compat.model.locations import cache_directory
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES, frameworks_in
 from compat.stacks import uv
-from compat.stacks.catalog import Stack, as_pins, named_stacks
-from compat.stacks.uv import find_python
+from compat.stacks.catalog import Stack, as_pins, exact_versions, named_stacks, public_versions
+from compat.stacks.layers import Layer
 
 OLDEST_PYTHON = (3, 9)
 COPIED = "copied-projects.stamp"
@@ -49,10 +49,11 @@ class Environment:
 
 
 def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
+    """Return the stack's environment. Build its base, and its layer if it needs one, unless the cache has them."""
     if stack.interpreter:
         return inspect_interpreter(stack, stack.interpreter)
     # Where versions are left open, only the resolution identifies the stack.
-    resolution = uv.resolve(stack, find_python(stack.python)) if not stack.lock or stack.extras else None
+    resolution = uv.resolve(stack, uv.find_python(stack.python)) if not stack.lock or stack.extras else None
     stack = revise(stack, located=resolution.located, undated=resolution.undated) if resolution else stack
     if resolution and resolution.undated:
         note = f"its date does not apply to {', '.join(resolution.undated)}, whose index gives no dates"
@@ -60,51 +61,34 @@ def prepare(stack: Stack, say: Callable[[str], None]) -> Environment:
     folder = environment_folder(stack, resolution)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with _lock(folder):
-        # The link to the base Python breaks when that is uninstalled.
-        if not (folder / "bin/python").exists():
-            _build(stack, folder, resolution, say)
+        if not _is_built(folder):
+            _build_base(stack, folder, resolution, say)
         elif resolution and resolution.copied and (folder / COPIED).read_text() != _stamp(resolution):
             say(f"Installing today's code of {', '.join(resolution.copied)} in {stack.label}")
             _install(stack, folder, resolution)
-    return inspect_interpreter(stack, folder / "bin/python")
+        return _add_layer(inspect_interpreter(stack, folder / "bin/python"), folder, say)
 
 
 @contextlib.contextmanager
 def temporary_environment(stack: Stack, resolution: uv.Resolution | None = None) -> Iterator[Environment]:
-    """An environment for one use, which is then removed. A named stack's is the usual one, and stays."""
+    """Build a stack's base for one use, and then remove it. That of a named stack is the usual one, and stays."""
     if stack.interpreter or stack.lock:
-        yield prepare(stack, lambda _: None)
+        yield prepare(revise(stack, companions=()), lambda _: None)
         return
     cache_directory().mkdir(parents=True, exist_ok=True)
-    # Beside the others, so that uv can link files from its cache in place of copying them.
+    # It lies beside the others, so that uv can link files from its cache in place of copying them.
     with tempfile.TemporaryDirectory(prefix="borrowed-", dir=cache_directory()) as parent:
-        _build(stack, Path(parent, "env"), resolution, lambda _: None)
+        _build_base(stack, Path(parent, "env"), resolution, lambda _: None)
         yield inspect_interpreter(stack, Path(parent, "env/bin/python"))
 
 
 def environment_folder(stack: Stack, resolution: uv.Resolution | None = None) -> Path:
-    """The name depends on all that decides the contents, so a changed stack never meets an old environment."""
+    """Return the base's folder. Its name depends on all that decides its contents, so it is never stale."""
     lock = stack.lock.read_text().split() if stack.lock and stack.lock.exists() else None
     backend = os.environ.get("CKPT_COMPAT_TORCH_BACKEND") if stack.framework == "torch" else None
     resolved = resolution and [resolution.versions, stack.extras, *resolution.sources.values()]
-    identity = json.dumps([stack.python, [*stack.pins, *stack.companions], lock, backend, resolved])
+    identity = json.dumps([stack.python, stack.pins, lock, backend, resolved])
     return cache_directory() / "envs" / f"{folder_name(stack.label)}-{id_of(identity)}"
-
-
-def folder_name(label: str) -> str:
-    return re.sub(r"[^\w.]", "_", label, flags=re.ASCII)
-
-
-def built_folders() -> list[Path]:
-    return sorted(path.parent for path in (cache_directory() / "envs").glob("[!.]*/pyvenv.cfg"))
-
-
-def remove(folder: Path) -> None:
-    with _lock(folder):
-        # Renamed first, so that an interrupted removal leaves nothing that looks built.
-        trash = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
-        folder.rename(trash / "old")
-        shutil.rmtree(trash)
 
 
 def process_environment(stack: Stack) -> dict[str, str]:
@@ -116,23 +100,86 @@ def process_environment(stack: Stack) -> dict[str, str]:
     return variables
 
 
+def folder_name(label: str) -> str:
+    return re.sub(r"[^\w.]", "_", label, flags=re.ASCII)
+
+
 def _lock(folder: Path) -> FileLock:
-    return FileLock(folder.with_name(f"{folder.name}.lock"))
+    """Return the one lock of a base and all its layers, so that a base cannot go while a layer is built on it."""
+    return FileLock(folder.with_name(f"{folder.name.partition('+')[0]}.lock"))
 
 
-def _build(stack: Stack, folder: Path, resolution: uv.Resolution | None, say: Callable[[str], None]) -> None:
-    """Build aside and rename, so that a folder with the final name is always complete."""
-    for leftover in (folder, *folder.parent.glob(f".{folder.name}.*")):
-        shutil.rmtree(leftover, ignore_errors=True)
-    python = find_python(stack.python)
+def _is_built(folder: Path) -> bool:
+    return (folder / "bin/python").exists()  # this link breaks when its Python is uninstalled
+
+
+def _layers_on(base: Path) -> list[Path]:
+    return sorted(base.parent.glob(f"{base.name}+*"))
+
+
+def _build_base(stack: Stack, folder: Path, resolution: uv.Resolution | None, say: Callable[[str], None]) -> None:
+    python = uv.find_python(stack.python)
     resolution = resolution or uv.resolve(stack, python)
+    for layer in _layers_on(folder):  # they were made for the base that was here before
+        _delete(layer)
+    with _new_environment(stack, folder, python, resolution, f"Building {stack.label}", say) as partial:
+        _install(stack, partial, resolution)
+
+
+def _add_layer(base: Environment, base_folder: Path, say: Callable[[str], None]) -> Environment:
+    """Return an environment that holds what the base lacks and sees the base's packages, or else the base itself."""
+    stack, layer = base.stack, Layer(base.stack, base.packages)
+    resolution = None if layer.is_empty or stack.lock else layer.resolve(base.interpreter, say)
+    names = [library.package for library in layer.libraries]
+    identity = id_of(json.dumps([resolution.versions, resolution.sources] if resolution else layer.request))
+    folder = base_folder.with_name("+".join([base_folder.name, *map(folder_name, names[:6]), identity]))
+    if not (layer.is_empty or _is_built(folder)):
+        resolution = resolution or layer.resolve(base.interpreter, say)
+        if resolution.versions:
+            heading = f"Adding {', '.join([n for n in names if n in resolution.versions] or resolution.versions)}"
+            with _new_environment(
+                stack, folder, base.interpreter, resolution, f"{heading} to {stack.label}", say
+            ) as new:
+                uv.install_exactly(stack, resolution.versions, new / "bin/python")
+                _link_to_base(new, base_folder)
+    environment = inspect_interpreter(stack, folder / "bin/python") if _is_built(folder) else base
+    if not environment.packages.items() >= base.packages.items():
+        raise _damaged(stack)
+    # A finding's command installs the companions, so they must be exact and include all of this layer.
+    added = {name: version for name, version in environment.packages.items() if name not in base.packages}
+    pins = as_pins(exact_versions(stack.companions) | public_versions(added))
+    return replace(environment, stack=revise(stack, companions=pins))
+
+
+def _link_to_base(layer: Path, base: Path) -> None:
+    """Let a layer import the base's packages and run its programs, wherever the cache is moved."""
+    [packages] = layer.glob("lib/*/site-packages")
+    place = str(base.name / packages.relative_to(layer))
+    # Unlike a bare path, addsitedir also reads the base's own .pth files. The name makes this file the first.
+    line = f"import os, site, sys; site.addsitedir(os.path.join(os.path.dirname(sys.prefix), {place!r}))\n"
+    (packages / "00-base.pth").write_text(line, encoding="utf-8")
+    for program in (base / "bin").iterdir():
+        if program.is_file() and not (layer / "bin" / program.name).exists():
+            shutil.copy2(program, layer / "bin")  # a script starts the Python that lies beside it
+
+
+@contextlib.contextmanager
+def _new_environment(
+    stack: Stack, folder: Path, python: Path, resolution: uv.Resolution, heading: str, say: Callable[[str], None]
+) -> Iterator[Path]:
+    """Yield an empty environment, and rename it once it is filled, so that a folder with the final name is complete."""
+    base = folder.name.partition("+")[0]
+    for leftover in (folder, *folder.parent.glob(f".{base}[.+]*")):
+        shutil.rmtree(leftover, ignore_errors=True)
     check_free_disk(stack, resolution, folder.parent)
-    size = f"up to {resolution.download_bytes / 1e6:,.0f} MB" if resolution.download_bytes else "an unknown size"
-    say(f"Building {stack.label}: {size} to download, {disk_needed(resolution) / 1e9:.1f} GB on disk")
+    size = (
+        f"up to {max(1, resolution.download_bytes / 1e6):,.0f} MB" if resolution.download_bytes else "an unknown size"
+    )
+    say(f"{heading}: {size} to download, {disk_needed(resolution) / 1e9:.1f} GB on disk")
     partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
     try:
         uv.run_uv("venv", "--no-project", "--relocatable", "--python", python, partial)
-        _install(stack, partial, resolution)
+        yield partial
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
@@ -185,9 +232,7 @@ def inspect_interpreter(stack: Stack, interpreter: Path) -> Environment:
             raise ValueError("too old")
     except (OSError, ValueError, IndexError, TypeError, subprocess.TimeoutExpired) as error:
         if stack.pins:
-            raise HarnessError(
-                f"stack {stack.label} is damaged; run `ckpt-compat stacks --remove {stack.label}`"
-            ) from error
+            raise _damaged(stack) from error
         raise UsageError(
             f"{stack.interpreter or stack.requirements} does not give a working Python 3.{OLDEST_PYTHON[1]} or later"
         ) from error
@@ -195,20 +240,27 @@ def inspect_interpreter(stack: Stack, interpreter: Path) -> Environment:
     return Environment(stack, interpreter, f"{version[0]}.{version[1]}", dict(sorted(names.items())))
 
 
+def _damaged(stack: Stack) -> HarnessError:
+    return HarnessError(f"stack {stack.label} is damaged; run `ckpt-compat stacks --remove {stack.label}`")
+
+
 def list_environments() -> Iterator[tuple[str, str, str]]:
-    """The named stacks, then whatever else was built."""
-    others = built_folders()
+    """Yield a name, versions and a size for each named stack and its layers, and then for whatever else was built."""
+    others = _built_folders()
     for label, stack in named_stacks().items():
         pins = as_pins(stack.locked_versions) or stack.pins
         versions = [pin.replace("==", " ") for name in MAIN_PACKAGES for pin in pins if pin.partition("==")[0] == name]
-        folder = environment_folder(stack)
-        yield label, ", ".join([*versions, f"Python {stack.python}"]), _size(folder) if folder in others else "no"
-        others = [other for other in others if other != folder]
+        base = environment_folder(stack)
+        yield label, ", ".join([*versions, f"Python {stack.python}"]), _size(base) if base in others else "no"
+        for layer in _layers_on(base):
+            yield f"{label} +", ", ".join(layer.name.split("+")[1:-1]) or "small packages", _size(layer)
+        others = [other for other in others if other not in (base, *_layers_on(base))]
     yield from ((folder.name, "", _size(folder)) for folder in others)
 
 
 def remove_environments(names: Sequence[str]) -> Iterator[str]:
-    named, folders = named_stacks(), built_folders()
+    """Remove the environments of these stacks, frameworks or folders, and yield each folder's name."""
+    named, folders = named_stacks(), _built_folders()
     chosen: dict[Path, None] = {}
     for name in names:
         labels = {folder_name(name), *(label for label, stack in named.items() if stack.framework == name)}
@@ -217,8 +269,23 @@ def remove_environments(names: Sequence[str]) -> Iterator[str]:
             raise UsageError(f"there is no stack {name!r} to remove; `ckpt-compat stacks` lists them")
         chosen |= dict.fromkeys(found)
     for folder in chosen:
-        remove(folder)
-        yield folder.name
+        with _lock(folder):
+            # The layers go first, since one without its base would look built.
+            removed = [each for each in (*_layers_on(folder), folder) if each.exists()]
+            for each in removed:
+                _delete(each)
+        yield from (each.name for each in removed)
+
+
+def _built_folders() -> list[Path]:
+    return sorted(path.parent for path in (cache_directory() / "envs").glob("[!.]*/pyvenv.cfg"))
+
+
+def _delete(folder: Path) -> None:
+    """Rename a folder before deleting it, so that an interrupted removal leaves nothing that looks built."""
+    trash = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
+    folder.rename(trash / "old")
+    shutil.rmtree(trash)
 
 
 def _size(folder: Path) -> str:
@@ -241,7 +308,7 @@ class RotatingEnvironment:
         if self.is_fresh:
             self.clear()
             self._folder.mkdir(parents=True)
-            uv.run_uv("venv", "--no-project", "--python", find_python(stack.python), self._folder / "env")
+            uv.run_uv("venv", "--no-project", "--python", uv.find_python(stack.python), self._folder / "env")
         check_free_disk(stack, resolution, self._folder)
         try:
             uv.sync(resolution.versions, interpreter, self._folder / "downloads")

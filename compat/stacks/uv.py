@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,10 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from compat.model.errors import HarnessError, UsageError
-from compat.model.files import read_text, write_text
+from compat.model.files import read_text, revise, write_text
 from compat.model.locations import cache_directory
 from compat.model.secrets import has_secret_address, note_variables, redact, reveal, secret_variables
-from compat.stacks.catalog import Stack, as_pins, end_of, package_name
+from compat.stacks.catalog import Stack, as_pins, end_of, exact_versions, package_name, public_versions
 from compat.stacks.indexes import PUBLIC, index_variables, indexes, settings_folder
 from compat.stacks.origins import file_urls, located_requirements, project_options, spare_files, with_origins_applied
 from compat.stacks.requirements import lines_of, requirement_in, with_constraints
@@ -103,10 +103,11 @@ def run_uv(
     raise HarnessError(f"uv failed: {message or f'status {done.returncode}'}")
 
 
-def resolve(stack: Stack, python: Path) -> Resolution:
-    """What an install would bring, without installing it."""
-    answer = _run_on(stack, "compile", "--format", "pylock.toml", "--python", python)
-    packages, base = tomllib.loads(answer.output).get("packages", []), _working_folder(stack)
+def resolve(stack: Stack, python: Path, constraints: Sequence[str] = (), without: Collection[str] = ()) -> Resolution:
+    """Return what an install of the stack's base would bring, apart from the packages `without`."""
+    answer = _run_on(stack, "compile", python, ["--format", "pylock.toml"], constraints)
+    packages = [each for each in tomllib.loads(answer.output).get("packages", []) if each["name"] not in without]
+    base = _working_folder(stack)
     folders = {each["name"]: each["directory"] for each in packages if "directory" in each}
     return Resolution(
         {package["name"]: package.get("version", "local") for package in packages},
@@ -139,11 +140,16 @@ def _working_folder(stack: Stack) -> Path:
 def install(stack: Stack, python: Path, rebuild: Iterable[str]) -> None:
     """uv would take a local project from its cache unless its metadata changed, so `rebuild` names those."""
     options = [f"--reinstall-package={name}" for name in rebuild]
-    _run_on(stack, "install", *options, "--python", python)
+    _run_on(stack, "install", python, options)
     for record in python.parent.parent.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
         data = json.loads(read_text(record))
         if not data["url"].startswith("file:") and (url := redact(data["url"])) != data["url"]:
             write_text(record, json.dumps(data | {"url": url}))
+
+
+def install_exactly(stack: Stack, versions: Mapping[str, str], python: Path) -> None:
+    """Install these versions for a stack's layer, and nothing that they depend on."""
+    _pip(revise(stack, pins=as_pins(versions)), "install", [*_links(), "--no-deps", "--python", python], "")
 
 
 @contextlib.contextmanager
@@ -172,7 +178,14 @@ def versions_of(stack: Stack, preferring: Mapping[str, str] | None = None) -> di
         options: list[str | Path] = ["--no-header", "--no-annotate", "--output-file", Path(folder, "near.txt")]
         options += ["--python", sys.executable, *(["--python-version", stack.python] if stack.python else [])]
         lines = _pip(stack, "compile", options, "", False).output.splitlines()
-    return {name: version.partition("+")[0] for name, equals, version in (s.partition("==") for s in lines) if equals}
+    return public_versions(exact_versions(lines))
+
+
+def portable_pins(stack: Stack, requirements: Sequence[str]) -> list[str]:
+    """Return the lines of a lock, as of the stack's date. They are the same on every machine."""
+    options = ["--no-config", "--no-header", "--no-annotate", "--python-platform", "x86_64-manylinux_2_28"]
+    options += ["--python-version", str(stack.python), *date_options(stack)]
+    return run_uv("pip", "compile", *options, "-", stdin="\n".join(requirements)).split()
 
 
 def date_options(stack: Stack) -> list[str]:
@@ -193,21 +206,22 @@ def _backend() -> list[str]:
     return [f"--torch-backend={backend}"] if (backend := os.environ.get("CKPT_COMPAT_TORCH_BACKEND")) else []
 
 
-def _run_on(stack: Stack, command: str, *arguments: str | Path) -> _Output:
-    python = Path(arguments[arguments.index("--python") + 1])
+def _run_on(stack: Stack, command: str, python: Path, options: list[str], constraints: Sequence[str] = ()) -> _Output:
+    """Run `uv pip` on the stack, with its lock or its date, and with each package taken from its origin."""
+    arguments: list[str | Path] = [*_links(), *options, "--python", python]
     stack = with_origins_applied(stack, python, functools.partial(_files_on, stack, python))
     if stack.lock:
         if not stack.lock.exists():
             raise UsageError(f"stack {stack.label} has no lock; run `ckpt-compat lock {stack.label}`")
-        return _pip(stack, command, [*_links(), *arguments], stack.lock.read_text())
-    spare = "\n".join(f"{name} @ {url}" for name, url in spare_files(stack, python).items() if url)
+        return _pip(stack, command, arguments, "\n".join([stack.lock.read_text(), *constraints]))
+    spare = "\n".join([*constraints, *(f"{name} @ {url}" for name, url in spare_files(stack, python).items() if url)])
     dated = ""
     if (_links() or _backend()) and stack.cutoff:
         # A local wheel has no date, and nor has every file on PyTorch's index. The usual index decides, if it can.
         with contextlib.suppress(BrokenStackError):
             pinned = _pip(stack, "compile", ["--no-header", "--no-annotate", "--python", python], spare, False).output
             dated = "\n".join(line for line in pinned.splitlines() if "==" in line)
-    return _pip(stack, command, [*_links(), *arguments], f"{spare}\n{dated}".strip())
+    return _pip(stack, command, arguments, f"{spare}\n{dated}".strip())
 
 
 def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str, backend: bool = True) -> _Output:
@@ -226,7 +240,7 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
     files = [stack.requirements] if stack.requirements and not (stack.lines or stack.stands_alone) else []
     for source in ("-", *map(str, files)):
         options += ["--requirements", source] if command == "install" else [source]
-    lines = "\n".join([*stack.pins, *stack.companions, *stack.lines, *map(_requirement_line, stack.extras)])
+    lines = "\n".join([*stack.pins, *stack.lines, *map(_requirement_line, stack.extras)])
     overrides = "\n".join(stack.overrides)
     every_line = with_constraints([*lines.splitlines(), *(line for file in files for line in lines_of(file))])
     every_line += (project := project_options(stack, stack.lines))

@@ -37,5 +37,5 @@ if __name__ == "__main__":
     role, descriptor = sys.argv[1:]
     del sys.argv[1:]
     if os.environ.pop("CKPT_COMPAT_CACHE_BYTECODE", None):
-        cache_bytecode_within(sys.prefix)
+        cache_bytecode_within(str(Path(sys.prefix).parent))  # a layer lies beside its base
     importlib.import_module(f"{spec.name}.{role}").serve(socket.socket(fileno=int(descriptor)))

@@ -16,7 +16,7 @@ from uv import find_uv_bin
 
 from compat.model.errors import HarnessError, UsageError
 from compat.stacks import uv
-from compat.stacks.locking import with_settled_companions
+from compat.stacks.layers import Layer
 from compat.stacks.references import find_stacks, with_extras
 from compat.stacks.releases import releases
 from tests.conftest import ROUND_TRIP
@@ -319,7 +319,8 @@ def test_input_that_cannot_be_used_says_what_to_do(write, name, text, advice):
 def test_a_release_is_a_stack_with_the_companions_of_its_day():
     stack = stack_of("Orbax_Checkpoint == 0.6.4")
     assert (stack.label, stack.python, stack.framework) == ("orbax-checkpoint==0.6.4", "3.11", "jax")
-    found = uv.versions_of(with_settled_companions(stack))
+    found = uv.versions_of(stack)
+    found |= Layer(stack, found).resolve(uv.find_python(stack.python), print).versions
     assert (found["jax"], found["keras"], found["equinox"]) == ("0.4.33", "3.5.0", "0.11.6")
     assert stack_of("torch==2.6.0+cu124").pins[0] == "torch==2.6.0"
     for reference, error in (("torch==2.6.9", "has no release"), ("six==1.16.0", "--with")):
