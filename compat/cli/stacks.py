@@ -14,7 +14,7 @@ from compat.model.errors import UsageError
 @click.option("--build", multiple=True, metavar="STACK", help="Build a stack now, not on first use.")
 def stacks(remove: tuple[str, ...], build: tuple[str, ...]) -> None:
     """List the stacks with their versions, and build or remove their environments."""
-    from compat.model.locations import cache_directory
+    from compat.model.files import cache_directory
     from compat.planning.config import read_config
     from compat.planning.request import build_stacks, chosen_stacks
     from compat.report.terminal import Progress, print_table

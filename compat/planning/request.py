@@ -1,27 +1,28 @@
 """Turn what the user asked for into stacks and a plan, and build those stacks."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from compat.judge.errors import failed
+from compat.judge.errors import failure_outcome
 from compat.model.errors import HarnessError, UsageError
 from compat.model.files import revise
+from compat.model.libraries import libraries, libraries_of_modules
 from compat.model.results import StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.model.verdicts import Outcome, Verdict
 from compat.planning.config import Config
 from compat.planning.plan import Plan, make_plan
-from compat.planning.searches import usual_stacks
-from compat.planning.selection import Selection
+from compat.planning.selection import Selection, usual_stacks
 from compat.processes.scrub import scrub
-from compat.stacks.catalog import Stack, pinned_stacks
+from compat.stacks.catalog import Stack, pinned_stacks, with_libraries
 from compat.stacks.environments import Environment, prepare
 from compat.stacks.references import find_stacks, with_extras
 from compat.stacks.requirements import requirement_in
 from compat.stacks.uv import BrokenStackError
-from compat.worker.wire import storable
+from compat.worker.messages import storable
 
 Say = Callable[[str], None]  # it shows a line to the user
 Prepared = Mapping[str, Environment | Outcome]  # it maps a stack's label to its environment, or to why it has none
@@ -61,6 +62,19 @@ def plan_for(config: Config, selection: Selection, say: Say) -> tuple[Plan, Prep
     return make_plan(saves, loads, frameworks, selection), prepared
 
 
+def stacks_of_plan(plan: Plan) -> list[Stack]:
+    """Return the plan's stacks, each with the libraries that the plan's subjects need.
+
+    The whole plan decides, so that all its shards record the same packages. A user's scenario may need anything, so
+    it also gets the companion libraries.
+    """
+    names = (plan.libraries & libraries().keys()) | libraries_of_modules(plan.imports)
+    runs = itertools.chain(*plan.scenarios.values(), (search.run for search in plan.searches))
+    if not all(run.built_in for run in runs):
+        names |= {name for name, library in libraries().items() if library.is_companion}
+    return [with_libraries(stack, names) for stack in plan.stacks.values()]
+
+
 def prepare_stacks(stacks: Iterable[Stack], say: Say) -> dict[str, Environment | Outcome]:
     """One stack that cannot be built does not keep the others from running."""
     prepared: dict[str, Environment | Outcome] = {}
@@ -72,7 +86,7 @@ def prepare_stacks(stacks: Iterable[Stack], say: Say) -> dict[str, Environment |
             say(f"{stack.label}: {stack_info(stack, environment).summary}")
         except (BrokenStackError, HarnessError, OSError) as error:
             verdict: Verdict = "broken-stack" if isinstance(error, BrokenStackError) else "harness-error"
-            prepared[stack.label] = outcome = failed(verdict, f"{stack.label}: {scrub(str(error))}")
+            prepared[stack.label] = outcome = failure_outcome(verdict, f"{stack.label}: {scrub(str(error))}")
             say(f"{verdict}: {outcome.detail}")
     return prepared
 

@@ -9,9 +9,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo
 
-from compat.model.files import Frozen, is_blank, read_toml, revise
+from compat.model.files import MATRIX, Frozen, is_blank, read_toml, revise
 from compat.model.libraries import companion_libraries
-from compat.model.locations import MATRIX
 from compat.model.runtimes import RUNTIMES
 from compat.model.secrets import conceal
 

@@ -15,9 +15,7 @@ from filelock import FileLock
 from packaging.utils import canonicalize_name
 
 from compat.model.errors import HarnessError, UsageError
-from compat.model.files import revise
-from compat.model.ids import id_of
-from compat.model.locations import cache_directory
+from compat.model.files import cache_directory, id_of, revise
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES, frameworks_in
 from compat.stacks import uv
 from compat.stacks.catalog import Stack, as_pins, exact_versions, named_stacks, public_versions

@@ -24,8 +24,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from compat.model.errors import HarnessError, UsageError
-from compat.model.files import read_text, revise, write_text
-from compat.model.locations import cache_directory
+from compat.model.files import cache_directory, read_text, revise, write_text
 from compat.model.secrets import has_secret_address, note_variables, redact, reveal, secret_variables
 from compat.stacks.catalog import Stack, as_pins, end_of, exact_versions, package_name, public_versions
 from compat.stacks.indexes import PUBLIC, index_variables, indexes, settings_folder

@@ -21,13 +21,12 @@ from compat.stacks.environments import Environment, temporary_environment
 from compat.stacks.references import with_extras
 from compat.stacks.releases import Release, release_of, release_stack, releases
 from compat.stacks.uv import BrokenStackError, find_python, resolve
+from compat.subjects.setups import TrainingSubject
 from compat.subjects.stored import built_in_scenarios, stored_subjects
 from compat.subjects.subject import Subject, Trial
-from compat.subjects.training.catalog import catalog
-from compat.subjects.training.subject import TrainingSubject
 from compat.subjects.trees.subject import read_case
-from compat.worker.messages import Action
-from compat.worker.wire import shortened
+from compat.subjects.workloads import catalog
+from compat.worker.messages import Action, shorten_error
 from compat.workflows.responsible import ResolvedStack, responsible_packages
 
 UNTRIED = {
@@ -113,7 +112,7 @@ class Bisection:
             raise HarnessError(outcome.detail)
         why = UNTRIED.get(outcome.verdict)
         shown = f"skipped, because {why}:" if why else outcome.verdict
-        self.show(f"{name}: {shown} {shortened(outcome.detail, 140)}".rstrip())
+        self.show(f"{name}: {shown} {shorten_error(outcome.detail, 140)}".rstrip())
         return outcome
 
 

@@ -23,7 +23,7 @@ from compat.stacks.requirements import lines_of, requirement_in
 from compat.stacks.uv import find_python
 from compat.subjects.subject import Trial
 from compat.subjects.trees.subject import TreeSubject
-from compat.worker.wire import shortened
+from compat.worker.messages import shorten_error
 
 STAGES = ("resolve", "install", "import", "backend", "save", "load")
 ALSO_IMPORTED = tuple(name for runtime in RUNTIMES.values() for name in runtime.other_imports)
@@ -157,7 +157,7 @@ class DateSearch:
             self._seen[versions] = found = examine(stack, self.timeout, resolution)
             self.say(
                 f"  as of {day}: "
-                + (f"fails at {found.failed}: {shortened(found.error, 120)}" if found.failed else "works")
+                + (f"fails at {found.failed}: {shorten_error(found.error, 120)}" if found.failed else "works")
             )
         return self._seen[versions]
 

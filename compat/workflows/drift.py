@@ -7,11 +7,10 @@ from packaging.version import Version
 from compat.model.files import revise
 from compat.model.results import Drift
 from compat.model.runtimes import RUNTIMES
-from compat.processes.pool import cores
-from compat.processes.threads import in_threads
+from compat.processes.pool import cores, in_threads
 from compat.stacks.catalog import Stack, package_name
 from compat.stacks.uv import temporary_download_cache
-from compat.worker.wire import shortened
+from compat.worker.messages import shorten_error
 from compat.workflows.doctor import examine
 
 
@@ -46,4 +45,4 @@ def measure_drift(stacks: dict[Drift, Stack], timeout: float) -> Iterator[Drift]
         with temporary_download_cache():
             examined = in_threads(lambda row: examine(stacks[row], timeout), rows, cores())
             for row, found in zip(rows, examined, strict=True):
-                yield revise(row, stage=found.failed, detail=shortened(found.error, 300))
+                yield revise(row, stage=found.failed, detail=shorten_error(found.error, 300))

@@ -1,4 +1,4 @@
-"""The flow of a run, from a plan to its results."""
+"""Carry out a plan: build its stacks, run its subjects, and explain what fails."""
 
 import functools
 import time
@@ -18,16 +18,15 @@ from compat.model.files import revise
 from compat.model.results import Cell, Results
 from compat.model.verdicts import Outcome
 from compat.planning.plan import Plan
-from compat.planning.request import Prepared, environments_in, prepare_stacks, stack_info
-from compat.processes.pool import Pool, default_jobs
-from compat.processes.threads import meanwhile
+from compat.planning.request import Prepared, environments_in, prepare_stacks, stack_info, stacks_of_plan
+from compat.processes.pool import Pool, default_jobs, in_background
 from compat.report.terminal import Progress
 from compat.report.words import result_line
 from compat.subjects.stored import stored_subjects
 from compat.subjects.subject import Trial
 from compat.workflows.assembly import assemble, describe_run, result_of, with_remarks
 from compat.workflows.faults import FaultSearches, SearchState
-from compat.workflows.renames import renames_in
+from compat.workflows.renames import rename_hints
 
 TIMEOUT = 120.0
 
@@ -43,9 +42,12 @@ class Settings:
 def run_plan(
     plan: Plan, cells: Sequence[Cell], prepared: Prepared, journal_file: Path, settings: Settings, progress: Progress
 ) -> Results:
-    """It builds the stacks that `prepared` lacks. On Ctrl-C it returns what there is, with no cell as finished."""
+    """Run these cells of a plan, after building the stacks that `prepared` lacks.
+
+    On Ctrl-C, return the results so far, with no cell marked as finished.
+    """
     needed = {label for cell in cells for label in cell} - prepared.keys()
-    prepared = {**prepared, **prepare_stacks((s for s in plan.stacks.values() if s.label in needed), progress.say)}
+    prepared = {**prepared, **prepare_stacks((s for s in stacks_of_plan(plan) if s.label in needed), progress.say)}
     run, started = describe_run(plan), time.monotonic()
     imports = plan.imports
     stacks = {label: stack_info(stack, prepared.get(label), imports) for label, stack in plan.stacks.items()}
@@ -83,7 +85,7 @@ def run_plan(
             )
             if settings.explain and clusters:
                 progress.say(f"Running the controls and workarounds of each finding ({len(clusters)})")
-                with meanwhile(functools.partial(renames_in, outcomes, journal.evaluator)) as renamed:
+                with in_background(functools.partial(rename_hints, outcomes, journal.evaluator)) as renamed:
                     explained, remarks = explain(clusters, built, known, journal, progress.say), renamed()
             else:
                 explained = describe_clusters(clusters, built, known)
@@ -97,5 +99,5 @@ def run_plan(
 
 
 def _failure(cell: Cell, prepared: Prepared) -> Outcome | None:
-    """Of a stack that could not be built."""
+    """Return why one of the cell's stacks could not be built, if one could not."""
     return next((each for each in map(prepared.get, cell) if isinstance(each, Outcome)), None)

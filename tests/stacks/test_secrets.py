@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 from uv import find_uv_bin
 
-from compat.judge.describing import LONGEST_VALUE, show, symptom_at
+from compat.judge.records import LONGEST_VALUE, show, symptom_at
 from compat.model import secrets
 from compat.model.errors import CompatError, UsageError
 from compat.model.verdicts import Outcome

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from compat.judge.errors import failed
+from compat.judge.errors import failure_outcome
 from compat.model.errors import UsageError
 from compat.model.verdicts import Outcome
 from compat.stacks.catalog import Stack
@@ -138,7 +138,7 @@ def test_yanked_and_broken_releases_are_passed_over():
     ordered = candidates("requests", "2.31.0", "2.32.3", said.append)
     assert [str(release.version) for release in ordered] == ["2.31.0", "2.32.2", "2.32.3"]
     assert "2.32.0: skipped, because it was yanked" in said[0]
-    outcomes = [Outcome("pass"), Outcome("broken-stack"), failed("load-error", "OSError: no")]
+    outcomes = [Outcome("pass"), Outcome("broken-stack"), failure_outcome("load-error", "OSError: no")]
     change = first_change(ordered, ordered[2], dict(zip(ordered, outcomes, strict=True)).get)
     assert (change.after, change.skipped) == (ordered[2], [ordered[1]])
     with pytest.raises(UsageError, match="has no release"):
