@@ -68,7 +68,7 @@ def stacks_of_plan(plan: Plan) -> list[Stack]:
     The whole plan decides, so that all its shards record the same packages. A user's scenario may need anything, so
     it also gets the companion libraries.
     """
-    names = (plan.libraries & libraries().keys()) | libraries_of_modules(plan.imports)
+    names = plan.libraries | libraries_of_modules(plan.imports)
     runs = itertools.chain(*plan.scenarios.values(), (search.run for search in plan.searches))
     if not all(run.built_in for run in runs):
         names |= {name for name, library in libraries().items() if library.is_companion}
