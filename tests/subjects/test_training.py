@@ -42,15 +42,17 @@ def test_each_hazard_gets_a_turn_alone_and_then_meets_others(family):
     assert len(pairs) == len(setups) - len(turns) > 20
 
 
-def test_all_eleven_workloads_run_in_each_class_of_move():
+def test_every_workload_runs_in_each_class_of_move():
     moves = {}
     for family in catalog().moves:
         for setup in catalog().workload_setups(family):
             moves.setdefault(setup.workload, set()).add(setup.move)
-    assert len(moves) == 11
+    assert moves.keys() == catalog().workloads.keys()
     assert all({"same", "fewer", "more"} <= each for each in moves.values())
-    assert {name for name in moves if "resplit" not in moves[name]} == {"torch-save", "hf-trainer", "lightning"}
-    assert {name for name in moves if "rollback" in moves[name]} == {"linen", "nnx", "dcp"}
+    # These are the first eleven. A later workload needs no line here.
+    without_resplit, rollback = {"torch-save", "hf-trainer", "lightning"}, {"linen", "nnx", "dcp"}
+    for name in (*without_resplit, *rollback, "pmap", "msgpack", "equinox", "keras", "safetensors"):
+        assert ("resplit" not in moves[name], "rollback" in moves[name]) == (name in without_resplit, name in rollback)
 
 
 def test_a_run_can_be_narrowed_to_a_workload_or_a_hazard(cli, tmp_path):
