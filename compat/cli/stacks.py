@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from compat.subjects.subject import Subject
     from compat.worker.messages import Action
 
-# By the side that moves, the one that does not.
+# This maps the side that moves to the side that does not.
 STILL: "dict[str, Action]" = {"save": "load", "load": "save"}
 
 
@@ -160,7 +160,7 @@ def bisect(
 ) -> int:
     """Name the first release of PACKAGE, between GOOD and BAD, at which a failure comes or goes.
 
-    Its companions move with it, so the line above the last says which package is responsible.
+    The other packages of its day move with it, so the line above the last says which package is responsible.
     """
     from compat.report.markdown import describe_packages
     from compat.report.terminal import Progress

@@ -28,7 +28,7 @@ VersionRange = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)
 
 
 class Dependency(Frozen):
-    """A package that a library needs and does not bring itself."""
+    """A library needs this package, and does not bring it itself."""
 
     requirement: Annotated[str, AfterValidator(_index_requirement)]
     releases: VersionRange = ""  # only these releases of the library need it
@@ -43,7 +43,7 @@ _DependencyOrText = Annotated[Dependency, BeforeValidator(lambda v: {"requiremen
 
 
 class Library(Frozen):
-    """One file of matrix/libraries/. docs/adding-a-library.md describes the fields."""
+    """Each file of matrix/libraries/ holds one library. docs/adding-a-library.md describes the fields."""
 
     format: Literal[1] = 1
     package: str
@@ -104,7 +104,7 @@ def companion_libraries(framework: str | None) -> list[Library]:
 
 
 class Package(Frozen):
-    """A package that `ask` names if a user's files hold it and no measurement covers it."""
+    """`ask` names such a package if a user's files hold it and no measurement covers it."""
 
     libraries: tuple[str, ...] = ()  # it saves or loads through these, beside its framework's main packages
     is_measured: bool = False  # the named stacks run it, so it is covered up to their newest release of it

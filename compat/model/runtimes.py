@@ -1,4 +1,4 @@
-"""What the host knows of each framework. A runtime starts ranks and holds arrays; its code is in worker/runtimes/."""
+"""Describe each framework to the host. The code that starts its ranks and holds its arrays is in worker/runtimes/."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -6,42 +6,36 @@ from typing import Literal
 
 from compat.model.libraries import libraries
 
-# What a tree is loaded into: descriptions of its arrays, real ones, nothing, or NumPy arrays.
+# A tree is loaded into descriptions of its arrays, real ones, nothing, or NumPy arrays.
 Mode = Literal["abstract", "concrete", "none", "numpy"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
     lead_package: str  # its version stands for a stack
-    swept_workloads: tuple[str, ...]
-    main_packages: tuple[str, ...]  # those that a stack's summary gives
-    family: tuple[str, ...]
-    suspects: tuple[str, ...]  # that can change what a checkpoint does, the likeliest first
-    required_imports: Mapping[str, str]  # by package; a stack that holds it and cannot import it is broken
-    other_imports: tuple[str, ...]  # that `doctor` tries too
-    early_imports: tuple[str, ...]  # made once in the parent, only to save time in its ranks
+    main_packages: tuple[str, ...]  # a stack's summary gives these
+    family: tuple[str, ...]  # a release of one of these packages stands for a whole stack
+    suspects: tuple[str, ...]  # these can change what a checkpoint does, and the likeliest come first
+    required_imports: Mapping[str, str]  # a stack that holds a package and cannot import its module is broken
+    other_imports: tuple[str, ...]  # `doctor` tries these too
+    early_imports: tuple[str, ...]  # the parent imports these once, only to save time in its ranks
 
     usual_format: str
-    export_format: str  # to and from another framework
+    export_format: str  # it carries a tree to and from another framework
     usual_mode: Mode
-    several_devices: bool  # in one process. Its arrays then span all processes, and its meshes can be permuted
-    mesh_axes: int  # at most
+    several_devices: bool  # if a process can have several, arrays span all processes and meshes can be permuted
+    mesh_axes: int  # a mesh has at most this many
     even_shards: bool  # whether a split dimension must divide
-    splits_in_mesh_order: bool  # when several axes split one dimension
+    splits_in_mesh_order: bool  # this matters when several axes split one dimension
 
     @property
     def lead_title(self) -> str:
         return libraries()[self.lead_package].title
 
-    @property
-    def first_release(self) -> str:
-        return libraries()[self.lead_package].first_release
-
 
 RUNTIMES = {
     "jax": Runtime(
         lead_package="orbax-checkpoint",
-        swept_workloads=("linen", "nnx"),
         main_packages=("orbax-checkpoint", "jax", "flax"),
         family=("orbax-checkpoint", "jax", "jaxlib", "flax", "optax", "tensorstore"),
         suspects=(
@@ -61,7 +55,6 @@ RUNTIMES = {
     ),
     "torch": Runtime(
         lead_package="torch",
-        swept_workloads=("dcp", "torch-save"),
         main_packages=("torch",),
         family=("torch", "torchdata"),
         suspects=("torch", "torchdata", "numpy", "safetensors"),
@@ -90,11 +83,11 @@ def framework_of_package(package: str) -> str | None:
 
 
 def runtime_of(package: str) -> Runtime | None:
-    return next((runtime for runtime in RUNTIMES.values() if package in runtime.family), None)
+    return RUNTIMES.get(framework_of_package(package) or "")
 
 
 def usual_formats(save: str, load: str) -> tuple[str, str]:
-    """What a case of these two frameworks uses, unless the format is the point of it."""
+    """Return the formats that a case of these two frameworks uses, unless the format is the point of the case."""
     if save == load:
         return RUNTIMES[save].usual_format, RUNTIMES[load].usual_format
     return RUNTIMES[save].export_format, RUNTIMES[load].export_format

@@ -35,7 +35,7 @@ URL = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-# A login before a host, where the scheme is mistyped or missing.
+# This matches a login before a host, where the scheme is mistyped or missing.
 LOOSE_LOGIN = re.compile(
     rf"""
     (?<![^\s=`'"(]) (?!\S{{0,400}}:/) (?P<start> (?:--?[a-z-]+=)? (?P<web>https?[:;/]+)? )
@@ -43,7 +43,7 @@ LOOSE_LOGIN = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-# The services that take a token as a part of the path.
+# These services take a token as a part of the path.
 PATH_TOKEN = re.compile(r"^(dl\.cloudsmith\.io/(?!public/|basic/)|[^/]+/t/(?=[^/]{16}))([^/]+)")
 TOKEN_FIELD = re.compile(
     r"""
@@ -159,7 +159,7 @@ def _replace(text: str, replacement: Callable[[str], str]) -> str:
 
 
 def _is_login(url: re.Match[str]) -> bool:
-    """A user name alone can be a token, but only on the web and to Redis. A variable is no secret itself."""
+    """Say whether a URL has a secret login. A user name alone can be a token, but only on the web and to Redis."""
     if not (login := url["login"]) or VARIABLE_LOGIN.fullmatch(login):
         return False
     return ":" in login or bool(url["web"]) or url["scheme"].lower().startswith("redis")

@@ -34,7 +34,7 @@ def chosen_stacks(config: Config, *sides: Sequence[str]) -> list[list[Stack]]:
 
 
 def plan_for(config: Config, selection: Selection, say: Say) -> tuple[Plan, Prepared]:
-    """Also returns the stacks that had to be built to learn which framework they hold."""
+    """Return a plan, and the stacks that had to be built to learn which framework they hold."""
     names = [(run.id, run.save_on, run.load_on) for run in dict.fromkeys(selection.scenarios)]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise UsageError(f"two scenarios are called {twice[0]}; rename one, since results go by that name")
@@ -76,7 +76,7 @@ def stacks_of_plan(plan: Plan) -> list[Stack]:
 
 
 def prepare_stacks(stacks: Iterable[Stack], say: Say) -> dict[str, Environment | Outcome]:
-    """One stack that cannot be built does not keep the others from running."""
+    """Build each stack. One that cannot be built does not keep the others from running."""
     prepared: dict[str, Environment | Outcome] = {}
     for stack in stacks:
         for note in stack.notes:
@@ -92,7 +92,7 @@ def prepare_stacks(stacks: Iterable[Stack], say: Say) -> dict[str, Environment |
 
 
 def build_stacks(stacks: Sequence[Stack], say: Say) -> list[Environment]:
-    """For commands that cannot go on without every one of their stacks."""
+    """Build these stacks, or raise an error, for a command that cannot go on without every one of them."""
     prepared = prepare_stacks({stack.label: stack for stack in stacks}.values(), say)
     for each in prepared.values():
         if isinstance(each, Outcome):
@@ -106,7 +106,7 @@ def environments_in(prepared: Prepared) -> dict[str, Environment]:
 
 
 def stack_info(stack: Stack, prepared: Environment | Outcome | None, imports: Iterable[str] = ()) -> StackInfo:
-    """`imports` are the modules that the run's code names. Most packages are called as their module is."""
+    """Describe a stack for the results. `imports` are the run's modules, most of which are named as their package."""
     if isinstance(prepared, Environment):
         framework = next(iter(prepared.frameworks), None)
         named = [*imports, *(each.name for each in map(requirement_in, stack.extras) if each)]

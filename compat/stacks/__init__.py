@@ -1,1 +1,1 @@
-"""Stacks: what they pin, and the environments that hold them."""
+"""Describe stacks, and build the environments that hold them."""

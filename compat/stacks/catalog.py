@@ -1,4 +1,4 @@
-"""The description of a stack, and the named ones of matrix/stacks/stacks.toml."""
+"""Describe a stack, and read the named ones from matrix/stacks/stacks.toml."""
 
 import datetime
 from collections.abc import Iterable, Mapping
@@ -34,23 +34,23 @@ def _conceal_field(text: str, info: ValidationInfo) -> str:
     return conceal(text, (info.data or {}).get("requirements") or "")
 
 
-# The one gate for passwords and tokens: text of this type holds the name of a variable in the place of each.
+# This is the one gate for passwords and tokens. Text of this type holds the name of a variable in the place of each.
 Concealed = Annotated[str, AfterValidator(_conceal_field)]
 
 
 class Origin(Frozen):
-    """Where a lock says that a package comes from, when that is not the public index."""
+    """A lock gives this origin to a package that does not come from the public index."""
 
     package: str
     version: str
-    marker: str = ""  # the systems for which this holds
+    marker: str = ""  # the origin holds only on these systems
     index: Concealed = ""
     index_name: str = ""  # Poetry finds an index's login by it
     files: tuple[Concealed, ...] = ()  # the URLs of its wheels and source archive, with their hashes
 
 
 class Stack(Frozen):
-    """Exactly one of `pins`, `requirements` and `interpreter` is set."""
+    """A stack says what an environment should hold. Exactly one of `pins`, `requirements` and `interpreter` is set."""
 
     label: str
     pins: tuple[Concealed, ...] = ()
@@ -64,7 +64,7 @@ class Stack(Frozen):
     # The versions that a layer's packages must have, or the companion libraries by name if the stack has no lock.
     # A stack without companions gets no layer. They make way for extras, which may well be other versions of them.
     companions: tuple[str, ...] = Field(default=(), exclude_if=is_blank)
-    # What is installed in place of the text of `requirements`, where uv cannot take that as it is.
+    # These are installed in place of the text of `requirements`, where uv cannot take that as it is.
     lines: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)
     overrides: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)  # they replace what any package asks for
     origins: tuple[Origin, ...] = Field(default=(), exclude_if=is_blank)
@@ -73,23 +73,23 @@ class Stack(Frozen):
     # Requirements of which one must hold, as conda's `2.5|2.6` says. pip has no way to write that.
     alternatives: tuple[tuple[str, ...], ...] = Field(default=(), exclude_if=is_blank)
     stands_alone: bool = Field(default=False, exclude_if=is_blank)  # its project's settings for uv do not apply
-    notes: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)  # for the user: what we chose or changed
+    notes: tuple[Concealed, ...] = Field(default=(), exclude_if=is_blank)  # they tell the user what we changed
     # The libraries that its layer should hold. None stands for the companion libraries.
     libraries: tuple[str, ...] | None = Field(default=None, exclude=True)
-    # Once it is built: the requirements that say where packages came from, and those that its date spared.
+    # A build fills in the requirements that say where packages came from, and the packages that had no dates.
     located: tuple[str, ...] | None = Field(default=None, exclude=True)
     undated: tuple[str, ...] = Field(default=(), exclude=True)
 
     @property
     def reference(self) -> str:
-        """What finds it again on a command line. The label of a stack from a file does not."""
+        """Return what finds this stack again on a command line, which the label of a stack from a file does not."""
         if not (path := self.requirements or self.interpreter):
             return self.label
         return f"{path}@{self.python}" if self.label.endswith(f"@{self.python}") else str(path)
 
     @property
     def is_unlocked_project(self) -> bool:
-        """Whether uv reads a pyproject.toml for it, with that project's sources."""
+        """Say whether uv reads a pyproject.toml for it, with that project's sources."""
         return bool(self.requirements and self.requirements.name == "pyproject.toml" and not self.stands_alone)
 
     @property
@@ -110,7 +110,7 @@ class Stack(Frozen):
 
     @property
     def framework(self) -> str | None:
-        """Known beforehand for a stack of pins only."""
+        """Return the framework that its pins name. Any other stack must be built to learn which it holds."""
         pinned = {package_name(pin) for pin in self.pins}
         return next((name for name, runtime in RUNTIMES.items() if runtime.lead_package in pinned), None)
 
@@ -139,7 +139,7 @@ def with_libraries(stack: Stack, names: Iterable[str]) -> Stack:
 
 
 def end_of(day: datetime.date | str) -> str:
-    """uv would take a bare date as midnight in the local time zone."""
+    """Return the last second of a day in UTC, since uv would take a bare date as local midnight."""
     return f"{day}T23:59:59Z"
 
 

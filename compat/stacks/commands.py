@@ -1,4 +1,4 @@
-"""The shell command that starts a stack's Python on a machine that has only uv."""
+"""Write the shell command that starts a stack's Python on a machine that has only uv."""
 
 import platform
 import re
@@ -19,7 +19,7 @@ from compat.stacks.uv import date_options, find_python, resolve
 
 
 def python_command(stack: Stack, with_companions: bool) -> str:
-    """No path of this machine may appear, so files and interpreters go by their names."""
+    """Return the command. No path of this machine may appear in it, so files and interpreters go by their names."""
     if stack.interpreter:
         return shlex.quote(f"{stack.label}/bin/python")
     command = ["uv", "run", "--isolated", "--no-project", *([f"--python={stack.python}"] if stack.python else [])]
@@ -49,7 +49,7 @@ def _quote_with_variables(words: Iterable[str], check: str) -> Iterator[str]:
 
 
 def _index_options(lines: Sequence[str]) -> Iterator[str]:
-    """`uv run` ignores the indexes in a requirements file. Only `--index` comes before those of uv's settings."""
+    """Turn a file's indexes, which `uv run` ignores, into options. Only `--index` comes before uv's own settings."""
     yield from (f"--index={_without_folder(url)}" for url in own_indexes(lines))
     if default := own_default_index(lines):
         yield f"--default-index={_without_folder(default)}"
@@ -59,7 +59,7 @@ def _index_options(lines: Sequence[str]) -> Iterator[str]:
 
 
 def _requirements(stack: Stack, own: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """A package that only the stack's file can find is named by its URL, since its name would mean the public index."""
+    """Return the requirements, with a URL for each private package, since its name would mean the public index."""
     listed = [line for line in (each.removeprefix("-e ") for each in own) if _is_remote(line)]
     lines = [*wanted, *(str(requirement_in(line) or line) for line in listed)]
     if not _needs_resolution(stack, own):

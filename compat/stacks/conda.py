@@ -75,7 +75,7 @@ def from_specifications(path: Path, specifications: Sequence[Any], pip: Sequence
 
 
 def without_build_folders(path: Path, lines: Sequence[str]) -> ProjectRequirements:
-    """In a conda environment, `pip freeze` gives the folder in which a package was built, and not its version."""
+    """Mend the lines in which `pip freeze` under conda gives a package's build folder in place of its version."""
     kept, left_out = [], []
     for line in lines:
         requirement = requirement_in(line)
@@ -102,7 +102,7 @@ def without_build_folders(path: Path, lines: Sequence[str]) -> ProjectRequiremen
 
 
 def _replaces(from_pip: Requirement, installed: str) -> bool:
-    """pip leaves what conda has installed, unless it asks for another version."""
+    """Say whether pip would replace what conda has installed, which it does only if it asks for another version."""
     is_exact = bool(from_pip.url) or str(from_pip.specifier).startswith("==")
     version = re.fullmatch(r"==([\d.]*\d)(\.\*)?", installed)
     candidates = [version[1], *([f"{version[1]}.99"] if version[2] else [])] if version else []
@@ -134,7 +134,7 @@ def _alternatives(version: str) -> list[str]:
 
 
 def _clause(text: str) -> str:
-    """To conda, `=1.2` and `1.2*` mean any 1.2, a bare `1.2` means 1.2.0, and `=1.2.3` is one release."""
+    """Translate a clause. To conda, `=1.2` and `1.2*` mean any 1.2, `1.2` means 1.2.0, and `=1.2.3` one release."""
     number = text.lstrip("<>=!~")
     operator, is_open, number = text.removesuffix(number), number.endswith("*"), number.rstrip(".*")
     if not number:

@@ -90,7 +90,7 @@ def environment_folder(stack: Stack, resolution: uv.Resolution | None = None) ->
 
 
 def process_environment(stack: Stack) -> dict[str, str]:
-    """Variables for a process of this stack. One that we built sees its own packages only."""
+    """Return the variables for a process of this stack. A stack that we built sees its own packages only."""
     variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
     if not stack.interpreter:
         variables = {name: value for name, value in variables.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
@@ -189,7 +189,7 @@ def _install(stack: Stack, folder: Path, resolution: uv.Resolution) -> None:
 
 
 def _stamp(resolution: uv.Resolution) -> str:
-    """It changes when a file of a copied project does."""
+    """Return a digest that changes when a file of a copied project does."""
     files = []
     for project in resolution.copied.values():
         for parent, folders, names in os.walk(project):
@@ -208,7 +208,7 @@ def check_free_disk(stack: Stack, resolution: uv.Resolution, place: Path) -> Non
 
 
 def disk_needed(resolution: uv.Resolution) -> float:
-    """An estimate: wheels unpack to about twice their size. Not every index gives sizes, hence the floors."""
+    """Estimate the bytes needed. Wheels unpack to about twice their size, but not every index gives sizes."""
     names = resolution.versions
     floor = 6.5e9 if any(name.startswith("nvidia-") for name in names) else 1e9 if frameworks_in(names) else 1e8
     return max(floor, 2.2 * resolution.download_bytes)
@@ -287,11 +287,15 @@ def _delete(folder: Path) -> None:
 
 
 def _size(folder: Path) -> str:
-    return f"{sum(path.lstat().st_size for path in folder.rglob('*')) / 1e9:.1f} GB"
+    size = sum(path.lstat().st_size for path in folder.rglob("*"))
+    return f"{size / 1e9:.1f} GB" if size >= 1e8 else f"{size / 1e6:.0f} MB"
 
 
 class RotatingEnvironment:
-    """uv's cache for it lasts for one change, so nothing piles up."""
+    """This environment becomes each of many stacks in turn, and fetches only the packages that differ.
+
+    uv's cache for it lasts for one change, so nothing piles up.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -299,7 +303,7 @@ class RotatingEnvironment:
         self.is_fresh = False  # whether it has been no other stack since it was made
 
     def become(self, stack: Stack, resolution: uv.Resolution, room: float) -> Environment:
-        """The old packages stay until the new ones are there, if those fit in `room` bytes."""
+        """Switch to another stack. The old packages stay until the new ones are there, if those fit in `room` bytes."""
         held, self._held = self._held, None
         self.is_fresh = not held or held.stack.python != stack.python or disk_needed(resolution) > room
         interpreter = self._folder / "env/bin/python"

@@ -1,4 +1,4 @@
-"""The package indexes that uv is set to use, and their logins. It has no command that prints them."""
+"""Find the package indexes that uv is set to use, and their logins, since uv has no command that prints them."""
 
 import contextlib
 import os
@@ -20,12 +20,12 @@ PUBLIC = re.compile(r"https://(pypi\.org|pypi\.python\.org|files\.pythonhosted\.
 
 
 def settings_folder() -> Path:
-    """Where uv runs for a stack that has no folder of its own: by the nearest uv.toml, and in no other project."""
+    """Return where uv runs for a stack without a folder: beside the nearest uv.toml, and in no other project."""
     return next((folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / "uv.toml").is_file()), Path("/"))
 
 
 def indexes() -> list[str]:
-    """In uv's order: the first that has a package is the only one for it, and the default one comes last."""
+    """Return the indexes in uv's order, with the default last. A package comes only from the first that has it."""
     added = [entry.partition("=")[2] if "=" in entry.partition("://")[0] else entry for entry in _variable("UV_INDEX")]
     added += _variable("UV_EXTRA_INDEX_URL")
     defaults = [*_variable("UV_DEFAULT_INDEX"), *_variable("UV_INDEX_URL")]

@@ -17,7 +17,7 @@ Versions = Mapping[str, str]
 
 
 class Layer:
-    """What a stack needs on top of its base, which holds the packages `held`."""
+    """A layer is what a stack needs on top of its base, which has the packages `held`."""
 
     def __init__(self, stack: Stack, held: Versions) -> None:
         self._stack, self._held = stack, public_versions(held)

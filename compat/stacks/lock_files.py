@@ -25,7 +25,7 @@ Table = dict[str, Any]
 
 
 def lock_of(project: Path) -> Path | None:
-    """The one beside a pyproject.toml, or that of the uv workspace which it is a member of."""
+    """Return the lock beside a pyproject.toml, or that of the uv workspace which it is a member of."""
     for folder in project.parent.parents:
         member = re.escape(project.parent.relative_to(folder).as_posix())
         lock = folder / "uv.lock"
@@ -68,7 +68,7 @@ def not_a_known_lock(path: Path) -> UsageError:
 
 
 def _read_uv_lock(path: Path, data: Table, project: Path) -> ProjectRequirements:
-    """As `uv sync` would install it. If that holds no framework, the first extra or group that does is added."""
+    """Read what `uv sync` would install. If that holds no framework, add the first extra or group that does."""
     packages = data.get("package", [])
     place = project.parent.relative_to(path.parent).as_posix()
     root: Table = next((p for p in packages if place in (p["source"].get("editable"), p["source"].get("virtual"))), {})
@@ -121,7 +121,7 @@ def _shared_indexes(packages: list[Table]) -> tuple[str, ...]:
 
 
 def _read_pylock(path: Path, data: Table) -> ProjectRequirements:
-    """uv installs a pylock.toml only whole and alone, and `packaging` refuses one without hashes."""
+    """Read it ourselves: uv installs a pylock.toml only whole and alone, and `packaging` refuses one without hashes."""
     lines, origins = [], []
     for package in data["packages"]:
         name, marker = package["name"], package.get("marker", "")
@@ -173,7 +173,7 @@ def _read_poetry_lock(path: Path, data: Table) -> ProjectRequirements:
 
 
 def _origin(lock: Path, package: Table, marker: str, index: str, index_name: str = "") -> Origin | None:
-    """Return None for a package of the public index. Its files may then come through any mirror."""
+    """Return a package's origin, or None if it is the public index, whose files may come through any mirror."""
     index = index if "://" in index or not index else (lock.parent / index).resolve().as_uri()
     # In a uv.lock, a file's path starts at its index.
     base = lock.parent / package["source"]["registry"] if "source" in package and not index_name else lock.parent
@@ -191,7 +191,7 @@ def _origin(lock: Path, package: Table, marker: str, index: str, index_name: str
 
 
 def _markers_of_its_users(name: str, packages: list[Table]) -> list[str]:
-    """Before Poetry 2, only the packages that need another say on which systems they do."""
+    """Return the systems on which other packages need this one. Before Poetry 2, a lock says no more than that."""
     needs = [
         need
         for package in packages
@@ -209,13 +209,13 @@ def _with_marker(line: str, marker: str) -> str:
 
 
 def _with_every_extra(marker: str) -> str:
-    """Every extra and group counts as chosen."""
+    """Rewrite a marker so that every extra and group counts as chosen."""
     chosen = r"""extra *== *["'][^"']*["']|["'][^"']*["'] +in +(extras|dependency_groups)"""
     return re.sub(chosen, "python_version >= '3'", marker)
 
 
 def _from_folder(lock: Path, folder: Path, editable: bool | None) -> str:
-    """Return nothing for the project itself."""
+    """Return the line for a local project, or an empty one for the lock's own project."""
     return "" if folder == Path() else f"{'-e ' if editable else ''}{_local_url(lock, str(folder))}"
 
 
@@ -232,7 +232,7 @@ def _from_archive(name: str, url: str, subdirectory: str | None, sha256: str | N
 
 
 def _with_absolute_path(lock: Path, line: str) -> str:
-    """A path in a lock is relative to it."""
+    """Turn a path in a lock, which is relative to that lock, into a URL."""
     if not (match := re.fullmatch(r"(-e )?([./].*?)( ; .*)?", line)):
         return line
     return f"{match[1] or ''}{_local_url(lock, match[2])}{match[3] or ''}"

@@ -24,7 +24,7 @@ from compat.stacks.catalog import Origin, Stack
 from compat.stacks.indexes import has_own_indexes, is_public, with_login
 from compat.stacks.requirements import requirement_in
 
-# Takes an index and some requirements, and returns the URLs of the files that it has for each package.
+# It takes an index and some requirements, and returns the URLs of the files that it has for each package.
 FindFiles = Callable[[str, Collection[str]], Mapping[str, Sequence[str]]]
 
 
@@ -155,7 +155,7 @@ def _choose_urls(
 
 
 def _with_login_of(index: str, url: str, folders: Sequence[Path]) -> str:
-    """An index's login goes to its own host only."""
+    """Add the index's login to a URL, but only to one on the index's own host."""
     ours, theirs = URL.match(index), URL.match(url)
     if ours and theirs and ours["login"] and not theirs["login"]:
         host = f"{ours['scheme']}{ours['place'].partition('/')[0]}/"

@@ -103,7 +103,7 @@ def _own_indexes(entries: Iterable[dict[str, Any]]) -> list[str]:
 
 
 def _from_lock(stack: Stack, path: Path, project: Path | None = None) -> Stack:
-    """Its versions hold against whatever a local package asks for."""
+    """Give the stack a lock's versions, which hold against whatever a local package asks for."""
     if read_text(path).lstrip().startswith("{") or path.name.lower() == "pixi.lock":
         raise lock_files.not_a_known_lock(path)
     contents = lock_files.read_lock(path, parse_toml(path), project)

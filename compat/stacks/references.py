@@ -18,7 +18,7 @@ from compat.stacks.releases import release_of, release_stack
 from compat.stacks.requirements import requirement_in, with_operator, with_usual_builds
 
 RELEASE = re.compile(r"([\w.-]+) *== *([\w.+]+)")
-# A stack as the reports call it, such as `torch 2.6` or `Orbax 0.11.19`.
+# This matches a stack as the reports call it, such as `torch 2.6` or `Orbax 0.11.19`.
 TITLE = re.compile(r"\s*(?:(?:py)?(?P<torch>torch)|orbax(?:[-_]checkpoint)?)\s+(?P<version>\d[\w.+]*)(@.*?)?\s*", re.I)
 
 
@@ -49,20 +49,20 @@ def usual_spelling(reference: str) -> str:
 
 
 def is_reference(label: str, own: Mapping[str, Stack]) -> bool:
-    """Whether a stack can be found again from its label in a report."""
+    """Say whether a stack can be found again from its label in a report."""
     base = label.partition("@")[0]
     return base in named_stacks() or base in own or bool(RELEASE.fullmatch(base))
 
 
 def under_python(stack: Stack, python: str) -> Stack:
-    """The same pins and date. A lock holds for one Python only."""
+    """Return the same pins and date under another Python, without the lock, which holds for one Python only."""
     if stack.interpreter:
         raise UsageError(f"{stack.interpreter} is an interpreter, so it cannot run under Python {python}")
     return revise(stack, label=f"{stack.label}@{python}", python=python, lock_name=None, companions=())
 
 
 def with_extras(stack: Stack, extras: Iterable[str]) -> Stack:
-    """An interpreter is never changed, so it must hold the extras already."""
+    """Add the packages of --with. An interpreter is never changed, so it must hold them already."""
     added, notes = [], []
     for extra in (with_operator(conceal(each)) for each in extras):
         if extra.startswith((".", "/", "~")) or ("/" in extra and "://" not in extra):
@@ -114,7 +114,7 @@ def _local_name(path: Path) -> str:
 
 
 def _from_release(reference: str) -> Stack | None:
-    """It asks for the companions by name. Which versions of them fit is settled when it is chosen for a run."""
+    """Return the stack of a release such as `torch==2.7.1`. The versions of its layer are chosen when it is built."""
     if not (match := RELEASE.fullmatch(reference.strip())) or os.path.isfile(reference):  # noqa: PTH113
         return None
     package = canonicalize_name(match[1])
@@ -126,7 +126,7 @@ def _from_release(reference: str) -> Stack | None:
 
 
 def _from_path(reference: str, named: Mapping[str, Stack], by_path: dict[Path, Stack]) -> Stack:
-    # Not resolve(): a virtual environment's python is a link, and its target is another environment.
+    # resolve() would be wrong: a virtual environment's python is a link, whose target is another environment.
     path = Path(os.path.abspath(os.path.expanduser(reference)))  # noqa: PTH100, PTH111
     if not os.path.isfile(path):  # noqa: PTH113
         raise UsageError(

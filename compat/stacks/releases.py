@@ -1,4 +1,4 @@
-"""A package's releases and their dates, from the index that uv is set to use, and the stack of one release."""
+"""List a package's releases from the index that uv is set to use, and make the stack of one release."""
 
 import datetime
 import functools
@@ -32,7 +32,7 @@ class Release:
 
 @functools.cache
 def releases(package: str) -> list[Release]:
-    """Oldest first."""
+    """Return a package's releases, oldest first."""
     files = _files(package)
     by_version = defaultdict(list)
     for file in files:
@@ -80,7 +80,7 @@ def release_stack(package: str, release: Release, python: str | None = None, fra
 
 
 def _files(package: str) -> "list[pypi_simple.DistributionPackage]":
-    """An index that is a folder has no dates."""
+    """Return a package's files on the first index that has it. An index that is a folder has no dates, so skip it."""
     import pypi_simple  # it is slow to import, and `ask` needs no index
 
     for index in (url for url in indexes() if url.startswith("http")):

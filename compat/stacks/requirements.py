@@ -28,7 +28,10 @@ def _own_lines(path: Path) -> list[str]:
 
 
 def expand_includes(lines: Iterable[str], path: Path, seen: set[Path], split: bool = True) -> Iterator[str]:
-    """With `split`, each option gets a line of its own. pip takes several on one line, and uv misreads that."""
+    """Yield these lines and those of the files that they include, without comments.
+
+    With `split`, each option gets a line of its own. pip takes several on one line, and uv misreads that.
+    """
     whole = filter(None, (re.sub(r"(^|\s)#.*", "", raw).strip() for raw in lines))
     for line in (part for each in whole for part in (_options_in(each) if split else [each])):
         included = re.fullmatch(r"(-r|--requirement|-c|--constraint)[ =]*(.+)", line)
@@ -82,7 +85,7 @@ BUILD_FILE = re.compile(
 # The usual index has the same project under these names. Any other name may be a stranger's there.
 PUBLIC_BUILDS = ("torch", "torchvision", "torchaudio", "torchdata", "torchtext", "jax", "jaxlib")
 PLUGIN = re.compile(r"libtpu(-nightly)?|jax-(cuda|rocm)\d*-(plugin|pjrt)|jax-metal")
-# What one build pins, and the next build brings in other versions.
+# One build pins these packages, and another build needs other versions of them.
 DRIVER = re.compile(
     r"nvidia-(cu(blas|da-.+?|dnn|fft|file|rand|solver|sparse|sparselt)|nccl|nvjitlink|nvshmem|nvtx)(-cu\d+)?"
     r"|(pytorch-)?triton(-rocm|-xpu)?|cuda-(bindings|toolkit)"
@@ -96,7 +99,7 @@ class UsualBuilds:
 
 
 def requirement_in(line: str) -> Requirement | None:
-    """None for an option or a bare path."""
+    """Return the requirement on a line, or None for an option or a bare path."""
     try:
         return Requirement(re.sub(r"\s--hash.*", "", line))
     except InvalidRequirement:
@@ -111,7 +114,7 @@ def wheel_version(url: str) -> Version | None:
 
 
 def with_usual_builds(lines: Sequence[str], private: Collection[str] = ()) -> UsualBuilds:
-    """`private` names the packages that a lock takes from an index of its own."""
+    """Swap each build for an accelerator for the usual one. A lock takes the `private` packages from its own index."""
     kept, notes = [], []
     for line in lines:
         requirement = requirement_in(line)
@@ -158,16 +161,18 @@ def _short_form(requirement: Requirement) -> str:
 
 @dataclass(frozen=True)
 class ProjectRequirements:
+    """A reader of a project's file returns this."""
+
     lines: tuple[str, ...]  # as in a requirements file
     python: str | None = None
-    notes: tuple[str, ...] = ()  # for the user: what is not quite as the file has it
+    notes: tuple[str, ...] = ()  # they tell the user what is not quite as the file has it
     origins: tuple[Origin, ...] = ()
     alternatives: tuple[tuple[str, ...], ...] = ()
     indexes: tuple[str, ...] = ()
 
 
 def python_for(path: Path, allowed: str) -> str | None:
-    """That of a .python-version beside the file, or else one of those allowed."""
+    """Return the Python of a .python-version beside the file, or else one of those that are allowed."""
     file = path.with_name(".python-version")
     chosen = re.search(r"^[^#\n]*?(3\.\d+)", read_text(file), re.M) if file.is_file() else None
     return chosen[1] if chosen else nearest_python(path, allowed)

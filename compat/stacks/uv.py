@@ -60,12 +60,12 @@ class _Output:
 class Resolution:
     versions: dict[str, str]
     download_bytes: int
-    # For a package that is not from an index, where a name and a version do not say which code it is: what does.
+    # This identifies the code of each package for which a name and a version do not, such as one from a URL.
     sources: dict[str, str] = field(default_factory=dict)
     # The local projects that are installed as copies, which go stale when their code changes.
     copied: dict[str, Path] = field(default_factory=dict)
     undated: tuple[str, ...] = ()  # the packages to which the stack's date could not be applied
-    located: tuple[str, ...] = ()  # as in a stack
+    located: tuple[str, ...] = ()
 
 
 def run_uv(
@@ -132,12 +132,12 @@ def _source(package: dict[str, Any], base: Path) -> str:
 
 
 def _working_folder(stack: Stack) -> Path:
-    """uv reads a relative path, and writes one, as from where it runs."""
+    """Return the folder in which uv runs, from which it reads and writes relative paths."""
     return stack.requirements.parent if stack.requirements and not stack.stands_alone else settings_folder()
 
 
 def install(stack: Stack, python: Path, rebuild: Iterable[str]) -> None:
-    """uv would take a local project from its cache unless its metadata changed, so `rebuild` names those."""
+    """Install a stack's base. `rebuild` names the local projects, which uv would otherwise take from its cache."""
     options = [f"--reinstall-package={name}" for name in rebuild]
     _run_on(stack, "install", python, options)
     for record in python.parent.parent.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
@@ -153,7 +153,7 @@ def install_exactly(stack: Stack, versions: Mapping[str, str], python: Path) -> 
 
 @contextlib.contextmanager
 def temporary_download_cache() -> Iterator[None]:
-    """What uv downloads meanwhile, in any thread, is deleted afterwards. The user's own cache is not touched."""
+    """Delete afterwards what uv downloads meanwhile, in any thread. The user's own cache is not touched."""
     before = os.environ.get("UV_CACHE_DIR")
     cache_directory().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="downloads-", dir=cache_directory()) as os.environ["UV_CACHE_DIR"]:
@@ -165,13 +165,13 @@ def temporary_download_cache() -> Iterator[None]:
 
 
 def sync(versions: Mapping[str, str], python: Path, cache: Path) -> None:
-    """Make an environment hold exactly these."""
+    """Make an environment hold exactly these versions."""
     options = [*_links(), *_backend(), "--only-binary=:all:", "--cache-dir", str(cache), "--python", str(python)]
     run_uv("pip", "sync", *options, "-", stdin="\n".join(as_pins(versions)), cwd=settings_folder())
 
 
 def versions_of(stack: Stack, preferring: Mapping[str, str] | None = None) -> dict[str, str]:
-    """What the index alone gives. A version that is preferred moves only if it must."""
+    """Resolve a base with the index alone, without local wheels. A preferred version moves only if it must."""
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
         Path(folder, "near.txt").write_text("\n".join(as_pins(preferring or {})))
         options: list[str | Path] = ["--no-header", "--no-annotate", "--output-file", Path(folder, "near.txt")]
@@ -193,7 +193,7 @@ def date_options(stack: Stack) -> list[str]:
 
 
 def sources() -> list[str]:
-    """All that decides where packages come from."""
+    """Return all that decides where packages come from."""
     return [*indexes(), *_links(), *_backend()]
 
 
@@ -224,7 +224,7 @@ def _run_on(stack: Stack, command: str, python: Path, options: list[str], constr
 
 
 def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str, backend: bool = True) -> _Output:
-    """As constraints, a lock also serves a CPU build of torch, which needs none of the CUDA packages in it."""
+    """Run `uv pip`. A lock goes in as constraints, so that a CPU build of torch gets none of its CUDA packages."""
     if backend and _backend():
         options += [*_backend(), *(["--exclude-newer-package=torch=false"] if constraints and not stack.lock else [])]
     if not stack.lock:
@@ -278,7 +278,7 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
 
 
 def _cache_options(lines: Collection[str]) -> list[str]:
-    """uv's cache keeps the address of each download, so it is not used where one holds a secret."""
+    """Switch off uv's cache if an address holds a secret, since the cache keeps the address of each download."""
     addresses = "\n".join([*lines, *_links()])
     note_variables(addresses)
     return ["--no-cache"] if has_secret_address(addresses) else []
@@ -327,14 +327,14 @@ def _files_on(stack: Stack, python: Path, index: str, requirements: Collection[s
 
 
 def _requirement_line(extra: str) -> str:
-    """A local project is installed editable, so that a cached environment runs today's code."""
+    """Make a local project editable, so that a cached environment runs today's code."""
     path = Path(extra)
     return f"{'-e ' * path.is_dir()}{path.as_uri()}" if path.is_absolute() else extra
 
 
 @functools.cache
 def pip_wheel_folders() -> list[str]:
-    """The `find-links` that pip would use, and that exist. uv reads its own settings but not pip's."""
+    """Return the `find-links` that pip would use, if they exist. uv reads its own settings but not pip's."""
     links = os.environ.get("PIP_FIND_LINKS", "")
     if not links:
         # A virtual environment made by uv has no pip, but the Python under it usually has.

@@ -39,12 +39,12 @@ UNTRIED = {
 class FirstChange:
     before: Release
     after: Release
-    skipped: Sequence[Release]  # just before it, so one of these may be the real first
-    is_changed: Callable[[Outcome], bool | None]  # whether an outcome is as `after`'s. None if it cannot tell
+    skipped: Sequence[Release]  # they lie just before `after`, so one of these may be the real first
+    is_changed: Callable[[Outcome], bool | None]  # it says whether an outcome is like `after`'s, or gives None
 
 
 def candidates(package: str, good: str, bad: str, say: Say) -> list[Release]:
-    """In the order of their versions, whichever end is the good one."""
+    """Return the releases to try, in the order of their versions, whichever end is the good one."""
     first, last = sorted((release_of(package, good), release_of(package, bad)), key=lambda release: release.version)
     if first == last:
         raise UsageError("GOOD and BAD are the same release")
@@ -62,13 +62,13 @@ class Bisection:
     python: str
     extras: Sequence[str]
     timeout: float
-    show: Say  # for each release's outcome
-    say: Say  # for progress
+    show: Say  # it prints each release's outcome
+    say: Say  # it prints progress
 
     def search(
         self, good: str, bad: str, still: Action | None, fixed: str | None, finding: str | None
     ) -> tuple[FirstChange, dict[str, str]] | None:
-        """Also the responsible packages. The side `still` stays in the stack `fixed`, or else at GOOD."""
+        """Return the first change and the responsible packages. The side `still` stays in `fixed`, or else at GOOD."""
         ordered = candidates(self.package, good, bad, self.show)
         known = known_findings().get(Path(finding or "").name)
         with contextlib.ExitStack() as held:
@@ -117,7 +117,7 @@ class Bisection:
 
 
 def finding_subject(finding: str) -> Subject:
-    """What shows a known finding, or the one whose folder this is."""
+    """Return the subject that shows a known finding, or the finding whose folder this is."""
     if (file := Path(finding) / "case.json").is_file():
         return read_case(file)
     if found := finding_subjects(finding):
@@ -128,7 +128,7 @@ def finding_subject(finding: str) -> Subject:
 
 
 def finding_subjects(finding: str) -> list[Subject]:
-    """A known finding's stored subject, or else the scenarios and workloads that it names."""
+    """Return a known finding's stored subject, or else the scenarios and workloads that it names."""
     if stored := stored_subjects().get(finding):
         return [stored]
     runs: list[Subject] = [run for name, entry in built_in_scenarios().items() for run in entry.runs(name)]
@@ -140,7 +140,7 @@ def finding_subjects(finding: str) -> list[Subject]:
 def first_change(
     ordered: Sequence[Release], bad: Release, outcome_of: Callable[[Release], Outcome], known: Expectation | None = None
 ) -> FirstChange | None:
-    """Follow the symptoms that only BAD has, or else those that only GOOD has. None if there are none.
+    """Follow the symptoms that only BAD has, or else those that only GOOD has. Return None if there are none.
 
     A release that cannot show them, as when it fails earlier and in another way, is passed over. All the wordings of a
     `known` finding are one symptom.

@@ -39,7 +39,7 @@ class Examination:
 
 
 def examine(stack: Stack, timeout: float, resolution: uv.Resolution | None = None) -> Examination:
-    """An environment that is built only for this is removed again."""
+    """Take a stack's base through each stage. An environment that is built only for this is removed again."""
     stage = "resolve"
     try:
         if not (stack.interpreter or resolution):
@@ -119,7 +119,7 @@ class DateSearch:
     _seen: dict[str, Examination] = field(default_factory=dict)
 
     def remedy(self, pins: list[str]) -> Remedy | None:
-        """All pins if they can work together, or else all but the fewest."""
+        """Find versions that keep all the pins if those can work together, or else all but the fewest."""
         for moved in _sets_to_move(pins):
             kept = [package_name(pin) if pin in moved else pin for pin in pins]
             if moved:
@@ -130,7 +130,7 @@ class DateSearch:
         return None
 
     def _newest_working(self, pins: list[str], halvings: int) -> Remedy | None:
-        """The day on which the last of the pins appeared is the likeliest to work, and today the nearest."""
+        """Start on the day when the last pin appeared, which is the likeliest to work, and then halve towards today."""
         today = datetime.datetime.now(datetime.UTC).date()
         pinned = [day for pin in pins if (day := _day_of(pin))]
         first = max(pinned, default=today - datetime.timedelta(30))
@@ -163,7 +163,7 @@ class DateSearch:
 
 
 def pins_of(stack: Stack, held: dict[str, str]) -> list[str]:
-    """Of an interpreter, the main libraries count as pinned."""
+    """Return the pins that the search must keep. Of an interpreter, the main libraries count as pinned."""
     if stack.interpreter:
         return [f"{name}=={held[name].partition('+')[0]}" for name in MAIN_PACKAGES if name in held]
     if stack.origins:  # the search would ask the public index for it
@@ -180,7 +180,7 @@ def pins_of(stack: Stack, held: dict[str, str]) -> list[str]:
 
 
 def _day_of(pin: str) -> datetime.date | None:
-    """When the newest release that a pin allows appeared, unless it allows today's."""
+    """Return the day of the newest release that a pin allows, or None if a range allows today's release."""
     requirement = Requirement(pin)
     known = (
         [release for release in releases(requirement.name) if not release.version.is_prerelease]
@@ -192,7 +192,10 @@ def _day_of(pin: str) -> datetime.date | None:
 
 
 def _sets_to_move(pins: list[str]) -> Iterator[tuple[str, ...]]:
-    """None; each library alone, the oldest first, so that the advice is an upgrade; then all but one library."""
+    """Yield the sets of pins to give up: none, then each library alone, and then all but one library.
+
+    The oldest library comes first, so that the advice is an upgrade.
+    """
     yield ()
     bound = [pin for pin in pins if Requirement(pin).specifier]
     suspects = [pin for pin in bound if package_name(pin) in (*MAIN_PACKAGES, "jaxlib", "numpy", "optax")] or bound

@@ -39,7 +39,7 @@ def drift_stacks(stacks: Sequence[Stack]) -> dict[Drift, Stack]:
 
 
 def measure_drift(stacks: dict[Drift, Stack], timeout: float) -> Iterator[Drift]:
-    """Column by column, since those share their jaxlib. Each column's downloads are then deleted."""
+    """Examine a column at a time, since its stacks share their jaxlib, and then delete its downloads."""
     for column in dict.fromkeys(row.column for row in stacks):
         rows = [row for row in stacks if row.column == column]
         with temporary_download_cache():

@@ -10,29 +10,29 @@ from packaging.version import Version
 from compat.model.files import revise
 from compat.model.runtimes import RUNTIMES, runtime_of
 from compat.stacks import uv
-from compat.stacks.catalog import Stack, as_pins, end_of
+from compat.stacks.catalog import Stack, as_pins, end_of, public_versions
 from compat.stacks.releases import releases
 
 SUSPECTS = tuple(dict.fromkeys(name for runtime in RUNTIMES.values() for name in runtime.suspects))
-# Whether a stack behaves as the later release does. None if it cannot tell, as when it does not import.
+# A probe says whether a stack behaves as the later release does. It gives None if it cannot tell.
 Probe = Callable[[Stack], bool | None]
 Versions = Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class ResolvedStack:
-    """A release's stack, and the versions that it resolved to."""
+    """This pairs a release's stack with the versions that it resolved to."""
 
     stack: Stack
     versions: Versions
 
     @classmethod
     def of(cls, stack: Stack, held: Versions) -> "ResolvedStack":
-        return cls(stack, {name: version.partition("+")[0] for name, version in held.items() if version != "local"})
+        return cls(stack, public_versions({name: version for name, version in held.items() if version != "local"}))
 
 
 def responsible_packages(package: str, before: ResolvedStack, after: ResolvedStack, probe: Probe) -> dict[str, str]:
-    """The first version of the package that does it, or of each of those that cannot be moved apart.
+    """Return the first version of the responsible package, or of each of those that cannot be moved apart.
 
     If the releases just before that version could not be tried, it is given as a range.
     """
@@ -65,7 +65,7 @@ class _PackageSearch:
         return {name: self.after.versions[name] for name in needed or not_cleared}
 
     def _narrow(self, name: str, moved: Versions) -> dict[str, str]:
-        """What had to move with it may do it alone, may be cleared, or may not move alone at all."""
+        """Try each package that had to move with this one: it may be the cause, be cleared, or not move alone."""
         bound = []
         for other in (each for each in self._changed_packages(moved) if each != name):
             alone = self._move_forward(other, moved[other])
@@ -81,7 +81,7 @@ class _PackageSearch:
         return found | {name: f"{untried[0]} to {first[name]}"} if untried else found
 
     def _first_release(self, name: str, moved: Versions) -> tuple[Versions, list[Version]]:
-        """Also the releases just before it that could not be tried."""
+        """Bisect one package. Return the first versions that show the change, and the untried releases before them."""
         low, high, untried = Version(self.before.versions[name]), Version(moved[name]), []
         left = [r for r in releases(name) if low < r.version < high and not (r.yanked or r.version.is_prerelease)]
         while left:
@@ -112,13 +112,12 @@ class _PackageSearch:
         return self.probe(revise(self.before.stack, label=label, pins=as_pins(versions), cutoff=self._cutoff))
 
     def _changed_packages(self, versions: Versions) -> list[str]:
-        """The likeliest first."""
+        """Return the packages whose versions differ from the earlier release's, the likeliest causes first."""
         runtime = runtime_of(self.package)
         names = dict.fromkeys([self.package, *(runtime.suspects if runtime else ()), *versions])
         return [n for n in names if n in versions and self.before.versions.get(n, versions[n]) != versions[n]]
 
     def _names_for_label(self, names: Sequence[str]) -> Sequence[str]:
-        """For a label."""
         return [name for name in names if name in (self.package, *SUSPECTS)] or names
 
     @property
@@ -127,7 +126,7 @@ class _PackageSearch:
 
 
 def _resolve_with(start: ResolvedStack, name: str, version: str, cutoff: str) -> Versions | None:
-    """All else stays as it is, unless that version does not admit it."""
+    """Move one package to a version. All else stays as it is, unless that version does not admit it."""
     pins = (*_without_versions(start.stack.pins), f"{name}=={version}")
     return _resolve_nearest(start.stack.model_dump_json(), pins, cutoff, tuple(start.versions.items()))
 

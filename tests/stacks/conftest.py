@@ -11,7 +11,7 @@ from tests.stacks.indexes import LOGIN, PROJECT_WITH_INDEX, Index
 
 @pytest.fixture
 def public(tmp_path, monkeypatch):
-    """The usual index, with a stranger's `own`. All caches and temporary files go under `tmp_path/written`."""
+    """Serve the usual index, with a stranger's `own`. All caches and temporary files go under `tmp_path/written`."""
     for name in [name for name in os.environ if name.startswith(("UV_", "PIP_"))]:
         monkeypatch.delenv(name)
     with Index(tmp_path / "public") as index:
@@ -26,7 +26,7 @@ def public(tmp_path, monkeypatch):
 
 @pytest.fixture
 def private(tmp_path, public):
-    """An index that demands a login, and has the same names and versions as the public one."""
+    """Serve an index that demands a login, and has the same names and versions as the public one."""
     with Index(tmp_path / "private", LOGIN) as index:
         index.wheel, index.sha256 = index.add("own")
         index.add("common")

@@ -1,4 +1,4 @@
-"""Package indexes and git repositories on the loopback address, which can demand a login or a token."""
+"""Serve package indexes and git repositories on the loopback address, which can demand a login or a token."""
 
 import base64
 import functools

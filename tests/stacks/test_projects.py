@@ -1,4 +1,4 @@
-"""Stacks as people have them: lock files, conda environments, builds for accelerators, and indexes of their own."""
+"""Stacks are read as people have them: lock files, conda environments, builds for accelerators and private indexes."""
 
 import contextlib
 import functools
@@ -84,7 +84,7 @@ def versions(reference):
 
 @pytest.fixture
 def locked(write):
-    """A project whose lock is older than what its pyproject.toml admits."""
+    """Write a project whose lock is older than what its pyproject.toml admits."""
     file = write("project/pyproject.toml", PROJECT.format('"python-dateutil"'))
     subprocess.run([find_uv_bin(), "lock", "-q", "--exclude-newer=2020-06-01"], cwd=file.parent, check=True)
     return file

@@ -1,4 +1,4 @@
-"""doctor and bisect, over real releases."""
+"""Test doctor and bisect on real releases."""
 
 import sys
 
