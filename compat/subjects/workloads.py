@@ -199,15 +199,6 @@ class Catalog:
                     trainer=workload.trainer, hazards=hazards, save_on=on[0], load_on=on[1], workload=name, move=move
                 )
 
-    def libraries(self, family: str) -> set[str]:
-        """Return every library that a workload, a hazard or a scenario of this family of cells needs."""
-        trainers = [each for each in self.trainers.values() if family in each.families]
-        workloads = [each for each in self.workloads.values() if self.trainers[each.trainer] in trainers]
-        needs = [(*each.libraries, *each.helpers) for each in workloads] + [each.libraries for each in trainers]
-        needs += [hazard.libraries for trainer in trainers for hazard in trainer.hazards.values()]
-        needs += [each.libraries for each in self.scenarios.values() if family in each.families]
-        return {name for names in needs for name in names}
-
 
 @functools.cache
 def catalog() -> Catalog:
