@@ -28,7 +28,7 @@ Rename = tuple[re.Pattern[str], str]
 
 @dataclass(frozen=True, eq=False)
 class Container:
-    """This is a dict, a list or a tuple of the checkpoint. Its fields from `attributes` on are a ContainerForm's."""
+    """A container is a dict, a list or a tuple. Its fields from `attributes` on are those of a ContainerForm."""
 
     base: Literal["dict", "list", "tuple", "named tuple"] = "dict"
     type: str = ""  # it is empty unless the format stores the class
@@ -41,6 +41,14 @@ class Container:
     versions: Mapping[str, str] = field(default_factory=dict)
     versions_that_matter: Mapping[str, str] = field(default_factory=dict)
     old_module_names: Mapping[str, str] = field(default_factory=dict)  # a rename sets one for each of `versions`
+
+    @property
+    def name(self) -> str:
+        return self.type or self.base
+
+    @property
+    def plain(self) -> "Container":
+        return Container("list" if self.base in ("list", "tuple") else "dict")
 
 
 PLAIN_DICT, PLAIN_LIST = Container(), Container("list")
@@ -94,7 +102,7 @@ class Leaf:
 
 @dataclass(eq=False)
 class Branch:
-    """This is a container with its children, which are found by the text of their keys."""
+    """A branch is a container with its children, which are found by the text of their keys."""
 
     container: Container
     children: dict[str, tuple[Key, "Branch | Leaf"]] = field(default_factory=dict)
@@ -125,10 +133,6 @@ class FormChange:
 
 def path_of(keys: Iterable[Key]) -> str:
     return "/".join(key.text for key in keys)
-
-
-def name_of(container: Container) -> str:
-    return container.type or container.base
 
 
 def any_matches(patterns: Iterable[re.Pattern[str]], name: str) -> bool:
@@ -339,7 +343,7 @@ def rename_leaves(leaves: Iterable[Leaf], renames: Sequence[Rename]) -> list[Lea
     found: dict[str, tuple[str, Leaf]] = {}
     for path, leaf in by_path(leaves).items():
         texts = _renamed_texts(leaf.texts, renames)
-        new = leaf if "/".join(texts) == path else replace(leaf, keys=_keys(texts, leaf.keys))
+        new = leaf if "/".join(texts) == path else replace(leaf, keys=_renamed_keys(texts, leaf.keys))
         if (other := found.setdefault(new.path, (path, new))[0]) != path:
             raise UsageError(f"--rename gives {other} and {path} the same path, {new.path}")
     return [leaf for _, leaf in found.values()]
@@ -391,7 +395,7 @@ def _slashes_of(new: str, old: str, is_within: list[bool]) -> list[bool]:
     return [False] * before.count("/") + is_within * bool(kept) + [False] * after.count("/")
 
 
-def _keys(texts: Sequence[str], old: Sequence[Key]) -> tuple[Key, ...]:
+def _renamed_keys(texts: Sequence[str], old: Sequence[Key]) -> tuple[Key, ...]:
     """Keep each key whose text stays. The others take the places of the old keys, from the last one up."""
     left = list(old)
     same = [next((left.pop(n) for n, key in enumerate(left) if key.text == text), None) for text in texts]

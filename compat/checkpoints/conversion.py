@@ -69,9 +69,7 @@ def arrange(
                 found.copies |= {file.relative_to(found.root): file for file in item.files}
             elif inner:
                 found.items.append(TargetItem(_as_one_file(item).relative_to(found.root), inner, item, prefix_of(item)))
-        markers = (
-            file for file in source.markers if file.name != CHECKSUMS and not _is_of_dropped(file, source, found)
-        )
+        markers = (file for file in source.markers if file.name != CHECKSUMS and not _is_dropped(file, source, found))
         found.copies |= {place: file for file in markers if (place := found.place_of(file))}
     else:
         is_same_folder = own and writer.item_is_folder and source.path.is_dir()
@@ -97,9 +95,8 @@ def refuse_unread(items: Sequence[Item]) -> None:
         raise UsageError(f"{shard.path} holds only one rank's part of each tensor; save with DCP to convert it")
     if items:
         causes = [f"{item.path} was not read: {item.untrusted}." for item in items]
-        advice = (
-            f"Give --trust, or leave {'them' if items[1:] else 'it'} out with {drop_option([i.name for i in items])}"
-        )
+        option = drop_option([item.name for item in items])
+        advice = f"Give --trust, or leave {'them' if items[1:] else 'it'} out with {option}"
         raise UsageError("\n".join([*first_few(causes), advice]))
 
 
@@ -166,7 +163,7 @@ def _as_one_file(item: Item) -> Path:
     return item.path.with_name(".".join(word for word in words if word not in ("index", "json", ending[1:])) + ending)
 
 
-def _is_of_dropped(marker: Path, source: Inventory, found: Arrangement) -> bool:
+def _is_dropped(marker: Path, source: Inventory, found: Arrangement) -> bool:
     """Return whether a marker lies in the folder of an item that the target does not have."""
     kept = {each.item.path for each in found.items if each.item} | set(found.copies.values())
     dropped = (item for item in source.items if item.path not in kept and item.format in (ORBAX, JSON))

@@ -5,16 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from compat.checkpoints.contents import LIKE_A_DICT, POSITIONS, FormChange, Key, Leaf, module_versions, name_of, path_of
-from compat.checkpoints.files import (
-    CHECKSUMS,
-    DamageError,
-    canonical_json,
-    checksum_mismatches,
-    files_in,
-    listed_checksums,
-    read_json,
-)
+from compat.checkpoints import files
+from compat.checkpoints.contents import LIKE_A_DICT, POSITIONS, FormChange, Key, Leaf, module_versions, path_of
+from compat.checkpoints.files import DamageError, canonical_json, files_in, read_json
 from compat.checkpoints.formats.huggingface import SET_FIELDS
 from compat.checkpoints.item import AS_NAME, AS_TEXT
 
@@ -74,10 +67,10 @@ def differing_files(ours: Mapping[str, Path], theirs: Mapping[str, Path]) -> Ite
 
 def is_true_checksum_list(file: Path) -> bool:
     """Return whether it is a true list of checksums, which adds nothing, and differs after each new save."""
-    if file.name != CHECKSUMS or not file.is_file():
+    if file.name != files.CHECKSUMS or not file.is_file():
         return False
-    listed = listed_checksums(file)
-    return all(map(Path.is_file, listed)) and not any(checksum_mismatches(listed))
+    listed = files.listed_checksums(file)
+    return all(map(Path.is_file, listed)) and not any(files.checksum_mismatches(listed))
 
 
 def _in_a_and_b(ours: object, theirs: object) -> str:
@@ -116,7 +109,7 @@ def _key_differences(
         else:
             is_other = (one.kind in POSITIONS) != (other.kind in POSITIONS)
         if is_other and counts_containers:
-            yield FormChange("containers", path_of(ours[:depth]), _in_a_and_b(name_of(a), name_of(b)))
+            yield FormChange("containers", path_of(ours[:depth]), _in_a_and_b(a.name, b.name))
         elif a.attributes != b.attributes:
             yield FormChange("containers", path_of(ours[:depth]), "the containers have other attributes")
 

@@ -23,7 +23,6 @@ from compat.checkpoints.files import (
 )
 from compat.checkpoints.formats import check_layout, dcp, identify, is_checkpoint_name, orbax
 from compat.checkpoints.formats.huggingface import examine_index, is_index, join_numbered_shards
-from compat.checkpoints.formats.orbax import COMMIT
 from compat.checkpoints.formats.zarr import ARRAY_FILES
 from compat.checkpoints.item import Item
 from compat.checkpoints.layouts import STEP, Folder, ParallelFiles, RankFiles
@@ -35,12 +34,10 @@ from compat.worker.checkpoints.leaves import SHARD, shard_files
 T = TypeVar("T")
 
 
-class UnknownFormatError(UsageError):
-    """Nothing is wrong with it as far as we can see, but it is no format of ours."""
-
-
 @dataclass
 class Inventory:
+    """An inventory sorts every file under a path, and lists what is wrong with them."""
+
     path: Path
     items: list[Item] = field(default_factory=list)
     side_files: list[Path] = field(default_factory=list)  # these are whole JSON
@@ -76,12 +73,8 @@ class Inventory:
             raise DamageError("\n  ".join(lines))
         if not any_format and all(item.is_json for item in self.items):
             if self.path.is_dir():
-                raise UnknownFormatError(
-                    f"{self.path} is not a checkpoint: no file in it holds arrays in a known format"
-                )
-            raise UnknownFormatError(
-                f"{self.path} is not a torch.save, safetensors, Flax msgpack, pickle, NumPy or Keras file"
-            )
+                raise UsageError(f"{self.path} is not a checkpoint: no file in it holds arrays in a known format")
+            raise UsageError(f"{self.path} is not a torch.save, safetensors, Flax msgpack, pickle, NumPy or Keras file")
 
 
 def take_inventory(path: Path, deep: bool = True, needs_commit: bool = False, as_step: bool = False) -> Inventory:
@@ -154,19 +147,19 @@ class _Walk:
         self.seen.add(path.resolve())
         found.ignored += sorted(set(path.iterdir()) - set(children))
         if (path / CHECKSUMS).is_file() and self.deep:
-            self._checksums(path / CHECKSUMS)
+            self._verify_checksums(path / CHECKSUMS)
         if self.needs_commit:
             self._attempt(lambda: self._require_commit(path))
         first_item = len(found.items)
         if self._attempt(lambda: orbax.is_tree(path)):
-            self._whole_folder(path, list(files_in(path)), lambda: orbax.examine_tree(path))
+            self._folder_item(path, list(files_in(path)), lambda: orbax.examine_tree(path))
             return
         if dcp_files := [child for child in children if dcp.is_dcp_file(child)]:
-            self._whole_folder(path, dcp_files, lambda: dcp.examine_dcp(path, self.deep))
+            self._folder_item(path, dcp_files, lambda: dcp.examine_dcp(path, self.deep))
             children = [child for child in children if child not in dcp_files]
         if not (choice := self._attempt(lambda: choose_step(path, children, role, self.needs_commit))):
             return
-        self._take(choice)
+        self._note_choice(choice)
         children = [child for child in children if child not in choice.passed_over]
         self.files([child for child in children if not child.is_dir()])
         folders = [child for child in children if child.is_dir()]
@@ -178,11 +171,11 @@ class _Walk:
                 self._attempt(lambda: read_json(child / "metadata"))  # noqa: B023  (a manager keeps its notes there)
                 found.markers += files_in(child)
             elif any((child / name).exists() for name in ARRAY_FILES):  # only what points at it can say what it is
-                self._array(child)
+                self._note_array(child)
             else:
                 self.folder(child, choice.role_of(child, role))
         items = found.items[first_item:]
-        self._orbax_step(path, folders, items)
+        self._check_orbax_step(path, folders, items)
         for step, taker in choice.takers.items():
             if not found.damage and not any(item.path.is_relative_to(step) for item in items):
                 found.gaps.append(f"{step} holds no checkpoint in a known format, yet {taker} takes that step")
@@ -195,7 +188,7 @@ class _Walk:
             found.gaps += layout.gaps
             found.rank_files += layout.rank_files
 
-    def _take(self, choice: StepChoice) -> None:
+    def _note_choice(self, choice: StepChoice) -> None:
         found = self.found
         found.notes += choice.notes
         found.gaps += choice.gaps
@@ -215,8 +208,10 @@ class _Walk:
         """Raise if an Orbax save has no commit file. That of a step stands for its items."""
         above = (folder for folder in (path, *path.parents) if folder.is_relative_to(self.found.path))
         is_named = any(f"{folder} is an unfinished" in line for folder in path.parents for line in self.found.damage)
-        if orbax.is_committed_as_one(path) and not is_named and not any((folder / COMMIT).exists() for folder in above):
-            raise DamageError(f"{path} is an unfinished save: it has no {COMMIT}, so Orbax refuses it at that URL")
+        if orbax.needs_commit_file(path) and not is_named and not any(map(orbax.is_committed, above)):
+            raise DamageError(
+                f"{path} is an unfinished save: it has no {orbax.COMMIT}, so Orbax refuses it at that URL"
+            )
 
     def files(self, paths: list[Path]) -> None:
         """Examine loose files. Indexes come first, since they claim their shards."""
@@ -232,8 +227,8 @@ class _Walk:
 
     def _file(self, path: Path) -> Item | None:
         found = self.found
-        is_due = is_checkpoint_name(path) or path in found.steps
-        if not path.is_file() and (path.exists() or not is_due):  # a pipe, a device or a link to something else
+        is_expected = is_checkpoint_name(path) or path in found.steps
+        if not path.is_file() and (path.exists() or not is_expected):  # a pipe, a device or a link to something else
             found.unread.append(path)
             return None
         refuse_stand_in(path)
@@ -252,11 +247,10 @@ class _Walk:
             return item
         else:
             found.unread.append(path)
-            is_in_item = orbax.is_in_other_item(path)
-            found.unknown += [path] * (is_in_item or may_hold_state(path))
+            found.unknown += [path] * (orbax.is_in_other_item(path) or may_hold_state(path))
         return None
 
-    def _whole_folder(self, path: Path, files: list[Path], examine: Callable[[], Item]) -> None:
+    def _folder_item(self, path: Path, files: list[Path], examine: Callable[[], Item]) -> None:
         before = len(self.found.damage)
         for file in files:
             self._attempt(lambda: refuse_stand_in(file))  # noqa: B023
@@ -264,21 +258,20 @@ class _Walk:
             self.found.items.append(item)
             self.claimed |= item.files
             left = [file for file in files if file not in self.claimed]
-            is_beside = [file for file in left if file.parent == path and not dcp.is_dcp_file(file)]
-            self.found.unread += [file for file in left if file not in is_beside]
-            if is_beside:
-                self.files(is_beside)
+            beside = [file for file in left if file.parent == path and not dcp.is_dcp_file(file)]
+            self.found.unread += [file for file in left if file not in beside]
+            if beside:
+                self.files(beside)
 
-    def _checksums(self, file: Path) -> None:
+    def _verify_checksums(self, file: Path) -> None:
         """Verify a list of checksums. Outside a step, a file that is absent may just be one of several downloads."""
         found, checksums = self.found, self._attempt(lambda: listed_checksums(file)) or {}
         found.damage += self._attempt(lambda: list(checksum_mismatches(checksums))) or []
         absent = [path for path in checksums if not path.is_file()]
         remarks = found.gaps if self._is_step(file.parent) else found.notes
         remarks += [f"{path} is missing, though {CHECKSUMS} lists it" for path in absent]
-        found.notes.append(
-            f"{count_of(len(checksums) - len(absent), 'file')} compared with the checksums in {CHECKSUMS}"
-        )
+        count = count_of(len(checksums) - len(absent), "file")
+        found.notes.append(f"{count} compared with the checksums in {CHECKSUMS}")
         found.markers.append(file)
         self.claimed.add(file)
         self.summed.update(checksums)
@@ -286,7 +279,7 @@ class _Walk:
     def _is_step(self, folder: Path) -> bool:
         return folder in self.found.steps or bool(STEP.fullmatch(last_name(folder)))
 
-    def _array(self, folder: Path) -> None:
+    def _note_array(self, folder: Path) -> None:
         left, item = [file for file in files_in(folder) if file not in self.claimed], folder.parent
         self.found.unread += left
         is_dataset = ".zarr" in (folder.suffix, item.suffix) or (item / ".zgroup").exists()
@@ -295,7 +288,7 @@ class _Walk:
         if is_orphan and not is_dataset and (self._is_step(item) or self._is_step(item.parent)):
             self.found.damage.append(f"{item} holds arrays, but its _METADATA or checkpoint file is missing")
 
-    def _orbax_step(self, path: Path, folders: list[Path], items: list[Item]) -> None:
+    def _check_orbax_step(self, path: Path, folders: list[Path], items: list[Item]) -> None:
         listed = self._attempt(lambda: orbax.listed_items(path)) or []
         is_step = any(item.format is orbax.ORBAX and item.path.parent == path for item in items) and self._is_step(path)
         self.found.damage += orbax.missing_items({*(path / name for name in listed), *(folders if is_step else ())})

@@ -1,4 +1,4 @@
-"""Describe an item, which is the file or folder that a library reads with one call, and the format that it has."""
+"""Describe the items of a checkpoint, such as `optimizer.pt` or an Orbax tree, and the formats that they have."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,11 +15,11 @@ NESTING_NOTE = "ckpt-compat"
 
 @dataclass(frozen=True)
 class Reader:
-    """These functions of a module in worker/checkpoints/ read a format. Each is called a recipe."""
+    """A reader names the recipes for a format, which are functions of a module in worker/checkpoints/."""
 
     module: str
     requires: str
-    framework: str | None  # None if any will do
+    framework: str | None  # it is None if any will do
     recipes: tuple[str, ...]  # they are tried in this order; the first keeps each leaf as it is, in the least memory
     trusting: str = ""  # with --trust, it takes the place of the last recipe
     preload: tuple[str, ...] = ("numpy",)
@@ -27,16 +27,16 @@ class Reader:
 
 @dataclass(frozen=True)
 class LeafNotes:
-    """An item's metadata says this about its leaves. Each is found by its stored name."""
+    """These notes hold what an item's metadata says of its leaves, by their stored names."""
 
-    nesting: Mapping[str, Sequence[str | int]] = field(default_factory=dict)  # the key path behind a flat name
+    nesting: Mapping[str, Sequence[str | int]] = field(default_factory=dict)  # a flat name stands for these keys
     numbers: Collection[str] = ()  # these were Python numbers
     generators: Mapping[str, str] = field(default_factory=dict)  # these are typed random keys of JAX
 
 
 @dataclass(frozen=True, eq=False)
 class CheckpointFormat:
-    """General code learns from this what it must know of a format, so that it need not ask for a format's name."""
+    """A format tells general code how it behaves, so that such code need not branch on its name."""
 
     title: str
     reader: Reader
@@ -59,7 +59,7 @@ JSON = CheckpointFormat("JSON", Reader("json_files", "numpy", None, ("read_json"
 
 @dataclass(frozen=True)
 class FileType:
-    """This says how to recognise one kind of file, and how to verify it."""
+    """A file type says how to recognise one kind of file, and how to verify it."""
 
     examine: Callable[[Path, bool], "Item"]  # with true, it reads all data for its checksums
     names: str  # a file with such a name that is in no known format is damaged, and not just someone else's
@@ -76,7 +76,7 @@ class StoredArray:
 
 @dataclass(frozen=True)
 class Item:
-    """The files of an item say this about it, before any library has touched them."""
+    """An item is what a library reads with one call. These fields come from its files, with no library's help."""
 
     format: CheckpointFormat
     path: Path
@@ -93,7 +93,7 @@ class Item:
     untrusted: str = ""  # it says why the item must not be unpickled without --trust
     keys: tuple[str, ...] = ()
     arrays: Mapping[str, StoredArray] = field(default_factory=dict)
-    nesting: Mapping[str, tuple[str | int, ...]] = field(default_factory=dict)  # the key paths behind DCP's flat keys
+    nesting: Mapping[str, tuple[str | int, ...]] = field(default_factory=dict)  # DCP's flat keys stand for these
     ties: tuple[tuple[str, ...], ...] = ()  # the key paths of each group share one tensor
     # These are a trainer's arguments, or the notes in a safetensors header.
     settings: Mapping[str, Any] = field(default_factory=dict, compare=False)
@@ -121,7 +121,3 @@ class Item:
     def has_flat_names(self) -> bool:
         """Return whether it has only names, so that a / in one may or may not stand for nesting."""
         return self.format.has_flat_names and NESTING_NOTE not in self.settings
-
-    def qualify(self, name: str) -> str:
-        """Return the name of something of this item's, such as `the custom metadata of params`."""
-        return f"{name} of {self.name}" if self.name else name

@@ -48,7 +48,7 @@ class RankFiles:
 
 @dataclass(frozen=True)
 class ParallelFiles:
-    """There are such files for each part of a model that is split over several ranks."""
+    """Each part of a model that is split over several ranks has such files."""
 
     what: str
     model_ranks: int
@@ -58,7 +58,7 @@ class ParallelFiles:
 
 @dataclass
 class Layout:
-    """The rules of the trainers found this in one folder."""
+    """A layout holds what the trainers' rules found in one folder."""
 
     notes: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # it was saved without these on purpose

@@ -15,6 +15,7 @@ from compat.checkpoints.inventory import Inventory, take_inventory
 from compat.checkpoints.steps import MARKERS, FolderRole, choose_step, role_of
 from compat.model.errors import CompatError, UsageError
 from compat.model.wording import count_of
+from compat.processes.folders import scratch_folder
 
 URL = re.compile(r"([A-Za-z][\w+]*)://.*", re.S)
 # Each scheme has a package that reads it, and an extra of ours that installs that.
@@ -41,19 +42,20 @@ class Location:
 
 
 @contextlib.contextmanager
-def fetch(given: str, folder: Path, say: Callable[[str], None]) -> Iterator[Location]:
-    """Yield a path as it is, or the copy in `folder` of what lies at a URL."""
+def open_checkpoint(given: str, say: Callable[[str], None]) -> Iterator[Location]:
+    """Yield a path as it is, or a temporary copy of what lies at a URL."""
     if not (url := URL.fullmatch(given)):
         if not (path := Path(given)).exists():
             raise UsageError(f"{given} does not exist")
         yield Location(given, path)
         return
-    source = Location(given, folder / (PurePosixPath(given).name.strip(".") or "checkpoint"))
-    try:
-        _download(_file_system(url[1].lower()), source, say)
-        yield source
-    except CompatError as error:
-        raise type(error)(source.with_url(str(error))) from error
+    with scratch_folder() as folder:
+        source = Location(given, folder / "fetched" / (PurePosixPath(given).name.strip(".") or "checkpoint"))
+        try:
+            _download(_file_system(url[1].lower()), source, say)
+            yield source
+        except CompatError as error:
+            raise type(error)(source.with_url(str(error))) from error
 
 
 def _needs_commit(given: str) -> bool:

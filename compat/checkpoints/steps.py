@@ -8,18 +8,9 @@ from enum import Enum
 from pathlib import Path
 
 from compat.checkpoints.files import NO_ARRAYS, DamageError, files_in, last_name
-from compat.checkpoints.formats import TRACKERS, tracked_step
+from compat.checkpoints.formats import TRACKERS, orbax, tracked_step
 from compat.checkpoints.formats.dcp import why_dcp_is_unfinished
-from compat.checkpoints.formats.orbax import (
-    COMMIT,
-    MANAGER_STEP,
-    METRICS,
-    STEP_METADATA,
-    has_tree_files,
-    is_manager_step,
-    is_marked_step,
-    is_orbax_save,
-)
+from compat.checkpoints.formats.huggingface import numbered_steps
 from compat.checkpoints.formats.zarr import ARRAY_FILES
 from compat.checkpoints.layouts import STEP
 from compat.model.errors import UsageError
@@ -32,12 +23,11 @@ PARTS = re.compile(
     r"|(?<![a-z])(?:part|proc|host|gpu|cuda|tpu|chunk|block|[dtpme]p))s?(?![a-z])"
 )
 RUNS = re.compile(r"(?i)seed|fold|trial|version")
-ACCELERATE_FILE = re.compile(r"random_states_\d+\.pkl|optimizer(_\d+)?\.bin")
 TEMPORARY = re.compile(r".*\.orbax-checkpoint-tmp.*|.*\.partial_save|tmp-checkpoint-\d+|checkpoint_tmp")
 # Beside a checkpoint, someone's own save gives such a name to what it has yet to rename.
 UNRENAMED = re.compile(rf"{TEMPORARY.pattern}|.+\.tmp(-\d+)?")
 # Only these files are read to choose a step, or of a step that is not chosen.
-MARKERS = (*TRACKERS, STEP_METADATA, METRICS, "checkpoint")
+MARKERS = (*TRACKERS, orbax.STEP_METADATA, orbax.METRICS, "checkpoint")
 
 
 class AmbiguousStepError(UsageError):
@@ -45,7 +35,7 @@ class AmbiguousStepError(UsageError):
 
 
 class FolderRole(Enum):
-    """A folder is known to be one of these."""
+    """A role says whether a folder is known to be a step."""
 
     UNKNOWN = "unknown"
     MAYBE_STEP = "maybe a step"  # a bare number also names a job
@@ -54,7 +44,7 @@ class FolderRole(Enum):
 
 @dataclass(frozen=True)
 class StepSeries:
-    """These steps are all named in the same way."""
+    """A series is the steps whose names have the same form."""
 
     steps: dict[int, list[Path]]
     library: str = ""  # this library resumes from the highest number, whatever it holds
@@ -77,13 +67,9 @@ class StepChoice:
 
     def role_of(self, child: Path, role: FolderRole) -> FolderRole:
         """Return what a folder is, given what the folder that holds it is."""
-        if role is FolderRole.STEP or child in self.chosen or (child.parent / STEP_METADATA).exists():
+        if role is FolderRole.STEP or child in self.chosen or (child.parent / orbax.STEP_METADATA).exists():
             return FolderRole.STEP
-        return (
-            FolderRole.MAYBE_STEP
-            if role is FolderRole.MAYBE_STEP or PARTS.fullmatch(child.name)
-            else FolderRole.UNKNOWN
-        )
+        return FolderRole.MAYBE_STEP if PARTS.fullmatch(child.name) else role
 
 
 def role_of(folder: Path) -> FolderRole:
@@ -101,9 +87,8 @@ def choose_step(folder: Path, children: Sequence[Path], role: FolderRole, needs_
 
     With `needs_commit`, Orbax's steps count only with their commit file, as on Google Cloud Storage.
     """
-    choice = StepChoice(
-        unfinished={child: "was never renamed" for child in children if UNRENAMED.fullmatch(child.name)}
-    )
+    choice = StepChoice()
+    choice.unfinished |= {child: "was never renamed" for child in children if UNRENAMED.fullmatch(child.name)}
     children = [child for child in children if child not in choice.unfinished]
     series = _series_in(folder, children, role, is_tracked=any((folder / name).exists() for name in TRACKERS))
     numbered = [(number, path) for each in series for number, paths in each.steps.items() for path in paths]
@@ -120,7 +105,7 @@ def choose_step(folder: Path, children: Sequence[Path], role: FolderRole, needs_
             choice.chosen.append(tracked.step)
             choice.notes.append(f"its step is {tracked.step.name}, which the tracker file names")
     choice.passed_over = {*choice.passed_over, *tracked.rivals, *choice.unfinished} - set(choice.chosen)
-    choice.notes += [f"unfinished: {_listed(choice.unfinished)}"] * bool(choice.unfinished)
+    choice.notes += [f"unfinished: {_list_unfinished(choice.unfinished)}"] * bool(choice.unfinished)
     return choice
 
 
@@ -137,7 +122,7 @@ def _choose(series: StepSeries, tracked: Path | None, needs_commit: bool, choice
         else:
             break
     else:
-        raise DamageError(f"{step.parent} holds only unfinished saves: {_listed(unfinished)}")
+        raise DamageError(f"{step.parent} holds only unfinished saves: {_list_unfinished(unfinished)}")
     finished = sum(paths[0] not in unfinished for paths in steps.values())
     among = count_of(finished, "finished step" if unfinished else "step")
     choice.notes.append(f"{step.name} is the last of {among}" if finished > 1 else f"its step is {step.name}")
@@ -147,18 +132,18 @@ def _choose(series: StepSeries, tracked: Path | None, needs_commit: bool, choice
     if series.library:
         choice.takers[step] = series.library
     if series.library == "Orbax":
-        choice.opened += [each for each in earlier if not needs_commit or (each / COMMIT).exists()]
+        choice.opened += [each for each in earlier if not needs_commit or orbax.is_committed(each)]
 
 
-def _listed(unfinished: dict[Path, str]) -> str:
+def _list_unfinished(unfinished: dict[Path, str]) -> str:
     return ", ".join(f"{path.name} ({why})" for path, why in unfinished.items())
 
 
 def _why_unfinished(paths: Sequence[Path], earlier: Sequence[Path], library: str, needs_commit: bool) -> str:
     """Return why a resume would pass over a step, or nothing if it would take it."""
     step = paths[0]
-    if needs_commit and not (step / COMMIT).exists() and (library == "Orbax" or is_orbax_save(step)):
-        return f"it has no {COMMIT}"
+    if needs_commit and not orbax.is_committed(step) and (library == "Orbax" or orbax.is_orbax_save(step)):
+        return f"it has no {orbax.COMMIT}"
     if library:
         return ""
     if not any(map(_may_hold_checkpoint, paths)):
@@ -168,7 +153,7 @@ def _why_unfinished(paths: Sequence[Path], earlier: Sequence[Path], library: str
 
 def _series_in(folder: Path, children: Sequence[Path], role: FolderRole, is_tracked: bool) -> list[StepSeries]:
     """Return one series for each way in which steps are named. A tracker file shows that the folder is a run."""
-    if (folder / STEP_METADATA).exists() or (folder / "_METADATA").exists() or _is_array(folder):
+    if (folder / orbax.STEP_METADATA).exists() or (folder / orbax.TREE_METADATA).exists() or _is_array(folder):
         return []
     role = FolderRole.UNKNOWN if is_tracked else role
     found = list(_manager_series(folder, children, role))
@@ -178,8 +163,8 @@ def _series_in(folder: Path, children: Sequence[Path], role: FolderRole, is_trac
         paths = [path for each in steps.values() for path in each]
         if word in taken_words or not any(map(_may_hold_checkpoint, paths)):
             continue
-        if series := _trainer_series(paths, role):
-            found.append(series)
+        if own := numbered_steps(paths, is_in_step=role is FolderRole.STEP):
+            found.append(StepSeries(*own))
         elif word not in ("", "checkpoint", "ckpt") or is_tracked or _are_steps(folder, word, steps, role):
             found.append(StepSeries(steps))
     return found or (_prefixed_series(children) if role is not FolderRole.STEP else [])
@@ -213,33 +198,18 @@ def _steps_by_word(children: Sequence[Path]) -> dict[str, dict[int, list[Path]]]
 def _manager_series(folder: Path, children: Sequence[Path], role: FolderRole) -> Iterator[StepSeries]:
     by_prefix: dict[str, dict[int, list[Path]]] = defaultdict(dict)
     for child in sorted(filter(Path.is_dir, children)):
-        if match := MANAGER_STEP.fullmatch(child.name):
+        if match := orbax.MANAGER_STEP.fullmatch(child.name):
             by_prefix[match[1] or ""].setdefault(int(match[2]), []).append(child)
     for prefix, steps in by_prefix.items():
         paths = [path for each in steps.values() for path in each]
-        if not any(map(is_manager_step, paths)):
+        if not any(map(orbax.is_manager_step, paths)):
             continue
-        is_marked = any(map(is_marked_step, paths))
+        is_marked = any(map(orbax.is_marked_step, paths))
         if not is_marked and (PARTS.search(prefix) or RUNS.search(prefix) or role is FolderRole.STEP):
             continue
         if _may_be_ranks(steps) and (PARTS.search(prefix) or (role is FolderRole.STEP and 0 in steps)):
             raise _ambiguity_error(folder, steps)
         yield StepSeries(steps, "Orbax")
-
-
-def _trainer_series(paths: Sequence[Path], role: FolderRole) -> StepSeries | None:
-    """Return the steps of Hugging Face's Trainer or of accelerate, which look only at the names of folders."""
-
-    def folders(prefix: str) -> dict[int, list[Path]]:
-        named = (path for path in paths if path.is_dir() and re.fullmatch(prefix + r"\d+", path.name))
-        return {int(path.name.removeprefix(prefix)): [path] for path in named}
-
-    if (steps := folders("checkpoint-")) and not (role is FolderRole.STEP and 0 in steps):
-        return StepSeries(steps, "the Trainer")
-    steps = folders("checkpoint_")
-    if any(ACCELERATE_FILE.fullmatch(file.name) for [step] in steps.values() for file in step.iterdir()):
-        return StepSeries(steps, "accelerate")
-    return None
 
 
 def _are_steps(folder: Path, word: str, steps: dict[int, list[Path]], role: FolderRole) -> bool:
@@ -250,7 +220,7 @@ def _are_steps(folder: Path, word: str, steps: dict[int, list[Path]], role: Fold
     if all(path.suffix and not path.is_dir() for path in paths) and 0 in steps and max(steps) <= 2 * len(steps):
         return False
     holding = {number: each for number, each in steps.items() if any(map(_may_hold_checkpoint, each))}
-    if not word and _may_be_ranks(holding) and not any(map(has_tree_files, paths)):
+    if not word and _may_be_ranks(holding) and not any(map(orbax.has_tree_files, paths)):
         raise _ambiguity_error(folder, holding)
     return True
 

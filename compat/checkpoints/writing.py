@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from packaging.version import Version
 
+from compat.checkpoints import contents
 from compat.checkpoints.contents import (
-    LIKE_A_DICT,
     PLAIN_DICT,
     POSITIONS,
     Branch,
@@ -17,15 +17,7 @@ from compat.checkpoints.contents import (
     FormChange,
     Key,
     Leaf,
-    branches_of,
-    conventional_children,
-    leaves_under,
-    literal_of,
-    module_versions,
-    name_of,
     path_of,
-    renamed_modules,
-    tree_of,
 )
 from compat.checkpoints.item import AS_NAME, AS_TEXT, JSON, CheckpointFormat, Item
 from compat.judge.records import nodes, show
@@ -39,7 +31,7 @@ SpoolIndex = Mapping[tuple[Path, tuple[str, ...]], SpooledLeaf]
 
 @dataclass(frozen=True)
 class TargetItem:
-    """A writer makes this file or folder of the target."""
+    """A target item is one file or folder that a writer makes."""
 
     place: Path  # it is relative to the target
     leaves: Sequence[Leaf]  # they have the keys that they will have there
@@ -119,29 +111,25 @@ class Writer:
 
     def fit(self, leaves: Sequence[Leaf], prefix: tuple[Key, ...]) -> Branch | Leaf:
         """Return the tree of one item. `prefix` only goes before the paths by which the changes are named."""
-        tree = tree_of(map(self.nest, leaves))
+        tree = contents.tree_of(leaves)
         pickled = {tree} if self.keeps_state_whole else set()
         conventional: set[Branch] = set()
-        for keys, branch in branches_of(tree, prefix):
+        for keys, branch in contents.branches_of(tree, prefix):
             self._settle(branch, path_of(keys))
             if branch in pickled or (branch is not tree and self.pickles(branch.container)):
                 pickled |= {child for _, child in branch.children.values()}
                 self.refuse_to_guess(branch, keys)
             else:
-                conventional |= {child for child, _ in conventional_children(branch) if self.comes_back(child)}
+                conventional |= {child for child, _ in contents.conventional_children(branch) if self.comes_back(child)}
                 self._note_flattening(branch, path_of(keys), is_known=branch in conventional)
                 self.flatten(branch, keys, is_known=branch in conventional)
             for text, (key, child) in branch.children.items():
                 if isinstance(child, Leaf):
                     branch.children[text] = key, self.fit_leaf(child, path_of((*keys, key)))
-        now = {leaf.path: list(module_versions(leaf.keys).values()) for leaf in leaves_under(tree)}
+        now = {leaf.path: list(contents.module_versions(leaf.keys).values()) for leaf in contents.leaves_under(tree)}
         for leaf in leaves:
             self.note_lost_versions(leaf, now)
         return tree
-
-    def nest(self, leaf: Leaf) -> Leaf:
-        """Return the leaf with the keys under which the format will store it."""
-        return leaf
 
     def pickles(self, container: Container) -> bool:
         """Return whether the format stores a container as one pickle, which keeps all that is in it."""
@@ -153,7 +141,7 @@ class Writer:
 
     def flatten(self, branch: Branch, keys: Sequence[Key], is_known: bool) -> None:
         """Make a branch a plain dict or list with text keys."""
-        branch.container = plain_container(branch.container)
+        branch.container = branch.container.plain
         _give_kind(branch, branch.keys, "InList" if branch.container.base == "list" else AS_TEXT)
 
     def fit_leaf(self, leaf: Leaf, path: str) -> Leaf:
@@ -176,7 +164,7 @@ class Writer:
         """Note the keys of a branch for which the source does not say enough."""
 
     def note_lost_versions(self, leaf: Leaf, now: Mapping[str, list[str]]) -> None:
-        old = module_versions([replace(key, text=key.renamed_from or key.text) for key in leaf.keys])
+        old = contents.module_versions([replace(key, text=key.renamed_from or key.text) for key in leaf.keys])
         for module, entry in old.items() if list(old.values()) != now[leaf.path] else ():
             self.note("versions", module, f"its _metadata {entry}, which load_state_dict reads, would be lost")
 
@@ -184,10 +172,10 @@ class Writer:
         self.changes.append(FormChange(kind, path, text))
 
     def refuse_to_guess(self, branch: Branch, keys: Sequence[Key]) -> None:
-        if doubtful := next((key for key in branch.keys if not isinstance(literal_of(key), str)), None):
+        if doubtful := next((key for key in branch.keys if not isinstance(contents.literal_of(key), str)), None):
             what = f"the source stores the key {doubtful.text} as text, whatever it was, and it would stay text"
             self.note("keys", path_of(keys), what)
-            if type(literal_of(doubtful)) is int:
+            if type(contents.literal_of(doubtful)) is int:
                 self.with_digit_keys.append(doubtful.container.source_path)
         _give_kind(branch, [key for key in branch.keys if key.kind in TEXT_KEYS], "str")
 
@@ -200,7 +188,7 @@ class Writer:
         else:
             fits = container.base == "dict" or (len(keys) == container.size and not is_renamed)
         if not fits and not is_renamed:
-            self.note("containers", path, f"a {name_of(container)} with a part left out would become a dict")
+            self.note("containers", path, f"a {container.name} with a part left out would become a dict")
         if not fits:
             branch.container = PLAIN_DICT
         if branch.container.base in ("list", "tuple"):
@@ -209,7 +197,7 @@ class Writer:
             _give_kind(branch, [key for key in keys if key.kind in POSITIONS], "str")
         if container.versions and is_renamed:
             own = [(key.renamed_from or key.text, key.text) for key in keys if key.container is container]
-            names = renamed_modules(container.versions, own)
+            names = contents.renamed_modules(container.versions, own)
             branch.container = replace(
                 container,
                 old_module_names=names,
@@ -220,13 +208,13 @@ class Writer:
             )
 
     def _note_flattening(self, branch: Branch, path: str, is_known: bool) -> None:
-        container, name = branch.container, name_of(branch.container)
+        container, name = branch.container, branch.container.name
         typed = [key for key in branch.keys if key.kind not in (*TEXT_KEYS, *POSITIONS)]
         if typed and not is_known:
             self.note("keys", path, f"its {typed[0].kind} key {typed[0].text} would become text")
         self.note_doubtful_keys(branch, path)
-        if name not in (*LIKE_A_DICT, "list") and not is_known:
-            self.note("containers", path, f"a {name} would become a {plain_container(container).base}")
+        if name not in (*contents.LIKE_A_DICT, "list") and not is_known:
+            self.note("containers", path, f"a {name} would become a {container.plain.base}")
         elif container.attributes:
             self.note("containers", path, f"{self.format.title} has no place for the attributes of a {name}")
 
@@ -264,10 +252,6 @@ class Writer:
             is_one_entry=container.is_one_entry,
             children=[(*_plan_key(key), self._plan_node(child, index)) for key, child in branch.children.values()],
         )
-
-
-def plain_container(container: Container) -> Container:
-    return Container("list" if container.base in ("list", "tuple") else "dict")
 
 
 def _give_kind(branch: Branch, keys: Sequence[Key], kind: str) -> None:

@@ -1,4 +1,4 @@
-"""The commands that check, compare and convert someone's own checkpoint."""
+"""Define the commands that check, compare and convert someone's own checkpoint."""
 
 import contextlib
 import math
@@ -88,6 +88,7 @@ def check(
 
     With no --load, that is every named stack of its framework. PATH may be an s3:// or gs:// URL.
     """
+    from compat.checkpoints.remote import open_checkpoint
     from compat.checkpoints.resize import at_world_size
     from compat.checkpoints.steps import AmbiguousStepError
     from compat.model.history import Checkpoint
@@ -96,7 +97,6 @@ def check(
     from compat.report.folder import RunFolder
     from compat.report.terminal import Progress, print_loads
     from compat.workflows.check import Check
-    from compat.workflows.reading import open_checkpoint
 
     config, load_on, say = options.config_of(asked), asked["load_on"] or ("1x1",), Progress().say
     with open_checkpoint(path, say) as source:
@@ -116,9 +116,9 @@ def check(
         checker = Check(inventory, config, trust, timeout, say)
         if scenario:
             entry = ScenarioEntry(file=str(scenario), load_on=load_on, load_params=asked["load_param"])
-            checked = checker.by_scenario(Checkpoint(source.path), entry.runs(actions=("load",)))
+            checked = checker.load_with_scenario(Checkpoint(source.path), entry.runs(actions=("load",)))
         else:
-            checked = checker.by_recipes(load_on)
+            checked = checker.load_with_recipes(load_on)
         RunFolder(out).publish(checked.results)
         _echo(checked.lines(source, RunFolder(out).keep_code if sys.stdout.isatty() else None), source)
     print_loads(checked.results, out)
@@ -153,10 +153,11 @@ def compare(
 
     The status is 0 if they hold the same keys, dtypes, shapes, values, metadata and other files, and 1 if not.
     """
+    from compat.checkpoints.remote import open_checkpoint
     from compat.planning.request import chosen_stacks
     from compat.report.terminal import Progress
     from compat.workflows.compare import Comparer
-    from compat.workflows.reading import open_checkpoint, readers_for
+    from compat.workflows.reading import readers_for
 
     [stacks], say = chosen_stacks(options.config_of(asked), asked["load"]), Progress().say
     with contextlib.ExitStack() as held:
@@ -194,11 +195,11 @@ def convert(source: str, target: str, to: str, wanted: str, reader: str | None, 
 
     TARGET appears only once it has been loaded in that stack and compared with SOURCE. SOURCE is never changed.
     """
-    from compat.checkpoints.remote import URL
+    from compat.checkpoints.remote import URL, open_checkpoint
     from compat.planning.request import chosen_stacks
     from compat.report.terminal import Progress
     from compat.workflows.convert import Conversion, check_target
-    from compat.workflows.reading import open_checkpoint, readers_for
+    from compat.workflows.reading import readers_for
 
     if URL.fullmatch(target):
         raise click.UsageError("TARGET must be a path on this machine; upload it afterwards")

@@ -28,18 +28,9 @@ from compat.report.check_report import BY_H5PY, MANAGER_REFUSES, CheckReport, It
 from compat.stacks.catalog import Stack
 from compat.subjects.scenario import ScenarioRun
 from compat.worker.checkpoints.arrays import LOADED, NEEDS_KERAS, NEEDS_TRUST, WEIGHTS_ALONE
+from compat.workflows import reading
 from compat.workflows.assembly import describe_run
-from compat.workflows.reading import (
-    KeepOptions,
-    Place,
-    ReadResult,
-    library_refusal,
-    question_history,
-    read_by_recipes,
-    trainer_refusal,
-    untrusted_reason,
-    usual_recipes,
-)
+from compat.workflows.reading import KeepOptions, Place, ReadResult
 
 
 @dataclass(frozen=True)
@@ -50,7 +41,7 @@ class Check:
     timeout: float
     say: Say
 
-    def by_recipes(self, topologies: Sequence[Topology]) -> CheckReport:
+    def load_with_recipes(self, topologies: Sequence[Topology]) -> CheckReport:
         items = [item for item in self.inventory.items if not item.is_json]
         stacks = self._stacks()
         prepared = prepare_stacks(stacks, self.say) if not all(map(self._refusal, items)) else {}
@@ -73,14 +64,16 @@ class Check:
         ]
         return CheckReport(self.inventory, _results(stacks, prepared, results), stacks, loads)
 
-    def by_scenario(self, start: Checkpoint, runs: Sequence[ScenarioRun]) -> CheckReport:
+    def load_with_scenario(self, start: Checkpoint, runs: Sequence[ScenarioRun]) -> CheckReport:
         """Run the user's `load` on a private copy, as in any scenario, so that it cannot change the original."""
         stacks, results = self._stacks(), []
         unsafe = [item for item in self.inventory.items if self._refusal(item) and item.framework == "torch"]
         prepared: Prepared
         if needed := [item for item in unsafe if is_needed_to_resume(item) or item.path == start.path]:
             reasons = "; ".join(f"{item.path.name}: {item.untrusted}" for item in needed)
-            refusal = Outcome("unsupported", f"not tried: {untrusted_reason(replace(needed[0], untrusted=reasons))}")
+            refusal = Outcome(
+                "unsupported", f"not tried: {reading.untrusted_reason(replace(needed[0], untrusted=reasons))}"
+            )
             prepared = {stack.label: refusal for stack in stacks}
         else:
             prepared = prepare_stacks(stacks, self.say)
@@ -100,7 +93,7 @@ class Check:
 
     def _refusal(self, item: Item) -> Outcome | None:
         return (
-            Outcome("unsupported", f"not tried: {untrusted_reason(item)}")
+            Outcome("unsupported", f"not tried: {reading.untrusted_reason(item)}")
             if item.untrusted and not self.trust
             else None
         )
@@ -124,17 +117,19 @@ def quick_check(path: Path, stack: str, evaluator: Evaluator) -> Outcome:
 
 def _read(item: Item, inventory: Inventory, place: Place, trust: bool, evaluator: Evaluator) -> ReadResult:
     """Read the leaves, and then ask the library that will resume, where it has more to object to."""
-    read = read_by_recipes(item, usual_recipes(item, place[1], trust), place, KeepOptions("census"), evaluator)
+    read = reading.read_by_recipes(
+        item, reading.usual_recipes(item, place[1], trust), place, KeepOptions("census"), evaluator
+    )
     if read.outcome.verdict != "pass":
         return read
     if item.format is HDF5:
-        outcome = _keras_outcome(evaluator.ending(question_history(KERAS_READER, item.path, place[0], trust)))
+        outcome = _keras_outcome(reading.ask_library(KERAS_READER, item.path, place[0], trust, evaluator))
         return replace(read, outcome=outcome) if outcome.verdict == "pass" else ReadResult(outcome)
     step, refusal = item.path.parent, None
     if step in inventory.managed and item is next(e for e in inventory.items if e.path.parent == step):
-        refusal = library_refusal(question_history(MANAGER_READER, step, place[0], trust), MANAGER_REFUSES, evaluator)
+        refusal = reading.library_refusal(MANAGER_READER, step, place[0], MANAGER_REFUSES, evaluator)
     elif item.path.name == "optimizer.pt":
-        refusal = trainer_refusal(step, place[0], evaluator)
+        refusal = reading.trainer_refusal(step, place[0], evaluator)
     return ReadResult(refusal) if refusal else read
 
 

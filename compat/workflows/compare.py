@@ -8,23 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from compat.checkpoints.contents import (
-    ChangeKind,
-    FormChange,
-    Leaf,
-    Rename,
-    any_matches,
-    by_path,
-    rename_leaves,
-    unused_renames,
-    with_conventions,
-)
-from compat.checkpoints.differences import (
-    differences_of_form,
-    differing_files,
-    differing_metadata,
-    is_true_checksum_list,
-)
+from compat.checkpoints import contents, differences
+from compat.checkpoints.contents import ChangeKind, FormChange, Leaf, Rename, any_matches, by_path
 from compat.checkpoints.formats.huggingface import PLACE_ARGUMENTS, is_trainer_arguments, trainer_arguments
 from compat.checkpoints.inventory import Inventory, marker_metadata, side_files
 from compat.checkpoints.item import Item
@@ -99,12 +84,12 @@ class Comparer:
     def compare(self, sides: Sequence[Inventory], renames: Sequence[Rename]) -> Comparison:
         leaves = in_threads(self.leaves, sides, 2)
         ours, theirs = ([leaf for leaf in own if not any_matches(self.drops, leaf.path)] for own in leaves)
-        found = self.compare_leaves(by_path(rename_leaves(ours, renames)), by_path(theirs))
-        found.notes += unused_renames(ours, renames)
+        found = self.compare_leaves(by_path(contents.rename_leaves(ours, renames)), by_path(theirs))
+        found.notes += contents.unused_renames(ours, renames)
         files, metadata = list(map(self._files, sides)), list(map(self._metadata, sides))
-        found.files += differing_files(*map(self._without_dropped, files))
+        found.files += differences.differing_files(*map(self._without_dropped, files))
         if "metadata" not in self.allowed:
-            found.files += differing_metadata(*map(self._without_dropped, metadata))
+            found.files += differences.differing_metadata(*map(self._without_dropped, metadata))
         names = [*(leaf.path for own in leaves for leaf in own), *(name for own in files + metadata for name in own)]
         if dropped := [name for name in dict.fromkeys(names) if any_matches(self.drops, name)]:
             found.notes.append(f"Left out, as asked: {', '.join(first_few(dropped))}")
@@ -125,7 +110,9 @@ class Comparer:
     def leaves(self, side: Inventory) -> list[Leaf]:
         items = [item for item in side.items if not self._is_set_aside(item, side)]
         return [
-            leaf for item in items for leaf in with_conventions(self.readers.leaves(item, self.stacks, KeepOptions()))
+            leaf
+            for item in items
+            for leaf in contents.with_conventions(self.readers.leaves(item, self.stacks, KeepOptions()))
         ]
 
     def compare_leaves(self, ours: Mapping[str, Leaf], theirs: Mapping[str, Leaf]) -> Comparison:
@@ -134,7 +121,9 @@ class Comparer:
             only |= {path: leaf.record for path, leaf in own.items() if path not in other}
         pairs = [(leaf, theirs[path]) for path, leaf in ours.items() if path in theirs]
         unlike = [(one, other) for one, other in pairs if fingerprint(one.record) != fingerprint(other.record)]
-        found.forms = [change for change in differences_of_form(pairs, self.strict) if change.kind not in self.allowed]
+        found.forms = [
+            change for change in differences.differences_of_form(pairs, self.strict) if change.kind not in self.allowed
+        ]
         found.same = len(pairs) - len(unlike)
         for batch in _batches(unlike):
             folder = self.readers.pool.scratch / "values"
@@ -168,7 +157,7 @@ class Comparer:
         unloaded = [file for item in aside if not any_matches(self.drops, item.name) for file in item.files]
         runs = {step.parent for step in side.steps}  # an unfinished save there is another step
         found = side_files(side, [*unloaded, *(path for path in side.unfinished if path.parent not in runs)])
-        return {name: file for name, file in found.items() if not is_true_checksum_list(file)}
+        return {name: file for name, file in found.items() if not differences.is_true_checksum_list(file)}
 
     def _metadata(self, side: Inventory) -> dict[str, Any]:
         found = dict(marker_metadata(side).values())

@@ -11,19 +11,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from compat.checkpoints.contents import (
-    Branch,
-    ChangeKind,
-    FormChange,
-    Leaf,
-    Rename,
-    any_matches,
-    leaves_under,
-    rename_leaves,
-    tree_of,
-    unused_renames,
-    with_conventions,
-)
+from compat.checkpoints import contents
+from compat.checkpoints.contents import Branch, ChangeKind, FormChange, Leaf, Rename, any_matches, leaves_under, tree_of
 from compat.checkpoints.conversion import Arrangement, arrange, drop_option, refuse_losses, refuse_unread
 from compat.checkpoints.files import CHECKSUMS, write_checksums
 from compat.checkpoints.formats import WRITERS
@@ -56,7 +45,7 @@ def check_target(target: Path, source: Path | None) -> None:
 class Conversion:
     source: Inventory
     target: Path
-    to: str  # it is a key of WRITERS
+    to: str
     stack: Stack
     readers: Readers
     read_in: Sequence[Stack] = ()
@@ -118,23 +107,21 @@ class Conversion:
             is_torchs = self._writer.format.reader.framework == item.framework == "torch"
             read = self.readers.leaves(item, self.read_in, KeepOptions("torch spool" if is_torchs else "spool", folder))
             self._index |= {(item.path, tuple(e["keys"])): e for e in json.loads((folder / SPOOL_INDEX).read_text())}
-            leaves = with_conventions(read, self.integer_keys)
+            leaves = contents.with_conventions(read, self.integer_keys)
             dropped = [leaf.path for leaf in leaves if any_matches(self.drops, leaf.path)]
             kept += [leaf for leaf in leaves if not any_matches(self.drops, leaf.path)]
             self._dropped += dropped
-            if not dropped and not any(
-                any_matches((pattern for pattern, _ in self.renames), leaf.path) for leaf in leaves
-            ):
+            if not dropped and not any(pattern.search(leaf.path) for leaf in leaves for pattern, _ in self.renames):
                 unchanged.add(item.path)
-        self._notes += unused_renames(kept, self.renames)
-        return rename_leaves(kept, self.renames), unchanged
+        self._notes += contents.unused_renames(kept, self.renames)
+        return contents.rename_leaves(kept, self.renames), unchanged
 
     def _is_unreadable(self, item: Item) -> bool:
         """Return whether an item can only be dropped, or copied as it is."""
         return item.is_one_shard or bool(item.untrusted and not self.readers.trust and item.name)
 
     def _fit(self, layout: Arrangement, unchanged: Collection[Path]) -> list[Branch | Leaf]:
-        """Return the tree of each part as the format will hold it, unless something would be lost unasked."""
+        """Return the tree of each item as the format will hold it, unless something would be lost unasked."""
         unread = (item for item in self.source.items if item.path in unchanged and self._is_unreadable(item))
         refuse_unread([item for item in unread if item.path not in layout.copies.values()])
         if not any(part.leaves for part in layout.items):
@@ -154,9 +141,8 @@ class Conversion:
                 lost += [] if self._writer.keeps_metadata(item, part) else list(self.readers.metadata(item))
                 is_whole = item is part.item and item.path in unchanged
                 if item.format is ORBAX and has_rich_types(item.path) and not is_whole:
-                    yield FormChange(
-                        "containers", item.name, "the classes that `support_rich_types` stored would be lost"
-                    )
+                    what = "the classes that `support_rich_types` stored would be lost"
+                    yield FormChange("containers", item.name, what)
         yield from (FormChange("metadata", name, f"{self.target} has no place for it") for name in lost)
 
     def _write(self, part: TargetItem, tree: Branch | Leaf, place: Path, plan: Path) -> None:
@@ -184,10 +170,8 @@ class Conversion:
         for place, file in layout.copies.items():
             (made / place).parent.mkdir(parents=True, exist_ok=True)
             if (made / place).exists() and file not in self.source.markers:
-                name = place.as_posix()
-                raise UsageError(
-                    f"nothing was written, because the format needs the name {name}; give {drop_option([name])}"
-                )
+                option = drop_option([place.as_posix()])
+                raise UsageError(f"nothing was written, because the format needs the name {place}; give {option}")
             shutil.copyfile(file, made / place, follow_symlinks=not file.is_dir())
         for place, file in layout.copies.items():
             if file in self.source.markers:

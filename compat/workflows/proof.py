@@ -9,14 +9,7 @@ from pathlib import Path
 from compat.checkpoints.contents import Leaf, by_path
 from compat.checkpoints.differences import differences_in_torch
 from compat.checkpoints.files import DamageError
-from compat.checkpoints.formats.orbax import (
-    MANAGER_STEP,
-    ONE_ARRAY_READER,
-    ORBAX,
-    examine_json_item,
-    is_manager_step,
-    restores_on_any_cpu,
-)
+from compat.checkpoints.formats import orbax
 from compat.checkpoints.inventory import take_inventory
 from compat.checkpoints.item import Item
 from compat.checkpoints.writing import Writer
@@ -37,7 +30,7 @@ class NotConvertedError(CompatError):
 
 @dataclass(frozen=True, eq=False)
 class ProvedItem:
-    """This file or folder of the target was found to hold these leaves."""
+    """An item of the target was found to hold these leaves."""
 
     item: Item
     leaves: Sequence[Leaf]
@@ -51,10 +44,10 @@ class Proof:
     made: Path  # this is to become the target
 
     def prove_item(self, place: Path, expected: Sequence[Leaf], is_json: bool) -> ProvedItem:
-        """Hold one file or folder to the leaves, keys, containers and types that it should have."""
+        """Require one file or folder to give back the expected leaves, keys, containers and types."""
         try:
             if is_json:
-                item = examine_json_item(place)
+                item = orbax.examine_json_item(place)
             else:
                 written = take_inventory(place)
                 written.require_whole()
@@ -89,8 +82,8 @@ class Proof:
         """Restore the finished Orbax folders as a trainer would, and return the calls in words."""
         steps: dict[Path, list[ProvedItem]] = defaultdict(list)
         calls = []
-        for proved in (proved for proved in items if proved.item.format is ORBAX):
-            is_tree = proved.item.reader is not ONE_ARRAY_READER
+        for proved in (proved for proved in items if proved.item.format is orbax.ORBAX):
+            is_tree = proved.item.reader is not orbax.ONE_ARRAY_READER
             step = next(filter(self._is_step, proved.item.path.parents), None)
             trees = steps[step] if step else []
             if step == proved.item.path.parent and is_tree:
@@ -100,7 +93,7 @@ class Proof:
                 calls.append("Orbax's restore with no target gives it back")
         for step, trees in steps.items():
             named = [{f"{tree.item.path.name}/{leaf.path}": leaf for leaf in tree.leaves} for tree in trees]
-            item = Item(ORBAX, step, "a step", frozenset(), "")
+            item = Item(orbax.ORBAX, step, "a step", frozenset(), "")
             found = f"a CheckpointManager finds {step.name} as the latest step"
             if not trees:
                 self._require_restore(item, "open_with_manager", {})
@@ -115,8 +108,8 @@ class Proof:
         return "; ".join(dict.fromkeys(calls))
 
     def _is_step(self, folder: Path) -> bool:
-        is_named_so = folder.is_relative_to(self.made) and MANAGER_STEP.fullmatch(folder.name)
-        return bool(is_named_so) and is_manager_step(folder)
+        is_named_so = folder.is_relative_to(self.made) and orbax.MANAGER_STEP.fullmatch(folder.name)
+        return bool(is_named_so) and orbax.is_manager_step(folder)
 
     def _require_restore(
         self, item: Item, recipe: str, expected: Mapping[str, Leaf], wanted: Sequence[str] | None = None
@@ -150,7 +143,7 @@ class Proof:
 
 def _can_be_restored_whole(trees: Sequence[ProvedItem]) -> bool:
     is_small = sum(map(_bytes, (leaf for tree in trees for leaf in tree.leaves))) < WHOLE_BYTES
-    return is_small and all(restores_on_any_cpu(tree.item.path) for tree in trees)
+    return is_small and all(orbax.restores_on_any_cpu(tree.item.path) for tree in trees)
 
 
 def _bytes(leaf: Leaf) -> int:

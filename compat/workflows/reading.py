@@ -11,7 +11,6 @@ from compat.checkpoints.contents import Leaf, leaves_in
 from compat.checkpoints.formats.arrays import HDF5
 from compat.checkpoints.formats.huggingface import TRAINER_READER
 from compat.checkpoints.item import Item, Reader
-from compat.checkpoints.remote import URL, Location, fetch
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
 from compat.findings.recognition import ids_matching_load_error
@@ -25,7 +24,6 @@ from compat.model.runtimes import RUNTIMES
 from compat.model.topology import Topology, devices
 from compat.model.verdicts import Outcome
 from compat.planning.request import Say, build_stacks, stack_info
-from compat.processes.folders import scratch_folder
 from compat.processes.pool import Pool, cores
 from compat.report.check_report import TRAINER_REFUSES
 from compat.report.words import resemblance_lines
@@ -46,7 +44,7 @@ class UnreadableError(UsageError):
 
 @dataclass(frozen=True)
 class KeepOptions:
-    """This says what a worker is to keep of which leaves, and where."""
+    """These options say what a worker is to keep of which leaves, and where."""
 
     keep: Keep = "hashes"
     folder: Path = Path()
@@ -59,14 +57,6 @@ class ReadResult:
     recipe: str = ""
     state: Record | None = None
     memory: int = 0  # it is the worker's peak above its idle size
-
-
-@contextlib.contextmanager
-def open_checkpoint(given: str, say: Say) -> Iterator[Location]:
-    """Yield a path as it is, or a temporary copy of what lies at a URL."""
-    place = scratch_folder() if URL.fullmatch(given) else contextlib.nullcontext(Path())
-    with place as folder, fetch(given, folder / "fetched", say) as source:
-        yield source
 
 
 def untrusted_reason(item: Item) -> str:
@@ -106,14 +96,15 @@ def read_by_recipes(
     return ReadResult(Outcome(failures[0].verdict, "; ".join(failure.detail for failure in failures)))
 
 
-def question_history(reader: Reader, path: Path, stack: str, trust: bool) -> History:
-    """Return the history in which the library that will resume is given a path, under the name that it has."""
-    [recipe] = exact_recipes(reader, trust)
-    return _load_history(reader, recipe, path.parent.resolve() / path.name, (stack, "1x1"), KeepOptions())
+def ask_library(reader: Reader, path: Path, stack: str, trust: bool, evaluator: Evaluator) -> Ending:
+    """Give a path, under the name that it has, to the library that will resume from it."""
+    [recipe], path = exact_recipes(reader, trust), path.parent.resolve() / path.name
+    return evaluator.ending(_load_history(reader, recipe, path, (stack, "1x1"), KeepOptions()))
 
 
-def library_refusal(question: History, preface: str, evaluator: Evaluator) -> Outcome | None:
-    answer = evaluator.ending(question).outcome
+def library_refusal(reader: Reader, path: Path, stack: str, preface: str, evaluator: Evaluator) -> Outcome | None:
+    """Return why the library refuses a path, or None if it takes it or the stack does not have that library."""
+    answer = ask_library(reader, path, stack, False, evaluator).outcome
     return None if answer.verdict in ("pass", "unsupported") else Outcome(answer.verdict, f"{preface}: {answer.detail}")
 
 
@@ -121,20 +112,18 @@ def trainer_refusal(folder: Path, stack: str, evaluator: Evaluator) -> Outcome |
     """Return why the stack's Trainer could not resume from a folder, if the Trainer wrote it and the stack has one."""
     if not all((folder / name).is_file() for name in ("trainer_state.json", "training_args.bin", "optimizer.pt")):
         return None
-    return library_refusal(
-        question_history(TRAINER_READER, folder / "trainer_state.json", stack, False), TRAINER_REFUSES, evaluator
-    )
+    return library_refusal(TRAINER_READER, folder / "trainer_state.json", stack, TRAINER_REFUSES, evaluator)
 
 
 @dataclass
 class Readers:
-    """`compare` and `convert` read through this, since they need each item only once, from any stack that gives it."""
+    """The readers load each item in the first stack that can, which is all that `compare` and `convert` need."""
 
     pool: Pool
     trust: bool
     say: Say
     environments: dict[str, Environment] = field(default_factory=dict)
-    used: dict[Path, tuple[Stack, ReadResult]] = field(default_factory=dict)  # it has what first read each item
+    used: dict[Path, tuple[Stack, ReadResult]] = field(default_factory=dict)  # an item is read again as it was first
     _building: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -170,13 +159,13 @@ class Readers:
 
     def metadata(self, item: Item) -> dict[str, Any]:
         """Return what an item that has been read holds beside its leaves, by a name for it."""
-        found = {item.qualify(name): value for name, value in item.format.metadata(item).items() if value}
+        found = item.format.metadata(item)
         if item.format is HDF5:  # only a stack can read its attributes
             read = self.leaves(replace(item, name="", has_arrays=False), (), KeepOptions(), "read_hdf5_attributes")
             # Keras notes there the name that each layer happened to get, and never reads it.
             texts = {leaf.path: fingerprint(leaf.record) for leaf in read if not f"/{leaf.path}".endswith("/vars/name")}
-            found |= {item.qualify("the HDF5 attributes"): texts} if texts else {}
-        return found
+            found["the HDF5 attributes"] = texts
+        return {f"{name} of {item.name}" if item.name else name: value for name, value in found.items() if value}
 
 
 @contextlib.contextmanager

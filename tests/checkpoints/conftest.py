@@ -24,5 +24,5 @@ def copy_of(samples, tmp_path):
 
 @pytest.fixture
 def readers(evaluator, environments):
-    """On workers that have imported their libraries already."""
+    """Return readers whose workers have imported their libraries already."""
     return Readers(evaluator.pool, False, print, {name: environments[name] for name in ("0.6", "0.11", "torch2.13")})

@@ -1,4 +1,4 @@
-"""The flows of the commands, in this process."""
+"""Run the flows of the commands in this process."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Files that Keras takes, and files that only h5py does. A stack runs this in an empty folder."""
+"""Write files that Keras takes, and files that only h5py does. A stack runs this in an empty folder."""
 
 import importlib.util
 import os

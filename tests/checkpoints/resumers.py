@@ -1,4 +1,4 @@
-"""Small trainers that save a described state, and resume from any conversion of it with the libraries' own calls.
+"""These small trainers save a described state, and resume from any conversion of it with the libraries' own calls.
 
 A stack runs `resumers.py save` or `resumers.py resume`, with a list of descriptions on its standard input.
 """

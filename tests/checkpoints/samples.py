@@ -1,4 +1,4 @@
-"""Small checkpoints of every kind, as the libraries write them. Each stack runs its own half of this file."""
+"""Have the libraries write small checkpoints of every kind. Each stack runs its own half of this file."""
 
 import argparse
 import importlib.util
@@ -127,7 +127,7 @@ def with_torch():
 
 
 class Nested:
-    """What a tensor is in a plain pickle, with something else inside."""
+    """It is pickled as a tensor is in a plain pickle, but with something else inside."""
 
     def __init__(self, inside):
         self.inside = inside

@@ -1,4 +1,4 @@
-"""`check` on checkpoints that the stacks and other projects wrote, and on what only looks like one."""
+"""`check` reads what the stacks and other projects wrote, and refuses what only looks like a checkpoint."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from compat.checkpoints.inventory import take_inventory
-from compat.judge.agreement import disagreements
+from compat.judge.differences import disagreements
 from compat.model.errors import UsageError
 from compat.worker.recording.streaming import record_leaves
 from tests.conftest import COMMAND
@@ -73,7 +73,7 @@ def test_on_a_terminal_the_verdict_stays_in_sight_and_names_an_unfinished_step(w
         with os.fdopen(terminal, "wb") as output:
             subprocess.run([*COMMAND, "check", "run", "--load", "0.11"], cwd=tmp_path, stdout=output, check=True)
         lines = []
-        with contextlib.suppress(OSError):  # as a terminal ends
+        with contextlib.suppress(OSError):  # a terminal ends with this error
             lines.extend(line.decode().strip() for line in screen)
     assert lines[0] == lines[-1] and "Move the unfinished 99.orbax-checkpoint-tmp aside" in lines[0]
     [code] = tmp_path.glob("reports/local/load_*.py")
@@ -173,7 +173,7 @@ def test_a_stack_that_drops_a_none_or_an_empty_container_is_named(hollow):
 
 
 def test_stacks_that_disagree_do_not_pass(cli, write, written, environments):
-    """One of them has a fault planted in its reader."""
+    """One of them has a bug planted in its reader."""
     plant = """
         import safetensors
         real = safetensors.safe_open
@@ -186,9 +186,9 @@ def test_stacks_that_disagree_do_not_pass(cli, write, written, environments):
         safetensors.safe_open = Doubled
         """
     site, interpreter = write("site/sitecustomize.py", plant).parent, environments["0.11"].interpreter
-    faulty = write("faulty", f'#!/bin/sh\nPYTHONPATH="{site}" exec "{interpreter}" "$@"\n')
-    faulty.chmod(0o755)
-    done = cli("check", written / "model.safetensors", "--load", "0.6", "--load", "0.11", "--load", faulty)
+    buggy = write("buggy", f'#!/bin/sh\nPYTHONPATH="{site}" exec "{interpreter}" "$@"\n')
+    buggy.chmod(0o755)
+    done = cli("check", written / "model.safetensors", "--load", "0.6", "--load", "0.11", "--load", buggy)
     assert (done.status, done.verdicts) == (1, ["pass", "pass", "corrupt"])
     assert (done.out / "junit.xml").read_text().count("<failure") == 1
 

@@ -29,7 +29,7 @@ DTYPES = ["float32", "float64", "float16", "bfloat16", "int64", "int32", "int8",
 def any_array(draw):
     dtype, shape = dtype_named(draw(st.sampled_from(DTYPES))), draw(arrays.array_shapes(min_dims=0, max_side=24))
     noise = np.random.default_rng(draw(st.integers(0, 99))).integers(0, 256, (*shape, dtype.itemsize), "uint8")
-    return (noise % 2 if dtype == np.bool_ else noise).view(dtype).reshape(shape)  # any bits, NaNs with payloads too
+    return (noise % 2 if dtype == np.bool_ else noise).view(dtype).reshape(shape)  # this gives NaNs with payloads too
 
 
 KEYS = st.from_regex(r"[a-zé][a-z0-9_ -]{0,5}", fullmatch=True)
@@ -63,7 +63,7 @@ def test_a_tree_survives_every_conversion_and_one_changed_bit_shows(readers, tmp
     paths = [folder / "first.pkl", *(folder / f"{number}{to}x" for number, to in enumerate(TOUR))]
     for to, (source, target) in zip(TOUR, itertools.pairwise(paths), strict=True):
         convert(readers, source, target, to)
-    # Held to the bytes themselves, and not only to our own reading of the first file.
+    # The result is compared with the bytes themselves, and not only to our own reading of the first file.
     expected = {path_text(keys): np.asarray(leaf) for keys, leaf in leaves_of(tree)}
     last = leaves(readers, paths[-1])
     assert last.keys() == expected.keys()

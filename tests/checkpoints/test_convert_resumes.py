@@ -15,7 +15,7 @@ TEXT_KEYS = st.sampled_from(["'a'", "'loss'", "'eval/loss'", "'x.y'", "'é'"])
 
 
 def extras(keys, leaves, containers):
-    """The source text of a state of the trainer's own."""
+    """Return a strategy for the source text of a trainer's own state."""
 
     def container(children):
         pairs = st.dictionaries(keys, children, min_size=1, max_size=2)
@@ -66,7 +66,7 @@ ORDINARY = {
 }
 
 
-def drawn(strategy, count):
+def draw_cases(strategy, count):
     found = []
 
     @settings(
@@ -98,7 +98,7 @@ def outcomes(environment, action, cases):
 def test_it_is_refused_or_resumes_as_the_source_does(stack, strategy, count, readers, environments, tmp_path):
     cases = [
         {**case, "format": case["route"].split()[0], "path": str(tmp_path / f"{number}-source")}
-        for number, case in enumerate([*ORDINARY[stack], *drawn(strategy, count)])
+        for number, case in enumerate([*ORDINARY[stack], *draw_cases(strategy, count)])
     ]
     assert not any(outcomes(environments[stack], "save", cases))
     sources, targets = [], []

@@ -1,4 +1,4 @@
-"""Folders as runs really leave them: which step is taken, and what beside it is no damage."""
+"""In folders as runs really leave them, the right step is taken, and what lies beside it is no damage."""
 
 import json
 import os

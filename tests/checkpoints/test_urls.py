@@ -1,4 +1,4 @@
-"""Against moto's S3 server on loopback, with dummy keys."""
+"""URLs are read from moto's S3 server on loopback, with dummy keys."""
 
 import os
 import sys
@@ -10,8 +10,8 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from compat.checkpoints import remote
+from compat.checkpoints.remote import open_checkpoint
 from compat.model.errors import UsageError
-from compat.workflows.reading import open_checkpoint
 
 KEYS = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_DEFAULT_REGION": "us-east-1"}
 NO_FILES = {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull, "NO_PROXY": "127.0.0.1"}

@@ -1,10 +1,10 @@
-"""The folders that the workloads really write, and their own resume from a changed one."""
+"""Have a workload write its real folder, and resume from a changed one."""
 
 import shutil
 from dataclasses import replace
 
-from compat.subjects.training.catalog import catalog
-from compat.subjects.training.subject import TrainingSubject
+from compat.subjects.setups import TrainingSubject
+from compat.subjects.workloads import catalog
 
 
 def history_of(workload, save, load):
@@ -21,6 +21,6 @@ def written_by(workload, stack, evaluator, folder):
 
 
 def resumed(workload, stack, evaluator, checkpoint, folder):
-    """The outcome of the workload's own load from that folder, held to what it had saved."""
+    """Return the outcome of the workload's own load from that folder, compared with what it had saved."""
     history = history_of(workload, stack, stack)
     return evaluator.ending(replace(history, steps=history.steps[1:], start=replace(checkpoint, path=folder))).outcome

@@ -15,7 +15,6 @@ from compat.checkpoints.contents import Branch, Container, Key, Leaf, leaves_und
 from compat.checkpoints.files import DamageError, require_size
 from compat.checkpoints.formats.torch_files import PARSE_ERRORS, PickleScan, TensorWriter, attributes_of
 from compat.checkpoints.item import CheckpointFormat, Item, LeafNotes, Reader, StoredArray
-from compat.checkpoints.writing import plain_container
 from compat.model.wording import count_of
 
 # With `use_collectives=False`, each rank writes metadata of its own.
@@ -136,7 +135,7 @@ class DcpWriter(TensorWriter):
         return tree
 
     def pickles(self, container: Container) -> bool:
-        """DCP stores a tuple as one pickle, and torch 2.3 did the same with a dict that holds no tensors."""
+        """Return true for a tuple, and for a dict that torch 2.3 stored whole because it held no tensors."""
         return "tuple" in container.base or (container.is_one_entry and self.versions["torch"] >= DCP_LOADS_EITHER)
 
     def comes_back(self, branch: Branch) -> bool:
@@ -148,7 +147,7 @@ class DcpWriter(TensorWriter):
     def flatten(self, branch: Branch, keys: Sequence[Key], is_known: bool) -> None:
         """DCP makes text of the keys itself, but torch 2.3 stores a dict without tensors whole, with its own keys."""
         container = branch.container
-        branch.container = replace(container, is_one_entry=False) if is_known else plain_container(container)
+        branch.container = replace(container, is_one_entry=False) if is_known else container.plain
         if self.versions["torch"] < DCP_FLATTENS and not any(leaf.is_array for leaf in leaves_under(branch)):
             self.refuse_to_guess(branch, keys)
 
@@ -183,7 +182,7 @@ def _scan_value(path: Path, name: str, info: dict[str, Any], scan: PickleScan) -
 
 
 class _Slice(io.RawIOBase):
-    """This presents a stretch of a file as a file."""
+    """A slice presents a stretch of a file as a file."""
 
     def __init__(self, file: IO[bytes], start: int, length: int) -> None:
         self._file, self._start, self._length, self._position = file, start, length, 0

@@ -22,6 +22,7 @@ WEIGHTS = r"(model\.safetensors|pytorch_model\.bin)(\.index\.json)?|adapter_mode
 # The Trainer uses these names on its own, on SageMaker and under XLA's FSDP.
 OPTIMISER = r"optimizer\.pt(_.*)?|rank\d+-of-\d+-optimizer\.pt"
 ACCELERATE_OPTIMISER = r"optimizer(_\d+)?(_rank\d+)?\.bin|optimizer_\d+"
+ACCELERATE_FILE = re.compile(r"random_states_\d+\.pkl|optimizer(_\d+)?\.bin")
 ACCELERATE_STATE = re.compile(r"(optimizer|scheduler|sampler|scaler|random_states|dl_state_dict|custom_checkpoint).*")
 # accelerate numbers the second of each kind 1, and its custom objects from 0.
 NUMBERED = re.compile(
@@ -89,6 +90,21 @@ def join_numbered_shards(found: Sequence[Item]) -> Iterator[Item]:
         if len(shards) < total:
             raise DamageError(f"{folder} is incomplete: it has {len(shards)} of the {total} shards of {stem}{suffix}")
         yield _join_shards(shards[min(shards)].path, [shards[number] for number in sorted(shards)])
+
+
+def numbered_steps(paths: Sequence[Path], is_in_step: bool) -> tuple[dict[int, list[Path]], str] | None:
+    """Return the steps of the Trainer or of accelerate, and which it is. Both look only at the names of folders."""
+
+    def folders(prefix: str) -> dict[int, list[Path]]:
+        named = (path for path in paths if path.is_dir() and re.fullmatch(prefix + r"\d+", path.name))
+        return {int(path.name.removeprefix(prefix)): [path] for path in named}
+
+    if (steps := folders("checkpoint-")) and not (is_in_step and 0 in steps):
+        return steps, "the Trainer"
+    steps = folders("checkpoint_")
+    if any(ACCELERATE_FILE.fullmatch(file.name) for [step] in steps.values() for file in step.iterdir()):
+        return steps, "accelerate"
+    return None
 
 
 def check_huggingface(folder: Folder, layout: Layout) -> None:

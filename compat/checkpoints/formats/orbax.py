@@ -5,7 +5,7 @@ import binascii
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -106,7 +106,11 @@ def is_orbax_save(path: Path) -> bool:
     return path.is_dir() and (is_manager_step(path) or is_tree(path))
 
 
-def is_committed_as_one(path: Path) -> bool:
+def is_committed(path: Path) -> bool:
+    return (path / COMMIT).exists()
+
+
+def needs_commit_file(path: Path) -> bool:
     """Return whether Orbax looks for a commit file in this folder, on a file system that needs one."""
     is_save = (path / STEP_METADATA).exists() or is_tree(path)
     return is_save or (is_manager_step(path) and (path.name.isdigit() or (path / "default").exists()))
@@ -170,7 +174,7 @@ def examine_tree(path: Path) -> Item:
         f"an Orbax checkpoint ({layout}{', zarr3' if metadata.get('use_zarr3') else ''})",
         frozenset([*store.files, *details, *filter(Path.is_file, own)]),
         store.proof,
-        _writers(path, metadata, has_aggregate),
+        _likely_writers(path, metadata, has_aggregate),
         "; ".join(topology),
         ranks=max(meshes.values(), default=1),
         keys=tuple(promised),
@@ -245,11 +249,8 @@ class OrbaxWriter(Writer):
     def holds_random_keys(self) -> bool:
         return self.versions["orbax-checkpoint"] >= ORBAX_RANDOM_KEYS
 
-    def nest(self, leaf: Leaf) -> Leaf:
-        """Make a tree again of the names with a / into which JAX code flattens one."""
-        if not leaf.item.has_flat_names or not any("/" in text for text in leaf.texts):
-            return leaf
-        return replace(leaf, keys=tuple(Key(AS_NAME, text) for text in leaf.path.split("/")))
+    def fit(self, leaves: Sequence[Leaf], prefix: tuple[Key, ...]) -> Branch | Leaf:
+        return super().fit(list(map(_nest, leaves)), prefix)
 
     def note_doubtful_keys(self, branch: Branch, path: str) -> None:
         if any(key.kind == AS_NAME and key.text == "0" for key in branch.keys):
@@ -291,9 +292,16 @@ class OrbaxWriter(Writer):
         if file.name == STEP_METADATA and isinstance(handlers := read_object(file).get("item_handlers"), dict):
             kept = {name: handler for name, handler in handlers.items() if (file.parent / name).exists()}
             if kept != handlers:
-                _write(file, read_object(file) | {"item_handlers": kept})
+                _write_json(file, read_object(file) | {"item_handlers": kept})
         elif file.name == ROOT_METADATA and self.versions["orbax-checkpoint"] < ORBAX_READS_ROOT_METADATA:
-            _write(file.with_name("metadata"), user_metadata(file))
+            _write_json(file.with_name("metadata"), user_metadata(file))
+
+
+def _nest(leaf: Leaf) -> Leaf:
+    """Make a tree again of the names with a / into which JAX code flattens one."""
+    if not leaf.item.has_flat_names or not any("/" in text for text in leaf.texts):
+        return leaf
+    return replace(leaf, keys=tuple(Key(AS_NAME, text) for text in leaf.path.split("/")))
 
 
 def _promised_leaves(metadata: dict[str, Any], aggregate: Any) -> Iterator[str]:
@@ -308,7 +316,7 @@ def _promised_leaves(metadata: dict[str, Any], aggregate: Any) -> Iterator[str]:
             yield leaf.removeprefix(PLACEHOLDER)
 
 
-def _writers(path: Path, metadata: dict[str, Any], has_aggregate: bool) -> str:
+def _likely_writers(path: Path, metadata: dict[str, Any], has_aggregate: bool) -> str:
     """Return which releases may have written a tree. The bounds are those of the pinned stacks' own files."""
     if (path / "array_metadatas").exists() or "custom_metadata" in metadata:
         return "an Orbax later than 0.11.0"
@@ -374,18 +382,18 @@ def _carry_types(source: Path, target: Path, new_keys: Mapping[KeyPath, KeyPath]
         if now in new and was == "scalar" and not old[keys]["skip_deserialize"]:  # else msgpack kept its type
             new[now]["value_type"] = was
         elif now in new and was == "jax.Array" and sharding and (are_placed or ".".join(now) in shardings):
-            new[now]["value_type"], shardings[".".join(now)] = was, _for_jax(sharding, jax)
+            new[now]["value_type"], shardings[".".join(now)] = was, _with_device_name_of(sharding, jax)
     if metadata:
-        _write(target / TREE_METADATA, metadata)
+        _write_json(target / TREE_METADATA, metadata)
     if shardings:
         named = {base64.urlsafe_b64encode(name.encode()).decode(): json.dumps(each) for name, each in shardings.items()}
-        _write(target / "_sharding", named)
+        _write_json(target / "_sharding", named)
 
 
 def _carry_tree_metadata(source: Path, target: Path, with_rich_types: bool) -> None:
     names = ("custom_metadata", RICH_TYPES) if with_rich_types else ("custom_metadata",)
     if kept := {name: value for name, value in read_object(source / TREE_METADATA).items() if name in names and value}:
-        _write(target / TREE_METADATA, read_object(target / TREE_METADATA) | kept)
+        _write_json(target / TREE_METADATA, read_object(target / TREE_METADATA) | kept)
 
 
 def _value_metadata(metadata: Mapping[str, Any]) -> dict[KeyPath, dict[str, Any]]:
@@ -393,11 +401,11 @@ def _value_metadata(metadata: Mapping[str, Any]) -> dict[KeyPath, dict[str, Any]
     return {tuple(str(key["key"]) for key in leaf["key_metadata"]): leaf["value_metadata"] for leaf in leaves}
 
 
-def _for_jax(sharding: dict[str, Any], jax: Version) -> dict[str, Any]:
+def _with_device_name_of(sharding: dict[str, Any], jax: Version) -> dict[str, Any]:
     if cpu := CPU.fullmatch(sharding.get("device_str", "")):
         return sharding | {"device_str": f"cpu:{cpu[1]}" if jax >= JAX_RENAMES_CPUS else f"TFRT_CPU_{cpu[1]}"}
     return sharding
 
 
-def _write(file: Path, contents: Any) -> None:
+def _write_json(file: Path, contents: Any) -> None:
     file.write_text(json.dumps(contents))

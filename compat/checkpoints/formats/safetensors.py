@@ -28,7 +28,7 @@ SAFETENSORS = CheckpointFormat(
 
 
 def examine_safetensors(path: Path, _: bool = True) -> Item:
-    """Hold the header to the file's size."""
+    """Verify that the header is whole, and that it accounts for exactly the file's size."""
     size = path.stat().st_size
     with path.open("rb") as file:
         start = 8 + int.from_bytes(file.read(8), "little")

@@ -161,7 +161,7 @@ class TorchWriter(TensorWriter):
 
 
 class Inert:
-    """This stands for any class or object in a pickle, and keeps what it is given."""
+    """An inert object stands for any class or object in a pickle, and keeps what it is given."""
 
     name = ""
     arguments: tuple[Any, ...]
@@ -191,7 +191,7 @@ def attributes_of(node: Any) -> dict[str, Any]:
 
 @dataclass
 class PickleScan:
-    """This reads any number of pickles, and notes every class and function that they name."""
+    """A scan reads any number of pickles, and notes every class and function that they name."""
 
     deep: bool = True  # all data is then read for its CRC
     names: dict[tuple[str, str], type] = field(default_factory=dict)

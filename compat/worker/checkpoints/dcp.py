@@ -14,7 +14,7 @@ import torch.distributed.checkpoint as dcp
 from ..runtimes.torch_arrays import distribute, torch_mesh
 from .leaves import Wanted, everything, leaves_of
 from .spool import MappedSpools
-from .torch_file import Tensors
+from .torch_file import TensorMaker
 
 
 def read_key_by_key(path: Path, wanted: Wanted = everything) -> Iterator[tuple[Any, Any]]:
@@ -39,7 +39,7 @@ def read_key_by_key(path: Path, wanted: Wanted = everything) -> Iterator[tuple[A
 
 
 def read_rank_by_rank(path: Path) -> Iterator[tuple[Any, Any]]:
-    """Read a save with `use_collectives=False`. A split tensor is put together, and all else is given for each rank."""
+    """Read a save with `use_collectives=False`. Split tensors are put together; all else is given for each rank."""
     reader = dcp.FileSystemReader(path)
     knows_ranks = inspect.signature(reader.read_metadata).parameters
     ranks = range(len(list(path.glob("__*.metadata"))))
@@ -111,7 +111,7 @@ def fill_entries(batch: dict[str, Any], path: Path, metadata: Any) -> dict[str, 
 
 @dataclasses.dataclass
 class OneEntry:
-    """This keeps DCP from taking apart a dict that torch 2.3 stored whole, and that a load gives back whole."""
+    """This wrapper keeps DCP from taking apart a dict that torch 2.3 stored whole, and that a load gives back whole."""
 
     value: Any
 
@@ -123,4 +123,4 @@ class OneEntryPlanner(dcp.DefaultSavePlanner):
 
 def write_dcp(spools: MappedSpools, target: Path) -> None:
     """Write from one rank. DCP reshards as it loads, so any world size can read the result."""
-    dcp.save(spools.tree(Tensors(spools).leaf, OneEntry), checkpoint_id=target, planner=OneEntryPlanner())
+    dcp.save(spools.tree(TensorMaker(spools).leaf, OneEntry), checkpoint_id=target, planner=OneEntryPlanner())

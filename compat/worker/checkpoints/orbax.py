@@ -28,7 +28,7 @@ STEP_NAME = re.compile(r"(?s)(.*_)?([0-9]+)")
 
 
 def read_with_no_target(path: Path) -> Iterator[tuple[Any, Any]]:
-    jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
+    jax.config.update("jax_enable_x64", True)  # otherwise 64-bit values would be narrowed
     yield from leaves_of(ocp.PyTreeCheckpointer().restore(path))
 
 
@@ -44,7 +44,7 @@ def read_metadata(path: Path) -> Iterator[tuple[Any, Any]]:
 
 
 def read_leaf_by_leaf(path: Path, wanted: Wanted = everything, restore: Any = None) -> Iterator[tuple[Any, Any]]:
-    jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
+    jax.config.update("jax_enable_x64", True)  # otherwise 64-bit values would be narrowed
     leaves = list(read_metadata(path))
     partial = partial_options(has_lists=any(isinstance(key, int) for keys, _ in leaves for key in keys))
     restore = functools.partial(restore or ocp.PyTreeCheckpointer().restore, path, **partial)
@@ -99,7 +99,7 @@ def restore_args_for(leaf: Any) -> Any:
 
 def read_one_array(path: Path) -> Iterator[tuple[Any, Any]]:
     """Read an item that ArraySave or JaxRandomKeySave wrote, which no handler of trees can do."""
-    jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
+    jax.config.update("jax_enable_x64", True)  # otherwise 64-bit values would be narrowed
     as_numpy = ocp.RestoreArgs(restore_type=np.ndarray)
     yield ("checkpoint",), ocp.ArrayCheckpointHandler().restore(epath.Path(path), restore_args=as_numpy)
 
@@ -111,7 +111,7 @@ def open_with_manager(step: Path) -> Iterator[tuple[Any, Any]]:
 
 def read_through_manager(step: Path) -> Iterator[tuple[Any, Any]]:
     """Restore a step with no target, and with no arguments at all if the manager can know what its items are."""
-    jax.config.update("jax_enable_x64", True)  # or 64-bit values would be narrowed
+    jax.config.update("jax_enable_x64", True)  # otherwise 64-bit values would be narrowed
     names, described = trees_in(step), step / "_CHECKPOINT_METADATA"
     handlers = json.loads(described.read_bytes()).get("item_handlers", {}) if described.exists() else {}
     knows_items = handlers and all(map(OWN_HANDLER.fullmatch, handlers.values()))

@@ -37,7 +37,7 @@ Form = Literal["tensor", "numpy", "numpy scalar", "number", "pickle", "random ke
 # A dict's key is given as its text, or as a pickle in hex.
 KeyKind = Literal["str", "int", "float", "pickle"]
 # It returns a name that a tensor's storage has in each load of its file, and the storage's device.
-NameStorage = Callable[[Any], tuple[str, str]]
+IdentifyStorage = Callable[[Any], tuple[str, str]]
 
 
 class SpooledLeaf(TypedDict):
@@ -54,8 +54,8 @@ class SpooledLeaf(TypedDict):
 
 class PlannedContainer(TypedDict):
     base: Literal["dict", "list", "tuple"]
-    shell: str  # an empty container of its class, pickled; a plain container has none
-    modules: dict[str, str]  # maps each name in its `_metadata` to the name that the entry has in the shell
+    shell: str  # it is an empty container of the same class, pickled; a plain container has none
+    modules: dict[str, str]  # it maps each name in its `_metadata` to the name that the entry has in the shell
     is_one_entry: bool  # DCP stored it whole
     children: list[tuple[KeyKind, str, PlannedNode]]
 
@@ -69,10 +69,10 @@ class WritePlan(TypedDict):
 
 
 @contextlib.contextmanager
-def spool_writer(folder: Path, name_storage: NameStorage | None) -> Iterator[Callable[..., None]]:
+def spool_writer(folder: Path, identify: IdentifyStorage | None) -> Iterator[Callable[..., None]]:
     """Yield a function that spools one leaf, and write the index at the end.
 
-    With `name_storage`, a tensor becomes a pickle that points at its storage.
+    With `identify`, a tensor becomes a pickle that points at its storage.
     """
     index: list[SpooledLeaf] = []
     written: dict[str, int] = {}
@@ -80,7 +80,7 @@ def spool_writer(folder: Path, name_storage: NameStorage | None) -> Iterator[Cal
     def spool(keys: tuple[str, ...], leaf: Any, record: Record) -> None:
         form: Form = "pickle"
         dtype, shape = "", []
-        if record["kind"] == "array" and record["shards"] and not (name_storage and is_tensor(leaf)):
+        if record["kind"] == "array" and record["shards"] and not (identify and is_tensor(leaf)):
             dtype, shape = record["dtype"], record["shape"]
             forms: dict[str, Form] = {PYTHON_NUMBER: "number", "numpy scalar": "numpy scalar"}
             form = "tensor" if is_tensor(leaf) else forms.get(record["type"], "numpy")
@@ -89,11 +89,7 @@ def spool_writer(folder: Path, name_storage: NameStorage | None) -> Iterator[Cal
             data = b""
         else:
             pickled = io.BytesIO()
-            pickler = (
-                _SharedStoragePickler(pickled, file, name_storage, written)
-                if name_storage
-                else pickle.Pickler(pickled, 4)
-            )
+            pickler = _Pickler(pickled, file, identify, written) if identify else pickle.Pickler(pickled, 4)
             pickler.dump(leaf)
             data = pickled.getvalue()
         place = {"file": file.name, "offset": _append(file, data), "length": len(data)}
@@ -106,21 +102,21 @@ def spool_writer(folder: Path, name_storage: NameStorage | None) -> Iterator[Cal
     (folder / SPOOL_INDEX).write_text(json.dumps(index))
 
 
-class _SharedStoragePickler(pickle.Pickler):
+class _Pickler(pickle.Pickler):
     """This pickler writes each storage into the spool once, so that views and tied weights go on sharing it."""
 
     def __init__(
-        self, pickled: IO[bytes], spool: IO[bytes], name_storage: NameStorage, written: dict[str, int]
+        self, pickled: IO[bytes], spool: IO[bytes], identify: IdentifyStorage, written: dict[str, int]
     ) -> None:
         super().__init__(pickled, 4)
-        self._spool, self._name_storage, self._written = spool, name_storage, written
+        self._spool, self._identify, self._written = spool, identify, written
 
     def persistent_id(self, node: Any) -> tuple[int, int, str, str] | None:
         torch = sys.modules.get("torch")
         if not torch or not isinstance(node, (torch.UntypedStorage, torch.TypedStorage)):
             return None
         storage = getattr(node, "_untyped_storage", node)
-        name, device = self._name_storage(storage)
+        name, device = self._identify(storage)
         if not name or name not in self._written:
             self._written[name] = _append(self._spool, bytes_of_tensor(torch.empty(0, dtype=torch.uint8).set_(storage)))
         return self._written[name], storage.nbytes(), str(getattr(node, "dtype", "uint8")).split(".")[-1], device
@@ -134,7 +130,7 @@ def _append(file: IO[bytes], data: bytes | memoryview) -> int:
 
 
 class MappedSpools:
-    """A writer gets its leaves from this. The arrays are mapped from the disk, so they take no memory for long."""
+    """The spools give a writer its leaves, which are mapped from the disk and so take no memory for long."""
 
     def __init__(self, plan: WritePlan) -> None:
         self.plan = plan
@@ -196,7 +192,7 @@ def _container(plan: PlannedContainer, children: dict[Any, Any]) -> Any:
     if isinstance(shell, list):
         shell += contents
         return shell
-    for key, child in children.items():  # a Counter's update would add
+    for key, child in children.items():  # a Counter's `update` would add to the counts
         shell[key] = child
     if plan["modules"]:
         old = shell._metadata

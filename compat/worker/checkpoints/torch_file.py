@@ -16,26 +16,26 @@ from .pickles import guarded_pickle
 from .spool import MappedSpools, SpooledLeaf
 
 # It returns the `map_location` for one load of a file.
-Location = Callable[[Path], Any]
+MapLocation = Callable[[Path], Any]
 
 
 def on_cpu(file: Path) -> Any:
     return "cpu"
 
 
-def read_weights_only(path: Path, location: Location = on_cpu) -> Iterator[tuple[Any, Any]]:
+def read_weights_only(path: Path, location: MapLocation = on_cpu) -> Iterator[tuple[Any, Any]]:
     yield from mapped_leaves(path, location, weights_only=True)
 
 
-def read_through_allow_list(path: Path, location: Location = on_cpu) -> Iterator[tuple[Any, Any]]:
+def read_through_allow_list(path: Path, location: MapLocation = on_cpu) -> Iterator[tuple[Any, Any]]:
     yield from mapped_leaves(path, location, weights_only=False, pickle_module=guarded_pickle())
 
 
-def read_trusted(path: Path, location: Location = on_cpu) -> Iterator[tuple[Any, Any]]:
+def read_trusted(path: Path, location: MapLocation = on_cpu) -> Iterator[tuple[Any, Any]]:
     yield from mapped_leaves(path, location, weights_only=False, pickle_module=pickle)
 
 
-def mapped_leaves(path: Path, location: Location, **options: Any) -> Iterator[tuple[Any, Any]]:
+def mapped_leaves(path: Path, location: MapLocation, **options: Any) -> Iterator[tuple[Any, Any]]:
     """Yield the leaves of each shard. A zip file is mapped anew now and then, to release the pages that were seen."""
     for file in shard_files(path):
         with file.open("rb") as opened:
@@ -54,13 +54,13 @@ def mapped_leaves(path: Path, location: Location, **options: Any) -> Iterator[tu
                 break
 
 
-class Tensors:
-    """This makes the leaves of a state for torch, with tensors whose memory is the spool's."""
+class TensorMaker:
+    """A maker builds the leaves of a state for torch, with tensors whose memory is the spool's."""
 
     def __init__(self, spools: MappedSpools) -> None:
         self._spools = spools
         self._storages: dict[tuple[str, int], Any] = {}
-        self.devices: dict[int, str] = {}  # maps a storage's address to its device in the source
+        self.devices: dict[int, str] = {}  # the storage at each address had this device in the source
 
     def leaf(self, source: SpooledLeaf) -> Any:
         if source["form"] == "pickle":
@@ -86,10 +86,10 @@ class Tensors:
 
 
 def write_torch_file(spools: MappedSpools, target: Path) -> None:
-    tensors = Tensors(spools)
-    torch.serialization.register_package(0, lambda storage: tensors.devices.get(storage.data_ptr()), lambda *_: None)
+    maker = TensorMaker(spools)
+    torch.serialization.register_package(0, lambda storage: maker.devices.get(storage.data_ptr()), lambda *_: None)
     try:
-        torch.save(spools.tree(tensors.leaf), target)
+        torch.save(spools.tree(maker.leaf), target)
     finally:
         torch.serialization._package_registry.pop(0)  # torch has no call that takes it back
 
