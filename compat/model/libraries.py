@@ -120,11 +120,11 @@ class PackageFile(Frozen):
 @functools.cache
 def watched_packages(framework: str) -> dict[str, Package]:
     """Return the helper libraries, the aliases of libraries, and then the packages of matrix/packages.toml."""
-    measured = {}
+    measured: dict[str, Package] = {}
     for name, library in libraries().items():
         if framework in library.frameworks:
             measured |= {alias: Package(measured_as=name) for alias in library.aliases}
             if library.is_helper:
                 measured[name] = Package(libraries=library.saves_through, is_measured=True)
     unmeasured: dict[str, Package] = getattr(read_toml(MATRIX / "packages.toml", PackageFile), framework)
-    return dict(sorted(measured.items())) | {name: each for name, each in unmeasured.items() if name not in libraries()}
+    return dict(sorted(measured.items())) | unmeasured

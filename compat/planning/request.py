@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from compat.judge.errors import failure_outcome
 from compat.model.errors import HarnessError, UsageError
 from compat.model.files import revise
-from compat.model.libraries import libraries, libraries_of_modules
+from compat.model.libraries import libraries_of_modules
 from compat.model.results import StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.model.verdicts import Outcome, Verdict
@@ -17,7 +17,7 @@ from compat.planning.config import Config
 from compat.planning.plan import Plan, make_plan
 from compat.planning.selection import Selection, usual_stacks
 from compat.processes.scrub import scrub
-from compat.stacks.catalog import Stack, pinned_stacks, with_libraries
+from compat.stacks.catalog import Stack, pinned_stacks, with_imported_libraries, with_libraries
 from compat.stacks.environments import Environment, prepare
 from compat.stacks.references import find_stacks, with_extras
 from compat.stacks.requirements import requirement_in
@@ -68,10 +68,10 @@ def stacks_of_plan(plan: Plan) -> list[Stack]:
     The whole plan decides, so that all its shards record the same packages. A user's scenario may need anything, so
     it also gets the companion libraries.
     """
-    names = plan.libraries | libraries_of_modules(plan.imports)
     runs = itertools.chain(*plan.scenarios.values(), (search.run for search in plan.searches))
     if not all(run.built_in for run in runs):
-        names |= {name for name, library in libraries().items() if library.is_companion}
+        return [with_imported_libraries(stack, plan.imports) for stack in plan.stacks.values()]
+    names = plan.libraries | libraries_of_modules(plan.imports)
     return [with_libraries(stack, names) for stack in plan.stacks.values()]
 
 

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo
 
 from compat.model.files import MATRIX, Frozen, is_blank, read_toml, revise
-from compat.model.libraries import companion_libraries
+from compat.model.libraries import companion_libraries, libraries_of_modules
 from compat.model.runtimes import RUNTIMES
 from compat.model.secrets import conceal
 
@@ -136,6 +136,12 @@ def public_versions(versions: Mapping[str, str]) -> dict[str, str]:
 def with_libraries(stack: Stack, names: Iterable[str]) -> Stack:
     """Return the stack with a layer of these libraries, in place of the companion libraries."""
     return revise(stack, libraries=tuple(sorted(set(names))))
+
+
+def with_imported_libraries(stack: Stack, modules: Iterable[str]) -> Stack:
+    """Return the stack for code that may need anything: it gets the companion libraries, and those that it imports."""
+    companions = (library.package for library in companion_libraries(stack.framework))
+    return with_libraries(stack, [*companions, *libraries_of_modules(modules)])
 
 
 def end_of(day: datetime.date | str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compat.checkpoints.formats.arrays import HDF5, KERAS_READER
 from compat.checkpoints.formats.huggingface import is_needed_to_resume
-from compat.checkpoints.formats.orbax import MANAGER_READER
+from compat.checkpoints.formats.orbax import MANAGER_READER, ORBAX
 from compat.checkpoints.inventory import Inventory, take_inventory
 from compat.checkpoints.item import Item
 from compat.engine.evaluate import Evaluator
@@ -25,8 +25,9 @@ from compat.planning.config import Config
 from compat.planning.request import Prepared, Say, chosen_stacks, environments_in, prepare_stacks, stack_info
 from compat.processes.pool import Pool, cores, in_threads
 from compat.report.check_report import BY_H5PY, MANAGER_REFUSES, CheckReport, ItemLoads
-from compat.stacks.catalog import Stack
+from compat.stacks.catalog import Stack, with_imported_libraries, with_libraries
 from compat.subjects.scenario import ScenarioRun
+from compat.subjects.scenario_source import imported_names
 from compat.worker.checkpoints.arrays import LOADED, NEEDS_KERAS, NEEDS_TRUST, WEIGHTS_ALONE
 from compat.workflows import reading
 from compat.workflows.assembly import describe_run
@@ -44,6 +45,10 @@ class Check:
     def load_with_recipes(self, topologies: Sequence[Topology]) -> CheckReport:
         items = [item for item in self.inventory.items if not item.is_json]
         stacks = self._stacks()
+        if all(
+            item.format.name == "orbax" for item in items
+        ):  # any other may need Keras, or unpickle a library's class
+            stacks = [with_libraries(stack, ()) for stack in stacks]
         prepared = prepare_stacks(stacks, self.say) if not all(map(self._refusal, items)) else {}
         places = list(itertools.product(dict.fromkeys(stack.label for stack in stacks), topologies))
         with Pool(self.timeout, cores()) as pool:
@@ -66,7 +71,8 @@ class Check:
 
     def load_with_scenario(self, start: Checkpoint, runs: Sequence[ScenarioRun]) -> CheckReport:
         """Run the user's `load` on a private copy, as in any scenario, so that it cannot change the original."""
-        stacks, results = self._stacks(), []
+        stacks = [with_imported_libraries(stack, imported_names(runs[0].path)) for stack in self._stacks()]
+        results = []
         unsafe = [item for item in self.inventory.items if self._refusal(item) and item.framework == "torch"]
         prepared: Prepared
         if needed := [item for item in unsafe if is_needed_to_resume(item) or item.path == start.path]:

@@ -26,6 +26,7 @@ from compat.planning.selection import Selection
 from compat.processes.pool import Pool, default_jobs
 from compat.report.terminal import Progress
 from compat.report.words import cause_lines, fails_in_saving_stack, resemblance_lines, result_line, version_lines
+from compat.stacks.catalog import with_imported_libraries
 from compat.subjects.kept import read_kept, write_kept
 from compat.subjects.scenario_source import imported_names
 from compat.subjects.subject import Trial
@@ -131,7 +132,8 @@ def keep(folder: Path, entry: ScenarioEntry, config: Config, reference: str, tim
     runs, [stacks] = entry.runs(actions=("save",)), chosen_stacks(config, [reference])
     if len(runs) > 1 or len(stacks) > 1:
         raise UsageError("keep takes one stack and one topology")
-    [run], [environment] = runs, build_stacks(stacks, say)
+    [run] = runs
+    [environment] = build_stacks([with_imported_libraries(stacks[0], imported_names(run.path))], say)
     with Pool(timeout, 1) as pool:
         ending = Evaluator(pool, {environment.label: environment}).ending(run.save_history(environment.label))
         if ending.outcome.verdict == "harness-error":
@@ -146,9 +148,9 @@ def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, s
     """Run a scenario's `load` on a kept checkpoint, by default on the topology that saved it."""
     kept, checkpoint = read_kept(folder)
     runs = revise(entry, save_on=(kept.save_on,), load_on=entry.load_on or (kept.save_on,)).runs(actions=("load",))
-    environments = {
-        each.label: each for each in build_stacks(chosen_stacks(config, config.load or [sys.executable])[0], say)
-    }
+    [chosen] = chosen_stacks(config, config.load or [sys.executable])
+    chosen = [with_imported_libraries(stack, imported_names(runs[0].path)) for stack in chosen]
+    environments = {each.label: each for each in build_stacks(chosen, say)}
     label, results = f"{kept.stack} (kept)", []
     with Pool(timeout, default_jobs()) as pool:
         evaluator = Evaluator(pool, environments)

@@ -22,6 +22,7 @@ from compat.planning.config import read_config
 from compat.planning.request import Say, build_stacks, chosen_stacks
 from compat.processes.group import describe_ending
 from compat.processes.pool import cores, in_threads
+from compat.stacks.catalog import with_imported_libraries
 from compat.stacks.environments import Environment, process_environment
 from compat.stacks.references import is_reference
 from compat.stacks.uv import find_python
@@ -54,7 +55,10 @@ def _environments(findings: Sequence[Finding], own_stacks: Sequence[str], say: S
     if unnamed := sorted(label for label in labels if not is_reference(label, config.own_stacks)):
         raise UsageError(f"stack {unnamed[0]} has no name here; give the path that the run had with --stack")
     [named] = chosen_stacks(config, sorted(labels))
-    return {environment.label: environment for environment in build_stacks([*given, *named], say)}
+    sources = "\n".join(text for finding in findings for text in finding.example.files.values())
+    modules = re.findall(r"(?m)^ *(?:import|from) (\w+)", sources)
+    stacks = [with_imported_libraries(stack, modules) for stack in (*given, *named)]
+    return {environment.label: environment for environment in build_stacks(stacks, say)}
 
 
 def reproduce(finding: Finding, environments: Mapping[str, Environment] | None) -> tuple[bool, str]:
