@@ -45,9 +45,8 @@ class Check:
     def load_with_recipes(self, topologies: Sequence[Topology]) -> CheckReport:
         items = [item for item in self.inventory.items if not item.is_json]
         stacks = self._stacks()
-        if all(
-            item.format.name == "orbax" for item in items
-        ):  # any other may need Keras, or unpickle a library's class
+        # Any other format may need Keras, or unpickle a library's class.
+        if all(item.format is ORBAX for item in items):
             stacks = [with_libraries(stack, ()) for stack in stacks]
         prepared = prepare_stacks(stacks, self.say) if not all(map(self._refusal, items)) else {}
         places = list(itertools.product(dict.fromkeys(stack.label for stack in stacks), topologies))
