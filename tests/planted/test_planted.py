@@ -39,6 +39,20 @@ VERDICTS = {
         "crash": "load_loses_one_rank_to_a_crash",
     },
 }
+# Only some cases can show these bugs. Those with the feature go first, which saves running all the others.
+LIKELY_FEATURES = {
+    "shards_bfloat16_as_float16": "dtype:bfloat16",
+    "shards_of_other_processes_dropped": "load:many-processes",
+    "leaf_scalar_gains_a_dimension": "shape:0-d",
+    "leaf_python_number_off_by_one": "leaf:scalar",
+    "leaf_string_changed": "scalar:str",
+    "leaf_cast": "dtype:bfloat16",
+    "tree_tuple_becomes_list": "in:tuple",
+    "tree_integer_keys_become_text": "key:integer",
+    "load_drops_the_last_rank": "load:many-processes",
+    "load_unties": "leaf:tied",
+    "load_loses_one_rank_to_a_crash": "load:many-processes",
+}
 BUGS = [
     (stack, bug, verdict) for stack in VERDICTS for verdict, names in VERDICTS[stack].items() for bug in names.split()
 ]
@@ -84,7 +98,7 @@ def test_every_planted_bug_is_required(stack):
 @pytest.mark.parametrize(("stack", "bug", "verdict"), BUGS)
 def test_the_default_cases_catch_it_and_the_control_is_clean(planted, stack, bug, verdict):
     _, cases, unexpected = planted
-    ordered = cases[stack][:: -1 if "other_processes" in bug else 1]
+    ordered = sorted(cases[stack], key=lambda case: LIKELY_FEATURES.get(bug) not in case.features())
     for start in range(0, len(ordered), 4):
         if caught := unexpected(stack, bug, ordered[start : start + 4]):
             assert {sighting.symptom.verdict for sighting in caught} == {verdict}
