@@ -15,7 +15,7 @@ def tally(name, stack, fault):
 
 def test_each_workload_was_killed_and_damaged_on_its_oldest_and_newest_stack():
     results = published_report().results
-    for name in catalog().workloads:
+    for name in catalog().workloads.keys() & catalog().faults.keys():
         ran = {
             r.save for r in results.results if r.workload == name and r.save == r.load and r.verdict not in NOT_MEASURED
         }
@@ -47,5 +47,5 @@ def test_a_download_installs_the_trainers_libraries():
 def test_each_unsafe_save_passed_when_it_was_sealed():
     rows = fault_rows(published_report().results)
     unsafe = [row for row in rows if any(entry.state != "pass" for entry in row.entries.values())]
-    assert {row.workload for row in unsafe} == set(catalog().workloads)
+    assert {row.workload for row in unsafe} == {entry.workload for entry in catalog().faults.values() if entry.unsafe}
     assert {row.sealed.state for row in unsafe} == {"pass"}

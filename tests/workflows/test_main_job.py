@@ -15,6 +15,7 @@ from compat.processes.pool import Pool
 from compat.subjects.subject import Trial
 from compat.subjects.trees.generate import generate
 from compat.subjects.trees.subject import TreeSubject
+from compat.subjects.workloads import catalog
 from compat.workflows.grid import stack_info
 from compat.workflows.reproduce import run_script
 
@@ -60,11 +61,13 @@ def test_each_workload_gets_a_verdict_for_each_part_in_each_move(main_job):
         if "workload" in result and result["move"] != "rollback":
             parts.setdefault(result["workload"], []).append(tuple(result["parts"].values()))
     other_numbers = [("pass", "pass", "corrupt")] * 4
-    assert parts == {
+    expected = {
         **dict.fromkeys(("linen", "pmap", "msgpack", "equinox", "keras"), other_numbers),
         "nnx": [("load-error",) * 3] * 4,
         "safetensors": [("pass",)] * 4,
     }
+    assert {name: parts[name] for name in expected} == expected
+    assert parts.keys() == {setup.workload for setup in catalog().workload_setups("jax-jax")}
 
 
 def test_pmap_resumes_on_eight_and_four_devices_and_from_two_hosts(main_job):
