@@ -1,7 +1,7 @@
 """Turn what the user asked for into stacks and a plan, and build those stacks."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
@@ -11,7 +11,7 @@ from compat.model.errors import HarnessError, UsageError
 from compat.model.files import revise
 from compat.model.libraries import libraries_of_modules
 from compat.model.results import StackInfo
-from compat.model.runtimes import RUNTIMES
+from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES
 from compat.model.verdicts import Outcome, Verdict
 from compat.planning.config import Config
 from compat.planning.plan import Plan, make_plan
@@ -105,11 +105,12 @@ def environments_in(prepared: Prepared) -> dict[str, Environment]:
     return {label: each for label, each in prepared.items() if isinstance(each, Environment)}
 
 
-def stack_info(stack: Stack, prepared: Environment | Outcome | None, imports: Iterable[str] = ()) -> StackInfo:
-    """Describe a stack for the results. `imports` are the run's modules, most of which are named as their package."""
+def stack_info(stack: Stack, prepared: Environment | Outcome | None, imports: Collection[str] = ()) -> StackInfo:
+    """Describe a stack for the results. `imports` are the run's modules, which say what packages it uses."""
     if isinstance(prepared, Environment):
         framework = next(iter(prepared.frameworks), None)
-        named = [*imports, *(each.name for each in map(requirement_in, stack.extras) if each)]
+        named = [*imports, *libraries_of_modules(imports).difference(MAIN_PACKAGES)]
+        named += (each.name for each in map(requirement_in, stack.extras) if each)
         used = tuple(sorted(prepared.packages.keys() & set(map(canonicalize_name, named))))
         notes = prepared.stack.notes
         return StackInfo(
