@@ -97,7 +97,7 @@ class Answerer:
 
     def cache_key(self, workload: str, side: StackSide) -> Hashable:
         """Return a key that two sides share only if they get the same answers, whatever the other side is."""
-        stand_ins = self._matcher.stand_ins(workload, side, "").values()
+        stand_ins = self._matcher.stand_ins(workload, side).values()
         blocks = tuple(
             self._rules(workload).matching_blocks(action, each)
             for measured in (side.versions, *(stack.side.versions for stack in stand_ins))

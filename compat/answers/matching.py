@@ -12,7 +12,7 @@ from compat.answers.question import StackSide, sides_of
 from compat.findings.known import known_findings
 from compat.model.files import revise
 from compat.model.history import ACTIONS
-from compat.model.measurements import Batch, Heading, Measurements, Table, Verdicts, fold_table, store_of
+from compat.model.measurements import Batch, Heading, Measurements, Place, Table, Verdicts, fold_table, store_of
 from compat.model.results import StackInfo
 from compat.subjects.workloads import catalog
 
@@ -35,33 +35,34 @@ class Match:
 
 
 class Matcher:
+    """A measured stack can stand in for a side if it has the same release of the workload's library."""
+
     def __init__(self, measurements: Measurements) -> None:
         self._stacks = {batch.library: list(_stacks_of(batch)) for batch in measurements.batches}
-        self._tables: dict[tuple[str, str], dict[BatchKey, list[Table]]] = defaultdict(dict)
-        self._swept_findings: set[str] = set()
-        for batch in measurements.batches:
-            for table in batch.tables:
-                self._tables[table.workload, table.model].setdefault(batch.library, []).append(table)
-                self._swept_findings |= table.findings if batch.library else set()
+        self._tables = functools.cache(
+            lambda workload: {b.library: b.tables_of(workload) for b in measurements.batches}
+        )
+        swept = {name for sweep in measurements.sweeps.values() for table in sweep.tables for name in table.findings}
+        self._swept_findings = [entry for entry in known_findings().values() if entry.id in swept]
         self.stand_ins = functools.cache(self._find_stand_ins)
         self.common_stacks = functools.cache(self._find_common_stacks)
 
-    def match(self, workload: str, save: StackSide, load: StackSide, model: str = "") -> Match | None:
+    def match(self, workload: str, save: StackSide, load: StackSide) -> Match | None:
         """Take the first batch that has measured the workload between stand-ins for both sides."""
-        savers, loaders = self.stand_ins(workload, save, model), self.stand_ins(workload, load, model)
+        savers, loaders = self.stand_ins(workload, save), self.stand_ins(workload, load)
         for key in (key for key in savers if key in loaders):
-            one, other, tables = savers[key], loaders[key], self._tables[workload, model][key]
+            one, other, tables = savers[key], loaders[key], self._tables(workload)[key]
             if found := {t.heading: verdicts for t in tables if (verdicts := t.at(one.position, other.position))}:
                 is_exact = _is_same_release(key, one.side, save) and _is_same_release(key, other.side, load)
                 titles = None if is_exact else (one.side.title, other.side.title)
                 return Match(found, (one.side.versions, other.side.versions), titles)
         return None
 
-    def cache_key(self, workload: str, side: StackSide, model: str = "") -> Hashable:
+    def cache_key(self, workload: str, side: StackSide) -> Hashable:
         """Return all that `match` looks at in a side, apart from the versions of its stand-ins."""
         found: list[Hashable] = []
-        for key, stack in self.stand_ins(workload, side, model).items():
-            ranges = tuple(table.locate(stack.position, stack.position) for table in self._tables[workload, model][key])
+        for key, stack in self.stand_ins(workload, side).items():
+            ranges = tuple(table.locate(stack.position, stack.position) for table in self._tables(workload)[key])
             found.append((key, ranges) if key else (stack, _is_same_release(key, stack.side, side)))
         return tuple(found)
 
@@ -89,9 +90,9 @@ class Matcher:
         versions = (stack.side.version_of(package) for stacks in self._stacks.values() for stack in stacks)
         return max(map(Version, filter(None, versions)), default=None)
 
-    def _find_stand_ins(self, workload: str, side: StackSide, model: str) -> dict[BatchKey, MeasuredStack]:
+    def _find_stand_ins(self, workload: str, side: StackSide) -> dict[BatchKey, MeasuredStack]:
         """Return the closest stack of each batch, unless a finding sets it apart from the side and a later one fits."""
-        keys = self._tables[workload, model]
+        keys = (key for key, tables in self._tables(workload).items() if tables)
         closest = {key: stack for key in keys if (stack := self._closest_stack(key, workload, side))}
         found = {}
         for at, (key, stack) in enumerate(closest.items()):
@@ -123,8 +124,9 @@ class Matcher:
 
     def _deciding_packages(self, one: StackInfo, other: StackInfo, workload: str | None = None) -> list[str]:
         """Return the packages between whose two versions lies a finding that a sweep has shown."""
-        shown = (entry for name in self._swept_findings if (entry := known_findings().get(name)))
-        blocks = [block for entry in shown if workload in (None, *entry.workloads) for block in entry.where]
+        blocks = [
+            block for entry in self._swept_findings if workload in (None, *entry.workloads) for block in entry.where
+        ]
 
         def decides(package: str) -> bool:
             moved = one.model_copy(update={"packages": one.packages | {package: other.packages[package]}})
@@ -152,7 +154,7 @@ def settle(measurements: Measurements) -> Measurements:
 
     def settle_table(batch: Batch, table: Table) -> Table:
         own = revise(table, verdicts=tuple(each.own or each for each in table.verdicts))
-        overruled: dict[tuple[int, int], Verdicts] = {}
+        overruled: dict[Place, Verdicts] = {}
         for key, other in by_heading[table.heading].items():
             common = matcher.common_stacks(table.workload, batch.library, key) if key != batch.library else []
             for (save, other_save), (load, other_load) in itertools.product(common, common):

@@ -62,11 +62,8 @@ class StackSide:
         """Return its versions, and the measured ones for whatever it leaves open."""
         if self.versions is measured:
             return self.versions
-        filled = {
-            "packages": measured.packages | self.versions.packages,
-            "python": self.versions.python or measured.python,
-        }
-        return self.versions.model_copy(update=filled)
+        packages, python = measured.packages | self.versions.packages, self.versions.python or measured.python
+        return self.versions.model_copy(update={"packages": packages, "python": python})
 
 
 @dataclass(frozen=True)
@@ -231,9 +228,8 @@ def _optional_packages(file: Path, stack: Stack) -> Iterator[tuple[str, str]]:
     elif is_project:
         data = parse_toml(file)
         groups = data.get("project", {}).get("optional-dependencies", {}) | data.get("dependency-groups", {})
-        yield from _parse_requirements(
-            (line for group in groups.values() for line in group if isinstance(line, str)), stack
-        )
+        lines = (line for group in groups.values() for line in group if isinstance(line, str))
+        yield from _parse_requirements(lines, stack)
     elif re.search(r"^\[\[package\]\]", text := read_text(file), re.M):
         yield from ((canonicalize_name(p["name"]), p.get("version", "")) for p in parse_toml(file)["package"])
     elif file.suffix.lower() != ".toml":

@@ -30,7 +30,7 @@ class FindingRules:
 
     def __init__(self, workload: str, measurements: Measurements) -> None:
         self._workload, self._run = workload, measurements.run
-        tables = (table for batch in measurements.batches for table in batch.tables if table.workload == workload)
+        tables = (table for batch in measurements.batches for table in batch.tables_of(workload))
         shown = {name for table in tables for name in table.findings}
         without_faults = (entry for entry in known_findings().values() if not entry.is_of_a_fault)
         self._entries = [entry for entry in without_faults if workload in entry.workloads or entry.id in shown]
@@ -116,12 +116,11 @@ class FindingRules:
         entry, stacks = known_findings()[finding], list(self._run.stacks.values())
         covered = [
             each
-            for table in self._run.tables  # a sweep does not measure every part
-            if table.workload == self._workload and table.move != "rollback"
+            for table in self._run.tables_of(self._workload)  # a sweep does not measure every part
+            if table.move != "rollback"
             for (save, load), each in table.unfold(len(stacks)).items()
+            if each.parts and set(each.parts.values()).isdisjoint(NOT_MEASURED)
             if entry.covers(stacks[save], stacks[load])
-            and each.parts
-            and set(each.parts.values()).isdisjoint(NOT_MEASURED)
             if finding in self.findings_in(Situation(stacks[save], stacks[load], table.move))
         ]
         if not any(finding in each.findings for each in covered):

@@ -29,7 +29,7 @@ Place = tuple[int, int]  # the positions of the saving and the loading stack in 
 
 
 class Verdicts(Frozen):
-    """This is what one measurement showed."""
+    """One measurement gives a verdict for each part, and the findings that it showed."""
 
     parts: dict[Part, Verdict]  # empty if the run was interrupted before it told the parts apart
     findings: tuple[str, ...] = Field(default=(), exclude_if=is_blank)
@@ -181,10 +181,8 @@ class Batch(Frozen):
         """Return the releases of a sweep that each of these rows or columns holds."""
         return spans_from(starts, [release.version for release in self.releases])
 
-    def at(self, table: Table, save: str, load: str) -> Verdicts | None:
-        """Look up the pair of stacks with these labels in one of its tables."""
-        labels = list(self.stacks)
-        return table.at(labels.index(save), labels.index(load))
+    def tables_of(self, workload: str, model: str = "") -> list[Table]:
+        return [table for table in self.tables if (table.workload, table.model) == (workload, model)]
 
 
 class Measurements(Frozen):

@@ -27,6 +27,7 @@ from compat.subjects.workloads import catalog
 
 INDENT = 11
 WIDTH = 110
+UnmeasuredByQuestion = list[tuple[UnmeasuredPackage, Question]]
 
 
 def status_of(answers: Mapping[Answer, Question]) -> int:
@@ -38,10 +39,9 @@ def _is_unsafe(answer: Answer, question: Question) -> bool:
     """Say whether an unknown answer is one that the yes of another workload must not outweigh."""
     if answer.word != "unknown" or answer.is_absent:
         return False
-    libraries = *catalog().workloads[answer.workload].libraries, question.save.framework
-    is_update = (question.save.is_own or question.load.is_own) and changed_between(
-        question.save, question.load, libraries
-    )
+    save, load = question.save, question.load
+    libraries = *catalog().workloads[answer.workload].libraries, save.framework
+    is_update = (save.is_own or load.is_own) and changed_between(save, load, libraries)
     return bool(is_update or answer.unmeasured or any(risk.loses_state for risk in answer.risks))
 
 
@@ -101,18 +101,12 @@ def as_lines(answerer: Answerer, answers: Mapping[Answer, Question], edge_cases:
         yield shlex.join(command)
 
 
-def _unmeasured_packages(
-    answerer: Answerer, answers: Mapping[Answer, Question]
-) -> list[tuple[UnmeasuredPackage, Question]]:
+def _unmeasured_packages(answerer: Answerer, answers: Mapping[Answer, Question]) -> UnmeasuredByQuestion:
     questions = dict.fromkeys(answers.values())
-    return [
-        (each, question)
-        for question in questions
-        for each in answerer.unmeasured_packages(question.save, question.load, question.move)
-    ]
+    return [(each, q) for q in questions for each in answerer.unmeasured_packages(q.save, q.load, q.move)]
 
 
-def _unmeasured_lines(found: list[tuple[UnmeasuredPackage, Question]]) -> Iterator[str]:
+def _unmeasured_lines(found: UnmeasuredByQuestion) -> Iterator[str]:
     if found:
         yield "\nThese packages bear on checkpoints, and no measurement covers them:"
     for each, question in found:
@@ -120,13 +114,7 @@ def _unmeasured_lines(found: list[tuple[UnmeasuredPackage, Question]]) -> Iterat
         changes += ["the devices change"] * each.is_resized
         own = _describe_change(each.package, question) if each.package in each.changed else ""
         own = own or f"{each.package} stays at {_describe_version(question.save, each.package)}"
-        yield from textwrap.wrap(
-            "; ".join([own, *changes]) + ".",
-            WIDTH,
-            initial_indent="- ",
-            subsequent_indent="  ",
-            break_on_hyphens=False,
-        )
+        yield from _wrap("; ".join([own, *changes]) + ".", "- ", indent=0)
     if affected := [question for each, question in found if each.is_affected]:
         yield "To measure them, put your own save and load code into a scenario, and run:"
         stacks = "--save", affected[0].save.reference, "--load", affected[0].load.reference
@@ -198,6 +186,6 @@ def _describe_side(side: StackSide, on: Topology | None) -> str:
     return side.title + (f" on {describe_topology(on, RUNTIMES[side.framework].several_devices)}" if on else "")
 
 
-def _wrap(text: str, bullet: str = "") -> list[str]:
-    first, rest = " " * INDENT + bullet, " " * (INDENT + len(bullet))
+def _wrap(text: str, bullet: str = "", indent: int = INDENT) -> list[str]:
+    first, rest = " " * indent + bullet, " " * (indent + len(bullet))
     return textwrap.wrap(text, WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)

@@ -81,7 +81,7 @@ class Report:
             if name in self.workloads
         )
 
-    def shown(self, cell: Cell, move: Move | None = None) -> CellMark:
+    def cell_mark(self, cell: Cell, move: Move | None = None) -> CellMark:
         """Return the worst workload's answer and name, or else the worst verdict and how many results pass."""
         summary = self.summaries[cell]
         if summary.finished and (answer := worst(self.answers(cell, move or self.move).values())):
@@ -90,7 +90,7 @@ class Report:
 
     @functools.cached_property
     def grid(self) -> dict[Cell, CellMark]:
-        return {cell: self.shown(cell) for cell in self.summaries}
+        return {cell: self.cell_mark(cell) for cell in self.summaries}
 
     @property
     def caption(self) -> str:
@@ -195,7 +195,7 @@ def _sweep_data(report: Report, library: str, sweep: Batch) -> dict[str, Any]:
             "cells": [[stored_state(table, cell) for cell in row] for row in table.cells],
         }
 
-    tables = [t for t in sweep.tables if t.move == "same" and not t.model and t.workload in report.workloads]
+    tables = [table for name in report.workloads for table in sweep.tables_of(name) if table.move == "same"]
     return {"title": library_named(library).title, "releases": len(labels), "pictures": list(map(picture, tables))}
 
 

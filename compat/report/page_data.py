@@ -101,7 +101,7 @@ def page_data(report: Report) -> dict[str, Any]:
 def _cell(report: Report, cell: Cell, results: Sequence[Result]) -> dict[str, Any]:
     """Describe a cell by its answer for each move, or by a summary of its verdicts if it has no answers."""
     summary, has_answers = report.summaries[cell], bool(report.answers(cell, report.move))
-    shown = {move: report.shown(cell, move) for move in (report.move, *report.moves(cell))}
+    shown = {move: report.cell_mark(cell, move) for move in (report.move, *report.moves(cell))}
     pairs = {} if has_answers else by_topologies(summary, results)
     return {
         "save": cell[0],

@@ -102,9 +102,10 @@ def test_a_release_is_answered_as_its_table_has_it_although_its_named_stack_has_
     table = next(each for each in sweep.tables if (each.workload, each.move) == ("nnx", "same"))
     releases = "0.6.2", "0.6.4", "0.7.0", "0.8.0", "0.9.0", "0.11.0", "0.11.40"
     sides = {each: find_sides(f"orbax-checkpoint=={each}", answerer.sides, {})[0] for each in releases}
+    position = {release.version: at for at, release in enumerate(sweep.releases)}
     for save, load in itertools.product(releases, repeat=2):
         parts = dict(answerer.answer("nnx", sides[save], sides[load], "same").parts)
-        swept = sweep.at(table, f"orbax-checkpoint=={save}", f"orbax-checkpoint=={load}")
+        swept = table.at(position[save], position[load])
         assert {part: parts[part] for part in STORED} == part_words(swept.parts, STORED)
     assert "Saved with Orbax 0.7.0 with flax 0.10.0, resumed with Orbax 0.8.0" in asked("0.7", "0.8").text
 

@@ -23,12 +23,13 @@ def main(folder, pairs, seed, packages):
     sweeps, disagreeing, compared = read_measurements(folder).sweeps, 0, 0
     for package in packages or sweeps:
         sweep, count = sweeps[package], pairs // 10 if package == "torch" else pairs - pairs // 10
-        every = list(itertools.product([release.version for release in sweep.releases], repeat=2))
+        versions = [release.version for release in sweep.releases]
+        every = list(itertools.product(versions, repeat=2))
         for save, load in random.Random(seed).sample(every, count):
             measured = rerun(package, sweep, save, load)
             wrong = []
             for table in sweep.tables:
-                swept = sweep.at(table, f"{package}=={save}", f"{package}=={load}").parts
+                swept = table.at(versions.index(save), versions.index(load)).parts
                 again = measured[table.workload, table.move]
                 compared += len(swept)
                 if swept != {part: again[part] for part in swept}:

@@ -2,20 +2,28 @@
 
 import contextlib
 import shutil
+from types import SimpleNamespace
 
 import pytest
+from packaging.version import Version
 
+from compat.answers.answer import STORED
 from compat.findings.expectations import Expectation
 from compat.model.errors import UsageError
-from compat.model.files import MATRIX, id_of
+from compat.model.files import MATRIX, id_of, revise
 from compat.model.libraries import libraries
 from compat.model.measurements import read_measurements, spans_from, starts_of_ranges
+from compat.model.verdicts import Outcome, Symptom
 from compat.planning.config import ScenarioEntry
-from compat.stacks.releases import release_of, release_stack
+from compat.report.folder import RunFolder
+from compat.stacks.catalog import Stack
+from compat.stacks.releases import Release, release_of, release_stack
+from compat.stacks.uv import Resolution
 from compat.subjects.stored import stored_cases
+from compat.subjects.workloads import catalog
 from compat.workflows.sweep import archive
-from compat.workflows.sweep.archive import Archive, code_key, resolve_members
-from compat.workflows.sweep.flow import chosen_releases, swept_subjects
+from compat.workflows.sweep.archive import Archive, Member, code_key, resolve_members
+from compat.workflows.sweep.flow import Sweeper, chosen_releases, swept_subjects
 from compat.workflows.sweep.ranges import Line, ranges_of
 from compat.workflows.sweep.visits import Pair, Visits
 
@@ -190,6 +198,33 @@ def test_a_findings_range_names_the_companion_that_is_responsible(sweep, subject
 def test_only_neighbours_are_folded():
     assert spans_from(starts_of_ranges("aab"), DATEUTIL) == [("2.7.5", "2.8.0"), ("2.8.2", "2.8.2")]
     assert starts_of_ranges("aba") == (0, 1, 2)
+
+
+def test_any_library_with_a_swept_workload_gives_a_batch(monkeypatch, tmp_path):
+    monkeypatch.setitem(catalog().workloads, "lightning", revise(catalog().workloads["lightning"], swept=True))
+    assert list(chosen_releases(["Lightning<2.6"])) == ["lightning"]
+    members = [
+        Member(
+            Stack(label=f"lightning=={each}", python="3.11"),
+            Resolution(packages, 0),
+            Release(Version(each), "2025-01-01"),
+        )
+        for each in ("2.3.0", "2.4.0", "2.5.0")
+        for packages in [{"lightning": each, "torch": "2.4.1", "tqdm": "4.0"}]
+    ]
+    failure = Outcome("load-error", "too new", (Symptom("load-error", "OSError: too new", "too new"),))
+    visits = SimpleNamespace(
+        measure=list, close=list, harness_errors=list, saves=0, loads=0,
+        outcome=lambda pair: failure if pair.saver is members[2] is not pair.loader else Outcome("pass"),
+    )  # fmt: skip
+    result = Sweeper(tmp_path, 1e9, (1, 1), True, 60, print)._sweep(libraries()["lightning"], members, visits)
+    same, fewer = result.batch.tables
+    assert (same.move, fewer.move, same.rows, same.columns) == ("same", "fewer", (0, 2), (0, 2))
+    assert (same.at(2, 0).parts, same.at(0, 2).parts["training"]) == (dict.fromkeys(STORED, "load-error"), "pass")
+    assert result.batch.stacks["lightning==2.5.0"].packages == {"lightning": "2.5.0", "torch": "2.4.1"}
+    assert len(result.unlisted) == 1
+    RunFolder(tmp_path).publish_sweep(result.batch)
+    assert "| **2.5.0** | 1 | ✓ |" in (tmp_path / "releases.md").read_text()
 
 
 @pytest.mark.slow

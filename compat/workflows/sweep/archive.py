@@ -186,7 +186,7 @@ def code_key(files: Mapping[str, str]) -> str:
 
 def _hash_module(text: str, own: Mapping[str, str]) -> str:
     """Hash a module's code, with `own[name]` in the place of the name of each of the subject's own modules."""
-    tree, bound = ast.parse(text), set()
+    tree, bound = ast.parse(text), set[str]()
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             node.body = node.body[1:] if ast.get_docstring(node) is not None else node.body
@@ -194,7 +194,7 @@ def _hash_module(text: str, own: Mapping[str, str]) -> str:
             node.module = f"own_{own[node.module]}"
         elif isinstance(node, ast.Import):
             for alias in (alias for alias in node.names if alias.name in own):
-                bound.add(None if alias.asname else alias.name)
+                bound |= set() if alias.asname else {alias.name}
                 alias.name = f"own_{own[alias.name]}"
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and node.id in bound:

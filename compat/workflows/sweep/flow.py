@@ -36,7 +36,7 @@ from compat.workflows.sweep.ranges import Line, lines_of, lines_through, ranges_
 from compat.workflows.sweep.visits import Pair, Visits
 
 MOVES = ("same", "fewer")
-# With this much, a torch environment can change while two small ones do, beside the archive.
+# With this much disk, two libraries are swept at once: a torch environment and two small ones fit beside the archive.
 SIDE_BY_SIDE_BYTES = 12e9
 SMALL_ENVIRONMENT_BYTES = 2e9
 
@@ -96,7 +96,7 @@ class Sweeper:
         is_roomy = self.budget >= SIDE_BY_SIDE_BYTES
         with self._lock(), contextlib.ExitStack() as ending:
             archive = Archive(self.folder / "archive", "{}-of-{}".format(*self.shard))
-            executor, futures = ending.enter_context(ThreadPoolExecutor(len(chosen) if is_roomy else 1)), []
+            executor, futures = ending.enter_context(ThreadPoolExecutor(2 if is_roomy else 1)), []
             for name, some in members.items():
                 is_small = all(disk_needed(member.resolution) < SMALL_ENVIRONMENT_BYTES for member in some)
                 lanes = min(2, cores()) if is_roomy and is_small else 1
@@ -139,10 +139,9 @@ class Sweeper:
         subjects = swept_subjects(library)
         tables, examples = _fold_tables(subjects, members, visits)
         others = examples.keys() - {line.entry.id for line in lines} if self.with_findings else ()
-        more = [
-            line for name, e in known_findings().items() if name in others for line in lines_through(e, examples[name])
-        ]
-        ranges = ranges_of(library.package, [*lines, *more], members, visits, self.folder / "locks")
+        for entry in (entry for entry in known_findings().values() if entry.id in others):
+            lines = [*lines, *lines_through(entry, examples[entry.id])]
+        ranges = ranges_of(library.package, lines, members, visits, self.folder / "locks")
         return Batch(
             library=library.package,
             date=describe_run().started,
@@ -164,7 +163,8 @@ def _fold_tables(
 ) -> tuple[list[Table], dict[str, Pair]]:
     """Return a table for each subject, and for each finding the first pair that shows it."""
     known = ExpectedFindings({member.label: member.info for member in members}, list(known_findings().values()))
-    tables, examples = [], {}
+    tables: list[Table] = []
+    examples: dict[str, Pair] = {}
     for subject in subjects:
         measured: dict[Place, Verdicts] = {}
         for (row, saver), (column, loader) in itertools.product(enumerate(members), enumerate(members)):

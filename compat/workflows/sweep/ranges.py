@@ -100,17 +100,11 @@ def ranges_of(
         for (before, was), (after, now) in itertools.pairwise(clear):
             if was != now:
                 crossings.setdefault((line.entry.id, before, after), _Crossing(line, before, after, now))
-    blamed = _find_responsible(package, list(crossings.values()), visits, locks)
-    ordered = sorted(blamed, key=lambda crossing: releases.index(crossing.after))
-    return {
-        name: FindingRange(
-            series=tuple(found),
-            boundaries=tuple(
-                _boundary(crossing, blamed[crossing]) for crossing in ordered if crossing.line.entry.id == name
-            ),
-        )
-        for name, found in series.items()
-    }
+    responsible = _find_responsible(package, list(crossings.values()), visits, locks)
+    boundaries: dict[str, tuple[FindingBoundary, ...]] = dict.fromkeys(series, ())
+    for crossing in sorted(responsible, key=lambda each: releases.index(each.after)):
+        boundaries[crossing.line.entry.id] += (_boundary(crossing, responsible[crossing]),)
+    return {name: FindingRange(series=tuple(found), boundaries=boundaries[name]) for name, found in series.items()}
 
 
 def _find_responsible(
@@ -143,9 +137,7 @@ def _search(
         shows = crossing.line.shows(visits.outcome(pair))
         return None if shows is None else shows == crossing.comes
 
-    before, after = (
-        ResolvedStack.of(member.stack, member.resolution.versions) for member in (crossing.before, crossing.after)
-    )
+    before, after = (ResolvedStack.of(m.stack, m.resolution.versions) for m in (crossing.before, crossing.after))
     return responsible_packages(package, before, after, probe)
 
 
