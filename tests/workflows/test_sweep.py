@@ -1,6 +1,7 @@
 """The sweep. Its bookkeeping is tried on real releases of small packages, whose environments take a moment."""
 
 import contextlib
+import datetime
 import shutil
 from types import SimpleNamespace
 
@@ -207,7 +208,7 @@ def test_any_library_with_a_swept_workload_gives_a_batch(monkeypatch, tmp_path):
         Member(
             Stack(label=f"lightning=={each}", python="3.11"),
             Resolution(packages, 0),
-            Release(Version(each), "2025-01-01"),
+            Release(Version(each), datetime.date(2025, 1, 1), yanked=False),
         )
         for each in ("2.3.0", "2.4.0", "2.5.0")
         for packages in [{"lightning": each, "torch": "2.4.1", "tqdm": "4.0"}]
