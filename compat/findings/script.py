@@ -9,17 +9,19 @@ from pathlib import Path, PurePosixPath
 
 from compat.findings.causes import Sighting
 from compat.findings.expectations import Expectation
-from compat.findings.known import KnownFinding
+from compat.findings.known import KnownFinding, known_findings
 from compat.judge.trees import LOSSY_CAST, TARGET_IGNORED, WRONG_PLACEMENT
 from compat.model.errors import UsageError
 from compat.model.files import revise
 from compat.model.history import ACTIONS, Step
-from compat.model.results import Example, StackInfo
+from compat.model.measurements import Measurements
+from compat.model.results import Example, Finding, StackInfo
 from compat.model.runtimes import frameworks_in
 from compat.model.topology import local_devices, processes
 from compat.model.verdicts import SILENT, Symptom
-from compat.stacks.catalog import Stack
+from compat.stacks.catalog import Stack, as_pins, end_of
 from compat.stacks.commands import python_command
+from compat.stacks.references import RELEASE, find_stacks
 from compat.subjects.excerpt import Excerpt
 from compat.subjects.subject import SCRIPT, Trial
 
@@ -55,7 +57,7 @@ def example_of(
         return example
     example = revise(example, setup=trial.subject.setup)
     if isinstance(entry, KnownFinding) and entry.script:
-        return with_short_script(example, entry, stacks)
+        return _with_short_script(example, entry, stacks)
     stages = _stages(trial)
     is_trainer = bool(example.setup) or (trial.subject.kind in ("kill", "damage") and trial.subject.conduct.ours)
     commands = [_command(stacks[step.stack], name, is_trainer) for name, step in stages.items()]
@@ -68,7 +70,7 @@ def example_of(
     )
 
 
-def with_short_script(example: Example, entry: KnownFinding, stacks: Mapping[str, Stack]) -> Example:
+def _with_short_script(example: Example, entry: KnownFinding, stacks: Mapping[str, Stack]) -> Example:
     """Give the example the script in the finding's folder, in place of one that is generated from its subject."""
     actions = ACTIONS[:1] if entry.verdict == "save-error" else ACTIONS
     return revise(
@@ -78,6 +80,36 @@ def with_short_script(example: Example, entry: KnownFinding, stacks: Mapping[str
         shows=[DIFFERS] if entry.verdict in SILENT else entry.symptom,
         short=True,
     )
+
+
+def unpinned_findings(measurements: Measurements, besides: Collection[str]) -> list[Finding]:
+    """Return the known findings that need a swept release or another Python, each with its script and commands.
+
+    No run of the pinned stacks shows them. They go only with a report that has a sweep. Nothing is fetched here.
+    """
+    if not measurements.sweeps:
+        return []
+    swept = {
+        label: Stack(label=label, pins=as_pins(info.packages), python=info.python, cutoff=end_of(release.day))
+        for sweep in measurements.sweeps.values()
+        for (label, info), release in zip(sweep.stacks.items(), sweep.releases, strict=True)
+    }
+    found = []
+    for entry in known_findings().values():
+        if not entry.seen_with or entry.id in besides:
+            continue
+        named = find_stacks(label for label in entry.seen_with if not RELEASE.fullmatch(label))
+        stacks = swept | {label: stack for label, [stack] in named.items()}
+        if stacks.keys() >= set(entry.seen_with):
+            save, load = entry.seen_with
+            example = Example(
+                save=save, load=load, save_on="1x1", load_on="1x1", case=entry.id, detail=entry.symptom[0]
+            )
+            fields = {"signature": entry.symptom[0], "example": _with_short_script(example, entry, stacks)}
+            found.append(
+                Finding.model_validate(entry.finding_fields | fields | {"verdict": entry.verdict, "occurrences": ()})
+            )
+    return found
 
 
 def _command(stack: Stack, stage: str, with_companions: bool) -> str:

@@ -62,8 +62,8 @@ def plan_for(config: Config, selection: Selection, say: Say) -> tuple[Plan, Prep
     return make_plan(saves, loads, frameworks, selection), prepared
 
 
-def stacks_of_plan(plan: Plan) -> list[Stack]:
-    """Return the plan's stacks, each with the libraries that the plan's subjects need.
+def stacks_of_plan(plan: Plan, for_workarounds: Iterable[str] = ()) -> list[Stack]:
+    """Return the plan's stacks, each with the libraries that the plan's subjects and their workarounds need.
 
     The whole plan decides, so that all its shards record the same packages. A user's scenario may need anything, so
     it also gets the companion libraries.
@@ -71,7 +71,7 @@ def stacks_of_plan(plan: Plan) -> list[Stack]:
     runs = itertools.chain(*plan.scenarios.values(), (search.run for search in plan.searches))
     if not all(run.built_in for run in runs):
         return [with_imported_libraries(stack, plan.imports) for stack in plan.stacks.values()]
-    names = plan.libraries | libraries_of_modules(plan.imports)
+    names = plan.libraries.union(libraries_of_modules(plan.imports), for_workarounds)
     return [with_libraries(stack, names) for stack in plan.stacks.values()]
 
 

@@ -10,8 +10,7 @@ from compat.answers.question import StackSide
 from compat.findings.expectations import Cure, Expectation
 from compat.findings.known import known_findings
 from compat.findings.recognition import error_patterns, patterns_of_new_finding
-from compat.findings.script import download_pieces
-from compat.findings.unpinned import unpinned_findings
+from compat.findings.script import download_pieces, unpinned_findings
 from compat.model.history import ACTIONS
 from compat.model.results import Cell, Finding, Results, StackInfo
 from compat.model.topology import describe_topology

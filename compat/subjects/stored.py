@@ -3,6 +3,7 @@
 import functools
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -11,8 +12,10 @@ from compat.model.files import MATRIX, read_toml, revise
 from compat.model.setup import Setup
 from compat.subjects.setups import TrainingSubject
 from compat.subjects.subject import Subject
-from compat.subjects.trees.subject import TreeSubject, read_case
 from compat.subjects.workloads import BuiltInScenario, CellFamily, catalog
+
+if TYPE_CHECKING:
+    from compat.subjects.trees.subject import TreeSubject
 
 FINDINGS = MATRIX / "findings"
 
@@ -27,7 +30,9 @@ class NamedScenario(FindingScenario):
     name: str
 
 
-def stored_cases() -> dict[str, TreeSubject]:
+def stored_cases() -> dict[str, "TreeSubject"]:
+    from compat.subjects.trees.subject import read_case  # It is slow to import, and `ask` does not need it.
+
     return {path.parent.name: read_case(path) for path in sorted(FINDINGS.glob("*/case.json"))}
 
 

@@ -11,7 +11,7 @@ from compat.engine.journal import Journal
 from compat.findings.clusters import ExpectedFindings, cluster_sightings, sightings_in
 from compat.findings.expectations import Expectation
 from compat.findings.explain import describe_clusters, explain
-from compat.findings.known import known_findings
+from compat.findings.known import known_findings, workaround_libraries
 from compat.findings.parts import PartVerdicts, part_verdicts
 from compat.findings.recognition import with_resemblances
 from compat.model.files import revise
@@ -47,7 +47,8 @@ def run_plan(
     On Ctrl-C, return the results so far, with no cell marked as finished.
     """
     needed = {label for cell in cells for label in cell} - prepared.keys()
-    prepared = {**prepared, **prepare_stacks((s for s in stacks_of_plan(plan) if s.label in needed), progress.say)}
+    layered = stacks_of_plan(plan, workaround_libraries(plan.libraries))
+    prepared = {**prepared, **prepare_stacks((s for s in layered if s.label in needed), progress.say)}
     run, started = describe_run(plan), time.monotonic()
     imports = plan.imports
     stacks = {label: stack_info(stack, prepared.get(label), imports) for label, stack in plan.stacks.items()}

@@ -10,8 +10,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from compat.findings.recognition import searchable_text
-from compat.findings.script import DOWNLOAD_STEP, FIRST, download_pieces, files_under
-from compat.findings.unpinned import unpinned_findings
+from compat.findings.script import DOWNLOAD_STEP, FIRST, download_pieces, files_under, unpinned_findings
 from compat.judge.errors import error_signature, names_in
 from compat.model.errors import UsageError
 from compat.model.files import write_text

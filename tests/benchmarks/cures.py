@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from compat.engine.evaluate import Evaluator
-from compat.findings.expected import shipped_expectations
+from compat.findings.known import known_findings
 from compat.model.results import StackInfo
 from compat.processes.pool import Pool
 from compat.stacks.catalog import pinned_stacks
@@ -29,7 +29,7 @@ def pair_for(entry, cure):
 
 def main(*names):
     failed = False
-    for entry in shipped_expectations().values():
+    for entry in known_findings().values():
         for cure in entry.convert if entry.id in names or not names else ():
             save, load = pair_for(entry, cure)
             environments = {label: prepare(stack, print) for label, [stack] in find_stacks([save, load]).items()}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from compat.findings.expected import read_expectations
+from compat.findings.expectations import read_expectations
 from compat.findings.known import known_findings, known_workarounds
 from compat.model.errors import UsageError
 from compat.model.results import json_schema, read_results

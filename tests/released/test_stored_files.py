@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from compat.findings.expected import read_expectations
+from compat.findings.expectations import read_expectations
 from compat.model.case import CaseFile
 from compat.model.files import read_json, read_toml
 from compat.model.measurements import read_measurements
