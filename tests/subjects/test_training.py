@@ -13,14 +13,14 @@ from compat.model.results import StackInfo
 from compat.model.setup import Setup
 from compat.model.verdicts import Symptom
 from compat.planning.plan import read_plan
-from compat.planning.preparation import stack_info
+from compat.planning.request import stack_info
 from compat.processes.pool import Pool
 from compat.stacks.catalog import named_stacks
-from compat.subjects.scenarios.subject import scenario_run
+from compat.subjects.scenario import scenario_run
+from compat.subjects.setup_generation import generate_setups, turns_of
+from compat.subjects.setups import TrainingSubject
 from compat.subjects.subject import Trial
-from compat.subjects.training.catalog import catalog
-from compat.subjects.training.generate import generate_setups, turns_of
-from compat.subjects.training.subject import TrainingSubject
+from compat.subjects.workloads import catalog
 from compat.workflows.reproduce import run_script
 
 TORCH = "torch2.13"

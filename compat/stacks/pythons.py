@@ -1,2 +1,0 @@
-# FORWARD
-from compat.stacks.uv import find_python

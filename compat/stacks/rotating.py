@@ -1,2 +1,0 @@
-# FORWARD
-from compat.stacks.environments import RotatingEnvironment

@@ -1,1 +1,0 @@
-"""Which versions work, and which release changed something: `doctor`, `drift` and `bisect`."""

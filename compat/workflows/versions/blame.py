@@ -1,8 +1,0 @@
-# FORWARD
-from compat.workflows.responsible import (
-    SUSPECTS,
-    Probe,
-    Versions,
-    ResolvedStack as Side,
-    responsible_packages as responsible,
-)
