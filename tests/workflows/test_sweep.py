@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 from packaging.version import Version
 
-from compat.answers.answer import STORED
 from compat.findings.expectations import Expectation
 from compat.model.errors import UsageError
 from compat.model.files import MATRIX, id_of, revise
 from compat.model.libraries import libraries
 from compat.model.measurements import read_measurements, spans_from, starts_of_ranges
+from compat.model.setup import PARTS
 from compat.model.verdicts import Outcome, Symptom
 from compat.planning.config import ScenarioEntry
 from compat.report.folder import RunFolder
@@ -150,6 +150,7 @@ def test_the_keys_of_the_swept_subjects_differ_and_hold_no_path(monkeypatch):
     hashed = []
     monkeypatch.setattr(archive, "id_of", lambda text: hashed.append(text) or id_of(text))
     subjects = [each for name in chosen_releases([]) for each in swept_subjects(libraries()[name])]
+    assert {each.last for each in subjects} == {"training"}
     subjects += list(stored_cases().values())[:3]
     keys = {tuple(archive._step_key.__wrapped__(each, action) for action in ("save", "load")) for each in subjects}
     assert len(keys) == len(subjects) > 3
@@ -221,7 +222,7 @@ def test_any_library_with_a_swept_workload_gives_a_batch(monkeypatch, tmp_path):
     result = Sweeper(tmp_path, 1e9, (1, 1), True, 60, print)._sweep(libraries()["lightning"], members, visits)
     same, fewer = result.batch.tables
     assert (same.move, fewer.move, same.rows, same.columns) == ("same", "fewer", (0, 2), (0, 2))
-    assert (same.at(2, 0).parts, same.at(0, 2).parts["training"]) == (dict.fromkeys(STORED, "load-error"), "pass")
+    assert (same.at(2, 0).parts, same.at(0, 2).parts["training"]) == (dict.fromkeys(PARTS, "load-error"), "pass")
     assert result.batch.stacks["lightning==2.5.0"].packages == {"lightning": "2.5.0", "torch": "2.4.1"}
     assert len(result.unlisted) == 1
     RunFolder(tmp_path).publish_sweep(result.batch)

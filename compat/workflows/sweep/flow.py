@@ -20,6 +20,7 @@ from compat.model.libraries import Library, libraries
 from compat.model.measurements import Batch, Heading, Place, SweptRelease, Table, Verdicts, fold_table
 from compat.model.results import StackInfo
 from compat.model.runtimes import RUNTIMES
+from compat.model.setup import Setup
 from compat.model.verdicts import NOT_MEASURED
 from compat.planning.plan import cells_of_shard
 from compat.planning.request import Say
@@ -74,11 +75,19 @@ def chosen_releases(requirements: Sequence[str]) -> dict[str, SpecifierSet]:
 
 
 def swept_subjects(library: Library) -> list[TrainingSubject]:
-    """Return the library's swept workloads. They take no step after the load, which would cost many times as much."""
     framework, workloads = library.frameworks[0], catalog().workloads
     names = {name for name, each in workloads.items() if each.swept and each.libraries[0] == library.package}
     setups = catalog().workload_setups(f"{framework}-{framework}")
-    return [TrainingSubject(each, last="training") for each in setups if each.workload in names and each.move in MOVES]
+    return [_shortest_subject(each) for each in setups if each.workload in names and each.move in MOVES]
+
+
+def _shortest_subject(setup: Setup) -> TrainingSubject:
+    """Take no step after the load, which would cost many times as much, unless the trainer cannot leave it out."""
+    try:
+        (subject := TrainingSubject(setup, last="training")).history("", "")
+    except UsageError:  # its `save` does not take `upto`
+        return TrainingSubject(setup)
+    return subject
 
 
 @dataclass(frozen=True)
