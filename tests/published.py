@@ -34,3 +34,9 @@ def ask(save, load, on=(), *more):
     """Return the workloads of `ask --json`."""
     topologies = [word for pair in zip(("--save-on", "--load-on"), on, strict=False) for word in pair]
     return json.loads(asked(save, load, *topologies, *more, "--json").text)["workloads"]
+
+
+def only_published(answers):
+    """Leave out the answers of workloads that were added after the last published run."""
+    measured = {table.workload for table in read_measurements(PUBLISHED).run.tables}
+    return {name: answer for name, answer in answers.items() if name in measured}

@@ -9,7 +9,7 @@ import pytest
 
 from compat.model.files import PUBLISHED
 from compat.model.measurements import read_measurements
-from tests.published import ask
+from tests.published import ask, only_published
 
 ROOT = Path(__file__).parents[2]
 
@@ -24,7 +24,7 @@ def test_an_upgrade_that_only_changes_the_random_numbers_is_no_no(cli):
     assert (words(told["linen"]), told["linen"]["findings"]) == ("care yes yes no", ["prng-default"])
     assert (words(told["nnx"]), words(told["safetensors"])) == ("no no no unknown", "yes yes None None")
     assert "key-collision" in told["linen"]["edge_cases"]
-    first, *_, last = told
+    first, *_, last = only_published(told)
     assert (done.status, first, last) == (1, "safetensors", "nnx")
     assert cli("ask", "--save", "0.6", "--load", "0.11", "--workload", "linen").status == 0
 
@@ -98,7 +98,7 @@ def test_a_framework_that_is_newer_than_all_leaves_the_libraries_on_it_unknown(w
     versions = read_measurements(PUBLISHED).run.stacks[stack].packages | {framework: "9.0.0"}
     told = ask(stack, write("requirements.txt", "\n".join(map("==".join, versions.items()))))
     assert len(told) > 5
-    assert {(each["answer"], each["sentence"]) for each in told.values()} == {
+    assert {(each["answer"], each["sentence"]) for each in only_published(told).values()} == {
         ("unknown", f"Not known: {framework} 9.0.0 is newer than all that was measured.")
     }
 

@@ -10,7 +10,7 @@ from compat.findings.known import known_findings, variants_of, workaround_of
 from compat.model.results import StackInfo
 from compat.subjects.subject import Trial
 from compat.subjects.workloads import catalog
-from tests.published import ask, asked, published_report
+from tests.published import ask, asked, only_published, published_report
 
 LOSSES = {"hf-renamed-weights", "hf-merged-experts"}
 
@@ -92,7 +92,7 @@ def test_each_answer_says_what_it_was_measured_with():
     line = "Measured with our own trainer, a tiny Llama and a fixed global batch."
     assert told["hf-trainer"]["measured_with"] == line
     text = asked("torch2.13", "torch2.16").text
-    assert (line in text, text.count("Measured with our own")) == (True, len(told))
+    assert (line in text, text.count("Measured with our own")) == (True, len(only_published(told)))
     assert ask("torch2.13", "torch==9.0.0")["dcp"]["measured_with"] is None
 
 
