@@ -32,7 +32,7 @@ class FindingRules:
         self._workload, self._run = workload, measurements.run
         tables = (table for batch in measurements.batches for table in batch.tables_of(workload))
         shown = {name for table in tables for name in table.findings}
-        without_faults = (entry for entry in known_findings().values() if not entry.is_of_a_fault)
+        without_faults = (entry for entry in known_findings().values() if not entry.needs_a_fault)
         self._entries = [entry for entry in without_faults if workload in entry.workloads or entry.id in shown]
         # Only what the workload itself has shown, or what its ordinary user meets, can decide its answer.
         self._deciding = {entry.id for entry in self._entries if entry.id in shown or entry.ordinary}

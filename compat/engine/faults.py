@@ -213,7 +213,7 @@ class FaultRun:
         except DisturbedError:
             return self._survey()
 
-    def stopped(self, point: Point, position: int) -> Outcome:
+    def stop_at(self, point: Point, position: int) -> Outcome:
         try:
             return self._stop_at(point, position)
         except DisturbedError:
@@ -257,7 +257,7 @@ class FaultRun:
                     return Outcome("harness-error", f"step 2 failed before the point `{point.what}`: {failure.detail}")
         return Outcome("unsupported", f"this time the save was over before rank {point.rank} {point.what}")
 
-    def damaged(self, point: Point, examine: Callable[[Path], object]) -> Outcome:
+    def damage_at(self, point: Point, examine: Callable[[Path], object]) -> Outcome:
         """Damage a file, let `examine` see the folder, and then judge a load of it."""
         with self._caller.temporary_folder() as scratch, self._first_step(scratch) as directory:
             name = f"`{point.what}`" + (f" (number {point.nth} by size)" if point.nth > 1 else "")

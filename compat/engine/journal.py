@@ -67,14 +67,14 @@ class Journal:
     def evaluate(self, trials: Iterable[T]) -> Iterator[tuple[T, Outcome]]:
         """Yield the known outcomes, then run the other trials. Only a harness error keeps its traceback."""
         distinct = dict.fromkeys(trials)
-        known = self.recorded(distinct)
+        known = self.known_outcomes(distinct)
         yield from known.items()
         fresh = [trial for trial in distinct if trial not in known]
         for trial, outcome in self.evaluator.evaluate(fresh):
             is_ours = outcome.verdict == "harness-error"
             yield trial, outcome if is_ours else self._known.add(self._path, self._key(trial.history), outcome)
 
-    def remembered(self, name: str, labels: tuple[str, ...], find: Callable[[], Outcome]) -> Outcome:
+    def recall_or_run(self, name: str, labels: tuple[str, ...], find: Callable[[], Outcome]) -> Outcome:
         """Return the stored outcome of work that is no history, or call `find` and store what it returns."""
         key = self._key_of(id_of(name), labels)
         if outcome := self._known.get(key):
@@ -82,7 +82,7 @@ class Journal:
         outcome = find()
         return outcome if outcome.verdict == "harness-error" else self._known.add(self._path, key, outcome)
 
-    def recorded(self, trials: Iterable[T]) -> dict[T, Outcome]:
+    def known_outcomes(self, trials: Iterable[T]) -> dict[T, Outcome]:
         return {trial: outcome for trial in trials if (outcome := self._known.get(self._key(trial.history)))}
 
     def _key(self, history: History) -> str:

@@ -127,7 +127,7 @@ class Expectation(Frozen):
     @property
     def _quotes_an_error(self) -> bool:
         """Any other symptom is in our own few words, which are the same whatever the cause."""
-        return self.verdict not in (*SILENT, "crash") and not self.is_of_a_fault
+        return self.verdict not in (*SILENT, "crash") and not self.needs_a_fault
 
     def _too_wide_message(self) -> str:
         other = ", or the versions in `where`" if self._quotes_an_error else ""
@@ -153,11 +153,11 @@ class Expectation(Frozen):
 
     def applies_to(self, features: Features) -> bool:
         has_fault = any(feature.startswith(FAULT) for feature in features)
-        fits = has_fault == self.is_of_a_fault and all(has_feature(features, need) for need in self.needs)
+        fits = has_fault == self.needs_a_fault and all(has_feature(features, need) for need in self.needs)
         return fits and not self.warning
 
     @property
-    def is_of_a_fault(self) -> bool:
+    def needs_a_fault(self) -> bool:
         """Return whether it needs a kill, a full disk or damage. No other expectation can excuse what those do."""
         return any(need.startswith(FAULT) for need in self.needs)
 

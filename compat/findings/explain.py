@@ -45,7 +45,7 @@ def describe_clusters(
             "needs": needs,
             "guard": cluster.example.trial.subject.kind == "guard" and any(need.startswith("guard:") for need in needs),
             "pitfall": all(PITFALL in sighting.trial.subject.features() for sighting in cluster.sightings),
-            "continuation": all(sighting.symptom.is_of_the_future for sighting in cluster.sightings),
+            "continuation": all(sighting.symptom.is_in_continuation for sighting in cluster.sightings),
             "example": example_of(cluster.example, stacks, expected.stacks, entry),
             "occurrences": [Occurrence(save=save, load=load) for save, load in cells],
         }

@@ -79,7 +79,7 @@ def judge(
     symptoms.sort(key=lambda symptom: FAILURES.index(symptom.verdict))
     more = [f"and {len(symptoms) - SHOWN_SYMPTOMS} more"] if len(symptoms) > SHOWN_SYMPTOMS else []
     detail = "; ".join([symptom.text for symptom in symptoms[:SHOWN_SYMPTOMS]] + more)
-    if all(symptom.is_of_the_future for symptom in symptoms):
+    if all(symptom.is_in_continuation for symptom in symptoms):
         detail = f"{GOES_ON_DIFFERENTLY}: {detail}"
     return Outcome(symptoms[0].verdict, detail, tuple(symptoms))
 

@@ -100,7 +100,7 @@ class Occurrence(Frozen):
         return self.save, self.load
 
     @property
-    def by_the_move(self) -> bool:
+    def is_caused_by_move(self) -> bool:
         """Return whether the subject works until the stack or the topology changes."""
         return self.save not in self.fails_within
 
@@ -144,7 +144,7 @@ class Finding(Frozen):
     workaround: dict[str, str] = Field(default_factory=dict, description="The files that ran, the main one first")
 
     @property
-    def is_of_a_fault(self) -> bool:
+    def needs_a_fault(self) -> bool:
         """Return whether it takes a kill, a full disk or a damaged file to show it."""
         return any(place.cause in ("stop", "damage") for place in self.occurrences)
 
@@ -248,7 +248,7 @@ class Results(Frozen):
         return list(dict.fromkeys([*self.run.cells, *((r.save, r.load) for r in self.results if r.save is not None)]))
 
     @property
-    def is_of_faults(self) -> bool:
+    def is_fault_run(self) -> bool:
         """Return whether it is a run with `--fault`, and not a grid that also shows the tallies of one."""
         return bool(self.faults) and not any(result.move or result.kind == "case" for result in self.results)
 

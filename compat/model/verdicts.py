@@ -39,7 +39,7 @@ class Symptom:
         object.__setattr__(self, "path", tuple(map(redact, self.path)))
 
     @property
-    def is_of_the_future(self) -> bool:
+    def is_in_continuation(self) -> bool:
         """Return whether it lies in what the run does next, and not in what was stored."""
         return bool(self.path) and self.path[0].startswith("next_")
 

@@ -63,13 +63,13 @@ def summarise(results: Results) -> dict[Cell, CellSummary]:
         if result.save is not None and (result.is_counted or result.verdict == "harness-error"):
             cells[result.save, result.load].counts["pass" if result.is_refusal else result.verdict] += 1
     for finding in results.findings:
-        is_apart = finding.guard or (finding.is_of_a_fault and not results.is_of_faults)
+        is_apart = finding.guard or (finding.needs_a_fault and not results.is_fault_run)
         for place in () if is_apart else finding.occurrences:
             summary = cells.setdefault(place.cell, CellSummary())
-            if not finding.expected or (place.by_the_move and place.cause != "topology"):
+            if not finding.expected or (place.is_caused_by_move and place.cause != "topology"):
                 summary.breaks.append(finding)
             else:
-                (summary.reshards if place.by_the_move else summary.never_worked).append(finding)
+                (summary.reshards if place.is_caused_by_move else summary.never_worked).append(finding)
     return cells
 
 

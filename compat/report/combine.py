@@ -55,9 +55,9 @@ def merge_shards(shards: Mapping[str, Results]) -> Results:
 
 def with_faults(results: Results, fault_run: Results) -> Results:
     """Replace the table of faults and its findings by those of a run with `--fault`, without its single results."""
-    if not fault_run.is_of_faults:
+    if not fault_run.is_fault_run:
         raise UsageError("--faults takes the results of a run with --fault")
-    earlier = {finding.id for finding in results.findings if finding.is_of_a_fault}
+    earlier = {finding.id for finding in results.findings if finding.needs_a_fault}
     return revise(
         results,
         stacks=results.stacks

@@ -43,7 +43,7 @@ def summary_markdown(report: Report) -> str:
     for heading, facts in news:
         lines.append(f"- {_escape(heading)}")
         lines += [f"  - {name}: {_escape(text)}" for name, text in facts.items() if text]
-    if not results.is_of_faults:
+    if not results.is_fault_run:
         lines += ["", "## The grid", "", *_table(rows), "", report.caption]
     if results.faults:
         fault_rows = [list(map(_escape, row)) for row in fault_table(results)]

@@ -141,7 +141,7 @@ def print_results(report: Report, folder: Path) -> None:
     out, results = console(), report.results
     for line in version_lines(results):
         out.print(printable(line))
-    if not results.is_of_faults:
+    if not results.is_fault_run:
         _print_grid(report)
     if results.faults:
         _print_faults(results)

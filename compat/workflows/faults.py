@@ -65,13 +65,13 @@ class SearchState:
 
     def attempt(self, subject: FaultSubject) -> None:
         key = f"{subject.history(*self.search.cell).id} {self.search.faults} {subject.id}"
-        outcome = self._journal.remembered(key, self.search.cell, lambda: self.replay(subject))
+        outcome = self._journal.recall_or_run(key, self.search.cell, lambda: self.replay(subject))
         if self._journal.evaluator.pool.closed:
             return
         if subject.fault == "damage" and self._is_checkable:
             unknown = Outcome("harness-error", "`check` was stopped before it answered")
             found = self.checked.get(subject, unknown)
-            self.checked[subject] = self._journal.remembered(f"{key} check", self.search.cell, lambda: found)
+            self.checked[subject] = self._journal.recall_or_run(f"{key} check", self.search.cell, lambda: found)
         self.tried[subject] = outcome
 
     def replay(self, subject: FaultSubject) -> Outcome:
@@ -83,8 +83,8 @@ class SearchState:
 
         try:
             if subject.fault == "damage":
-                return self._run.damaged(subject.point, examine)
-            return self._run.stopped(subject.point, self.points[subject.fault][subject.point])
+                return self._run.damage_at(subject.point, examine)
+            return self._run.stop_at(subject.point, self.points[subject.fault][subject.point])
         except (CallError, OSError) as error:
             return Outcome("harness-error", f"{subject.id} could not be set up: {error}")
 

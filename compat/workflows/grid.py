@@ -91,7 +91,7 @@ def run_plan(
             else:
                 explained = describe_clusters(clusters, built, known)
     except KeyboardInterrupt:
-        outcomes |= journal.recorded(trial for trial in trials if trial not in outcomes) if journal else {}
+        outcomes |= journal.known_outcomes(trial for trial in trials if trial not in outcomes) if journal else {}
         clusters = cluster_sightings(sightings_in(outcomes.items()), known, None, progress.say)
         explained, finished = describe_clusters(clusters, built, known), ()
     run = revise(run, seconds=round(time.monotonic() - started, 1), finished=finished)

@@ -119,7 +119,7 @@ def _run(command: Sequence[str], folder: str, variables: Mapping[str, str]) -> t
 def shows_finding(finding: Finding, action: str, output: str) -> bool:
     """Return whether a step that failed did so with the finding's own symptom."""
     detail, text = finding.example.detail, " ".join(re.sub(RANK_PREFIX, "", output).split())
-    if finding.verdict in SILENT or finding.is_of_a_fault:
+    if finding.verdict in SILENT or finding.needs_a_fault:
         return action == "load" and any(each in text for each in finding.example.shows)
     is_its_step = finding.verdict in ("broken-stack", f"{action}-error")
     if finding.example.short:

@@ -25,4 +25,4 @@ def before_and_after(entry, cure, save, load, evaluator, folder):
 
 def holds_what_was_stored(outcome):
     """Another JAX may still draw other random numbers, which is a finding of its own."""
-    return outcome.verdict in ("pass", "corrupt") and all(each.is_of_the_future for each in outcome.symptoms)
+    return outcome.verdict in ("pass", "corrupt") and all(each.is_in_continuation for each in outcome.symptoms)

@@ -122,7 +122,7 @@ def test_no_two_python_files_share_a_name():
 
 def test_each_finding_is_recognised_from_its_own_traceback():
     # What a stopped save leaves fails as any cut file does, so its error does not tell the cause.
-    errors = {name: text for name, text in TRACEBACKS.items() if not known_findings()[name].is_of_a_fault}
+    errors = {name: text for name, text in TRACEBACKS.items() if not known_findings()[name].needs_a_fault}
     assert len(errors) > 50
     assert [name for name, text in errors.items() if known_findings()[name] not in findings_matching(text)] == []
 

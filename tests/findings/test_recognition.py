@@ -52,7 +52,7 @@ def test_a_range_that_holds_both_ways_is_said_once():
 def test_each_loud_finding_is_recognised_from_its_own_error():
     loud = [f for f in published_report().results.findings if f.verdict in ("save-error", "load-error")]
     # What a stopped save leaves fails as any cut file does, so its error does not tell the cause.
-    loud = [finding for finding in loud if not finding.is_of_a_fault]
+    loud = [finding for finding in loud if not finding.needs_a_fault]
     assert len(loud) > 50
     quoting = {f.id: [e.id for e in findings_matching(f"{f.example.traceback}\n{f.example.detail}")] for f in loud}
     assert [name for name, found in quoting.items() if name not in found] == []

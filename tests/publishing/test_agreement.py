@@ -47,7 +47,7 @@ def test_the_page_and_ask_agree_on_random_pairs_of_releases(page, address, repor
 
 def test_each_finding_of_the_run_is_covered_by_its_rule_in_some_answer(report, answers):  # noqa: F811
     covered = {entry.id for entry, _ in covered_answers(report, answers)}
-    assert {finding.id for finding in report.results.findings if not finding.is_of_a_fault} <= covered
+    assert {finding.id for finding in report.results.findings if not finding.needs_a_fault} <= covered
 
 
 def test_the_answers_that_ship_are_those_of_the_published_results(report):

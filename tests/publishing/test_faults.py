@@ -35,8 +35,8 @@ def test_the_known_silent_bugs_are_there():
         assert {"flip", "zero"} <= set(found.unnoticed) - set(found.unchecked)
     assert ["remove" in tally("orbax-plain", stack, "damage").unnoticed for stack in ("0.6", "0.12")] == [True, False]
     assert not [each for each in published_report().results.faults if {"cut", "empty"} & set(each.unnoticed)]
-    listed = {entry.id for entry in known_findings().values() if entry.is_of_a_fault}
-    assert {finding.id for finding in published_report().results.findings if finding.is_of_a_fault} == listed
+    listed = {entry.id for entry in known_findings().values() if entry.needs_a_fault}
+    assert {finding.id for finding in published_report().results.findings if finding.needs_a_fault} == listed
 
 
 def test_a_download_installs_the_trainers_libraries():

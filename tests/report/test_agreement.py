@@ -167,7 +167,7 @@ def covered_answers(report, answers):
     """Yield each known finding with each answer that its rule covers."""
     stacks = report.results.stacks
     for (save, load, move), by_workload in answers.items():
-        for entry in (each for each in known_findings().values() if not each.is_of_a_fault):
+        for entry in (each for each in known_findings().values() if not each.needs_a_fault):
             if entry.covers(stacks[save], stacks[load]) and covers_the_move(entry, *moves(save, load)[move]):
                 for name in entry.workloads:
                     if name in by_workload and by_workload[name]["available"]:

@@ -37,7 +37,7 @@ def test_a_pasted_error_finds_its_finding_and_stays_out_of_the_link(page, addres
 def test_each_finding_is_found_from_its_traceback_as_the_commands_find_it(page, address, report):
     page.goto(address)
     loud = [f for f in report.results.findings if f.verdict in ("save-error", "load-error")]
-    loud = [finding for finding in loud if not finding.is_of_a_fault]  # a cut file's error does not tell its cause
+    loud = [finding for finding in loud if not finding.needs_a_fault]  # a cut file's error does not tell its cause
     tracebacks = [finding.example.traceback for finding in loud]
     found = page.evaluate("(all) => all.map((text) => search(text).map((finding) => finding.id))", tracebacks)
     assert [finding.id for finding, names in zip(loud, found, strict=True) if finding.id not in names] == []
