@@ -24,23 +24,23 @@ class Sighting:
 
 def find_causes(sightings: Sequence[Sighting], journal: Journal) -> list[Occurrence]:
     """Run the controls in two batches, because the one across the stacks is needed only if the others are clean."""
-    outcomes = dict(journal.evaluate(trial for each in sightings for trial in _controls_in_each_stack(each, journal)))
+    outcomes = dict(journal.evaluate(trial for each in sightings for trial in _stack_controls(each, journal)))
     unclear = [
         each
         for each in sightings
-        if _stays_in_one_framework(each, journal)
-        and _read_controls(each, _controls_in_each_stack(each, journal)[:2], outcomes) == {"clean"}
+        if _in_one_framework(each, journal)
+        and _readings(each, _stack_controls(each, journal)[:2], outcomes) == {"clean"}
     ]
     outcomes |= journal.evaluate(map(_control_across_stacks, unclear))
     return [_occurrence(each, outcomes, journal) for each in sightings]
 
 
 def _occurrence(sighting: Sighting, outcomes: Mapping[Trial, Outcome], journal: Journal) -> Occurrence:
-    cause = _cause_in_one_framework if _stays_in_one_framework(sighting, journal) else _cause_between_frameworks
+    cause = _cause_in_one_framework if _in_one_framework(sighting, journal) else _cause_between_frameworks
     return cause(sighting, outcomes, journal)
 
 
-def _stays_in_one_framework(sighting: Sighting, journal: Journal) -> bool:
+def _in_one_framework(sighting: Sighting, journal: Journal) -> bool:
     environments = journal.evaluator.environments
     save, *_, load = (
         set(step.frameworks_among(environments[step.stack].frameworks)) for step in sighting.trial.history.steps
@@ -48,12 +48,12 @@ def _stays_in_one_framework(sighting: Sighting, journal: Journal) -> bool:
     return bool(save & load) or not (save and load)
 
 
-def _controls_in_each_stack(sighting: Sighting, journal: Journal) -> list[Trial]:
+def _stack_controls(sighting: Sighting, journal: Journal) -> list[Trial]:
     """Return the same move within each of the two stacks first, and then each topology held still within each."""
     trial = sighting.trial
     if sighting.symptom.verdict == "save-error":
         return []
-    if not _stays_in_one_framework(sighting, journal):
+    if not _in_one_framework(sighting, journal):
         return [Trial(trial.subject.without_crossing(), trial.save, trial.save)]
     subjects = [trial.subject, *(trial.subject.with_topology_of(action) for action in ACTIONS)]
     return [Trial(subject, stack, stack) for subject in subjects for stack in trial.cell]
@@ -63,7 +63,7 @@ def _control_across_stacks(sighting: Sighting) -> Trial:
     return Trial(sighting.trial.subject.with_topology_of("save"), *sighting.trial.cell)
 
 
-def _read_control(sighting: Sighting, control: Outcome) -> Reading:
+def _reading_of(sighting: Sighting, control: Outcome) -> Reading:
     symptom = sighting.symptom
     # A scenario's keys have a meaning, so there the same symptom under another top-level key does not count.
     depth = 1 if sighting.trial.subject.conduct.made_up_keys is None else 0
@@ -84,8 +84,8 @@ def _read_control(sighting: Sighting, control: Outcome) -> Reading:
     return "unknown" if milder else "fails"
 
 
-def _read_controls(sighting: Sighting, controls: Iterable[Trial], outcomes: Mapping[Trial, Outcome]) -> set[Reading]:
-    return {_read_control(sighting, outcomes[control]) for control in controls}
+def _readings(sighting: Sighting, controls: Iterable[Trial], outcomes: Mapping[Trial, Outcome]) -> set[Reading]:
+    return {_reading_of(sighting, outcomes[control]) for control in controls}
 
 
 def _cause_in_one_framework(sighting: Sighting, outcomes: Mapping[Trial, Outcome], journal: Journal) -> Occurrence:
@@ -93,12 +93,9 @@ def _cause_in_one_framework(sighting: Sighting, outcomes: Mapping[Trial, Outcome
     trial = sighting.trial
     if sighting.symptom.verdict == "save-error":
         return Occurrence(save=trial.save, load=trial.load, cause="stack", fails_within=(trial.save,))
-    controls = _controls_in_each_stack(sighting, journal)
+    controls = _stack_controls(sighting, journal)
     moved, still = (
-        {
-            stack: _read_controls(sighting, (each for each in some if each.save == stack), outcomes)
-            for stack in trial.cell
-        }
+        {stack: _readings(sighting, (each for each in some if each.save == stack), outcomes) for stack in trial.cell}
         for some in (controls[:2], controls[2:])
     )
     within = tuple(stack for stack in still if "shows" in still[stack])
@@ -112,7 +109,7 @@ def _cause_in_one_framework(sighting: Sighting, outcomes: Mapping[Trial, Outcome
         cause = "topology"
     elif trial.save != trial.load and all(readings == {"clean"} for readings in moved.values()):
         by_reading: dict[Reading, Cause] = {"shows": "version", "clean": "both"}
-        cause = by_reading.get(_read_control(sighting, outcomes[_control_across_stacks(sighting)]), cause)
+        cause = by_reading.get(_reading_of(sighting, outcomes[_control_across_stacks(sighting)]), cause)
     return Occurrence(save=trial.save, load=trial.load, cause=cause, fails_within=within)
 
 
@@ -123,8 +120,8 @@ def _cause_between_frameworks(sighting: Sighting, outcomes: Mapping[Trial, Outco
         if sighting.symptom.during == "export":
             return Occurrence(save=trial.save, load=trial.load, cause="export")
         return Occurrence(save=trial.save, load=trial.load, cause="save", fails_within=(trial.save,))
-    [back] = (outcomes[control] for control in _controls_in_each_stack(sighting, journal))
-    reading = _read_control(sighting, back)
+    [back] = (outcomes[control] for control in _stack_controls(sighting, journal))
+    reading = _reading_of(sighting, back)
     cause: Cause = "load" if reading == "clean" else "undetermined"
     if reading == "shows" or (reading == "fails" and back.verdict in ("load-error", *SILENT)):
         cause = "export"

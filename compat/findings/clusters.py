@@ -76,13 +76,13 @@ def cluster_sightings(
         clusters.append(Cluster(entry.id, example, found, frozenset(entry.needs), entry))
     threads = journal.evaluator.pool.jobs if journal else 1
     for split in in_threads(
-        lambda found: _split_by_shrinking(found, expected, journal, say), by_fingerprint.values(), threads
+        lambda found: _new_clusters(found, expected, journal, say), by_fingerprint.values(), threads
     ):
         clusters += split
     return clusters
 
 
-def _split_by_shrinking(
+def _new_clusters(
     left: list[Sighting], expected: ExpectedFindings, journal: Journal | None, say: Callable[[str], None]
 ) -> list[Cluster]:
     """Shrink one sighting, cluster it with all that have the features that are left, and repeat with the others."""
@@ -124,7 +124,3 @@ def _shrink(first: Sighting, expected: ExpectedFindings, journal: Journal) -> Si
 def _new_id(fingerprint: str, needs: Features) -> str:
     words = "-".join(re.findall(r"[a-z]+", fingerprint.lower())[:5])
     return f"{words}-{id_of(repr((fingerprint, sorted(needs))))[:6]}"
-
-
-# FORWARD
-from compat.findings.clusters import ExpectedFindings as Known

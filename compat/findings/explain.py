@@ -111,7 +111,7 @@ def _should_match(entry: Expectation, trial: Trial, expected: ExpectedFindings) 
 
 
 def _occurrences_by_cluster(clusters: Sequence[Cluster], journal: Journal) -> dict[str, list[Occurrence]]:
-    """Where the controls of a subject fail for a reason of their own, another that shows the finding gets a turn."""
+    """Find each cluster's cause in each of its cells. If one subject's controls leave it open, try another subject."""
     chosen = {
         (cluster.id, each.trial.cell): each for cluster in clusters for each in _representatives(cluster, journal)
     }
@@ -187,8 +187,3 @@ def _workaround_trials(entry: Expectation, cells: Sequence[Cell], journal: Journ
         savers, loaders = (environments[label].frameworks for label in cell)
         if any(f"{one}-{other}" in workaround.families for one in savers for other in loaders):
             yield from ((Trial(run, *cell), Trial(control, *cell)) for run, control in runs)
-
-
-# FORWARD
-from compat.findings.explain import Explanation as Explained
-from compat.findings.explain import describe_clusters as unexplained

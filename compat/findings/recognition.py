@@ -80,10 +80,3 @@ def _matching_ids(verdict: Verdict, seen: Example | Result, results: Results) ->
     for entry in findings_matching(f"{seen.traceback if isinstance(seen, Example) else ''}\n{seen.detail}"):
         if entry.verdict == verdict and any(map(fits, entry.where)) and (move is None or entry.allows_move(move)):
             yield entry.id
-
-
-# FORWARD
-from compat.findings.recognition import findings_matching as entries_quoting
-from compat.findings.recognition import ids_matching_load_error as resembling_load
-from compat.findings.recognition import patterns_of_new_finding as pattern_of_unknown
-from compat.findings.recognition import with_resemblances as recognised

@@ -207,7 +207,3 @@ class FaultSearches:
 def _harms(subjects: Iterable[FaultSubject]) -> tuple[str, ...]:
     done = {subject.point.how for subject in subjects if subject.point}
     return tuple(harm for harm in HARMS if harm in done)
-
-
-# FORWARD
-from compat.workflows.faults import SearchState as Searching

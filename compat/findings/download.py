@@ -1,2 +1,0 @@
-# FORWARD
-from compat.findings.script import download_pieces
