@@ -1,4 +1,4 @@
-"""A real Chromium, for the tests and the page benchmark."""
+"""Start a real Chromium, for the tests and the page benchmark."""
 
 import contextlib
 import os

@@ -57,6 +57,3 @@ def _opens(read: Callable[[], object]) -> bool:
     except UsageError:
         return False
     return True
-
-
-# FORWARD

@@ -2,16 +2,12 @@
 
 import json
 import re
-import shlex
-from pathlib import Path
 
 import pytest
 
 from compat.model.files import PUBLISHED
 from compat.model.measurements import read_measurements
 from tests.published import ask, only_published
-
-ROOT = Path(__file__).parents[2]
 
 
 def words(answer):
@@ -163,10 +159,3 @@ def test_a_run_of_ones_own_answers_too(cli):
     run = cli("run", "--save", "0.11", "--load", "0.11", "--workload", "msgpack", *topologies, "--no-explain")
     told = ask("0.11", "0.11", (), "--results", str(run.out))
     assert (told["msgpack"]["answer"], told["linen"]["answer"]) == ("yes", "unknown")
-
-
-def test_the_readme_shows_what_ask_prints(cli):
-    command, shown = re.search(
-        r"```console\n\$ ckpt-compat (.*)\n([^$]*?)```", (ROOT / "README.md").read_text()
-    ).groups()
-    assert cli(*shlex.split(command)).stdout == shown

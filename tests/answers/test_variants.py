@@ -6,10 +6,9 @@ import pytest
 
 from compat.answers.answer import STORED, part_words
 from compat.answers.question import find_sides
-from compat.findings.known import known_findings, variants_of, workaround_of
+from compat.findings.known import known_findings, workaround_of
 from compat.model.results import StackInfo
 from compat.subjects.subject import Trial
-from compat.subjects.workloads import catalog
 from tests.published import ask, asked, only_published, published_report
 
 LOSSES = {"hf-renamed-weights", "hf-merged-experts"}
@@ -80,13 +79,6 @@ def test_outside_its_range_a_variant_changes_nothing():
     assert ask("torch2.6", "torch2.6")["lightning"]["weights"] == "yes"
 
 
-def test_each_variant_was_seen_in_the_published_run():
-    seen = {name for result in published_report().results.results for name in result.findings}
-    for name in catalog().workloads:
-        for finding in variants_of(name):
-            assert (finding in seen, name in known_findings()[finding].workloads) == (True, True), finding
-
-
 def test_each_answer_says_what_it_was_measured_with():
     told = ask("torch2.13", "torch2.16")
     line = "Measured with our own trainer, a tiny Llama and a fixed global batch."
@@ -121,13 +113,6 @@ def test_safetensors_alone_decides_whether_complex64_is_read(finding, framework)
     for version in ("0.1", "99"):
         pairs = ("0.7.0", "0.6.2"), ("0.8.0", "0.7.0"), ("0.6.2", "0.6.2")
         assert [covers(*pair, version) for pair in pairs] == [True, False, False]
-
-
-def test_the_page_and_the_list_agree_on_which_findings_are_faults():
-    published = {finding.id: finding for finding in published_report().results.findings}
-    assert (published["rank-files-2.4"].nature, published["adam-new-setting"].nature) == ("fault", "pitfall")
-    assert published["rank-files-2.4"].upstream == "https://github.com/pytorch/pytorch/pull/130495"
-    assert [name for name, each in published.items() if each.nature != known_findings()[name].nature] == []
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The scenario contract and the exit statuses, through the command."""
+"""`run` keeps the scenario contract, and gives the documented exit statuses."""
 
 import sys
 

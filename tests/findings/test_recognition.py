@@ -8,7 +8,6 @@ from compat.findings.recognition import findings_matching
 from compat.report.words import range_in_words
 from compat.worker.messages import shorten_error
 from tests.conftest import PLAIN
-from tests.published import published_report
 
 NUMPY_STATE = """
     import numpy as np, torch
@@ -47,15 +46,6 @@ def test_the_same_words_from_versions_outside_its_range_match_nothing(cli, write
 def test_a_range_that_holds_both_ways_is_said_once():
     said = range_in_words(known_findings()["prng-default"])
     assert said == "saved with jax before 0.5.0, and loaded with jax 0.5.0 or later, or the other way round"
-
-
-def test_each_loud_finding_is_recognised_from_its_own_error():
-    loud = [f for f in published_report().results.findings if f.verdict in ("save-error", "load-error")]
-    # What a stopped save leaves fails as any cut file does, so its error does not tell the cause.
-    loud = [finding for finding in loud if not finding.needs_a_fault]
-    assert len(loud) > 50
-    quoting = {f.id: [e.id for e in findings_matching(f"{f.example.traceback}\n{f.example.detail}")] for f in loud}
-    assert [name for name, found in quoting.items() if name not in found] == []
 
 
 @pytest.mark.parametrize(

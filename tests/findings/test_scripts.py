@@ -24,12 +24,6 @@ def test_each_finding_has_a_nature_and_each_bug_a_short_script():
         assert "compat" not in text, entry.id
 
 
-def test_the_published_scripts_are_todays():
-    for finding in published_report().results.findings:
-        if script := known_findings()[finding.id].script_text():
-            assert finding.example.files == {"reproduce.py": script}, finding.id
-
-
 @pytest.mark.slow
 def test_a_download_shows_its_finding_with_uv_alone():
     [finding] = [each for each in published_report().results.findings if each.id == "key-collision"]

@@ -1,4 +1,4 @@
-"""A gate in a project of the user's own, outside the checkout."""
+"""The gate works in a user's own project, outside the checkout."""
 
 import subprocess
 import sys
