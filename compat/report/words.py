@@ -276,7 +276,3 @@ def version_lines(results: Results, with_changes: bool = True) -> Iterator[str]:
         ]
         if names:
             yield f"From {save} to {load}, these change: " + ", ".join(f"{n} {before[n]} to {after[n]}" for n in names)
-
-
-# FORWARD
-from compat.report.words import join_with_and as listed

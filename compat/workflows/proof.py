@@ -75,7 +75,7 @@ class Proof:
                 error = HarnessError if refusal.verdict == "harness-error" else NotConvertedError
                 raise error(
                     f"nothing was written, because in {self.stack.label} {refusal.detail}\n"
-                    "`ask --workload hf-trainer` has the ways out between two releases of transformers"
+                    "`ckpt-compat ask` gives the workarounds for a move between two releases of transformers"
                 )
 
     def prove_orbax_restore(self, items: Sequence[ProvedItem]) -> str:

@@ -53,7 +53,3 @@ def rename_hints(outcomes: Mapping[Trial, Outcome], evaluator: Evaluator) -> dic
 
 def _first_paths(paths: list[str]) -> str:
     return ", ".join(paths[:PATHS_SHOWN]) + (f" and {len(paths) - PATHS_SHOWN} more" if paths[PATHS_SHOWN:] else "")
-
-
-# FORWARD
-from compat.workflows.renames import rename_hints as renames_in

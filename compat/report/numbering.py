@@ -1,2 +1,0 @@
-# FORWARD
-from compat.report.page_data import Numbering as Numbering
