@@ -137,3 +137,8 @@ def test_each_finding_is_recognised_from_its_own_traceback():
 )
 def test_a_refusal_of_weights_only_is_put_down_to_its_own_cause(finding, others):
     assert {entry.id for entry in findings_matching(TRACEBACKS[finding])} == {finding, *others}
+
+
+def test_the_docs_show_a_real_folder():
+    page = (MATRIX.parent / "docs/adding-a-finding.md").read_text(encoding="utf-8")
+    assert [path.name for path in (FINDINGS / "ddp-prefix").glob("*.toml") if path.read_text() not in page] == []
