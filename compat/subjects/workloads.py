@@ -69,7 +69,7 @@ class Trainer(Frozen):
     draws: bool = False  # it takes `draw`, and then reports the next random numbers too
     is_loader: bool = False  # it takes no steps, resumes on the topology that it stopped on, and gets no answer
     every_pair: bool = False  # its setups are so cheap that each pair of hazards gets a turn
-    order: int | None = None  # its place when setups are generated; its workload's by default
+    order: int = 0  # its place when setups are generated; its workload's by default
 
     @model_validator(mode="after")
     def _check_unless(self) -> Self:
@@ -232,12 +232,11 @@ def _read_trainers(files: Mapping[Path, WorkloadFile]) -> dict[str, Trainer]:
     trainers: dict[str, Trainer] = {}
     for path, file in files.items():
         if trainer := file.trainer:
-            name, order = trainer.name or path.parent.name, file.order if trainer.order is None else trainer.order
-            trainer = revise(
-                trainer, name=name, order=order, file=trainer.file or f"{name.replace('-', '_')}_trainer.py"
-            )
+            name = trainer.name or path.parent.name
+            source = trainer.file or f"{name.replace('-', '_')}_trainer.py"
+            trainer = revise(trainer, name=name, file=source, order=trainer.order or file.order)
             _add(path, trainers, name, revise(trainer, **_locate(path, file, trainer)))
-    return dict(sorted(trainers.items(), key=lambda pair: pair[1].order or 0))
+    return dict(sorted(trainers.items(), key=lambda pair: pair[1].order))
 
 
 def _find_trainer(path: Path, file: WorkloadFile, trainers: Mapping[str, Trainer]) -> Trainer:

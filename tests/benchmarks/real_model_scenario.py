@@ -1,4 +1,4 @@
-"""A real model through a sharded save and load, with every tensor's bytes held to the original's.
+"""Take a real model through a sharded save and load, and compare every tensor's bytes with the original's.
 
 `original` is a .safetensors file. `save` starts from `source`, which is the original or what an earlier `load` wrote to
 `hand_on`, so that runs can be chained. Only hashes leave the worker.
@@ -43,7 +43,7 @@ def fingerprint(array: Any) -> str:
 
 
 def sharded(array: Any) -> Any:
-    """In JAX along the last dimension, which divides. In torch along the first, unevenly."""
+    """Split the last dimension in JAX, where it divides evenly, and the first in torch, where it does not."""
     if not IS_JAX:
         mesh = torch.distributed.init_device_mesh("cpu", (torch.distributed.get_world_size(),))
         return distribute_tensor(torch.from_numpy(array), mesh, [Shard(0)], src_data_rank=None).clone()

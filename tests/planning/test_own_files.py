@@ -1,4 +1,4 @@
-"""The files that users write, and those that we ship."""
+"""Check the files that users write, and those that we ship."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Training setups and workloads, in the real libraries."""
+"""These tests run setups and workloads in the real libraries."""
 
 from dataclasses import replace
 
@@ -154,7 +154,7 @@ def test_our_trainers_share_compiled_programs_and_a_users_code_does_not(environm
 
 @pytest.mark.parametrize("stack", ["0.6", "0.11"])
 def test_a_step_that_donates_its_arguments_spoils_nothing_when_it_is_compiled_again(evaluator, stack):
-    """Taken from the cache of JAX 0.4 or 0.5, Keras's step writes into memory that NumPy has been given since."""
+    """If it comes from the cache of JAX 0.4 or 0.5, Keras's step writes into memory that NumPy has been given since."""
     for _ in range(3):
         outcome = evaluator.outcome(Trial(workload("keras-same", "jax-jax"), stack, stack))
         assert [symptom.path for symptom in outcome.symptoms] == [("next_draw",)]

@@ -1,2 +1,0 @@
-# FORWARD
-from compat.planning.selection import select_searches, usual_stacks

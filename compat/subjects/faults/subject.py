@@ -1,2 +1,0 @@
-# FORWARD
-from compat.subjects.fault_search import FaultSubject, FaultSearch as Search

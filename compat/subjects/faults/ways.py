@@ -1,2 +1,0 @@
-# FORWARD
-from compat.subjects.workloads import SEALED as SAFE, SEALING_CODE as SAFE_CODE, catalog

@@ -1,2 +1,0 @@
-# FORWARD
-from compat.subjects.scenario import ScenarioRun, scenario_run

@@ -1,1 +1,0 @@
-"""Training that is stopped and resumed: generated setups, and the workloads."""

@@ -1,2 +1,0 @@
-# FORWARD
-from compat.subjects.workloads import Arguments, Hazard, Trainer, catalog

@@ -1,2 +1,0 @@
-# FORWARD
-from compat.subjects.setups import TrainingSubject
