@@ -74,7 +74,7 @@ class StepRun:
         replies = self.pool.run(self.key, self._work(reading, writing, lasting))
         ending = Ending(Outcome("pass"))
         if self.given:
-            ending = self._loaded(self.given, replies.pop(0))
+            ending = self._judge_load(self.given, replies.pop(0))
         if not self.step.save or ending.outcome.verdict != "pass":
             return ending
         saved, last = replies[0], replies[-1]
@@ -115,7 +115,7 @@ class StepRun:
 
         return Work(jobs, prepare, step.preload, shares_ranks=conduct.tidy)
 
-    def _loaded(self, given: Checkpoint, reply: Reply) -> Ending:
+    def _judge_load(self, given: Checkpoint, reply: Reply) -> Ending:
         if reply.failure:
             return Ending(outcome_of(_explain_stored_path(reply.failure, given), "load", self.conduct, self._scratch))
         states, first = states_in(reply), reply.ranks[0]

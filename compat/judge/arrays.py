@@ -56,7 +56,7 @@ def array_difference(expected: ArrayRecord, got: ArrayRecord, tolerance: Toleran
 
 def difference(expected: Sequence[Piece], got: Sequence[Piece], tolerance: Tolerance | None) -> Difference | None:
     """Compare every piece of `got`, replicas too, with every piece of `expected` that it overlaps."""
-    # Once glibc has freed so much in one piece, it keeps a block's temporaries for the next one. Otherwise it gives
+    # Once glibc has freed this much in one piece, it keeps a block's temporaries for the next one. Otherwise it gives
     # them back to the system each time, and the page faults take four times as long as the arithmetic.
     np.empty(128 * BLOCK_ELEMENTS, np.uint8)
     first, counts, errors, only_special = None, Counter[Region](), [], True

@@ -20,7 +20,7 @@ ORDERS_TRIED = 24
 # Among more leaves of one kind than this, names are paired in their order and not by their similarity.
 MAX_NAMES_COMPARED = 100
 MIN_SIMILARITY = 0.6
-# Integers of one dtype are held to numbers of another one by one, which is slow.
+# Integers of one dtype are compared with numbers of another one by one, which is slow.
 MAX_MIXED_ELEMENTS = 1 << 22
 
 
@@ -47,13 +47,13 @@ def worst_difference(one: Record, other: Record) -> Symptom | None:
     return min(compare(one, other, None, RULES), key=lambda symptom: FAILURES.index(symptom.verdict), default=None)
 
 
-def fingerprint(record: Record) -> Hashable:
+def content_key(record: Record) -> Hashable:
     """Return a key that is equal only for leaves with the same dtype, shape and values, in any framework."""
     if record["kind"] == "array":
         contents = tuple(shard.get("sha256") or shard.get("hex") for shard in shards_of(record))
         return record["dtype"], tuple(record["shape"]), "sparse" in record, contents
     if record["kind"] == "container":
-        return tuple(sorted(((key, fingerprint(child)) for _, key, child in record["items"]), key=repr))
+        return tuple(sorted(((key, content_key(child)) for _, key, child in record["items"]), key=repr))
     return record["text"] if record["kind"] == "value" else object()  # what cannot be compared is like nothing
 
 
@@ -131,7 +131,7 @@ def likely_renames(ours: Mapping[str, Record], theirs: Mapping[str, Record]) -> 
         return re.sub(r"[\W_]", "", path.lower())
 
     def values(_: str, record: Record) -> Hashable:
-        return fingerprint(record)
+        return content_key(record)
 
     def layout(_: str, record: Record) -> Hashable:
         return tuple(sorted(record["shape"])) if record["kind"] == "array" else record["type"]
@@ -167,3 +167,4 @@ def _pair_by_name(ours: Sequence[str], theirs: Sequence[str], least: float) -> d
 
 # FORWARD
 from compat.judge.differences import describe_difference as how_it_differs
+from compat.judge.differences import content_key as fingerprint

@@ -18,9 +18,9 @@ PARTICULARS = re.compile(
     """,
     re.X,
 )
-# A quoted name, or a dotted one.
+# This matches a quoted name, or a dotted one.
 NAME = re.compile(r"""(?<!\w)(['"`])[\w.]+\1|(?<![^\s])\w+(?:\.\w+)+(?![^\s.,:;])""")
-# Messages whose name is the whole of what they say.
+# In these messages the name is all that matters.
 ONLY_A_NAME = re.compile(r"""^['"][^'"]*['"]$|(?:attribute|module named|name) ['"][\w.]+['"]""")
 # Python words these itself, so one message stands for any number of bugs.
 GENERIC = ("KeyError", "IndexError", "AttributeError", "TypeError", "NameError", "ZeroDivisionError")

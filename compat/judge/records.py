@@ -16,7 +16,7 @@ from compat.worker.records import ArrayRecord, Record, Shard, ValueRecord
 
 Array = NDArray[Any]
 BLOCK_ELEMENTS = 1 << 17  # so that the temporaries of a block stay in the processor's cache
-# Where a block starts, and where it stops.
+# A region is the index at which a block starts, and the one at which it stops.
 Region = tuple[tuple[int, ...], tuple[int, ...]]
 LONGEST_VALUE = 200
 

@@ -222,7 +222,7 @@ def _is_rounded(saved: ArrayRecord, got: ArrayRecord) -> bool:
 
 
 def _target_mismatch(got: ArrayRecord, asked: ArrayRecord, path: TextPath) -> Iterator[Symptom]:
-    # A key's target has the shape of the keys, and its record that of their data.
+    # The target of PRNG keys has the shape of the keys, while their record has the shape of their data.
     if (asked["dtype"], asked["shape"]) != (got["dtype"], got["shape"]) and "key<" not in got["type"]:
         yield symptom_at(path, "changed", TARGET_IGNORED, f"{show(got)}, but the target is {show(asked)}")
     elif asked["placement"] != got["placement"]:

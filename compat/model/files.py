@@ -17,7 +17,7 @@ PACKAGE = Path(__file__).parents[1]
 WORKER = PACKAGE / "worker"
 # A wheel carries matrix/ inside the package; a checkout has it at the top.
 MATRIX = PACKAGE / "matrix" if (PACKAGE / "matrix").is_dir() else PACKAGE.parent / "matrix"
-# The same goes for the two files of reports/ that `ask` reads.
+# The same goes for the file of reports/ that `ask` reads.
 PUBLISHED = MATRIX.with_name("reports")
 
 

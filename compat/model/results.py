@@ -18,9 +18,9 @@ from compat.model.verdicts import COMPARED, FAILURES, Verdict
 Kind = Literal["case", "scenario", "guard", "check", "setup", "kill", "damage"]
 Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "stop", "damage", "undetermined"]
 Cell = tuple[str, str]
-# A bug of the library, a change that it made on purpose, or something that works as designed and catches people out.
+# A finding is a library's bug (stored as `fault`), a change made on purpose, or a design that catches people out.
 Nature = Literal["fault", "announced", "pitfall"]
-# The answer to "can I resume?".
+# One of these words answers "can I resume?".
 Word = Literal["yes", "care", "no", "unknown"]
 
 

@@ -9,13 +9,13 @@ from compat.worker.messages import Phase
 Verdict = Literal[
     "pass", "changed", "corrupt", "save-error", "load-error", "crash", "unsupported", "broken-stack", "harness-error"
 ]
-# The verdicts that make a finding, worst first.
+# These verdicts make a finding. The worst comes first.
 FAILURES: tuple[Verdict, ...] = ("corrupt", "crash", "load-error", "save-error", "broken-stack", "changed")
 SILENT: tuple[Verdict, ...] = ("corrupt", "changed")
 COMPARED: tuple[Verdict, ...] = ("pass", *SILENT)
 NOT_MEASURED: tuple[Verdict, ...] = ("unsupported", "broken-stack", "harness-error")
 TextPath = tuple[str, ...]
-# The detail of a result begins so if all that was stored came back.
+# The detail of a result begins with this if all that was stored came back.
 GOES_ON_DIFFERENTLY = "the state came back, but the run goes on differently"
 
 

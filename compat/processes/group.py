@@ -137,7 +137,7 @@ class Server:
                 return response
             self.close()
             status = self._process.returncode
-            # Unless it was killed from outside, the end of an import is the stack's doing.
+            # Unless it was killed from outside, a parent that dies during an import means a broken stack.
             if request["do"] == "import" and (hung or -status not in FROM_OUTSIDE) and not self._imported:
                 ending = "Hang: the import did not finish" if hung else f"Death: status {status} on import"
                 return failure("broken-stack", ending, hung=hung)

@@ -101,7 +101,7 @@ class Pool:
             server.hang_up()
         for server in self._servers.values():
             server.close()
-        # Holding every slot means that no job is still writing. A job that waits for one must get to fail.
+        # Holding every slot means that no job is still writing. They are released so that waiting jobs can fail.
         taken = sum(self._slots.acquire(timeout=2) for _ in range(self.jobs))
         self._folders.close()
         for _ in range(taken):

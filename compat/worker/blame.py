@@ -55,7 +55,7 @@ class OwnCode:
     def caused(self, error: BaseException) -> bool:
         """Return whether the error, or one that a library wrapped in it, is a mistake of ours."""
         is_controlled = getattr(error, "only_with_the_checkpoint", False)
-        return any(self._raised(link, places, is_controlled) for link, places in self._links(error, set()))
+        return any(self._is_our_mistake(link, places, is_controlled) for link, places in self._links(error, set()))
 
     def _owns(self, file: str | None) -> bool:
         return not {WORKER, self.scenarios}.isdisjoint(Path(file or "").parents)
@@ -79,7 +79,7 @@ class OwnCode:
             ):
                 yield from self._links(link, seen)
 
-    def _raised(self, error: BaseException, places: list[Frame], is_controlled: bool) -> bool:
+    def _is_our_mistake(self, error: BaseException, places: list[Frame], is_controlled: bool) -> bool:
         if not places:
             return False
         if self._was_called_wrongly(error, places[-1]):

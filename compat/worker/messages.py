@@ -15,7 +15,7 @@ from .records import Record
 
 Action = Literal["save", "load"]
 Value = Union[bool, int, float, str]
-# What is kept of a checkpoint's leaves.
+# This says what is kept of a checkpoint's leaves.
 Keep = Literal[
     "hashes",
     "census",  # the hashes, and a count of NaNs and infinities

@@ -14,7 +14,7 @@ from compat.checkpoints.formats.huggingface import PLACE_ARGUMENTS, is_trainer_a
 from compat.checkpoints.inventory import Inventory, marker_metadata, side_files
 from compat.checkpoints.item import Item
 from compat.judge.arrays import Tolerance
-from compat.judge.differences import describe_difference, fingerprint, likely_renames, needs_values
+from compat.judge.differences import content_key, describe_difference, likely_renames, needs_values
 from compat.judge.records import is_hashed, show
 from compat.model.wording import count_of, first_few
 from compat.processes.pool import in_threads
@@ -61,7 +61,7 @@ class Comparison:
         ours, theirs = self.only
         renames = likely_renames(ours, theirs)
         for old, new in sorted(renames.items()):
-            is_same = fingerprint(ours[old]) == fingerprint(theirs[new])
+            is_same = content_key(ours[old]) == content_key(theirs[new])
             how = "the same values" if is_same else f"{show(ours[old])} and {show(theirs[new])}, not the same"
             yield f"  only in A: {old}, likely renamed to {new} in B ({how})"
         yield from (f"  only in A: {path} ({show(ours[path])})" for path in ours if path not in renames)
@@ -120,7 +120,7 @@ class Comparer:
         for own, other, only in zip((ours, theirs), (theirs, ours), found.only, strict=True):
             only |= {path: leaf.record for path, leaf in own.items() if path not in other}
         pairs = [(leaf, theirs[path]) for path, leaf in ours.items() if path in theirs]
-        unlike = [(one, other) for one, other in pairs if fingerprint(one.record) != fingerprint(other.record)]
+        unlike = [(one, other) for one, other in pairs if content_key(one.record) != content_key(other.record)]
         found.forms = [
             change for change in differences.differences_of_form(pairs, self.strict) if change.kind not in self.allowed
         ]

@@ -13,7 +13,7 @@ from compat.checkpoints.formats import orbax
 from compat.checkpoints.inventory import take_inventory
 from compat.checkpoints.item import Item
 from compat.checkpoints.writing import Writer
-from compat.judge.differences import fingerprint
+from compat.judge.differences import content_key
 from compat.judge.records import dtype_named
 from compat.model.errors import CompatError, HarnessError
 from compat.model.wording import first_few
@@ -127,7 +127,7 @@ class Proof:
                 f"{path}: Orbax's usual call {'gives another value' if path in got else 'does not give it'}"
                 for path, leaf in expected.items()
                 if path not in got
-                or not (got[path].is_number or fingerprint(got[path].record) == fingerprint(leaf.record))
+                or not (got[path].is_number or content_key(got[path].record) == content_key(leaf.record))
             ]
         )
 

@@ -14,7 +14,7 @@ from compat.checkpoints.item import Item, Reader
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
 from compat.findings.recognition import ids_matching_load_error
-from compat.judge.differences import fingerprint, worst_difference
+from compat.judge.differences import content_key, worst_difference
 from compat.judge.ranks import describe_unread
 from compat.judge.records import is_hollow
 from compat.model.errors import HarnessError, UsageError
@@ -163,7 +163,7 @@ class Readers:
         if item.format is HDF5:  # only a stack can read its attributes
             read = self.leaves(replace(item, name="", has_arrays=False), (), KeepOptions(), "read_hdf5_attributes")
             # Keras notes there the name that each layer happened to get, and never reads it.
-            texts = {leaf.path: fingerprint(leaf.record) for leaf in read if not f"/{leaf.path}".endswith("/vars/name")}
+            texts = {leaf.path: content_key(leaf.record) for leaf in read if not f"/{leaf.path}".endswith("/vars/name")}
             found["the HDF5 attributes"] = texts
         return {f"{name} of {item.name}" if item.name else name: value for name, value in found.items() if value}
 

@@ -35,7 +35,9 @@ def test_errors_that_read_alike_are_told_apart_by_their_word_and_their_origin(cl
 
 def test_a_rank_number_and_a_generated_key_make_no_new_finding():
     def fingerprint(error, keys=None):
-        return failure_outcome("load-error", error, origin="load of planner.py", made_up_keys=keys).symptoms[0].fingerprint
+        return (
+            failure_outcome("load-error", error, origin="load of planner.py", made_up_keys=keys).symptoms[0].fingerprint
+        )
 
     assert fingerprint("KeyError: 'dp_rank_2'") == fingerprint("KeyError: 'dp_rank_16'")
     assert fingerprint("KeyError: 'mu.bias'", ["mu", "bias"]) == fingerprint("KeyError: 'k0'", ["k0"])

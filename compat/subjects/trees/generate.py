@@ -213,7 +213,7 @@ def trees(draw: st.DrawFn, hazards: Set[str]) -> Node:
         kind: Any = wrapper if wrapper in CONTAINER_HAZARDS else "dict"
         nodes[cut : cut + len(inside)] = [Node(kind=kind, children=children)]
     root = [revise(node, key=next(names)) for node in (draw(_plain_arrays()), *nodes)]
-    # Paths that are nearly the same. Their leaves are alike, so that a mix-up cannot trip over a shape.
+    # These paths are nearly the same. Their leaves are alike, so that no shape error can stop a mix-up.
     if "joined-keys" in hazards:
         twin, outer, inner = revise(draw(_plain_arrays()), text=ALIKE), next(names), next(names)
         root.append(Node(kind="dict", key=outer, children=(revise(twin, key=inner),)))

@@ -218,7 +218,7 @@ def _add_unlisted_formats(family: CaseFamily, frameworks: tuple[str, str]) -> Ca
 
 
 FAMILIES = {frameworks: _add_unlisted_formats(family, frameworks) for frameworks, family in LISTED.items()}
-# Hazards that are another hazard on a particular route.
+# Each of these hazards is another hazard on a particular route.
 IMPLIED = {"numpy-in-file": "numpy-scalar", "npz-bfloat16": "bfloat16", "x64-off": "64-bit"}
 IMPLIED |= {"chunks": "large", "data-files": "large", **{f"msgpack-{guard}": guard for guard in GUARDS}}
 MODES: dict[str, Mode] = {"no-target": "none", "as-numpy": "numpy"}

@@ -212,7 +212,7 @@ def leaf_values(leaf: Node, wrong: bool = False) -> Array:
         return counts.astype(dtype).reshape(shape)
     stream = hashlib.shake_128(str(leaf.seed).encode()).digest(size * dtype.itemsize)
     raw = np.frombuffer(stream, np.uint8).reshape(size, dtype.itemsize).copy()
-    # Every third element at most, so that the others still tell the shards apart.
+    # At most every third element is an edge value, so that the others still tell the shards apart.
     edges = np.roll(_edge_values(dtype), -leaf.seed, axis=0)[: size // 3]
     raw[1 : 3 * len(edges) : 3] = edges
     mask = {"bool": 0x01, "int4": 0x0F, "uint4": 0x0F}.get(dtype.name, 0xFF)

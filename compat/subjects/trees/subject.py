@@ -59,10 +59,10 @@ class TreeSubject:
 
     def history(self, save: str, load: str) -> History:
         saving = Step(save, self.topology("save"), (self.case.save.framework,), save=self.calls["save"])
-        return History(self.id, (saving, self._loading(load)), self.conduct)
+        return History(self.id, (saving, self._load_step(load)), self.conduct)
 
-    def _loading(self, stack: str) -> Step:
-        control = TreeSubject(revise(self.case, guard=None))._loading(stack) if self.case.guard else None
+    def _load_step(self, stack: str) -> Step:
+        control = TreeSubject(revise(self.case, guard=None))._load_step(stack) if self.case.guard else None
         return Step(stack, self.topology("load"), (self.case.load.framework,), load=self.calls["load"], control=control)
 
     def parts(self) -> dict[Part, Self]:

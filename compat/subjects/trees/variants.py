@@ -147,7 +147,7 @@ def _plainer_settings(case: Case) -> Iterator[Case]:
     plain = {"axes": Side.model_fields["axes"].default}
     yield sides(plain, plain)
     save, load = ({"format": name, "options": ()} for name in usual_formats(case.save.framework, case.load.framework))
-    # A mode that the format left no choice of goes with it, or the case could slip to another library's bug.
+    # If the format forced the mode, the mode is reset with it. Otherwise the case could slip to another library's bug.
     mode = case.load.runtime.usual_mode if len(case.load.tree_format.modes) == 1 else case.mode
     yield from (revise(sides(save, load), mode=mode), sides(save, {}), revise(sides({}, load), mode=mode))
     for name, _ in (*case.save.options, *case.load.options):

@@ -36,7 +36,7 @@ def perform(call: ScenarioCall, context: Context) -> Response:
     _tolerance(module)
 
     def record(state: Any) -> Returned:
-        # Read after the call, which may set them.
+        # These are read after the call, which may set them.
         tolerance, note = _tolerance(module), str(getattr(module, "NOTE", ""))
         return success(context.record(state), tolerance=tolerance, note=note)
 
@@ -48,7 +48,7 @@ def perform(call: ScenarioCall, context: Context) -> Response:
 @functools.cache
 def _import_file(path: Path, matrix: Path | None) -> ModuleType:
     """Import the file once, so that a trainer whose ranks serve again keeps what it has compiled."""
-    # Under its own name, as pickle needs, unless that would hide a library or is no module name.
+    # It keeps its own name, as pickle needs, unless that would hide a library or is no module name.
     name = path.stem if path.stem not in sys.modules and "." not in path.stem else "_scenario"
     loader = SourceFileLoader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)

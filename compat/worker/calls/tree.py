@@ -17,7 +17,7 @@ def perform(call: TreeCall, context: Context) -> Response:
     loaded = [context.held.pop()] if context.held else []
     function = function_of(call)
     tree = loaded[0] if loaded else build(call)
-    # Before the call, because a library may change what it is given.
+    # The tree is recorded first, because a library may change what it is given.
     before = context.record(tree, values=call["action"] == "save")
     run = functools.partial(function, context.directory, tree)
     if call["action"] == "save":

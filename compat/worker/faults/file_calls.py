@@ -18,7 +18,7 @@ import re
 import struct
 from pathlib import Path
 
-# For each machine: its column in FILE_CALLS, the kernel's code for it, and the number of seccomp.
+# Each machine has its column in FILE_CALLS, the kernel's code for it, and the number of seccomp.
 MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}
 CREATING = os.O_CREAT | os.O_TRUNC
 CLONING = (0x40049409, 0x4020940D)  # FICLONE and FICLONERANGE
@@ -60,7 +60,7 @@ FILE_CALLS = {
     "splice": FileCall((275, 76), "wrote to", ((2, None),), takes_space=True),
     "copy_file_range": FileCall((326, 285), "wrote to", ((2, None),), takes_space=True),
     "io_submit": FileCall((209, 2), "wrote to", takes_space=True),
-    # Every request that passes data in, since each file system has its own that change a file.
+    # Every request that passes data in is held, since each file system has its own that change a file.
     "ioctl": FileCall((16, 29), "sent a request to", BY_DESCRIPTOR, (1, 1 << 30)),
     "mmap": FileCall((9, 222), "mapped", ((4, None),), (3, mmap.MAP_SHARED), blind_spot=THROUGH_A_MAPPING),
     "io_uring_setup": FileCall((425, 425), "set up io_uring", blind_spot=THROUGH_A_RING),

@@ -86,7 +86,7 @@ class Replay:
                 rank.wait()
         return watch
 
-    def differing(self, name: str) -> list[str]:
+    def differences_from(self, name: str) -> list[str]:
         saved, loaded = (
             [pickle.loads(file.read_bytes()) for file in sorted(self.folder.glob(f"{each}-*.pickle"))]
             for each in (name, "loaded")
@@ -96,7 +96,7 @@ class Replay:
     def restart(self) -> str:
         if set(codes := self.run("load", 0, "loaded")) != {0}:
             return LOST if not self.is_damage else "" if 1 in codes else FATAL
-        wrong = {step: self.differing(f"step{step}") for step in ((1,) if self.is_damage else (1, 2))}
+        wrong = {step: self.differences_from(f"step{step}") for step in ((1,) if self.is_damage else (1, 2))}
         if all(wrong.values()):
             print(*(f"Not step {step}: {line}" for step in wrong for line in wrong[step][:10]), sep="\n")
             return UNNOTICED if self.is_damage else MIXED
@@ -106,4 +106,4 @@ class Replay:
             return ""
         if set(self.run("again", 3 if wrong[1] else 2, "again")) != {0}:
             return BLOCKED
-        return NOT_BACK if set(self.run("load", 0, "loaded")) != {0} or self.differing("again") else ""
+        return NOT_BACK if set(self.run("load", 0, "loaded")) != {0} or self.differences_from("again") else ""

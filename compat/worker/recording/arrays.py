@@ -93,7 +93,7 @@ def quantized_parts(tensor: Any) -> dict[str, Any]:
     if "per_tensor" in str(tensor.qscheme()):
         return {**parts, "scale": tensor.q_scale(), "zero_point": tensor.q_zero_point()}
     scales, zero_points = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
-    # Copies, because two tensors that share their scales are not tied weights.
+    # They are copied, because two tensors that share their scales are not tied weights.
     return {**parts, "axis": tensor.q_per_channel_axis(), "scale": scales.clone(), "zero_point": zero_points.clone()}
 
 

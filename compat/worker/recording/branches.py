@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 Pairs = list[tuple[Any, Any]]
-# The key of static data that has no name of its own.
+# Static data that has no name of its own gets this key.
 STATIC = "(static)"
 
 

@@ -17,7 +17,7 @@ def probe(processes: int, devices: int) -> None:
 
 
 def start_torch(devices: int) -> None:
-    # Through a file, because the TCP store listens on every interface.
+    # The ranks meet through a file, because the TCP store listens on every interface.
     rank, world = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     store = dist.FileStore(os.environ["RENDEZVOUS_FILE"], world)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=world)
