@@ -84,7 +84,7 @@ def read_into_template(path: Path) -> Iterator[tuple[Any, Any]]:
 
 
 def holder_of(node: Any, keys: tuple[Any, ...]) -> Any:
-    """Make the containers down to the last key. A list is fill_entries up with empty dicts, for which DCP has no entry."""
+    """Make the containers down to the last key. A list is filled up with empty dicts, for which DCP has no entry."""
     for key, below in zip(keys, keys[1:]):
         if not (node[key] if isinstance(node, list) else node.get(key)):
             node[key] = [] if isinstance(below, int) else {}
