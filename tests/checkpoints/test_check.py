@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -81,18 +82,24 @@ def test_on_a_terminal_the_verdict_stays_in_sight_and_names_an_unfinished_step(w
     assert b"('w',) (8,)" in subprocess.check_output([environments["0.11"].interpreter, code], cwd=tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("name", "stacks", "leaf"),
-    [
-        ("flax.msgpack", ["0.11"], "w: float32[8]"),
-        ("model.safetensors", ["0.11", "torch2.13"], "w: bfloat16[3]"),
-        ("good", ["torch2.13"], "loader.dp_rank_1: int64[]"),
-        ("good.pt", ["torch2.13"], "w: float32[4, 2]"),
-    ],
-)
-def test_the_other_formats(cli, written, name, stacks, leaf):
-    done = cli("check", written / name, *(part for stack in stacks for part in ("--load", stack)))
-    assert (done.status, leaf in done.stdout) == (0, True), done.output
+# Each of these must load in its stacks, and show that leaf.
+OTHER_FORMATS = {
+    "flax.msgpack": (["0.11"], "w: float32[8]"),
+    "model.safetensors": (["0.11", "torch2.13"], "w: bfloat16[3]"),
+    "good": (["torch2.13"], "loader.dp_rank_1: int64[]"),
+    "good.pt": (["torch2.13"], "w: float32[4, 2]"),
+}
+
+
+def test_the_other_formats(cli, written, tmp_path):
+    """They share one folder, so that each stack starts only once."""
+    folder = shutil.copytree(written, tmp_path / "all", ignore=shutil.ignore_patterns("root", "trap*", "sprung"))
+    done = cli("check", folder, "--load", "0.11", "--load", "torch2.13")
+    assert done.status == 0, done.output
+    for name, (stacks, leaf) in OTHER_FORMATS.items():
+        item = name if name.startswith("good") else Path(name).stem
+        assert [r["load"] for r in done.results if (r["case"], r["verdict"]) == (f"all/{item}", "pass")] == stacks
+        assert leaf in done.stdout.split(f"\n{item} has ")[1].split("\n\n")[0]
 
 
 def test_a_pickle_runs_no_code_without_trust(cli, written):
@@ -114,7 +121,7 @@ def test_dcp_metadata_is_held_to_the_allow_list_too(written, tmp_path):
 
 def test_the_users_own_load_gets_a_private_copy(cli, written, write):
     file = write("mine.py", "def load(directory):\n    (directory / 'good.pt').unlink()\n    raise KeyError('encoder')")
-    done = cli("check", written / "good.pt", "--load", "torch2.13", "--scenario", file)
+    done = cli("check", written / "good.pt", "--load", sys.executable, "--scenario", file)
     assert (done.status, done.verdicts) == (1, ["load-error"])
     assert (written / "good.pt").exists()
 

@@ -32,7 +32,8 @@ def bucket(samples):
             patch.setenv(name, value)
         client = boto3.client("s3", endpoint_url=endpoint)
         client.create_bucket(Bucket="runs")
-        for file in samples.rglob("*"):
+        folders = [samples / name for name in ("run", "zarr2", "shards")]
+        for file in (*folders, *(path for folder in folders for path in folder.rglob("*"))):
             name = str(file.relative_to(samples))
             client.put_object(
                 Bucket="runs", Key=name + "/" * file.is_dir(), Body=file.read_bytes() if file.is_file() else b""
