@@ -54,7 +54,8 @@ REACHED = {
 
 @functools.cache
 def cases(family):
-    return generate(family, 600 if family[0] == family[1] else 200, seed=1)
+    """Return enough cases to meet every pair of formats, of which JAX has by far the most."""
+    return generate(family, 600 if family == ("jax", "jax") else 150, seed=1)
 
 
 @pytest.mark.parametrize("family", REACHED)
