@@ -1,4 +1,4 @@
-"""The rule that gives an answer from its parts, and what a measurement that went wrong comes to."""
+"""An answer follows from its parts by one rule, and a measurement that went wrong never gives a yes."""
 
 import pytest
 

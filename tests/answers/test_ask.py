@@ -1,4 +1,4 @@
-"""`ask`, with the published answers."""
+"""`ask` answers from the published measurements."""
 
 import json
 import re
@@ -16,19 +16,19 @@ def words(answer):
 
 def test_an_upgrade_that_only_changes_the_random_numbers_is_no_no(cli):
     done = cli("ask", "--save", "0.6", "--load", "0.11", "--json")
-    told = json.loads(done.stdout)["workloads"]
-    assert (words(told["linen"]), told["linen"]["findings"]) == ("care yes yes no", ["prng-default"])
-    assert (words(told["nnx"]), words(told["safetensors"])) == ("no no no unknown", "yes yes None None")
-    assert "key-collision" in told["linen"]["edge_cases"]
-    first, *_, last = only_published(told)
+    answers = json.loads(done.stdout)["workloads"]
+    assert (words(answers["linen"]), answers["linen"]["findings"]) == ("care yes yes no", ["prng-default"])
+    assert (words(answers["nnx"]), words(answers["safetensors"])) == ("no no no unknown", "yes yes None None")
+    assert "key-collision" in answers["linen"]["edge_cases"]
+    first, *_, last = only_published(answers)
     assert (done.status, first, last) == (1, "safetensors", "nnx")
     assert cli("ask", "--save", "0.6", "--load", "0.11", "--workload", "linen").status == 0
 
 
 @pytest.mark.parametrize(("on", "basis"), [(("8x1", "4x1"), "class"), (("16", "8"), "class"), (("2", "1"), "here")])
 def test_any_shrink_names_the_loss_of_per_rank_state(on, basis):
-    told = ask("torch2.16", "torch2.16", on)["dcp"]
-    assert (told["answer"], told["basis"], "rank-keys-lost" in told["findings"]) == ("care", basis, True)
+    answers = ask("torch2.16", "torch2.16", on)["dcp"]
+    assert (answers["answer"], answers["basis"], "rank-keys-lost" in answers["findings"]) == ("care", basis, True)
     assert "rank-keys-lost" not in ask("torch2.16", "torch2.16", on[::-1])["dcp"]["findings"]
 
 
@@ -62,8 +62,8 @@ def test_a_release_that_is_no_stack_is_answered_by_the_sweep():
 
 
 def test_a_change_of_random_numbers_is_named_for_a_release_that_only_the_sweep_measured():
-    told = ask("0.6", "orbax-checkpoint==0.11.19")["linen"]
-    assert (words(told), told["findings"]) == ("care yes yes no", ["prng-default"])
+    answers = ask("0.6", "orbax-checkpoint==0.11.19")["linen"]
+    assert (words(answers), answers["findings"]) == ("care yes yes no", ["prng-default"])
 
 
 def test_dropout_is_no_edge_case_of_nnx():
@@ -92,17 +92,17 @@ def test_what_was_never_measured_is_unknown_and_comes_with_its_command(cli):
 @pytest.mark.parametrize(("stack", "framework"), [("0.12", "jax"), ("torch2.16", "torch")])
 def test_a_framework_that_is_newer_than_all_leaves_the_libraries_on_it_unknown(write, stack, framework):
     versions = read_measurements(PUBLISHED).run.stacks[stack].packages | {framework: "9.0.0"}
-    told = ask(stack, write("requirements.txt", "\n".join(map("==".join, versions.items()))))
-    assert len(told) > 5
-    assert {(each["answer"], each["sentence"]) for each in only_published(told).values()} == {
+    answers = ask(stack, write("requirements.txt", "\n".join(map("==".join, versions.items()))))
+    assert len(answers) > 5
+    assert {(each["answer"], each["sentence"]) for each in only_published(answers).values()} == {
         ("unknown", f"Not known: {framework} 9.0.0 is newer than all that was measured.")
     }
 
 
 def test_versions_that_do_not_import_together_are_named(write):
     new = write("requirements.txt", "orbax-checkpoint==0.12.13\njax==0.12.2\nflax==0.12.12")
-    told = ask("0.12", new)["nnx"]
-    assert (told["answer"], told["findings"]) == ("unknown", ["nnx-import-jax-0.12.2"])
+    answers = ask("0.12", new)["nnx"]
+    assert (answers["answer"], answers["findings"]) == ("unknown", ["nnx-import-jax-0.12.2"])
 
 
 def test_a_release_is_found_however_it_is_spelt(write):
@@ -123,9 +123,9 @@ def test_lock_files_are_read_with_no_cache_and_no_index(cli, write, tmp_path):
     new = write("requirements.txt", "\ufefftorch == 2.13.0  # pinned\r\nnumpy\r\n")
     offline = {"CKPT_COMPAT_CACHE": str(tmp_path / "cache"), "UV_OFFLINE": "1", "PATH": ""}
     done = cli("ask", "--save", old, "--load", new, "--json", **offline)
-    told = json.loads(done.stdout)["workloads"]
-    assert (done.status, told["dcp"]["answer"], told["torch-save"]["answer"]) == (1, "no", "yes")
-    assert not told["lightning"]["available"]
+    answers = json.loads(done.stdout)["workloads"]
+    assert (done.status, answers["dcp"]["answer"], answers["torch-save"]["answer"]) == (1, "no", "yes")
+    assert not answers["lightning"]["available"]
     assert not (tmp_path / "cache").exists()
 
 
@@ -157,5 +157,5 @@ def test_bad_input_is_named(cli, write, arguments, cause):
 def test_a_run_of_ones_own_answers_too(cli):
     topologies = ("--save-on", "1x4", "--load-on", "1x4")
     run = cli("run", "--save", "0.11", "--load", "0.11", "--workload", "msgpack", *topologies, "--no-explain")
-    told = ask("0.11", "0.11", (), "--results", str(run.out))
-    assert (told["msgpack"]["answer"], told["linen"]["answer"]) == ("yes", "unknown")
+    answers = ask("0.11", "0.11", (), "--results", str(run.out))
+    assert (answers["msgpack"]["answer"], answers["linen"]["answer"]) == ("yes", "unknown")

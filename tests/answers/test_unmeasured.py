@@ -1,4 +1,4 @@
-"""Packages in a user's files that bear on checkpoints, and that no measurement covers."""
+"""`ask` names the packages in a user's files that bear on checkpoints and that no measurement covers."""
 
 import json
 import sys
@@ -46,7 +46,7 @@ FILES = [
 ]
 
 
-def told(save, load, *more):
+def outcome_of(save, load, *more):
     done = asked(save, load, "--workload", "torch-save", "--json", *more)
     data = json.loads(done.text)
     return done.status, data["workloads"]["torch-save"]["answer"], data["unmeasured"]
@@ -56,9 +56,9 @@ def told(save, load, *more):
 def test_it_is_named_in_each_kind_of_file_and_only_an_update_that_moves_it_fails(write, name, text):
     old, same, new = (write(f"{n}/{name}", text(each)) for n, each in enumerate(("0.17.1", "0.17.1", "0.18.0")))
     entry = {"save": "0.17.1", "load": "0.17.1", "changed": [], "affected": False}
-    assert told(old, same) == (0, "yes", {"peft": entry})
+    assert outcome_of(old, same) == (0, "yes", {"peft": entry})
     moved = entry | {"load": "0.18.0", "changed": ["peft"], "affected": True}
-    assert told(old, new) == (1, "unknown", {"peft": moved})
+    assert outcome_of(old, new) == (1, "unknown", {"peft": moved})
 
 
 def test_it_is_named_in_an_interpreter(write):
@@ -67,9 +67,9 @@ def test_it_is_named_in_an_interpreter(write):
     site = write("site/empty", "").parent
     python = write("env/bin/python", f'#!/bin/sh\nPYTHONPATH="{site}" exec "{sys.executable}" "$@"\n')
     python.chmod(0o755)
-    assert told(python, python)[:2] == (0, "yes")
+    assert outcome_of(python, python)[:2] == (0, "yes")
     entry = {"save": "0.20.4", "load": "0.20.4", "changed": [], "affected": True}
-    assert told(python, python, "--save-on", "8", "--load-on", "4") == (1, "unknown", {"deepspeed": entry})
+    assert outcome_of(python, python, "--save-on", "8", "--load-on", "4") == (1, "unknown", {"deepspeed": entry})
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_it_is_named_in_an_interpreter(write):
 )
 def test_what_counts_as_a_change(write, before, after, package, changed):
     old, new = (write(f"{n}.txt", f"torch==2.13.0\n{lines}") for n, lines in enumerate((before, after)))
-    status, _, unmeasured = told(old, new)
+    status, _, unmeasured = outcome_of(old, new)
     assert (status, {name: each["changed"] for name, each in unmeasured.items()}) == (bool(changed), {package: changed})
 
 
@@ -105,7 +105,7 @@ def test_another_system_and_the_measured_stacks_name_nothing(write):
     stacks = read_measurements(PUBLISHED).run.stacks
     lines = {name: "\n".join(map("==".join, stacks[name].packages.items())) for name in ("torch2.13", "torch2.16")}
     old, new = (write(f"{name}.txt", f'{text}\npeft==0.1 ; os_name == "nt"') for name, text in lines.items())
-    assert told(old, new) == (0, "yes", {})
+    assert outcome_of(old, new) == (0, "yes", {})
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What many users of a workload have and our trainer has not changes the answer, and is shown by default."""
+"""A variant, which many users have and our trainer has not, changes the answer and is shown by default."""
 
 import itertools
 
@@ -20,9 +20,9 @@ def with_transformers(write, version):
 
 @pytest.mark.parametrize("load", ["torch2.8", "torch2.13", "torch2.16"])
 def test_the_trainers_loss_of_weights_is_a_no_with_a_workaround_that_ran(load):
-    told = ask(load, load)["hf-trainer"]
-    assert (told["answer"], told["weights"], told["training"]) == ("no", "no", "yes")
-    assert "hf-renamed-weights" in told["findings"]
+    answer = ask(load, load)["hf-trainer"]
+    assert (answer["answer"], answer["weights"], answer["training"]) == ("no", "no", "yes")
+    assert "hf-renamed-weights" in answer["findings"]
     done = asked(load, load, "--workload", "hf-trainer")
     assert done.status == 1
     assert "With our model and trainer, the weights and the training state come back" in done.text
@@ -63,14 +63,14 @@ def test_the_loss_has_its_range_also_where_our_trainer_did_not_run(write, save, 
     ],
 )
 def test_what_an_ordinary_user_meets_is_no_edge_case(save, load, on, workload, finding, parts):
-    told = ask(save, load, on)[workload]
-    assert (finding in told["findings"], finding in told["edge_cases"]) == (True, False)
-    assert [told["answer"], told["weights"], told["training"]] == parts.split()
+    answer = ask(save, load, on)[workload]
+    assert (finding in answer["findings"], finding in answer["edge_cases"]) == (True, False)
+    assert [answer["answer"], answer["weights"], answer["training"]] == parts.split()
 
 
 def test_a_loss_of_weights_is_said_where_only_our_training_state_fails():
-    told = ask("torch2.13", "torch2.6")["hf-trainer"]
-    assert (told["weights"], "With a LLaVA" in told["sentence"]) == ("no", True)
+    answer = ask("torch2.13", "torch2.6")["hf-trainer"]
+    assert (answer["weights"], "With a LLaVA" in answer["sentence"]) == ("no", True)
 
 
 def test_outside_its_range_a_variant_changes_nothing():
@@ -80,11 +80,11 @@ def test_outside_its_range_a_variant_changes_nothing():
 
 
 def test_each_answer_says_what_it_was_measured_with():
-    told = ask("torch2.13", "torch2.16")
+    answer = ask("torch2.13", "torch2.16")
     line = "Measured with our own trainer, a tiny Llama and a fixed global batch."
-    assert told["hf-trainer"]["measured_with"] == line
+    assert answer["hf-trainer"]["measured_with"] == line
     text = asked("torch2.13", "torch2.16").text
-    assert (line in text, text.count("Measured with our own")) == (True, len(only_published(told)))
+    assert (line in text, text.count("Measured with our own")) == (True, len(only_published(answer)))
     assert ask("torch2.13", "torch==9.0.0")["dcp"]["measured_with"] is None
 
 

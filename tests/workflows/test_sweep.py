@@ -1,4 +1,4 @@
-"""The sweep. Its bookkeeping is tried on real releases of small packages, whose environments take a moment."""
+"""The sweep is tried on real releases of small packages, whose environments take only a moment to build."""
 
 import contextlib
 import datetime

@@ -1,2 +1,0 @@
-# FORWARD
-from compat.report.contents import Report as Report
