@@ -190,7 +190,7 @@ def _hash_module(text: str, own: Mapping[str, str]) -> str:
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             node.body = node.body[1:] if ast.get_docstring(node) is not None else node.body
-        elif isinstance(node, ast.ImportFrom) and node.module in own:
+        elif isinstance(node, ast.ImportFrom) and node.module and node.module in own:
             node.module = f"own_{own[node.module]}"
         elif isinstance(node, ast.Import):
             for alias in (alias for alias in node.names if alias.name in own):
