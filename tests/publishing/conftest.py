@@ -9,7 +9,7 @@ import pytest
 from compat.model.files import PUBLISHED
 from compat.report import documents
 from tests.published import published_report
-from tests.report.conftest import browser, page  # noqa: F401
+from tests.report.conftest import page, tab  # noqa: F401
 
 
 @pytest.fixture(scope="session")

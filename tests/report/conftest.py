@@ -44,20 +44,25 @@ def cells():
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """Open one tab for all tests of a module, because a new one costs a second. Yield it with its list of problems."""
     if not (EXECUTABLE or os.environ.get("CKPT_COMPAT_NEED_BROWSER")):
         pytest.skip("neither Chromium nor Chrome is on PATH")
-    with chromium() as launched:
-        yield launched
+    with chromium() as browser:
+        opened, problems = browser.new_page(), []
+        own = ("file:", "data:", "blob:")
+        opened.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        opened.on("pageerror", lambda error: problems.append(str(error)))
+        opened.on("request", lambda request: request.url.startswith(own) or problems.append(request.url))
+        yield opened, problems
 
 
 @pytest.fixture
-def page(browser):
-    opened, problems = browser.new_page(), []
-    own = ("file:", "data:", "blob:")
-    opened.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    opened.on("pageerror", lambda error: problems.append(str(error)))
-    opened.on("request", lambda request: request.url.startswith(own) or problems.append(request.url))
+def page(tab):
+    """Yield an empty page, and fail the test if the page has an error or makes a request."""
+    opened, problems = tab
+    problems.clear()
+    opened.set_viewport_size({"width": 1280, "height": 720})
     yield opened
-    opened.close()
+    opened.goto("about:blank")
     assert problems == []

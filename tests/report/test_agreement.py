@@ -23,8 +23,11 @@ SHOWN = """(links) => links.map((link) => {
     return [name, { answer: badge.classList[1], findings, edge_cases: edges, ...parts }];
   }));
 })"""
+# Only the first link redraws the whole page, which takes far longer than the grid alone.
 COLOURS = """(link) => {
-  go(link, true);
+  history.replaceState(null, "", `#${new URLSearchParams(link)}`);
+  readAddress();
+  (link.workload ? drawGrid : show)();
   return [...document.querySelectorAll("#matrix button")].map((each) =>
     [each.dataset.save, each.dataset.load, each.className, each.lastChild.textContent]);
 }"""
