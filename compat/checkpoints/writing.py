@@ -8,17 +8,7 @@ from typing import ClassVar
 from packaging.version import Version
 
 from compat.checkpoints import contents
-from compat.checkpoints.contents import (
-    PLAIN_DICT,
-    POSITIONS,
-    Branch,
-    ChangeKind,
-    Container,
-    FormChange,
-    Key,
-    Leaf,
-    path_of,
-)
+from compat.checkpoints.contents import Branch, ChangeKind, Container, FormChange, Key, Leaf, path_of
 from compat.checkpoints.item import AS_NAME, AS_TEXT, JSON, CheckpointFormat, Item
 from compat.judge.records import nodes, show
 from compat.worker.checkpoints.spool import KeyKind, PlannedContainer, PlannedNode, SpooledLeaf, WritePlan
@@ -184,17 +174,17 @@ class Writer:
         container, keys = branch.container, branch.keys
         is_renamed = any(key.renamed_from is not None for key in keys)
         if container.base in ("list", "tuple"):
-            fits = {key.text for key in keys if key.kind in POSITIONS} == set(map(str, range(len(keys))))
+            fits = {key.text for key in keys if key.kind in contents.POSITIONS} == set(map(str, range(len(keys))))
         else:
             fits = container.base == "dict" or (len(keys) == container.size and not is_renamed)
         if not fits and not is_renamed:
             self.note("containers", path, f"a {container.name} with a part left out would become a dict")
         if not fits:
-            branch.container = PLAIN_DICT
+            branch.container = contents.PLAIN_DICT
         if branch.container.base in ("list", "tuple"):
             branch.children = dict(sorted(branch.children.items(), key=lambda child: int(child[0])))
         else:
-            _give_kind(branch, [key for key in keys if key.kind in POSITIONS], "str")
+            _give_kind(branch, [key for key in keys if key.kind in contents.POSITIONS], "str")
         if container.versions and is_renamed:
             own = [(key.renamed_from or key.text, key.text) for key in keys if key.container is container]
             names = contents.renamed_modules(container.versions, own)
@@ -209,7 +199,7 @@ class Writer:
 
     def _note_flattening(self, branch: Branch, path: str, is_known: bool) -> None:
         container, name = branch.container, branch.container.name
-        typed = [key for key in branch.keys if key.kind not in (*TEXT_KEYS, *POSITIONS)]
+        typed = [key for key in branch.keys if key.kind not in (*TEXT_KEYS, *contents.POSITIONS)]
         if typed and not is_known:
             self.note("keys", path, f"its {typed[0].kind} key {typed[0].text} would become text")
         self.note_doubtful_keys(branch, path)
@@ -243,7 +233,7 @@ class Writer:
     def _plan_node(self, node: Branch | Leaf, index: SpoolIndex) -> PlannedNode:
         if isinstance(node, Leaf) and node.stored is not None:
             return self.plan_leaf(node, index[node.item.path, node.stored])
-        branch = node if isinstance(node, Branch) else Branch(PLAIN_DICT)
+        branch = node if isinstance(node, Branch) else Branch(contents.PLAIN_DICT)
         container = branch.container
         return PlannedContainer(
             base="dict" if container.base == "named tuple" else container.base,

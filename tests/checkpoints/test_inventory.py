@@ -180,7 +180,7 @@ def test_every_container_and_protocol_gives_the_same_array(samples, readers):
 def test_the_allow_list_admits_what_torch_admits_and_looks_into_nested_pickles(samples):
     admitted = json.loads((samples / "admitted.json").read_text())
     assert len(admitted) > 100
-    assert [name for name in admitted if refusal_of(*name.rsplit(".", 1))] == []
+    assert [name for name in admitted if refusal_of([name.rsplit(".", 1)])] == []
     assert "mkdir" in whole(samples / "nested-trap.pkl").items[0].untrusted
 
 

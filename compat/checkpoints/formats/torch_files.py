@@ -19,7 +19,7 @@ from compat.checkpoints.files import DamageError
 from compat.checkpoints.item import NO_CHECKSUM, CheckpointFormat, FileType, Item, Reader
 from compat.checkpoints.writing import Writer
 from compat.worker.checkpoints.leaves import leaves_of, path_text
-from compat.worker.checkpoints.pickles import NESTED_LOAD, refusal_of_all
+from compat.worker.checkpoints.pickles import NESTED_LOAD, refusal_of
 from compat.worker.checkpoints.spool import SpooledLeaf
 from compat.worker.records import ArrayRecord
 
@@ -200,7 +200,7 @@ class PickleScan:
 
     @property
     def refusal(self) -> str:
-        return refusal_of_all(self.names)
+        return refusal_of(self.names)
 
     def uses(self, prefix: str) -> bool:
         return any(f"{module}.{name}".startswith(prefix) for module, name in self.names)

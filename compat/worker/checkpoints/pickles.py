@@ -46,11 +46,7 @@ ALLOWED = re.compile(
 NESTED_LOAD = ("torch.storage", "_load_from_bytes")
 
 
-def refusal_of(module: str, name: str) -> str:
-    return refusal_of_all([(module, name)])
-
-
-def refusal_of_all(names: Iterable[tuple[str, str]]) -> str:
+def refusal_of(names: Iterable[tuple[str, str]]) -> str:
     """Return a clause that gives every name that is not on the list, or nothing."""
     refused = [f"{module}.{name}" for module, name in names if not ALLOWED.fullmatch(f"{module} {name}")]
     verb = "are" if refused[1:] else "is"
@@ -62,7 +58,7 @@ def guarded_pickle() -> Any:
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
-            if refusal := refusal_of(module, name):
+            if refusal := refusal_of([(module, name)]):
                 raise pickle.UnpicklingError(refusal)
             found = super().find_class(module, name)
             return nested_load if (module, name) == NESTED_LOAD else found
