@@ -166,5 +166,4 @@ def _pair_by_name(ours: Sequence[str], theirs: Sequence[str], least: float) -> d
 
 
 # FORWARD
-from compat.judge.differences import describe_difference as how_it_differs
 from compat.judge.differences import content_key as fingerprint

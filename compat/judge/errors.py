@@ -71,7 +71,3 @@ def failure_outcome(
 def _first_line(error: str) -> tuple[str, str]:
     kind, _, message = error.partition(": ")
     return kind, message.strip().partition("\n")[0]
-
-
-# FORWARD
-from compat.judge.errors import failure_outcome as failed

@@ -145,7 +145,3 @@ def _show_share(newer: float) -> str:
 
 def _show_others(names: Sequence[str]) -> str:
     return f" (with {len(names) - 1} more)" if names[1:] else ""
-
-
-# FORWARD
-from compat.judge.ranks import describe_unread as not_compared

@@ -243,7 +243,3 @@ def _shape(leaf: Leaf) -> list[int]:
 
 def _pieces(leaf: Leaf) -> list[Piece]:
     return pieces_of(leaf) if leaf["kind"] == "array" else as_pieces(np.array(scalar_value(leaf)))
-
-
-# FORWARD
-from compat.judge.trees import ComparisonRules as Rules

@@ -39,7 +39,3 @@ def describe_topology(topology: Topology, several_devices: bool) -> str:
 
 def devices(topology: Topology) -> int:
     return processes(topology) * local_devices(topology)
-
-
-# FORWARD
-from compat.model.topology import describe_topology as in_words

@@ -177,7 +177,3 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         if error is not None:
             yield error
             error = error.__cause__
-
-
-# FORWARD
-from .failures import MACHINE_ERROR as MACHINE_FAULT

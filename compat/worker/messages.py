@@ -215,7 +215,3 @@ def shorten_error(error: str, limit: int) -> str:
     links = error.split(CAUSED_BY)
     half = max(limit // len(links) // 2, 60)
     return CAUSED_BY.join(link if len(link) <= 2 * half else f"{link[:half]} ... {link[-half:]}" for link in links)
-
-
-# FORWARD
-from .messages import Response as Answer

@@ -169,7 +169,3 @@ def main(steps: dict[str, Any], compare: str, target: Any = None, rules: Any = d
         lines = [f"differs at {line}" for line in differences(wanted, [rank[0] for rank in loaded], loaded[0][2])]
         print("\n".join(lines[:40]) or "The state came back as it was saved.")
         sys.exit(bool(lines))
-
-
-# FORWARD
-from .standalone import flatten_state as facts

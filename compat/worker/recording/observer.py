@@ -215,7 +215,3 @@ def set_text(members: Iterable[str]) -> str:
 
 def without_numpy(node: Any) -> Any:
     return node.item() if type(node).__module__ == "numpy" and hasattr(node, "item") else node
-
-
-# FORWARD
-from .observer import Ancestors as Above

@@ -189,7 +189,3 @@ def _blocks(array: Any) -> Iterator[Any]:
             yield (block.cdouble() if block.is_complex() else block.float() if is_narrow else block).numpy()
         else:
             yield block if block.dtype.type.__module__ == "numpy" else block.astype("float32")
-
-
-# FORWARD
-from .streaming import LeafCallback as Also

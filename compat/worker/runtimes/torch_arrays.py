@@ -87,7 +87,3 @@ def gather_tensor(node: Any) -> Any:
     if node.dtype == torch.complex128:  # which has none of its size
         return torch.view_as_complex(torch.stack([whole(part.contiguous()) for part in (local.real, local.imag)], -1))
     return whole(local)
-
-
-# FORWARD
-from .torch_arrays import gather_tree as gathered

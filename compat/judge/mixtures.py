@@ -1,2 +1,0 @@
-# FORWARD
-from compat.judge.ranks import describe_mixture as mixture

@@ -1,2 +1,0 @@
-# FORWARD
-from compat.judge.arrays import _align_entries as side_by_side

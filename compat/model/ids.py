@@ -1,2 +1,0 @@
-# FORWARD
-from compat.model.files import id_of

@@ -1,3 +1,0 @@
-# FORWARD
-from compat.subjects.trees.generate import sides
-from compat.subjects.trees.generate import placements

@@ -1,2 +1,0 @@
-# FORWARD
-from compat.subjects.trees.generate import sized_cases

@@ -1,3 +1,0 @@
-# FORWARD
-from . import Context
-from . import success as returned

@@ -1,2 +1,0 @@
-# FORWARD
-from .calls.scenario import share_compiled_programs

@@ -1,2 +1,0 @@
-# FORWARD
-from .damage import copy_job

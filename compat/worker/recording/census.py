@@ -1,2 +1,0 @@
-# FORWARD
-from .streaming import remark_on

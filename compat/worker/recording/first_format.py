@@ -1,2 +1,0 @@
-# FORWARD
-from .observer import FirstFormatObserver
