@@ -8,6 +8,13 @@ import click
 from compat.cli import options
 from compat.model.errors import UsageError
 
+if TYPE_CHECKING:
+    from compat.subjects.subject import Subject
+    from compat.worker.messages import Action
+
+# This maps the side that moves to the side that does not.
+STILL: "dict[str, Action]" = {"save": "load", "load": "save"}
+
 
 @click.command()
 @click.option("--remove", multiple=True, metavar="NAME", help="Delete the environments of a stack, or of `all`.")
@@ -48,14 +55,6 @@ def lock(names: tuple[str, ...]) -> None:
             except BrokenStackError as error:
                 raise UsageError(f"stack {stack.label} does not resolve: {error}") from error
             click.echo(f"Locked {stack.label}")
-
-
-if TYPE_CHECKING:
-    from compat.subjects.subject import Subject
-    from compat.worker.messages import Action
-
-# This maps the side that moves to the side that does not.
-STILL: "dict[str, Action]" = {"save": "load", "load": "save"}
 
 
 @click.command()
@@ -129,9 +128,8 @@ def drift(references: tuple[str, ...], timeout: float, out: Path) -> None:
     for row in Progress().track("Trying versions", measure_drift(planned, timeout), len(planned)):
         rows.append(row)
         write_results(out, Results(run=describe_run(), stacks={}, results=(), drift=tuple(rows)))
-    print_table(
-        ("Orbax or stack", "With", "Fails at"), ((r.row, r.column, f"{r.stage or '-'} {r.detail[:100]}") for r in rows)
-    )
+    table = ((row.row, row.column, f"{row.stage or '-'} {row.detail[:100]}") for row in rows)
+    print_table(("Orbax or stack", "With", "Fails at"), table)
 
 
 @click.command()
@@ -175,10 +173,8 @@ def bisect(
         click.echo(f"no change: {package} {good} and {bad} give the same verdict and symptoms")
         return 1
     change, packages = found
-    if change.skipped:
-        click.echo(
-            f"It may have changed earlier, in the skipped {', '.join(str(each.version) for each in change.skipped)}"
-        )
+    if skipped := ", ".join(str(each.version) for each in change.skipped):
+        click.echo(f"It may have changed earlier, in the skipped {skipped}")
     click.echo(f"responsible: {describe_packages(packages)}")
     click.echo(f"first changed: {package} {change.after.version}")
     return 0

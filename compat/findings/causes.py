@@ -67,10 +67,8 @@ def _reading_of(sighting: Sighting, control: Outcome) -> Reading:
     symptom = sighting.symptom
     # A scenario's keys have a meaning, so there the same symptom under another top-level key does not count.
     depth = 1 if sighting.trial.subject.conduct.made_up_keys is None else 0
-    if any(
-        (other.fingerprint, other.path[:depth]) == (symptom.fingerprint, symptom.path[:depth])
-        for other in control.symptoms
-    ):
+    alike = (other for other in control.symptoms if other.fingerprint == symptom.fingerprint)
+    if any(other.path[:depth] == symptom.path[:depth] for other in alike):
         return "shows"
     if control.verdict == "harness-error":
         return "unknown"

@@ -75,11 +75,8 @@ def cluster_sightings(
         example = next((each for each in found if each.trial.subject == expected.stored.get(entry.id)), found[0])
         clusters.append(Cluster(entry.id, example, found, frozenset(entry.needs), entry))
     threads = journal.evaluator.pool.jobs if journal else 1
-    for split in in_threads(
-        lambda found: _new_clusters(found, expected, journal, say), by_fingerprint.values(), threads
-    ):
-        clusters += split
-    return clusters
+    new = in_threads(lambda found: _new_clusters(found, expected, journal, say), by_fingerprint.values(), threads)
+    return clusters + [cluster for split in new for cluster in split]
 
 
 def _new_clusters(

@@ -142,9 +142,7 @@ class Expectation(Frozen):
     def quotes(self, symptom: Symptom) -> bool:
         """Return whether this is the expected symptom, whichever subject had it."""
         # The text of a silent symptom holds the user's keys, and a key could look like the quote.
-        texts = (
-            [symptom.signature] if symptom.verdict in SILENT else [symptom.signature, symptom.fingerprint, symptom.text]
-        )
+        texts = [symptom.signature, *(() if symptom.verdict in SILENT else (symptom.fingerprint, symptom.text))]
         return (
             symptom.verdict == self.verdict
             and any(quote in text for quote in self.symptom for text in texts)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from compat.engine.journal import Journal
 from compat.findings.causes import Sighting, find_causes
@@ -21,15 +20,9 @@ RERUNS = 2
 NATURES_WORST_FIRST = (None, "fault", "announced", "pitfall")
 
 
-@dataclass(frozen=True)
-class Explanation:
-    findings: list[Finding]
-    workarounds: dict[Trial, Outcome] = field(default_factory=dict)
-
-
 def describe_clusters(
     clusters: Sequence[Cluster], stacks: Mapping[str, Stack], expected: ExpectedFindings
-) -> Explanation:
+) -> list[Finding]:
     """Return the findings as far as they are known without further runs: with no cause and no workaround."""
     findings = []
     for cluster in clusters:
@@ -50,7 +43,7 @@ def describe_clusters(
             "occurrences": [Occurrence(save=save, load=load) for save, load in cells],
         }
         findings.append(Finding.model_validate(fields | (entry.finding_fields if entry else {})))
-    return Explanation(findings)
+    return findings
 
 
 def explain(
@@ -59,7 +52,8 @@ def explain(
     expected: ExpectedFindings,
     journal: Journal,
     say: Callable[[str], None],
-) -> Explanation:
+) -> tuple[list[Finding], dict[Trial, Outcome]]:
+    """Return the findings, and the outcome of each try of a workaround."""
     runnable = [cluster for cluster in clusters if cluster.example.symptom.verdict != "broken-stack"]
     examples = list(dict.fromkeys(cluster.example.trial for cluster in runnable))
     repeats = in_threads(lambda _: dict(journal.evaluator.evaluate(examples)), range(RERUNS), RERUNS)
@@ -69,13 +63,13 @@ def explain(
         tries = try_workarounds({c.entry: [each.cell for each in places[c.id]] for c in runnable if c.entry}, journal)
         reruns = repeated()
     findings = []
-    for cluster, finding in zip(clusters, describe_clusters(clusters, stacks, expected).findings, strict=True):
+    for cluster, finding in zip(clusters, describe_clusters(clusters, stacks, expected), strict=True):
         if cluster.id in places:
             again = [rerun[cluster.example.trial] for rerun in reruns]
             finding = with_reruns(revise(finding, occurrences=tuple(places[cluster.id])), cluster, again)
             finding = _with_workaround(finding, tries.get(cluster.id, {}))
         findings.append(finding)
-    return Explanation(findings, {trial: outcome for tried in tries.values() for trial, outcome in tried.items()})
+    return findings, {trial: outcome for tried in tries.values() for trial, outcome in tried.items()}
 
 
 def worst_first(findings: Sequence[Finding]) -> tuple[Finding, ...]:
@@ -152,9 +146,8 @@ def with_reruns(finding: Finding, cluster: Cluster, again: Sequence[Outcome]) ->
     quotes = cluster.entry.symptom if cluster.entry and not example.traceback else ()
     if other := next((o for o in again if o.traceback and any(quote in o.detail for quote in quotes)), None):
         example = revise(example, detail=other.detail, traceback=other.traceback)
-    return revise(
-        finding, flaky=flaky or allowed, expected=finding.expected and (allowed or not flaky), example=example
-    )
+    is_expected = finding.expected and (allowed or not flaky)
+    return revise(finding, flaky=flaky or allowed, expected=is_expected, example=example)
 
 
 def try_workarounds(cells: Mapping[Expectation, Sequence[Cell]], journal: Journal) -> dict[str, dict[Trial, Outcome]]:

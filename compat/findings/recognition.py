@@ -29,9 +29,8 @@ def patterns_of_new_finding(finding: Finding) -> list[str]:
     if finding.verdict not in ("save-error", "load-error"):
         return []
     kind, _, message = error_signature(finding.example.detail).partition(": ")
-    return [
-        rf"\b{re.escape(kind)}\b" + "".join(rf".{{0,400}}?{re.escape(each.strip())}" for each in message.split("…"))
-    ]
+    words = "".join(rf".{{0,400}}?{re.escape(each.strip())}" for each in message.split("…"))
+    return [rf"\b{re.escape(kind)}\b{words}"]
 
 
 def searchable_text(error: str) -> str:

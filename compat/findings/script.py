@@ -101,14 +101,10 @@ def unpinned_findings(measurements: Measurements, besides: Collection[str]) -> l
         named = find_stacks(label for label in entry.seen_with if not RELEASE.fullmatch(label))
         stacks = swept | {label: stack for label, [stack] in named.items()}
         if stacks.keys() >= set(entry.seen_with):
-            save, load = entry.seen_with
-            example = Example(
-                save=save, load=load, save_on="1x1", load_on="1x1", case=entry.id, detail=entry.symptom[0]
-            )
-            fields = {"signature": entry.symptom[0], "example": _with_short_script(example, entry, stacks)}
-            found.append(
-                Finding.model_validate(entry.finding_fields | fields | {"verdict": entry.verdict, "occurrences": ()})
-            )
+            (save, load), quote = entry.seen_with, entry.symptom[0]
+            example = Example(save=save, load=load, save_on="1x1", load_on="1x1", case=entry.id, detail=quote)
+            fields = entry.finding_fields | {"signature": quote, "verdict": entry.verdict, "occurrences": ()}
+            found.append(Finding.model_validate(fields | {"example": _with_short_script(example, entry, stacks)}))
     return found
 
 
@@ -144,11 +140,8 @@ def script_files(
     ending += f"{''.join(sides)}    }}\n"
     rules = ", rules=tolerance" if tolerant and parts.has_tolerance else ""
     ending += "    " + (parts.start or f"main(steps, {comparison!r}{target}{rules})")
-    usage = (
-        USAGE.replace("Run ", f"Run `python {SCRIPT} {FIRST} DIR` in the loading stack,\nthen ")
-        if FIRST in stages
-        else USAGE
-    )
+    first = f"`python {SCRIPT} {FIRST} DIR` in the loading stack,\nthen " if FIRST in stages else ""
+    usage = USAGE.replace("Run ", f"Run {first}")
     heading = f"{usage}\n\nfrom __future__ import annotations\n\n{_imports(excerpt, frameworks)}"
     script = "\n\n\n".join([heading, *parts.definitions, SEPARATOR, *excerpt.definitions.values(), ending])
     return {SCRIPT: f"{script}\n", **parts.beside}

@@ -64,9 +64,8 @@ class Plan(Frozen):
     @property
     def libraries(self) -> set[str]:
         """Return the libraries that its built-in scenarios and trainers need in a stack."""
-        entries = [
-            built_in_scenarios().get(run.id) for run in itertools.chain(*self.scenarios.values()) if run.built_in
-        ]
+        runs = itertools.chain(*self.scenarios.values())
+        entries = [built_in_scenarios().get(run.id) for run in runs if run.built_in]
         faults = [catalog().faults.get(search.run.id) for search in self.searches if search.run.built_in]
         setups = [TrainingSubject(setup) for setups in self.setups.values() for setup in setups]
         return {name for each in (*entries, *faults, *setups) if each for name in each.libraries}

@@ -20,7 +20,7 @@ from compat.processes.scrub import scrub
 from compat.stacks.catalog import Stack, pinned_stacks, with_imported_libraries, with_libraries
 from compat.stacks.environments import Environment, prepare
 from compat.stacks.references import find_stacks, with_extras
-from compat.stacks.requirements import requirement_in
+from compat.stacks.requirements import name_in
 from compat.stacks.uv import BrokenStackError
 from compat.worker.messages import storable
 
@@ -47,8 +47,7 @@ def plan_for(config: Config, selection: Selection, say: Say) -> tuple[Plan, Prep
     if odd := next((path for path in map(str, paths) if storable(path) != path), None):
         raise UsageError(f"the path {storable(odd)} is not text in this locale; rename it, or set PYTHONUTF8=1")
     prepared = prepare_stacks((stack for stack in stacks.values() if not stack.framework), say)
-    held = {label: (stack.framework,) for label, stack in stacks.items() if stack.framework}
-    frameworks: dict[str, tuple[str, ...]] = {**held}
+    frameworks: dict[str, tuple[str, ...]] = {label: (s.framework,) for label, s in stacks.items() if s.framework}
     frameworks |= {label: each.frameworks for label, each in environments_in(prepared).items()}
     used = tuple(name for name in RUNTIMES if any(name in each for each in frameworks.values()))
     if not selection.scenarios and (bare := [label for label, each in frameworks.items() if not each]):
@@ -109,16 +108,9 @@ def stack_info(stack: Stack, prepared: Environment | Outcome | None, imports: Co
     """Describe a stack for the results. `imports` are the run's modules, which say what packages it uses."""
     if isinstance(prepared, Environment):
         framework = next(iter(prepared.frameworks), None)
-        named = [*imports, *libraries_of_modules(imports).difference(MAIN_PACKAGES)]
-        named += (each.name for each in map(requirement_in, stack.extras) if each)
+        named = [*imports, *libraries_of_modules(imports).difference(MAIN_PACKAGES), *map(name_in, stack.extras)]
         used = tuple(sorted(prepared.packages.keys() & set(map(canonicalize_name, named))))
-        notes = prepared.stack.notes
-        return StackInfo(
-            python=prepared.python, packages=prepared.packages, framework=framework, used=used, notes=notes
-        )
-    return StackInfo(
-        python=stack.python,
-        framework=stack.framework,
-        notes=stack.notes,
-        error=prepared.detail if prepared and prepared.verdict != "unsupported" else None,
-    )
+        python, notes = prepared.python, prepared.stack.notes
+        return StackInfo(python=python, packages=prepared.packages, framework=framework, used=used, notes=notes)
+    error = prepared.detail if prepared and prepared.verdict != "unsupported" else None
+    return StackInfo(python=stack.python, framework=stack.framework, notes=stack.notes, error=error)

@@ -59,9 +59,8 @@ def check_names(selection: Selection, families: Sequence[str]) -> None:
     from compat.subjects.trees.generate import hazards_of, size_hazards_of
 
     hazards = {name for family in families for name in setup_generation.hazards_of(family)}
-    hazards |= {
-        name for family in families for each in (hazards_of, size_hazards_of) for name in each(_frameworks_of(family))
-    }
+    for pair in map(_frameworks_of, families):
+        hazards.update(hazards_of(pair), size_hazards_of(pair))
     workloads = {str(setup.workload) for family in families for setup in catalog().workload_setups(family)}
     for what, asked, there in (("hazard", selection.hazards, hazards), ("workload", selection.workloads, workloads)):
         if unknown := [name for name in asked if name not in there]:
@@ -86,22 +85,17 @@ def select_cases(family: str, selection: Selection) -> tuple[Case, ...]:
 
 def select_scenarios(family: str, selection: Selection) -> tuple[ScenarioRun, ...]:
     entries = built_in_scenarios() if selection.built_in_scenarios and not selection.is_narrowed else {}
-    chosen = {name: e for name, e in entries.items() if family in e.families}
-    return tuple(run for name, entry in chosen.items() for run in entry.runs(name) if selection.covers(run))
+    runs = (run for name, entry in entries.items() if family in entry.families for run in entry.runs(name))
+    return tuple(filter(selection.covers, runs))
 
 
 def select_setups(family: str, selection: Selection) -> tuple[Setup, ...]:
     from compat.subjects.setup_generation import generate_setups, turns_of
 
     everything = selection.built_in_scenarios and not selection.is_narrowed
-    workloads = [
-        each for each in catalog().workload_setups(family) if everything or each.workload in selection.workloads
-    ]
-    stored = [
-        setup
-        for setup in (stored_setups().values() if everything and selection.known else ())
-        if family in catalog().trainer_of(setup).families
-    ]
+    workloads = [s for s in catalog().workload_setups(family) if everything or s.workload in selection.workloads]
+    known = stored_setups().values() if everything and selection.known else ()
+    stored = [setup for setup in known if family in catalog().trainer_of(setup).families]
     workloads, stored = ([s for s in some if selection.covers(TrainingSubject(s))] for some in (workloads, stored))
     count = selection.setups
     if count is None:

@@ -167,9 +167,8 @@ def _companions(stack: Stack) -> tuple[str, ...]:
 
 
 def companion_requirements(framework: str | None) -> tuple[str, ...]:
-    return tuple(
-        dict.fromkeys(line for each in companion_libraries(framework) for line in each.requirements(framework))
-    )
+    lines = (line for each in companion_libraries(framework) for line in each.requirements(framework))
+    return tuple(dict.fromkeys(lines))
 
 
 def pinned_stacks() -> list[Stack]:

@@ -134,10 +134,9 @@ def _add_layer(base: Environment, base_folder: Path, say: Callable[[str], None])
     if not (layer.is_empty or _is_built(folder)):
         resolution = resolution or layer.resolve(base.interpreter, say)
         if resolution.versions:
-            heading = f"Adding {', '.join([n for n in names if n in resolution.versions] or resolution.versions)}"
-            with _new_environment(
-                stack, folder, base.interpreter, resolution, f"{heading} to {stack.label}", say
-            ) as new:
+            adding = ", ".join([name for name in names if name in resolution.versions] or resolution.versions)
+            heading = f"Adding {adding} to {stack.label}"
+            with _new_environment(stack, folder, base.interpreter, resolution, heading, say) as new:
                 uv.install_exactly(stack, resolution.versions, new / "bin/python")
                 _link_to_base(new, base_folder)
     environment = inspect_interpreter(stack, folder / "bin/python") if _is_built(folder) else base
@@ -170,9 +169,8 @@ def _new_environment(
     for leftover in (folder, *folder.parent.glob(f".{base}[.+]*")):
         shutil.rmtree(leftover, ignore_errors=True)
     check_free_disk(stack, resolution, folder.parent)
-    size = (
-        f"up to {max(1, resolution.download_bytes / 1e6):,.0f} MB" if resolution.download_bytes else "an unknown size"
-    )
+    megabytes = resolution.download_bytes / 1e6
+    size = f"up to {max(1, megabytes):,.0f} MB" if megabytes else "an unknown size"
     say(f"{heading}: {size} to download, {disk_needed(resolution) / 1e9:.1f} GB on disk")
     partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
     try:
@@ -215,16 +213,9 @@ def disk_needed(resolution: uv.Resolution) -> float:
 
 
 def inspect_interpreter(stack: Stack, interpreter: Path) -> Environment:
+    command, variables = (interpreter, "-c", INSPECT), process_environment(stack)
     try:
-        answer = subprocess.run(
-            [interpreter, "-c", INSPECT],
-            env=process_environment(stack),
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=60,
-        )
+        answer = subprocess.run(command, env=variables, cwd="/", input="", capture_output=True, text=True, timeout=60)
         version, packages = json.loads(answer.stdout.splitlines()[-1])
         if tuple(version) < OLDEST_PYTHON:
             raise ValueError("too old")

@@ -83,9 +83,7 @@ def project_indexes(folder: Path) -> list[str]:
     with contextlib.suppress(UsageError):  # a lock need not have its project
         sources = parse_toml(folder / "pyproject.toml").get("tool", {}).get("poetry", {}).get("source", ())
         added += [each.get("url") for each in sources if each.get("priority", "primary") in ("primary", "default")]
-    added, default = (
-        [url for url in urls if "://" in str(url) and not is_public(str(url))] for urls in (added, default)
-    )
+    added, default = ([u for u in urls if "://" in str(u) and not is_public(str(u))] for urls in (added, default))
     return [*(f"--extra-index-url {url}" for url in added), *(f"--index-url {url}" for url in default[:1])]
 
 

@@ -3,7 +3,7 @@
 import re
 import sys
 import tempfile
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from compat.model.runtimes import frameworks_in
 from compat.stacks.catalog import Origin
 from compat.stacks.indexes import is_public
 from compat.stacks.origins import file_urls
-from compat.stacks.requirements import ProjectRequirements, python_for, requirement_in
+from compat.stacks.requirements import ProjectRequirements, name_in, python_for, requirement_in, versions_in
 from compat.stacks.uv import run_uv
 
 NAMES = ("uv.lock", "poetry.lock", "pylock.toml")
@@ -49,11 +49,9 @@ def read_lock(path: Path, data: Table, project: Path | None) -> ProjectRequireme
 
 
 def check_fresh(lock: Path, locked: Iterable[str], wanted: Iterable[str]) -> None:
-    versions: dict[str, list[str]] = defaultdict(list)
-    for each in filter(None, map(requirement_in, locked)):
-        versions[canonicalize_name(each.name)] += [specifier.version for specifier in each.specifier]
+    versions = versions_in(locked)
     for each in filter(None, map(requirement_in, wanted)):
-        held = versions[canonicalize_name(each.name)]
+        held = [version for name, version in versions if name == canonicalize_name(each.name)]
         if held and not each.marker and not any(each.specifier.contains(v, prereleases=True) for v in held):
             raise UsageError(
                 f"the project asks for {each}, but {lock} has {held[0]}. Lock it again, or give the lock as the stack"
@@ -94,15 +92,13 @@ def _read_uv_lock(path: Path, data: Table, project: Path) -> ProjectRequirements
             if _holds_a_framework(more := export(choice)):
                 lines, notes = more, [f"it is taken with {choice.replace('=', ' ')}, without which it has no framework"]
                 break
-    exported_versions: dict[str, set[str]] = defaultdict(set)
-    for each in filter(None, map(requirement_in, lines)):
-        exported_versions[each.name] |= {clause.version for clause in each.specifier}
+    names, versions = set(map(name_in, lines)), versions_in(lines)
     origins = [
         _origin(path, package, " or ".join(f"({each})" for each in package.get("resolution-markers", ())), index)
         for package in packages
         if (index := package["source"].get("registry"))
         # One that is not installed keeps its origin, in case --with asks for it.
-        and package["version"] in exported_versions.get(package["name"], [package["version"]])
+        and (package["name"] not in names or (package["name"], package["version"]) in versions)
     ]
     python = python_for(path, data.get("requires-python", ""))
     located, indexes = tuple(_with_absolute_path(path, line) for line in lines), _shared_indexes(packages)
@@ -112,9 +108,7 @@ def _read_uv_lock(path: Path, data: Table, project: Path) -> ProjectRequirements
 def _shared_indexes(packages: list[Table]) -> tuple[str, ...]:
     """Return an option for each private index that served a package which no project tied to it."""
     stated = [package.get("metadata", {}) for package in packages]
-    groups = [
-        group for each in stated for group in (each.get("requires-dist", ()), *each.get("requires-dev", {}).values())
-    ]
+    groups = [g for each in stated for g in (each.get("requires-dist", ()), *each.get("requires-dev", {}).values())]
     tied = {need["name"] for group in groups for need in group if "index" in need}
     used = dict.fromkeys(p["source"].get("registry", "") for p in packages if p["name"] not in tied)
     return tuple(f"--extra-index-url {url}" for url in used if "://" in url and not is_public(url))
@@ -160,9 +154,8 @@ def _read_poetry_lock(path: Path, data: Table) -> ProjectRequirements:
             line = _from_archive(name, source["url"] if kind == "url" else _local_url(path, source["url"]), within)
         else:
             line = f"{name}=={package['version']}"
-        given = package.get("markers") or (
-            [] if "none-any.whl" in str(package) else _markers_of_its_users(name, packages)
-        )
+        is_portable = "none-any.whl" in str(package)
+        given = package.get("markers") or ([] if is_portable else _markers_of_its_users(name, packages))
         markers = list(given.values()) if isinstance(given, dict) else [given] if isinstance(given, str) else given
         marker = " or ".join(f"({each})" for each in markers)
         lines += [_with_marker(line, marker)] if line else []
@@ -245,4 +238,4 @@ def _local_url(lock: Path, place: str) -> str:
 
 
 def _holds_a_framework(lines: Iterable[str]) -> bool:
-    return bool(frameworks_in([requirement.name for line in lines if (requirement := requirement_in(line))]))
+    return bool(frameworks_in(set(map(name_in, lines))))

@@ -22,7 +22,7 @@ from compat.model.files import revise
 from compat.model.secrets import URL, conceal, conceal_again
 from compat.stacks.catalog import Origin, Stack
 from compat.stacks.indexes import has_own_indexes, is_public, with_login
-from compat.stacks.requirements import requirement_in
+from compat.stacks.requirements import name_in, name_with_extras, requirement_in
 
 # It takes an index and some requirements, and returns the URLs of the files that it has for each package.
 FindFiles = Callable[[str, Collection[str]], Mapping[str, Sequence[str]]]
@@ -47,22 +47,18 @@ def with_origins_applied(stack: Stack, python: Path, find_files: FindFiles) -> S
     if not stack.origins:
         return stack
     version = _version_of(python)
-    origins = origins_under(stack, version)
+    origins = {o.package: o for o in stack.origins if not o.marker or Marker(o.marker).evaluate(_markers(version))}
     asked = defaultdict(list)
     for each in filter(None, map(requirement_in, (*stack.lines, *stack.extras))):
         if (name := canonicalize_name(each.name)) in origins and holds_under(each, version):
             asked[name].append(each)
     wanted = {name: _merge_requirements(some) for name, some in asked.items() if not any(each.url for each in some)}
     urls = _choose_urls({origins[name]: wanted[name] for name in wanted}, version, folders, find_files)
-    placed = [f"{each.name}{_extras(each)} @ {urls[name]}" for name, each in wanted.items()]
-
-    def others(lines: Iterable[str]) -> list[str]:
-        return [line for line in lines if not (r := requirement_in(line)) or canonicalize_name(r.name) not in wanted]
-
+    placed = [f"{name_with_extras(each)} @ {urls[name]}" for name, each in wanted.items()]
     return revise(
         stack,
-        lines=[*others(stack.lines), *placed],
-        overrides=[*others(stack.overrides), *placed],
+        lines=[line for line in stack.lines if name_in(line) not in wanted] + placed,
+        overrides=[line for line in stack.overrides if name_in(line) not in wanted] + placed,
         origins=[origin for name, origin in origins.items() if name not in asked],
     )
 
@@ -117,11 +113,6 @@ def located_requirements(
             yield f"{name} @ {conceal_again(with_login(url, [base]), asked)}"
         elif is_open:
             yield f"{name}=={package['version'].partition('+')[0]}"
-
-
-def origins_under(stack: Stack, python: str) -> dict[str, Origin]:
-    """Return the origins that hold on this system under this version of Python, by package."""
-    return {o.package: o for o in stack.origins if not o.marker or Marker(o.marker).evaluate(_markers(python))}
 
 
 def holds_under(requirement: Requirement, python: str) -> bool:
@@ -186,10 +177,6 @@ def _merge_requirements(requirements: Sequence[Requirement]) -> Requirement:
         merged.extras |= each.extras
         merged.specifier &= each.specifier
     return merged
-
-
-def _extras(requirement: Requirement) -> str:
-    return f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
 
 
 def _version_of(python: Path) -> str:

@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from packaging.utils import canonicalize_name
-
 from compat.model.errors import UsageError
 from compat.model.files import parse_toml, read_text, revise
 from compat.model.secrets import conceal, reveal, secret_variables
@@ -23,6 +21,7 @@ from compat.stacks.requirements import (
     lines_of,
     python_for,
     requirement_in,
+    versions_in,
     with_usual_builds,
 )
 
@@ -36,9 +35,8 @@ def stack_of(path: Path) -> Stack:
     stack = Stack(label=label, requirements=path, **_settings(path))
     if suffix in (".yml", ".yaml"):
         contents = conda.read_environment(path)
-        return _with_requirements(
-            stack, replace(contents, lines=tuple(as_requirements(expand_includes(contents.lines, path, set()))))
-        )
+        lines = tuple(as_requirements(expand_includes(contents.lines, path, set())))
+        return _with_requirements(stack, replace(contents, lines=lines))
     if name == "pyproject.toml":
         return _from_project(stack, path)
     # A requirements file may be called NAME.lock too.
@@ -116,20 +114,15 @@ def _with_requirements(stack: Stack, contents: ProjectRequirements) -> Stack:
     swapped = with_usual_builds(contents.lines, {origin.package for origin in contents.origins})
     if not swapped.lines:
         raise UsageError(f"{stack.requirements} names no package that can be installed here")
-    before, after = _versions(contents.lines), _versions(swapped.lines)
+    replaced = set(versions_in(contents.lines)).difference(versions_in(swapped.lines))
     return revise(
         stack,
         lines=swapped.lines,
         python=stack.python or contents.python,
         notes=(*stack.notes, *contents.notes, *swapped.notes),
-        origins=[origin for origin in contents.origins if (origin.package, origin.version) not in before - after],
+        origins=[origin for origin in contents.origins if (origin.package, origin.version) not in replaced],
         alternatives=contents.alternatives,
     )
-
-
-def _versions(lines: Iterable[str]) -> set[tuple[str, str]]:
-    found = filter(None, map(requirement_in, lines))
-    return {(canonicalize_name(each.name), clause.version) for each in found for clause in each.specifier}
 
 
 def _settings(path: Path) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from compat.model.secrets import conceal
 from compat.stacks.catalog import PYTHON_VERSION, Stack, companion_requirements, named_stacks, pinned_stacks
 from compat.stacks.project_files import stack_of
 from compat.stacks.releases import release_of, release_stack
-from compat.stacks.requirements import requirement_in, with_operator, with_usual_builds
+from compat.stacks.requirements import name_in, with_operator, with_usual_builds
 
 RELEASE = re.compile(r"([\w.-]+) *== *([\w.+]+)")
 # This matches a stack as the reports call it, such as `torch 2.6` or `Orbax 0.11.19`.
@@ -96,8 +96,7 @@ def _without_locked_version(stack: Stack, name: str, shown: str, requirement: Re
     name = canonicalize_name(name)
     if not requirement or requirement.url:
         stack = revise(stack, origins=[origin for origin in stack.origins if origin.package != name])
-    held = [line for line in stack.overrides if (each := requirement_in(line)) and canonicalize_name(each.name) == name]
-    if not held:
+    if not (held := [line for line in stack.overrides if name_in(line) == name]):
         return stack
     lines, overrides = ([line for line in some if line not in held] for some in (stack.lines, stack.overrides))
     note = f"--with {shown} takes the place of the lock's {held[0].partition(' ')[0]}"

@@ -19,6 +19,18 @@ from compat.stacks.catalog import Origin
 LIST_HEADING = re.compile(r"Package +Version|-+ +-+")  # of `pip list`
 
 
+@dataclass(frozen=True)
+class ProjectRequirements:
+    """A reader of a project's file returns this."""
+
+    lines: tuple[str, ...]  # as in a requirements file
+    python: str | None = None
+    notes: tuple[str, ...] = ()  # they tell the user what is not quite as the file has it
+    origins: tuple[Origin, ...] = ()
+    alternatives: tuple[tuple[str, ...], ...] = ()
+    indexes: tuple[str, ...] = ()
+
+
 def lines_of(path: Path, split: bool = True) -> Iterator[str]:
     return expand_includes(_own_lines(path), path, {path.resolve()}, split)
 
@@ -92,18 +104,27 @@ DRIVER = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class UsualBuilds:
-    lines: tuple[str, ...]
-    notes: tuple[str, ...]  # there is none if nothing changed
-
-
 def requirement_in(line: str) -> Requirement | None:
     """Return the requirement on a line, or None for an option or a bare path."""
     try:
         return Requirement(re.sub(r"\s--hash.*", "", line))
     except InvalidRequirement:
         return None
+
+
+def name_in(line: str) -> str:
+    """Return the package that a line asks for, or an empty text for an option or a bare path."""
+    return canonicalize_name(each.name) if (each := requirement_in(line)) else ""
+
+
+def versions_in(lines: Iterable[str]) -> list[tuple[str, str]]:
+    """Return each package with each version that these lines name for it."""
+    found = filter(None, map(requirement_in, lines))
+    return [(canonicalize_name(each.name), clause.version) for each in found for clause in each.specifier]
+
+
+def name_with_extras(requirement: Requirement) -> str:
+    return requirement.name + (f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else "")
 
 
 def wheel_version(url: str) -> Version | None:
@@ -113,7 +134,7 @@ def wheel_version(url: str) -> Version | None:
         return None
 
 
-def with_usual_builds(lines: Sequence[str], private: Collection[str] = ()) -> UsualBuilds:
+def with_usual_builds(lines: Sequence[str], private: Collection[str] = ()) -> ProjectRequirements:
     """Swap each build for an accelerator for the usual one. A lock takes the `private` packages from its own index."""
     kept, notes = [], []
     for line in lines:
@@ -128,10 +149,8 @@ def with_usual_builds(lines: Sequence[str], private: Collection[str] = ()) -> Us
         else:
             kept.append(line)
     if notes:
-        kept = [
-            line for line in kept if not ((r := requirement_in(line)) and DRIVER.fullmatch(canonicalize_name(r.name)))
-        ]
-    return UsualBuilds(tuple(kept), tuple(dict.fromkeys(notes)))
+        kept = [line for line in kept if not DRIVER.fullmatch(name_in(line))]
+    return ProjectRequirements(tuple(kept), notes=tuple(dict.fromkeys(notes)))
 
 
 def _has_usual_build(requirement: Requirement, private: Collection[str]) -> bool:
@@ -154,21 +173,8 @@ def _usual_build(requirement: Requirement) -> Requirement | None:
 
 
 def _short_form(requirement: Requirement) -> str:
-    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
     version = f"=={wheel_version(requirement.url)}" if requirement.url else requirement.specifier
-    return f"{requirement.name}{extras}{version}"
-
-
-@dataclass(frozen=True)
-class ProjectRequirements:
-    """A reader of a project's file returns this."""
-
-    lines: tuple[str, ...]  # as in a requirements file
-    python: str | None = None
-    notes: tuple[str, ...] = ()  # they tell the user what is not quite as the file has it
-    origins: tuple[Origin, ...] = ()
-    alternatives: tuple[tuple[str, ...], ...] = ()
-    indexes: tuple[str, ...] = ()
+    return f"{name_with_extras(requirement)}{version}"
 
 
 def python_for(path: Path, allowed: str) -> str | None:

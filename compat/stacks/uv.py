@@ -72,18 +72,11 @@ def run_uv(
     *arguments: str | Path, cwd: Path | None = None, stdin: str = "", variables: Mapping[str, str] | None = None
 ) -> str:
     command = [find_uv_bin(), "--color", "never", "--no-progress", *arguments]
-    variables = {"UV_NO_WRAP": "1", **(variables or {})}  # a URL that is cut in two would not be redacted
+    env = {**os.environ, "UV_NO_WRAP": "1", **(variables or {})}  # a URL that is cut in two would not be redacted
     limit = RESOLVE_SECONDS if "compile" in arguments else INSTALL_SECONDS
     try:
         done = subprocess.run(
-            command,
-            input=stdin,
-            cwd=cwd,
-            env=os.environ | variables,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=limit,
+            command, input=stdin, cwd=cwd, env=env, capture_output=True, text=True, errors="replace", timeout=limit
         )
     except subprocess.TimeoutExpired:
         raise HarnessError(f"uv {arguments[0]} {arguments[1]} did not finish in {limit // 60} minutes") from None
@@ -91,14 +84,11 @@ def run_uv(
         return done.stdout
     message = redact(done.stderr[max(0, done.stderr.find("error:")) :])
     message = " ".join(re.sub(r"[─-╿▶\u00d7]", " ", message).split())
-    if not MACHINE_ERROR.search(message):
-        if INPUT_ERROR.search(message):
-            raise UsageError(
-                f"{message.removeprefix('error: ')}. Mend that, or give the bin/python of your environment"
-            )
-        if STACK_ERROR.search(message):
-            undated = [canonicalize_name(name) for name in UNDATED.findall(done.stderr)]
-            raise BrokenStackError(message.removeprefix("error: "), undated)
+    reason, is_the_machine = message.removeprefix("error: "), MACHINE_ERROR.search(message)
+    if INPUT_ERROR.search(message) and not is_the_machine:
+        raise UsageError(f"{reason}. Mend that, or give the bin/python of your environment")
+    if STACK_ERROR.search(message) and not is_the_machine:
+        raise BrokenStackError(reason, [canonicalize_name(name) for name in UNDATED.findall(done.stderr)])
     raise HarnessError(f"uv failed: {message or f'status {done.returncode}'}")
 
 
@@ -138,8 +128,7 @@ def _working_folder(stack: Stack) -> Path:
 
 def install(stack: Stack, python: Path, rebuild: Iterable[str]) -> None:
     """Install a stack's base. `rebuild` names the local projects, which uv would otherwise take from its cache."""
-    options = [f"--reinstall-package={name}" for name in rebuild]
-    _run_on(stack, "install", python, options)
+    _run_on(stack, "install", python, [f"--reinstall-package={name}" for name in rebuild])
     for record in python.parent.parent.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
         data = json.loads(read_text(record))
         if not data["url"].startswith("file:") and (url := redact(data["url"])) != data["url"]:
@@ -246,13 +235,9 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
     variables = _secrets(stack, "\n".join([lines, overrides, constraints, *project])) | index_variables(every_line)
     options += _cache_options([*every_line, constraints])
     excludes = "\n".join(origin.package for origin in stack.origins if not origin.files)
-
     # A build takes a locked private package from its origin too.
-    private = [
-        re.sub(r"^([\w.-]+)\[.*?\]", r"\1", line)
-        for line in (*stack.overrides, *constraints.splitlines())
-        if " @ " in line
-    ]
+    located = (line for line in (*stack.overrides, *constraints.splitlines()) if " @ " in line)
+    private = [re.sub(r"^([\w.-]+)\[.*?\]", r"\1", line) for line in located]
 
     def attempt(chosen: Iterable[str], undated: Iterable[str]) -> str:
         given = [*options, *(f"--exclude-newer-package={name}=false" for name in undated)]

@@ -1,7 +1,7 @@
 """Generate training setups with Hypothesis. Each hazard first gets a turn alone, so that no other can hide it."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from hypothesis import strategies as st
 
@@ -59,14 +59,9 @@ def _trainers(family: str) -> dict[str, Trainer]:
 
 def _moves(trainer: Trainer, save_on: Sequence[Topology], load_on: Sequence[Topology]) -> list[tuple[str, str]]:
     """Return the moves to draw from. Half of them keep the topology, since that is how most people resume."""
-
-    def all_moves() -> Iterator[tuple[str, str]]:
-        for one, other in itertools.product(trainer.topologies, repeat=2):
-            yield one, one
-            if not trainer.is_loader:
-                yield one, other
-
-    return [(one, other) for one, other in all_moves() if one in (save_on or [one]) and other in (load_on or [other])]
+    pairs = itertools.product(trainer.topologies, repeat=2)
+    moves = [(one, target) for one, other in pairs for target in ([one] if trainer.is_loader else [one, other])]
+    return [(one, other) for one, other in moves if one in (save_on or [one]) and other in (load_on or [other])]
 
 
 @st.composite

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from compat.findings.clusters import Cluster, ExpectedFindings
-from compat.findings.explain import Explanation, stale_entries, worst_first
+from compat.findings.explain import stale_entries, worst_first
 from compat.findings.parts import PartVerdicts
 from compat.model.files import revise
-from compat.model.results import Example, Result, Results, Run
+from compat.model.results import Example, Finding, Result, Results, Run
 from compat.model.verdicts import Outcome
 from compat.planning.plan import Plan
 from compat.subjects.subject import Trial
@@ -56,9 +56,10 @@ def assemble(
     run: Run,
     outcomes: Mapping[Trial, Outcome],
     clusters: Sequence[Cluster],
-    explained: Explanation,
+    findings: Sequence[Finding],
     expected: ExpectedFindings,
     parts: PartVerdicts,
+    workarounds: Mapping[Trial, Outcome],
 ) -> Results:
     names: dict[Trial, list[str]] = {}
     for cluster in clusters:
@@ -66,12 +67,12 @@ def assemble(
             names.setdefault(sighting.trial, []).append(cluster.id)
     subjects = [trial.subject for trial in (*outcomes, *(cluster.example.trial for cluster in clusters))]
     results = [result_of(trial, outcome, names.get(trial, ()), parts) for trial, outcome in outcomes.items()]
-    results += [revise(result_of(*tried), workaround=True) for tried in explained.workarounds.items()]
+    results += [revise(result_of(*tried), workaround=True) for tried in workarounds.items()]
     return Results(
         run=run,
         stacks=dict(expected.stacks),
         results=tuple(results),
-        findings=worst_first(explained.findings),
+        findings=worst_first(findings),
         stale=stale_entries(outcomes, clusters, expected) if run.finished else (),
         cases={subject.id: subject.case for subject in subjects if subject.case},
     )

@@ -1,7 +1,7 @@
 """Find the first release at which a symptom comes or goes, with each release resolved as of its own date."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,10 +76,9 @@ class Bisection:
             if still and fixed:
                 [sides[still]] = build_stacks(chosen_stacks(read_config(None), [fixed])[0][:1], self.say)
             elif still:
+                stack = self._stack(release_of(self.package, good))
                 try:
-                    sides[still] = held.enter_context(
-                        temporary_environment(self._stack(release_of(self.package, good)))
-                    )
+                    sides[still] = held.enter_context(temporary_environment(stack))
                 except BrokenStackError as error:
                     raise UsageError(f"{self.package} {good} does not install: {error}") from error
 
@@ -163,7 +162,8 @@ def first_change(
 
     def is_changed(outcome: Outcome) -> bool | None:
         has_it = bool(sought & symptoms(outcome))
-        can_tell = has_it or outcome.verdict in COMPARED or _is_like_an_end(outcome, ends.values())
+        is_like_an_end = any(end.shows(each.fingerprint) for each in outcome.symptoms for end in ends.values())
+        can_tell = has_it or outcome.verdict in COMPARED or is_like_an_end
         return has_it != first_has_it if can_tell else None
 
     while len(left) > 2:
@@ -175,7 +175,3 @@ def first_change(
             left = left[: middle + 1] if changed else left[middle:]
     between = [each for each in skipped if left[0].version < each.version < left[1].version]
     return FirstChange(left[0], left[1], between, is_changed)
-
-
-def _is_like_an_end(outcome: Outcome, ends: Iterable[Outcome]) -> bool:
-    return any(end.shows(symptom.fingerprint) for symptom in outcome.symptoms for end in ends)

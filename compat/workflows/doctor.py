@@ -20,13 +20,14 @@ from compat.stacks.catalog import Stack, end_of, package_name
 from compat.stacks.environments import Environment, process_environment, temporary_environment
 from compat.stacks.releases import releases
 from compat.stacks.requirements import lines_of, requirement_in
-from compat.stacks.uv import find_python
 from compat.subjects.subject import Trial
 from compat.subjects.trees.subject import TreeSubject
 from compat.worker.messages import shorten_error
 
 STAGES = ("resolve", "install", "import", "backend", "save", "load")
 ALSO_IMPORTED = tuple(name for runtime in RUNTIMES.values() for name in runtime.other_imports)
+HALVINGS = 4
+TWINS = {"jax": "jaxlib", "jaxlib": "jax"}
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,13 @@ def examine(stack: Stack, timeout: float, resolution: uv.Resolution | None = Non
     stage = "resolve"
     try:
         if not (stack.interpreter or resolution):
-            resolution = uv.resolve(stack, find_python(stack.python))
+            resolution = uv.resolve(stack, uv.find_python(stack.python))
         stage = "install"
         with temporary_environment(stack, resolution) as environment:
             failed, error = _run_stages(environment, timeout)
     except uv.BrokenStackError as broken:
         return Examination(stage, scrub(str(broken)))
-    skipped: list[str] = []
-    if stack.interpreter:
-        skipped += ["resolve", "install"]
+    skipped = ["resolve", "install"] if stack.interpreter else []
     if not environment.frameworks:
         skipped += ["backend"]
     if not any(runtime.lead_package in environment.packages for runtime in RUNTIMES.values()):
@@ -93,10 +92,6 @@ def _import_others(environment: Environment, timeout: float) -> tuple[str | None
     return None, ""
 
 
-HALVINGS = 4
-TWINS = {"jax": "jaxlib", "jaxlib": "jax"}
-
-
 @dataclass(frozen=True)
 class Remedy:
     day: datetime.date
@@ -134,9 +129,8 @@ class DateSearch:
         today = datetime.datetime.now(datetime.UTC).date()
         pinned = [day for pin in pins if (day := _day_of(pin))]
         first = max(pinned, default=today - datetime.timedelta(30))
-        days = dict.fromkeys(
-            min(first + datetime.timedelta(offset), today) for offset in ((0, 45) if pinned else (0, -150, -700))
-        )
+        offsets = (0, 45) if pinned else (0, -150, -700)
+        days = dict.fromkeys(min(first + datetime.timedelta(offset), today) for offset in offsets)
         good = next((day for day in days if not self._examine_as_of(pins, day).failed), None)
         if good is None:
             return None
@@ -149,16 +143,14 @@ class DateSearch:
     def _examine_as_of(self, pins: list[str], day: datetime.date) -> Examination:
         stack = Stack(label="doctor", pins=tuple(pins), python=self.python, cutoff=end_of(day))
         try:
-            resolution = uv.resolve(stack, find_python(self.python))
+            resolution = uv.resolve(stack, uv.find_python(self.python))
         except uv.BrokenStackError as error:
             self.say(f"  as of {day}: does not resolve")
             return Examination("resolve", str(error))
         if (versions := repr(resolution.versions)) not in self._seen:
             self._seen[versions] = found = examine(stack, self.timeout, resolution)
-            self.say(
-                f"  as of {day}: "
-                + (f"fails at {found.failed}: {shorten_error(found.error, 120)}" if found.failed else "works")
-            )
+            result = f"fails at {found.failed}: {shorten_error(found.error, 120)}" if found.failed else "works"
+            self.say(f"  as of {day}: {result}")
         return self._seen[versions]
 
 
@@ -182,11 +174,9 @@ def pins_of(stack: Stack, held: dict[str, str]) -> list[str]:
 def _day_of(pin: str) -> datetime.date | None:
     """Return the day of the newest release that a pin allows, or None if a range allows today's release."""
     requirement = Requirement(pin)
-    known = (
-        [release for release in releases(requirement.name) if not release.version.is_prerelease]
-        if requirement.specifier
-        else []
-    )
+    if not requirement.specifier:
+        return None
+    known = [release for release in releases(requirement.name) if not release.version.is_prerelease]
     allowed = [release for release in known if release.version in requirement.specifier]
     return allowed[-1].day if allowed and ("==" in pin or allowed[-1] != known[-1]) else None
 

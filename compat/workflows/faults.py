@@ -10,7 +10,7 @@ from pathlib import Path
 from compat.engine.faults import CallError, FaultRun
 from compat.engine.journal import Journal
 from compat.findings.clusters import Cluster, ExpectedFindings, cluster_sightings, sightings_in
-from compat.findings.explain import Explanation, describe_clusters, with_reruns
+from compat.findings.explain import describe_clusters, with_reruns
 from compat.model.faults import HARMS, Fault, Survey
 from compat.model.files import revise
 from compat.model.results import Cause, Finding, Results, Run, Tally
@@ -140,9 +140,8 @@ class SearchState:
         """Count it as unsupported if a built-in scenario fails between two stacks, since the grid reports that."""
         if outcome.verdict in NOT_MEASURED:
             return Outcome(outcome.verdict, outcome.detail)
-        verdict = (
-            "unsupported" if self.search.run.built_in and self.search.save != self.search.load else outcome.verdict
-        )
+        is_for_the_grid = self.search.run.built_in and self.search.save != self.search.load
+        verdict = "unsupported" if is_for_the_grid else outcome.verdict
         return Outcome(verdict, f"it fails even when nothing is killed or damaged: {outcome.detail}")
 
 
@@ -167,10 +166,8 @@ class FaultSearches:
 
     def results(self, run: Run) -> Results:
         clusters = self._clusters()
-        findings = map(
-            self._with_cause_and_replay, clusters, describe_clusters(clusters, self.stacks, self.expected).findings
-        )
-        results = assemble(run, self._outcomes(), clusters, Explanation(list(findings)), self.expected, {})
+        findings = map(self._with_cause_and_replay, clusters, describe_clusters(clusters, self.stacks, self.expected))
+        results = assemble(run, self._outcomes(), clusters, list(findings), self.expected, {}, {})
         extras: dict[tuple[str | None, ...], dict[str, str | None]] = {
             (*each.search.cell, subject.topology("save"), subject.topology("load"), subject.id): {
                 "workload": catalog().faults[each.search.run.id].workload if each.search.run.built_in else None,

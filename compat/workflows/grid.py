@@ -56,9 +56,7 @@ def run_plan(
     built = {**plan.stacks, **{label: each.stack for label, each in environments_in(prepared).items()}}
     known = ExpectedFindings(stacks, ours, settings.expectations, stored)
     if plan.searches:
-        searches = [
-            SearchState(search, _failure(search.cell, prepared)) for search in plan.searches if search.cell in cells
-        ]
+        searches = [SearchState(each, _failure(each.cell, prepared)) for each in plan.searches if each.cell in cells]
         faults, finished = FaultSearches(searches, built, known), tuple(cells)
         try:
             with Pool(settings.timeout, settings.jobs or default_jobs()) as pool:
@@ -72,6 +70,7 @@ def run_plan(
     finished, journal = tuple(cells), None
     parts: PartVerdicts = {}
     remarks: dict[Trial, str] = {}
+    workarounds: dict[Trial, Outcome] = {}
     try:
         with Pool(settings.timeout, settings.jobs or default_jobs()) as pool:
             journal = Journal(Evaluator(pool, environments_in(prepared)), journal_file)
@@ -81,22 +80,22 @@ def run_plan(
                 if outcome.symptoms and not trial.subject.conduct.ours:  # its controls can take many times as long
                     progress.say(result_line(result_of(trial, outcome)))
             parts = part_verdicts(outcomes, journal)
-            clusters = cluster_sightings(
-                sightings_in(outcomes.items()), known, journal if settings.explain else None, progress.say
-            )
+            sightings = sightings_in(outcomes.items())
+            clusters = cluster_sightings(sightings, known, journal if settings.explain else None, progress.say)
             if settings.explain and clusters:
                 progress.say(f"Running the controls and workarounds of each finding ({len(clusters)})")
                 with in_background(functools.partial(rename_hints, outcomes, journal.evaluator)) as renamed:
-                    explained, remarks = explain(clusters, built, known, journal, progress.say), renamed()
+                    (findings, workarounds), remarks = explain(clusters, built, known, journal, progress.say), renamed()
             else:
-                explained = describe_clusters(clusters, built, known)
+                findings = describe_clusters(clusters, built, known)
     except KeyboardInterrupt:
         outcomes |= journal.known_outcomes(trial for trial in trials if trial not in outcomes) if journal else {}
         clusters = cluster_sightings(sightings_in(outcomes.items()), known, None, progress.say)
-        explained, finished = describe_clusters(clusters, built, known), ()
+        findings, finished = describe_clusters(clusters, built, known), ()
     run = revise(run, seconds=round(time.monotonic() - started, 1), finished=finished)
     in_order = {trial: outcomes[trial] for trial in trials if trial in outcomes}
-    return with_resemblances(with_remarks(assemble(run, in_order, clusters, explained, known, parts), remarks))
+    results = assemble(run, in_order, clusters, findings, known, parts, workarounds)
+    return with_resemblances(with_remarks(results, remarks))
 
 
 def _failure(cell: Cell, prepared: Prepared) -> Outcome | None:

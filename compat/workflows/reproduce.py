@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 from uv import find_uv_bin
 
@@ -103,16 +104,7 @@ def run_download(example: Example) -> tuple[str | None, str]:
 
 
 def _run(command: Sequence[str], folder: str, variables: Mapping[str, str]) -> tuple[bool, str]:
-    done = subprocess.run(
-        command,
-        cwd=folder,
-        env=variables,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    )
+    done = subprocess.run(command, cwd=folder, env=variables, input="", stdout=PIPE, stderr=STDOUT, errors="replace")
     return done.returncode != 0, done.stdout
 
 

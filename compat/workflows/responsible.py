@@ -1,7 +1,7 @@
 """Find the package that is responsible for a change between two releases, by moving one package at a time."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
@@ -12,6 +12,7 @@ from compat.model.runtimes import RUNTIMES, runtime_of
 from compat.stacks import uv
 from compat.stacks.catalog import Stack, as_pins, end_of, public_versions
 from compat.stacks.releases import releases
+from compat.stacks.requirements import name_with_extras
 
 SUSPECTS = tuple(dict.fromkeys(name for runtime in RUNTIMES.values() for name in runtime.suspects))
 # A probe says whether a stack behaves as the later release does. It gives None if it cannot tell.
@@ -106,9 +107,9 @@ class _PackageSearch:
     def _is_changed(self, versions: Versions) -> bool | None:
         if versions in (self.before.versions, self.after.versions):
             return versions == self.after.versions
-        label = ", ".join(
-            as_pins({name: versions[name] for name in self._names_for_label(self._changed_packages(versions))})
-        )
+        changed = self._changed_packages(versions)
+        shown = [name for name in changed if name in (self.package, *SUSPECTS)] or changed
+        label = ", ".join(as_pins({name: versions[name] for name in shown}))
         return self.probe(revise(self.before.stack, label=label, pins=as_pins(versions), cutoff=self._cutoff))
 
     def _changed_packages(self, versions: Versions) -> list[str]:
@@ -117,9 +118,6 @@ class _PackageSearch:
         names = dict.fromkeys([self.package, *(runtime.suspects if runtime else ()), *versions])
         return [n for n in names if n in versions and self.before.versions.get(n, versions[n]) != versions[n]]
 
-    def _names_for_label(self, names: Sequence[str]) -> Sequence[str]:
-        return [name for name in names if name in (self.package, *SUSPECTS)] or names
-
     @property
     def _cutoff(self) -> str:
         return max(str(self.before.stack.cutoff), str(self.after.stack.cutoff))
@@ -127,7 +125,7 @@ class _PackageSearch:
 
 def _resolve_with(start: ResolvedStack, name: str, version: str, cutoff: str) -> Versions | None:
     """Move one package to a version. All else stays as it is, unless that version does not admit it."""
-    pins = (*_without_versions(start.stack.pins), f"{name}=={version}")
+    pins = (*(name_with_extras(Requirement(pin)) for pin in start.stack.pins), f"{name}=={version}")
     return _resolve_nearest(start.stack.model_dump_json(), pins, cutoff, tuple(start.versions.items()))
 
 
@@ -139,8 +137,3 @@ def _resolve_nearest(
         return uv.versions_of(revise(Stack.model_validate_json(stack), pins=pins, cutoff=cutoff), dict(near))
     except uv.BrokenStackError:
         return None
-
-
-def _without_versions(pins: Sequence[str]) -> Iterator[str]:
-    for requirement in map(Requirement, pins):
-        yield requirement.name + (f"[{','.join(requirement.extras)}]" if requirement.extras else "")
