@@ -14,12 +14,13 @@ from compat.judge.trees import LOSSY_CAST, TARGET_IGNORED, WRONG_PLACEMENT
 from compat.model.errors import UsageError
 from compat.model.files import revise
 from compat.model.history import ACTIONS, Step
+from compat.model.libraries import libraries_of_modules
 from compat.model.measurements import Measurements
 from compat.model.results import Example, Finding, StackInfo
 from compat.model.runtimes import frameworks_in
 from compat.model.topology import local_devices, processes
 from compat.model.verdicts import SILENT, Symptom
-from compat.stacks.catalog import Stack, as_pins, end_of
+from compat.stacks.catalog import Stack, as_pins, end_of, exact_versions
 from compat.stacks.commands import python_command
 from compat.stacks.references import RELEASE, find_stacks
 from compat.subjects.excerpt import Excerpt
@@ -60,10 +61,11 @@ def example_of(
         return _with_short_script(example, entry, stacks)
     stages = _stages(trial)
     is_trainer = bool(example.setup) or (trial.subject.kind in ("kill", "damage") and trial.subject.conduct.ours)
-    commands = [_command(stacks[step.stack], name, is_trainer) for name, step in stages.items()]
+    files = script_files(trial, versions, _comparison(symptom), tolerant=symptom.signature != LOSSY_CAST)
+    commands = [_command(stacks[step.stack], name, files, is_trainer) for name, step in stages.items()]
     return revise(
         example,
-        files=script_files(trial, versions, _comparison(symptom), tolerant=symptom.signature != LOSSY_CAST),
+        files=files,
         commands=commands[:-1] if symptom.verdict == "save-error" and trial.subject.kind != "kill" else commands,
         shows=[_expected_output(sighting)],
         rollback=FIRST in stages,
@@ -73,10 +75,11 @@ def example_of(
 def _with_short_script(example: Example, entry: KnownFinding, stacks: Mapping[str, Stack]) -> Example:
     """Give the example the script in the finding's folder, in place of one that is generated from its subject."""
     actions = ACTIONS[:1] if entry.verdict == "save-error" else ACTIONS
+    files = {SCRIPT: entry.script_text()}
     return revise(
         example,
-        files={SCRIPT: entry.script_text()},
-        commands=[_command(stacks[getattr(example, action)], action, bool(example.setup)) for action in actions],
+        files=files,
+        commands=[_command(stacks[getattr(example, action)], action, files, bool(example.setup)) for action in actions],
         shows=[DIFFERS] if entry.verdict in SILENT else entry.symptom,
         short=True,
     )
@@ -108,7 +111,15 @@ def unpinned_findings(measurements: Measurements, besides: Collection[str]) -> l
     return found
 
 
-def _command(stack: Stack, stage: str, with_companions: bool) -> str:
+def imported_modules(files: Mapping[str, str]) -> list[str]:
+    """Return the top-level modules that the files of a script import."""
+    return re.findall(r"(?m)^ *(?:import|from) (\w+)", "\n".join(files.values()))
+
+
+def _command(stack: Stack, stage: str, files: Mapping[str, str], is_trainer: bool) -> str:
+    """Return the command of one step. It installs the companions for a trainer, and for code that imports one."""
+    imported = libraries_of_modules(imported_modules(files))
+    with_companions = is_trainer or not imported.isdisjoint(exact_versions(stack.companions))
     return f"{python_command(stack, with_companions)} {shlex.join([SCRIPT, stage, 'checkpoint'])}"
 
 

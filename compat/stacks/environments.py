@@ -127,6 +127,8 @@ def _build_base(stack: Stack, folder: Path, resolution: uv.Resolution | None, sa
 def _add_layer(base: Environment, base_folder: Path, say: Callable[[str], None]) -> Environment:
     """Return an environment that holds what the base lacks and sees the base's packages, or else the base itself."""
     stack, layer = base.stack, Layer(base.stack, base.packages)
+    for name in layer.left_out:
+        say(f"{stack.label}: {name} is left out, since no release of it fits this stack")
     resolution = None if layer.is_empty or stack.lock else layer.resolve(base.interpreter, say)
     names = [library.package for library in layer.libraries]
     identity = id_of(json.dumps([resolution.versions, resolution.sources] if resolution else layer.request))

@@ -22,15 +22,21 @@ class Layer:
     def __init__(self, stack: Stack, held: Versions) -> None:
         self._stack, self._held = stack, public_versions(held)
         self.libraries: list[Library] = []
+        self.left_out: list[str] = []  # the lock already says that no release of these companions fits
         self._always: list[str] = []
         if not (stack.companions and (framework := stack.framework)):
             return
         lead = libraries()[RUNTIMES[framework].lead_package]
         self._always = [line for line in lead.in_every_layer if not _are_met([line], self._held)]
         asked = companion_libraries(framework) if stack.libraries is None else map(library_named, stack.libraries)
+        locked = exact_versions(stack.companions) | self._held
         for library in asked:
             is_wanted = framework in library.frameworks and library != lead and not library.is_base_only
-            if is_wanted and not _are_met(library.requirements(framework, held.get(library.package)), self._held):
+            if not is_wanted or _are_met(library.requirements(framework, held.get(library.package)), self._held):
+                continue
+            if stack.lock and library.is_companion and library.package not in locked:
+                self.left_out.append(library.package)
+            else:
                 self.libraries.append(library)
 
     @property

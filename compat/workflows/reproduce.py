@@ -11,7 +11,14 @@ from subprocess import PIPE, STDOUT
 from uv import find_uv_bin
 
 from compat.findings.recognition import searchable_text
-from compat.findings.script import DOWNLOAD_STEP, FIRST, download_pieces, files_under, unpinned_findings
+from compat.findings.script import (
+    DOWNLOAD_STEP,
+    FIRST,
+    download_pieces,
+    files_under,
+    imported_modules,
+    unpinned_findings,
+)
 from compat.judge.errors import error_signature, names_in
 from compat.model.errors import UsageError
 from compat.model.files import write_text
@@ -55,8 +62,7 @@ def _environments(findings: Sequence[Finding], own_stacks: Sequence[str], say: S
     if unnamed := sorted(label for label in labels if not is_reference(label, config.own_stacks)):
         raise UsageError(f"stack {unnamed[0]} has no name here; give the path that the run had with --stack")
     [named] = chosen_stacks(config, sorted(labels))
-    sources = "\n".join(text for finding in findings for text in finding.example.files.values())
-    modules = re.findall(r"(?m)^ *(?:import|from) (\w+)", sources)
+    modules = [name for finding in findings for name in imported_modules(finding.example.files)]
     stacks = [with_imported_libraries(stack, modules) for stack in (*given, *named)]
     return {environment.label: environment for environment in build_stacks(stacks, say)}
 

@@ -7,10 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from compat.findings.causes import Sighting
+from compat.findings.script import example_of
+from compat.judge.errors import failure_outcome
 from compat.model import libraries as model
 from compat.model.errors import UsageError
 from compat.model.files import revise
 from compat.model.libraries import Library, libraries, library_named, read_library, watched_packages
+from compat.model.results import StackInfo
 from compat.planning.plan import make_plan
 from compat.planning.request import stacks_of_plan
 from compat.planning.selection import Selection
@@ -20,6 +24,7 @@ from compat.stacks.environments import list_environments, prepare, remove_enviro
 from compat.stacks.layers import Layer
 from compat.stacks.references import with_extras
 from compat.subjects.scenario import scenario_run
+from compat.subjects.subject import Trial
 
 LIBRARY = 'package = "peft"\ntitle = "PEFT"\nframeworks = ["torch"]\nfirst_release = "0.10"\n'
 
@@ -134,6 +139,23 @@ def test_a_library_that_no_lock_names_is_resolved_and_cannot_move_the_base(stack
     assert environment.packages == BASE | {"ranged": "1.0", "own": "1.0"}
     assert "ranged==1.0" in environment.stack.companions
     assert any("misfit is left out" in line and "common" in line for line in said)
+
+
+def test_a_companion_that_the_lock_lacks_is_left_out_without_asking_an_index(stack, public):
+    prepare(with_libraries(stack, ()), print)
+    public.asked.clear()
+    said = []
+    assert prepare(revise(stack, companions=("own==1.0",)), said.append).packages == BASE
+    assert (said, public.asked) == (["0.6: light is left out, since no release of it fits this stack"], [])
+
+
+@pytest.mark.parametrize(("module", "is_installed"), [("transformers", True), ("torch", False)])
+def test_a_findings_command_installs_the_companions_that_its_scenario_imports(write, module, is_installed):
+    source = f"import {module}\ndef save(directory): ...\ndef load(directory): ..."
+    trial = Trial(scenario_run("own", str(write("own.py", source)), "1x1", "1x1"), "torch2.13", "torch2.13")
+    sighting = Sighting(trial, failure_outcome("load-error", "KeyError: 'a'").symptoms[0])
+    example = example_of(sighting, named_stacks(), {"torch2.13": StackInfo(python="3.11")})
+    assert ["--with=transformers==" in command for command in example.commands] == [is_installed] * 2
 
 
 def test_an_interrupted_layer_is_built_again_and_only_once(stack, monkeypatch):
