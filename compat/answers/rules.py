@@ -1,11 +1,13 @@
 """Apply the known findings to an answer. A finding holds throughout its range, and not only where it was measured."""
 
 import functools
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from compat.answers.answer import STORED, Answer, Risk, part_words
 from compat.findings.known import known_findings, variants_of
+from compat.model.history import ACTIONS
 from compat.model.measurements import Measurements
 from compat.model.results import StackInfo
 from compat.model.setup import Move, Part
@@ -47,7 +49,7 @@ class FindingRules:
     def findings_in(self, situation: Situation) -> list[str]:
         """Return the findings whose rules cover the situation."""
         blocks = self.matching_blocks("save", situation.save) & self.matching_blocks("load", situation.load)
-        possible = self._findings_of_move(f"{situation.save.framework}-{situation.load.framework}", situation.move)
+        possible = self._findings_of_move(situation.save.framework, situation.load.framework, situation.move)
         return [name for name in dict.fromkeys(self._blocks[n][0] for n in sorted(blocks)) if name in possible]
 
     def deciding_findings(self, situation: Situation) -> list[str]:
@@ -73,8 +75,8 @@ class FindingRules:
             self._matching[key] = frozenset(n for n, (_, block) in blocks if block.admits(action, versions))
         return self._matching[key]
 
-    def _find_findings_of_move(self, family: str, move: Move) -> set[str]:
-        moves = catalog().moves[family]
+    def _find_findings_of_move(self, save: str | None, load: str | None, move: Move) -> set[str]:
+        moves = catalog().moves[f"{save}-{load}"]
         features = frozenset(topology_features(*moves.get(move, moves["same"])))
         return {entry.id for entry in self._entries if entry.allows_move(features)}
 
@@ -113,15 +115,17 @@ class FindingRules:
 
     def _find_broken_parts(self, finding: str) -> tuple[Part, ...]:
         """Return the parts that failed in every measurement of the run that the finding's rule covers."""
-        entry, stacks = known_findings()[finding], list(self._run.stacks.values())
+        stacks = list(self._run.stacks.values())
+        blocks = {n for n, (name, _) in enumerate(self._blocks) if name == finding}
+        saving, loading = ([blocks & self.matching_blocks(action, each) for each in stacks] for action in ACTIONS)
         covered = [
             each
             for table in self._run.tables_of(self._workload)  # a sweep does not measure every part
             if table.move != "rollback"
-            for (save, load), each in table.unfold(len(stacks)).items()
+            for save, load in itertools.product(range(len(stacks)), repeat=2)
+            if saving[save] & loading[load] and (each := table.at(save, load))
             if each.parts and set(each.parts.values()).isdisjoint(NOT_MEASURED)
-            if entry.covers(stacks[save], stacks[load])
-            if finding in self.findings_in(Situation(stacks[save], stacks[load], table.move))
+            if finding in self._findings_of_move(stacks[save].framework, stacks[load].framework, table.move)
         ]
         if not any(finding in each.findings for each in covered):
             return ()

@@ -2,9 +2,8 @@
 
 import functools
 import json
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from compat.answers.answer import STORED, Answer, best_first, by_workload, part_words, worst
 from compat.answers.answerer import Answerer, workloads_between
@@ -20,9 +19,14 @@ from compat.report.words import LABELS, MARKS, MOVES, answer_sentence, basis_sen
 from compat.subjects.workloads import catalog
 
 FAMILIES = [(save, load) for save in RUNTIMES for load in RUNTIMES]
-# An answer is numbered together with its edge cases and its two frameworks.
-NumberedAnswers = dict[tuple[Answer, tuple[str, ...], tuple[str, str]], int]
-K = TypeVar("K")
+
+
+class Numbering(dict[Any, int]):
+    """Give each value the next number when it is first looked up, so that a document can hold it only once."""
+
+    def __missing__(self, key: Any) -> int:
+        self[key] = len(self)
+        return self[key]
 
 
 @dataclass(frozen=True)
@@ -103,8 +107,7 @@ class Report:
 
 def answer_data(report: Report) -> dict[str, Any]:
     """Work out every answer that the page can give, so that its script only looks them up."""
-    numbered: NumberedAnswers = {}
-    values: dict[str, int] = {}
+    numbered, values = Numbering(), Numbering()  # an answer is numbered with its edge cases and its two frameworks
     workloads = [_workload_data(report, name, numbered) for name in report.workloads]
     rank = {answer: n for n, answer in enumerate(best_first(answer for answer, _, _ in numbered))}
     answers = [
@@ -124,7 +127,7 @@ def answer_data(report: Report) -> dict[str, Any]:
     return {
         "workloads": workloads,
         # Thousands of answers are made of a few hundred values, so each field is a position in `answerValues`.
-        "answers": [[_number(values, json.dumps(value)) for value in answer.values()] for answer in answers],
+        "answers": [[values[json.dumps(value)] for value in answer.values()] for answer in answers],
         "answerFields": list(answers[0]) if answers else [],
         "answerValues": list(map(json.loads, values)),
         "sides": [_side_data(side) for side in report.answerer.sides],
@@ -135,20 +138,19 @@ def answer_data(report: Report) -> dict[str, Any]:
     }
 
 
-def _workload_data(report: Report, name: str, numbered: NumberedAnswers) -> dict[str, Any]:
+def _workload_data(report: Report, name: str, numbered: Numbering) -> dict[str, Any]:
     """Tabulate a workload's answers. Releases that get the same answers share a row and a column."""
     answerer = report.answerer
     families = [family for family in FAMILIES if name in workloads_between(*family)]
     frameworks = {framework for family in families for framework in family}
-    keys: list[Hashable] = [s.framework in frameworks and answerer.cache_key(name, s) for s in answerer.sides]
-    distinct: dict[Hashable, int] = {}
-    rows = [_number(distinct, key) for key in keys]
+    distinct = Numbering()
+    rows = [distinct[side.framework in frameworks and answerer.cache_key(name, side)] for side in answerer.sides]
     representatives = [answerer.sides[rows.index(row)] for row in range(len(distinct))]
 
     def answers_by_move(save: StackSide, load: StackSide) -> list[int]:
         family = save.framework, load.framework
         answers = (answerer.answer(name, save, load, move) for move in moves_between(save, load) if family in families)
-        return [_number(numbered, (a, tuple(answerer.edge_cases(a, save, load)), family)) for a in answers]
+        return [numbered[a, tuple(answerer.edge_cases(a, save, load)), family] for a in answers]
 
     described = catalog().workloads[name]
     return {
@@ -197,7 +199,3 @@ def _sweep_data(report: Report, library: str, sweep: Batch) -> dict[str, Any]:
 
     tables = [table for name in report.workloads for table in sweep.tables_of(name) if table.move == "same"]
     return {"title": library_named(library).title, "releases": len(labels), "pictures": list(map(picture, tables))}
-
-
-def _number(numbers: dict[K, int], key: K) -> int:
-    return numbers.setdefault(key, len(numbers))

@@ -1,6 +1,8 @@
 """Write the folder of a run or a sweep: its plan, journal, results and measurements, and all documents."""
 
 import contextlib
+import fcntl
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -61,12 +63,10 @@ class RunFolder:
         for old in self._journals():
             check_replaceable(old, is_journal)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            held = FileLock(self.path / ".lock").acquire(timeout=0)
+            with self._writing():
+                held = FileLock(self.path / ".lock").acquire(timeout=0)
         except Timeout as error:
             raise HarnessError(f"another run is writing to {self.path}; give this one its own --out") from error
-        except (NotADirectoryError, FileExistsError, PermissionError) as error:
-            raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
         with held:
             journal = self.path / f"journal-{shard[0]}-of-{shard[1]}.jsonl"
             if not resume:
@@ -92,17 +92,15 @@ class RunFolder:
     def publish(self, results: Results) -> Report:
         """Write the results and their documents. The answers also draw on any sweep that the folder holds."""
         self.check()
-        report = Report(results, read_measurements(self.path))
-        try:
+        with self._writing():
+            report = Report(results, read_measurements(self.path))
             self._remove_findings()
             write_results(self.path / "results.json", results)
             self._store(report.measurements, EARLIER_RUN)
-        except (NotADirectoryError, FileExistsError, PermissionError) as error:
-            raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
+            if report.measurements.sweeps and (file := self.path / RELEASES).is_file() and is_document(file):
+                write_text(file, add_stamp(releases_markdown(report.measurements)))  # the run may overrule a pass
         for name, draw in DOCUMENTS.items():
             write_text(self.path / name, add_stamp(draw(report)))
-        if report.measurements.sweeps and (file := self.path / RELEASES).is_file() and is_document(file):
-            write_text(file, add_stamp(releases_markdown(report.measurements)))  # the run may have overruled a pass
         # The names of findings are not known beforehand, so all else is written first.
         in_the_way = []
         for path, text in self._finding_files(results).items():
@@ -121,9 +119,10 @@ class RunFolder:
     def publish_sweep(self, sweep: Batch) -> None:
         """Add the sweep of one library. The run and the other libraries that the folder holds stay."""
         self.check_for_sweep()
-        measurements = add_batch(read_measurements(self.path), sweep)
-        self._store(measurements, EARLIER_SWEEP)
-        write_text(self.path / RELEASES, add_stamp(releases_markdown(measurements)))
+        with self._writing():
+            measurements = add_batch(read_measurements(self.path), sweep)
+            self._store(measurements, EARLIER_SWEEP)
+            write_text(self.path / RELEASES, add_stamp(releases_markdown(measurements)))
 
     def keep_code(self, code: str) -> Path:
         """Write code under a name that comes from its content, so that it replaces nothing."""
@@ -131,6 +130,19 @@ class RunFolder:
         check_replaceable(file, lambda _: _has_text(file, code))
         write_text(file, code)
         return file
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Create the folder and take turns in it, so that a run and a sweep cannot undo each other's batch."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with contextlib.ExitStack() as ending:
+                ending.callback(os.close, folder := os.open(self.path, os.O_RDONLY))
+                with contextlib.suppress(OSError):  # not every file system can lock a folder
+                    fcntl.flock(folder, fcntl.LOCK_EX)
+                yield
+        except (NotADirectoryError, FileExistsError, PermissionError) as error:
+            raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
 
     def _store(self, measurements: Measurements, outdated: str) -> None:
         """Write the store, and delete the file of an earlier release that would now give outdated answers."""

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
+from compat.answers.question import release_in
 from compat.model.measurements import Batch, FindingRange, FindingSeries, Measurements, Span, Table, Verdicts
 from compat.model.results import Finding, Results
 from compat.report.cells import axes, describe_cells
-from compat.report.contents import Report
+from compat.report.contents import Numbering, Report
 from compat.report.documents import xml_safe
 from compat.report.fault_table import fault_table
 from compat.report.words import join_with_and, stack_title, version_lines
@@ -22,11 +23,7 @@ Each release, with the companions of its day, saved the weights and the training
 then loaded what every release had saved. Rows save and columns load, and neighbours that behave alike are one range.
 ✓ means that both came back bit for bit. A number refers to the notes under the tables.
 """
-SIDES = {
-    "both": "saved and loaded by",
-    "load": "saved by `{}` and loaded by",
-    "save": "loaded by `{}` and saved by",
-}
+SIDES = {"both": "saved and loaded by", "load": "saved by `{}` and loaded by", "save": "loaded by `{}` and saved by"}
 News = tuple[str, dict[str, str]]  # a heading, and facts by their names
 
 
@@ -53,9 +50,7 @@ def summary_markdown(report: Report) -> str:
         "Harness errors": list(dict.fromkeys(r.detail for r in results.results if r.verdict == "harness-error"))[:10],
         "Since the previous run": [f"{change.change}: {change.title}" for change in results.changes],
         "Stale expectations": [f"{stale.id}: {describe_cells(list(stale.cells), order)}" for stale in results.stale],
-        "Expected findings": [
-            f"{finding.verdict}: {finding.title}" for finding in results.findings if finding.expected
-        ],
+        "Expected findings": [f"{each.verdict}: {each.title}" for each in results.findings if each.expected],
         "Stacks": list(version_lines(results)),
     }
     for heading, items in sections.items():
@@ -90,9 +85,7 @@ def _suspect_packages(finding: Finding, results: Results) -> str:
         if new.runtime and old.runtime == new.runtime and without & clean:
             script = "".join(finding.example.files.values())
             names = dict.fromkeys([*new.runtime.suspects, *(name for name in new.used if name in script)])
-            versions = (
-                (name, *(each.packages.get(name, "none").partition("+")[0] for each in (old, new))) for name in names
-            )
+            versions = ((name, release_in(old, name) or "none", release_in(new, name) or "none") for name in names)
             changes = [f"{name} ({one} to {other})" for name, one, other in versions if one != other]
             return f"{'one of ' if len(changes) > 1 else ''}{join_with_and(changes)}"
     return ""
@@ -131,7 +124,7 @@ def _sweep_lines(sweep: Batch) -> Iterator[str]:
     yield f"{len(sweep.releases)} releases, from {first} to {last}, measured on {sweep.date[:10]}.\n"
     for release in (release for release in sweep.releases if release.broken):
         yield f"- {release.version} does not install or import as of {release.day}: {_escape(release.broken)}\n"
-    notes: dict[str, int] = {}
+    notes = Numbering()
     alike: dict[str, list[Table]] = defaultdict(list)
     for table in sweep.tables:
         alike[table.model_dump_json(exclude={"move", "save_on", "load_on"})].append(table)
@@ -141,11 +134,9 @@ def _sweep_lines(sweep: Batch) -> Iterator[str]:
         rows = [["", *map(_span, sweep.spans(table.columns))]]
         for span, cells in zip(sweep.spans(table.rows), table.cells, strict=True):
             texts = ["Not measured." if cell is None else _note(table.verdicts[cell]) for cell in cells]
-            rows.append(
-                [f"**{_span(span)}**", *(str(notes.setdefault(t, len(notes) + 1)) if t else "✓" for t in texts)]
-            )
+            rows.append([f"**{_span(span)}**", *(str(notes[text] + 1) if text else "✓" for text in texts)])
         yield from (*_table(rows), "")
-    yield from (f"{number}. {text}" for text, number in notes.items())
+    yield from (f"{number + 1}. {text}" for text, number in notes.items())
     if sweep.ranges:
         yield f"\n### The findings that depend on the version of {sweep.library}\n"
         yield from (line for name, found in sweep.ranges.items() for line in _finding_lines(name, found))

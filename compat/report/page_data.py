@@ -16,7 +16,7 @@ from compat.model.runtimes import RUNTIMES
 from compat.model.topology import local_devices, processes
 from compat.model.verdicts import FAILURES
 from compat.report.cells import CellSummary, axes, by_topologies
-from compat.report.contents import Report
+from compat.report.contents import Numbering, Report
 from compat.report.fault_table import COLUMNS, fault_rows
 from compat.report.page_findings import finding_cards, where_in_words
 from compat.report.words import LABELS, MARKS, MOVES, NATURES, stack_title, state_of_result
@@ -41,14 +41,6 @@ FEATURE_WORDS = {
 }
 FEATURE_KINDS = ("dtype", "leaf", "scalar", "shape", "key", "in", "mode", "save-format", "save-option")
 StackTable = dict[str, dict[str, dict[str, Any]]]
-
-
-class Numbering(dict[Any, int]):
-    """Give each value the next number when it is first looked up, so that the page can hold it only once."""
-
-    def __missing__(self, key: Any) -> int:
-        self[key] = len(self)
-        return self[key]
 
 
 def page_data(report: Report) -> dict[str, Any]:

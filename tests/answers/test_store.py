@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -205,6 +206,19 @@ def test_a_run_into_an_old_folder_keeps_its_sweeps_and_leaves_no_old_answers(old
     assert ((old_folder / "answers.json").exists(), (old_folder / "releases.json").exists()) == (False, True)
     (old_folder / "releases.json").unlink()
     assert (read_measurements(old_folder).sweeps, read_measurements(old_folder).run.stacks) == (sweeps, {})
+
+
+def test_a_sweep_that_ends_while_a_run_writes_its_report_is_kept(tmp_path, monkeypatch):
+    sweeping = threading.Thread(target=RunFolder(tmp_path).publish_sweep, args=[sweep(FAILURE)])
+
+    def let_the_sweep_end(*_):
+        sweeping.start()
+        sweeping.join(1)
+
+    monkeypatch.setattr("compat.report.folder.write_results", let_the_sweep_end)
+    RunFolder(tmp_path).publish(Results(stacks={}, results=()))
+    sweeping.join()
+    assert read_measurements(tmp_path).batches == (Batch(date="", stacks={}), sweep(FAILURE))
 
 
 @pytest.mark.parametrize("text", ['{"answers": [42]}', '{"families": ["mine"]}', '{"started": true}', "mine"])

@@ -6,7 +6,7 @@ import functools
 import itertools
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -119,15 +119,12 @@ class Archive:
     def room_within(self, budget: float) -> float:
         """Return the bytes that it leaves free. If they run short, delete what other judging versions measured."""
         if (room := budget - _size(self.root)) < budget / 2:
-            for other in list(self._of_other_versions()):
+            for other in {file.parents[1] for file in self.root.glob("*/*/outcomes-*.jsonl")} - {self.folder}:
                 shutil.rmtree(other)
             room = budget - _size(self.root)
         if room < 0:
             raise UsageError(f"the archive alone takes {(budget - room) / 1e9:.2f} GB; raise --disk to go on")
         return room
-
-    def _of_other_versions(self) -> Iterator[Path]:
-        return (each for each in self.root.glob("*") if each != self.folder and any(each.glob("*/outcomes-*.jsonl")))
 
     def _add(self, owner: Member, key: str, outcome: Outcome) -> None:
         self._log.add(self._folder_of(owner) / f"outcomes-{self._writer}.jsonl", key, outcome)

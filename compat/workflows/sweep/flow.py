@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -114,15 +114,12 @@ class Sweeper:
                 ending.callback(visits.stop)
             yield from (future.result() for future in as_completed(futures))
 
-    @contextlib.contextmanager
-    def _lock(self) -> Iterator[None]:
+    def _lock(self) -> AcquireReturnProxy:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(self.folder / ".lock").acquire(timeout=0)
+            return FileLock(self.folder / ".lock").acquire(timeout=0)
         except Timeout as error:
             raise HarnessError("another sweep is using this cache; give this one its own CKPT_COMPAT_CACHE") from error
-        with held:
-            yield
 
     def _resolve(self, library: Library, wanted: SpecifierSet) -> list[Member]:
         package, framework = library.package, library.frameworks[0]

@@ -5,7 +5,7 @@ On the way up, a stack saves and loads all that has been saved so far. On the wa
 
 import threading
 import weakref
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,13 +15,14 @@ from compat.engine.steps import Ending, discard
 from compat.findings.parts import subjects_for_parts
 from compat.judge.errors import failure_outcome
 from compat.model.errors import HarnessError
-from compat.model.history import Checkpoint, History
+from compat.model.history import ACTIONS, History
 from compat.model.verdicts import Outcome
 from compat.processes.pool import Pool, in_threads
 from compat.processes.scrub import scrub
 from compat.stacks.environments import Environment, RotatingEnvironment
 from compat.stacks.uv import BrokenStackError
 from compat.subjects.subject import Subject
+from compat.worker.messages import Action
 from compat.workflows.sweep.archive import Archive, Member, save_key
 
 JOBS = 2  # more would start more groups of ranks, each of which is slow at first
@@ -67,8 +68,8 @@ class Visits:
             by_loader[pair.loader].append(pair)
         members = sorted({*by_saver, *by_loader}, key=lambda member: (str(member.stack.cutoff), member.label))
         savers = [member for member in members if self._missing_saves(by_saver[member])]
-        for order in (savers, members[::-1]):
-            self._tour(deque(order), by_saver, by_loader)
+        for order in filter(None, (savers, members[::-1])):
+            self._tour(iter(order), by_saver, by_loader)
 
     def harness_errors(self) -> list[str]:
         """List the errors of ours or of the machine that a second try did not mend."""
@@ -85,11 +86,11 @@ class Visits:
         for environment in self._environments:
             environment.clear()
 
-    def _tour(self, ahead: deque[Member], by_saver: ByMember, by_loader: ByMember) -> None:
-        room = self.archive.room_within(self.budget) if ahead else 0
+    def _tour(self, ahead: Iterator[Member], by_saver: ByMember, by_loader: ByMember) -> None:
+        room = self.archive.room_within(self.budget)
 
         def lane(environment: RotatingEnvironment) -> None:
-            while member := _next_of(ahead):
+            for member in ahead:  # the lanes share it, so each takes the next member that is left
                 self._visit(member, environment, room, by_saver[member], by_loader[member])
 
         list(in_threads(lane, self._environments, self.lanes))
@@ -148,7 +149,7 @@ class Visits:
         saves = loads = 0
         # There are two pools, so that no load shares a parent process with its save.
         with self._pool() as pool:
-            for pair, ending in self._run(pool, place, self._missing_saves(saving), _save_history):
+            for pair, ending in self._run(pool, place, self._missing_saves(saving), "save"):
                 if is_trusted(pair, ending.outcome):
                     self.archive.add_save(pair.subject, pair.saver, ending.outcome, ending.saved)
                     saves += 1
@@ -158,7 +159,7 @@ class Visits:
             tried: set[Pair] = set()
             for _ in ("whole", "parts"):
                 tried.update(ready := [pair for pair in self._possible_loads(loading) if pair not in tried])
-                for pair, ending in self._run(pool, place, ready, self._load_history):
+                for pair, ending in self._run(pool, place, ready, "load"):
                     if is_trusted(pair, ending.outcome):
                         self.archive.add_load(pair.subject, pair.saver, pair.loader, ending.outcome)
                         loads += 1
@@ -174,28 +175,15 @@ class Visits:
             raise HarnessError("the sweep was stopped")
 
     def _run(
-        self, pool: Pool, place: Environment | Outcome, pairs: list[Pair], history: Callable[[Pair], History]
+        self, pool: Pool, place: Environment | Outcome, pairs: list[Pair], action: Action
     ) -> Iterator[tuple[Pair, Ending]]:
         if isinstance(place, Outcome):
             return ((pair, Ending(place)) for pair in pairs)
-        return Evaluator(pool, {place.label: place}).run((pair, history(pair)) for pair in pairs)
+        return Evaluator(pool, {place.label: place}).run((pair, self._history(pair, action)) for pair in pairs)
 
-    def _load_history(self, pair: Pair) -> History:
-        return _half(pair, 1, self.archive.checkpoint(pair.subject, pair.saver))
-
-
-def _next_of(ahead: deque[Member]) -> Member | None:
-    try:
-        return ahead.popleft()
-    except IndexError:  # another lane may take the last between a look and the taking
-        return None
-
-
-def _save_history(pair: Pair) -> History:
-    return _half(pair, 0, None)
-
-
-def _half(pair: Pair, position: int, start: Checkpoint | None) -> History:
-    """Return a pair's save or its load alone. A load gets a copy, so that nothing can change the archive."""
-    whole = pair.subject.history(pair.saver.label, pair.loader.label)
-    return History(whole.id, (whole.steps[position],), replace(whole.conduct, read_only=False, bulk="small"), start)
+    def _history(self, pair: Pair, action: Action) -> History:
+        """Return a pair's save or its load alone. A load gets a copy, so that nothing can change the archive."""
+        whole = pair.subject.history(pair.saver.label, pair.loader.label)
+        start = self.archive.checkpoint(pair.subject, pair.saver) if action == "load" else None
+        conduct = replace(whole.conduct, read_only=False, bulk="small")
+        return History(whole.id, (whole.steps[ACTIONS.index(action)],), conduct, start)
