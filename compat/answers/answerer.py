@@ -59,7 +59,7 @@ class Answerer:
         blank = Answer(workload, move, tuple(unknown.items()))
         if workload not in workloads_between(save.framework, load.framework):
             return replace(blank, gap=f"it does not go from {save.framework} to {load.framework}", is_absent=True)
-        if lacking := _missing_library(workload, save) or _missing_library(workload, load):
+        if lacking := self._missing_library(workload, save) or self._missing_library(workload, load):
             return replace(blank, gap=lacking, is_absent=True)
         rules, asked = self._rules(workload), self._situation(workload, save, load, move)
         gap = self._beyond_measurement(workload, save) or self._beyond_measurement(workload, load)
@@ -104,7 +104,7 @@ class Answerer:
             for each in (measured, side.completed_by(measured))
             for action in ACTIONS
         )
-        gaps = _missing_library(workload, side), self._beyond_measurement(workload, side)
+        gaps = self._missing_library(workload, side), self._beyond_measurement(workload, side)
         return side.framework, gaps, self._matcher.cache_key(workload, side), blocks
 
     def other_versions(self, workload: str, save: StackSide, load: StackSide) -> list[str]:
@@ -115,6 +115,13 @@ class Answerer:
                 yours, theirs = side.version_of(name), release_in(versions, name)
                 found += [f"{name} {theirs} for your {yours}"] if yours and theirs and yours != theirs else []
         return list(dict.fromkeys(found))
+
+    def _missing_library(self, workload: str, side: StackSide) -> str:
+        for name in catalog().workloads[workload].libraries:
+            # If nothing was measured with a library, a run would still add it to a named stack.
+            if side.is_whole and side.stated(name) is None and (side.is_own or self._newest(name)):
+                return f"the stack {side.reference} comes without {name}"
+        return ""
 
     def _beyond_measurement(self, workload: str, side: StackSide) -> str:
         """Say why no measurement can speak for this side, if none can."""
@@ -153,11 +160,6 @@ def workloads_between(save: str, load: str) -> list[str]:
     """Return the workloads that can save in the one framework and load in the other."""
     known = catalog()
     return [name for name, each in known.workloads.items() if f"{save}-{load}" in known.trainers[each.trainer].families]
-
-
-def _missing_library(workload: str, side: StackSide) -> str:
-    absent = (name for name in catalog().workloads[workload].libraries if side.is_whole and side.stated(name) is None)
-    return next((f"the stack {side.reference} comes without {name}" for name in absent), "")
 
 
 def changed_between(save: StackSide, load: StackSide, packages: Iterable[str]) -> tuple[str, ...]:

@@ -87,9 +87,11 @@ def _validate(path: Path, model: type[R], data: object) -> R:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        first = error.errors()[0]
+        # A misspelt field is missing too, but its wrong name is what the user can find in the file.
+        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"]) or "top level"
-        raise UsageError(f"{path}: {where}: {first['msg'].removeprefix('Value error, ')}") from error
+        reason = "there is no such field" if first["type"] == "extra_forbidden" else first["msg"]
+        raise UsageError(f"{path}: {where}: {reason.removeprefix('Value error, ')}") from error
 
 
 def write_text(path: Path, text: str) -> None:

@@ -235,7 +235,7 @@ def test_a_file_of_the_users_with_an_old_name_is_left_alone(write, text):
     [
         ("answers.json", '"new": [2]', '"new": [3]', "it is damaged"),
         ("answers.json", '"format": 1', '"format": 2', "upgrade it"),
-        ("answers.json", '"titles"', '"names"', "Extra inputs"),
+        ("answers.json", '"titles"', '"names"', "names: there is no such field"),
         (STORE, '"rows":[0]', '"rows":[1]', "must begin with 0"),
         (STORE, '"cells":[[0]]', '"cells":[[1]]', "verdicts that are not listed"),
         (STORE, '"cells":[[0]]', '"cells":[[0,0]]', "one cell for each row and column"),

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from compat.findings.expectations import has_feature
 from compat.findings.known import (
     known_findings,
     known_workarounds,
@@ -17,6 +18,7 @@ from compat.model.errors import UsageError
 from compat.model.files import MATRIX
 from compat.subjects import stored
 from compat.subjects.stored import FINDINGS
+from compat.subjects.workloads import catalog
 
 ENTRY = """
 title = "It does not load"
@@ -70,6 +72,7 @@ def test_a_folder_brings_its_subject_and_a_workaround_that_another_can_name(read
         ("a/finding.toml", "title =", "is not valid TOML"),
         ("a/finding.toml", ENTRY + "flakey = true", "flakey"),
         ("a/finding.toml", ENTRY.replace('nature = "pitfall"', ""), "nature"),
+        ("a/finding.toml", ENTRY.replace("symptom", "symtom"), "symtom: there is no such field"),
         ("a/finding.toml", ENTRY + 'id = "b"', "the folder's name is the id"),
         ("a/finding.toml", ENTRY.replace('"linen"', '"linnen"'), "no workload 'linnen'; there are linen, "),
         ("a/finding.toml", ENTRY + 'script = "gone.py"', "no file gone.py"),
@@ -99,6 +102,28 @@ def test_two_workarounds_cannot_share_a_name(read):
     folder = {"finding.toml": NAMES_A_WORKAROUND, "workaround.toml": WORKAROUND, "rename.py": ""}
     with pytest.raises(UsageError, match=r"b/workaround\.toml: another finding"):
         read({f"{name}/{file}": text for name in "ab" for file, text in folder.items()})
+
+
+def test_each_folder_holds_only_files_that_are_read():
+    names = {"finding.toml", "case.json", "setup.toml", "scenario.toml", "workaround.toml", "traceback.txt"}
+    assert [path for path in FINDINGS.glob("*/*.*") if path.suffix != ".py" and path.name not in names] == []
+
+
+def test_each_finding_has_a_subject_that_has_all_it_needs():
+    subjects = stored.stored_subjects()
+    named = {f"workload:{name}" for name in catalog().workloads}
+    named |= {f"scenario:{name}" for name in stored.built_in_scenarios()}
+    for finding in known_findings().values():
+        by_name = [need for need in finding.needs if need.startswith(("scenario:", "workload:"))]
+        assert (finding.id in subjects) != bool(by_name), finding.id
+        if not by_name:
+            assert all(has_feature(subjects[finding.id].features(), need) for need in finding.needs), finding.id
+        elif not finding.needs_a_fault:
+            assert all(has_feature(named, need) for need in by_name), finding.id
+
+
+def test_each_workaround_belongs_to_a_finding():
+    assert {finding.workaround for finding in known_findings().values()} - {None} == known_workarounds().keys()
 
 
 def test_a_variant_is_for_all_of_its_findings_workloads_unless_it_names_some():

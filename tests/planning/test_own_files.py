@@ -8,14 +8,12 @@ from pathlib import Path
 import pytest
 
 from compat.findings.expectations import read_expectations
-from compat.findings.known import known_findings, known_workarounds
 from compat.model.errors import UsageError
 from compat.model.results import json_schema, read_results
 from compat.planning.config import read_config
 from compat.stacks import uv
 from compat.stacks.catalog import named_stacks, pinned_stacks
 from compat.stacks.references import find_stacks, with_extras
-from compat.subjects.stored import stored_subjects
 from tests.cli.test_run import EXPECTED
 
 ROOT = Path(__file__).parents[2]
@@ -73,14 +71,6 @@ def test_a_users_own_package_replaces_the_companions():
     stack = named_stacks()["torch2.6"]
     assert "transformers==4.49.0" in with_extras(stack, []).companions
     assert with_extras(stack, ["transformers==4.46.3"]).companions == ()
-
-
-def test_expectations_have_their_cases_and_workarounds():
-    entries = list(known_findings().values())
-    by_scenario = {entry.id for entry in entries if any(need.startswith("scenario:") for need in entry.needs)}
-    by_workload = {entry.id for entry in entries if any(need.startswith("workload:") for need in entry.needs)}
-    assert stored_subjects().keys() == {entry.id for entry in entries} - by_scenario - by_workload
-    assert {entry.workaround for entry in entries} - {None} == known_workarounds().keys()
 
 
 def test_the_shipped_schema_is_current():

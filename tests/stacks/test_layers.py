@@ -34,7 +34,7 @@ LIBRARY = 'package = "peft"\ntitle = "PEFT"\nframeworks = ["torch"]\nfirst_relea
     [
         ("peft", LIBRARY.replace('"torch"', '"tensorflow"'), "frameworks.1: Input should be 'jax' or 'torch'"),
         ("peft", LIBRARY.replace("0.10", "newest"), "first_release: Invalid version"),
-        ("peft", LIBRARY.replace("title", "titel"), "title: Field required"),
+        ("peft", LIBRARY.replace("title", "titel"), "titel: there is no such field"),
         ("peft", LIBRARY + 'beside = ["a b"]', "beside.1.requirement"),
         ("peft", LIBRARY + 'beside = ["a @ https://example.org/a.whl"]', "not from a URL"),
         ("peft", LIBRARY + 'beside = [{ requirement = "a", releases = "0.11" }]', "beside.1.releases"),
