@@ -163,7 +163,3 @@ def _pair_by_name(ours: Sequence[str], theirs: Sequence[str], least: float) -> d
             pairs[one] = other
             taken.add(other)
     return pairs
-
-
-# FORWARD
-from compat.judge.differences import content_key as fingerprint

@@ -12,8 +12,7 @@ from packaging.version import Version
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from compat.model.errors import UsageError
-from compat.model.files import Frozen, read_toml
-from compat.model.locations import MATRIX
+from compat.model.files import MATRIX, Frozen, read_toml
 
 Framework = Literal["jax", "torch"]
 

@@ -8,7 +8,7 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from compat.model.locations import cache_directory
+from compat.model.files import cache_directory
 from compat.model.results import read_results
 
 SCENARIO = Path(__file__).with_name("real_model_scenario.py")

@@ -26,13 +26,13 @@ from compat.engine.evaluate import Evaluator
 from compat.model.history import ACTIONS
 from compat.model.topology import processes
 from compat.model.verdicts import COMPARED
+from compat.processes.group import Server
 from compat.processes.pool import Pool, Work, cores, default_jobs
-from compat.processes.server import Server
 from compat.stacks.catalog import named_stacks
 from compat.stacks.environments import prepare
 from compat.subjects.subject import Trial
-from compat.subjects.trees.families import JAX_TOPOLOGIES, TORCH_TOPOLOGIES
 from compat.subjects.trees.generate import generate
+from compat.subjects.trees.hazards import JAX_TOPOLOGIES, TORCH_TOPOLOGIES
 from compat.subjects.trees.subject import TreeSubject
 from compat.worker.messages import CallJob, ScenarioCall
 

@@ -1,3 +1,0 @@
-# FORWARD
-from compat.model.files import MATRIX
-from compat.model.files import cache_directory

@@ -1,2 +1,0 @@
-# FORWARD
-from compat.processes.group import Server
