@@ -69,8 +69,7 @@ def may_hold_state(file: Path) -> bool:
     """Return whether a file in no format of ours may be a trainer's state: it is neither text nor of a known kind."""
     if NO_ARRAYS.fullmatch(file.name) or NO_STATE.fullmatch(file.name):
         return False
-    with file.open("rb") as opened:
-        head = opened.read(4096)
+    head = first_bytes(file, 4096)
     return b"\0" in head or "\ufffd" in head.decode(errors="replace")[:-1]
 
 
@@ -135,10 +134,8 @@ def checksum_mismatches(checksums: dict[Path, str]) -> Iterator[str]:
 
 def write_checksums(listing: Path) -> None:
     """List every file in the folder of `listing`."""
-    lines = []
-    for path in sorted(filter(Path.is_file, listing.parent.rglob("*"))):
-        lines.append(f"{_checksum(path)}  {path.relative_to(listing.parent)}\n")
-    listing.write_text("".join(lines))
+    paths = sorted(filter(Path.is_file, listing.parent.rglob("*")))
+    listing.write_text("".join(f"{_checksum(path)}  {path.relative_to(listing.parent)}\n" for path in paths))
 
 
 def _checksum(path: Path) -> str:

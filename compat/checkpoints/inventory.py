@@ -85,9 +85,9 @@ def take_inventory(path: Path, deep: bool = True, needs_commit: bool = False, as
         raise DamageError(f"{path} is an empty folder")
     if path.is_file() and not path.stat().st_size:
         raise DamageError(f"{path} is an empty file")
-    # One of these files alone is only a part, or only points at the data.
-    is_part = dcp.is_dcp_file(path) or orbax.is_aggregate_file(path)
-    walk = _Walk(Inventory(path.parent if is_part else path), deep, needs_commit)
+    # Such a file alone holds only some of its folder's item, or only points at the data.
+    is_inner = dcp.is_dcp_file(path) or orbax.is_aggregate_file(path)
+    walk = _Walk(Inventory(path.parent if is_inner else path), deep, needs_commit)
     found = walk.found
     role = FolderRole.STEP if as_step else role_of(found.path)
     if found.path.is_dir():
@@ -260,8 +260,7 @@ class _Walk:
             left = [file for file in files if file not in self.claimed]
             beside = [file for file in left if file.parent == path and not dcp.is_dcp_file(file)]
             self.found.unread += [file for file in left if file not in beside]
-            if beside:
-                self.files(beside)
+            self.files(beside)
 
     def _verify_checksums(self, file: Path) -> None:
         """Verify a list of checksums. Outside a step, a file that is absent may just be one of several downloads."""
@@ -283,9 +282,10 @@ class _Walk:
         left, item = [file for file in files_in(folder) if file not in self.claimed], folder.parent
         self.found.unread += left
         is_dataset = ".zarr" in (folder.suffix, item.suffix) or (item / ".zgroup").exists()
-        self.found.unknown += [] if is_dataset or not self.claimed.isdisjoint(files_in(item)) else left
-        is_orphan = left and self.claimed.isdisjoint(files_in(item)) and not self.found.damage
-        if is_orphan and not is_dataset and (self._is_step(item) or self._is_step(item.parent)):
+        if is_dataset or not self.claimed.isdisjoint(files_in(item)):
+            return
+        self.found.unknown += left
+        if left and not self.found.damage and (self._is_step(item) or self._is_step(item.parent)):
             self.found.damage.append(f"{item} holds arrays, but its _METADATA or checkpoint file is missing")
 
     def _check_orbax_step(self, path: Path, folders: list[Path], items: list[Item]) -> None:

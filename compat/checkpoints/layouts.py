@@ -42,9 +42,6 @@ class RankFiles:
     after: str
     ranks: frozenset[int]
 
-    def name(self, rank: int) -> str:
-        return f"{self.before}{rank}{self.after}"
-
 
 @dataclass(frozen=True)
 class ParallelFiles:
@@ -116,7 +113,7 @@ def check_rank_files(folder: Folder, layout: Layout) -> None:
         layout.rank_files.append(files)
         layout.notes.append(f"{files.before}N{files.after} is there for {count_of(len(files.ranks), 'rank')}")
         if (first := next((rank for rank in range(count) if rank not in files.ranks), None)) is not None:
-            layout.lacks(folder.path, [files.name(first)], f"though at least {count} ranks saved")
+            layout.lacks(folder.path, [f"{files.before}{first}{files.after}"], f"though at least {count} ranks saved")
     if folder.is_step:
         _check_bare_ranks(folder, layout)
     if "rng_state.pth" in names:

@@ -23,9 +23,9 @@ def at_world_size(found: Inventory, world: int) -> tuple[bool, list[str]]:
             "--resize needs a DCP or Orbax checkpoint, or files for each rank; nothing else depends on the world size"
         )
     harmful: list[str] = []
+    harmless: list[str] = []
     for files in found.rank_files:
         harmful += file_problems(files, world) if isinstance(files, RankFiles) else parallel_problems(files, world)
-    harmless: list[str] = []
     for item in items:
         prefix = f"{item.name}: " * bool(item.name)
         harmful += [prefix + line for line in key_problems(item, world)]
@@ -56,14 +56,14 @@ def parallel_problems(files: ParallelFiles, world: int) -> Iterator[str]:
         yield f"does not fit: {files.what} are for {saved}, and there would be {copies}{cure}"
 
 
-def key_problems(checkpoint: Item, world: int) -> Iterator[str]:
+def key_problems(item: Item, world: int) -> Iterator[str]:
     families: dict[tuple[str, str], set[int]] = defaultdict(set)
-    for key in checkpoint.keys:
+    for key in item.keys:
         if match := RANK_IN_KEY.search(key):
             families[key[: match.end(1)], key[match.end() :]].add(int(match[2]))
     for (before, after), ranks in families.items():
         # Data-parallel ranks can be a fraction of the world, and then they grow with it.
-        saved = checkpoint.ranks or len(ranks)
+        saved = item.ranks or len(ranks)
         share = saved // len(ranks) if saved % len(ranks) == 0 else 1
         wanted = set(range(world // share if world % share == 0 else world))
         if MODEL_RANK.search(before):  # the model stays split as it is
@@ -78,16 +78,16 @@ def key_problems(checkpoint: Item, world: int) -> Iterator[str]:
             yield f"left unread, so silently lost: {_span(before, unread, after)}"
 
 
-def shape_problems(checkpoint: Item, world: int) -> Iterator[str]:
+def shape_problems(item: Item, world: int) -> Iterator[str]:
     """Take the first split dimension to absorb the change, and the other splits to stay as they are."""
-    for name, array in checkpoint.arrays.items():
+    for name, array in item.arrays.items():
         split = [dimension for dimension, parts in enumerate(array.parts) if parts > 1]
         if not split or not array.shape:
             continue
         others = math.prod(array.parts[dimension] for dimension in split[1:])
         parts, size = world // others if world % others == 0 else world, array.shape[split[0]]
         if size % parts:
-            effect = "JAX refuses that" if checkpoint.format.uneven_shards == "refused" else "its shards will be uneven"
+            effect = "JAX refuses that" if item.format.uneven_shards == "refused" else "its shards will be uneven"
             yield f"does not divide: {name} {list(array.shape)}, dimension {split[0]} into {parts} parts; {effect}"
 
 

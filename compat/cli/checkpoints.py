@@ -139,16 +139,7 @@ def check(
 @click.option("--load", multiple=True, metavar="STACK", help="A stack to read them in. May be repeated.")
 @options.project
 @options.reading
-def compare(
-    a: str,
-    b: str,
-    renames: "list[Rename]",
-    rtol: float | None,
-    atol: float | None,
-    trust: bool,
-    timeout: float,
-    **asked: Any,
-) -> int:
+def compare(a: str, b: str, rtol: float | None, atol: float | None, trust: bool, timeout: float, **asked: Any) -> int:
     """Say how the checkpoints A and B differ, leaf by leaf, in any two formats.
 
     The status is 0 if they hold the same keys, dtypes, shapes, values, metadata and other files, and 1 if not.
@@ -167,7 +158,7 @@ def compare(
             side.require_whole()
         tolerance = (rtol or 0, atol or 0) if rtol or atol else None
         readers = held.enter_context(readers_for(timeout, trust, say))
-        found = Comparer(readers, stacks, tolerance, asked["drop"], asked["allow"]).compare(sides, renames)
+        found = Comparer(readers, stacks, tolerance, asked["drop"], asked["allow"]).compare(sides, asked["renames"])
         _echo(found.lines(), *sources)
     return 0 if found.is_same else 1
 

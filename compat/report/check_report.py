@@ -127,14 +127,14 @@ class CheckReport:
         return f"PASS: {self._what_loads(passing)}, and no damage shows. This covers {covers}{rest}.{warning}"
 
     def _what_loads(self, passing: str) -> str:
-        """Say that it loads only of the stacks that load every part, and only of what its own library has read."""
+        """Say that it loads only of the stacks that load every item, and only of what its own library has read."""
         tried = [each for each in self.loads if each.item not in self.unloaded]
         stacks = [{stack for (stack, _), o in each.outcomes.items() if o.verdict == "pass"} for each in tried]
         whole = join_with_and(dict.fromkeys(s.label for s in self.stacks if all(s.label in each for each in stacks)))
-        where = f"in {whole}" if whole else f"in one of {passing}, though none of them reads every part"
+        where = f"in {whole}" if whole else f"in one of {passing}, though none of them reads every item"
         raw = [each.item.path for each in tried if any(o.detail == BY_H5PY for o in each.outcomes.values())]
         if not raw:
-            return f"{'it' if whole else 'each part'} loads {where}"
+            return f"{'it' if whole else 'each item'} loads {where}"
         others = "the rest loads and " * (len(raw) < len(tried))
         return f"{others}h5py reads the arrays of {self._names(raw)} {where} (Keras needs your model, so was not asked)"
 

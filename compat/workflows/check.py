@@ -75,10 +75,7 @@ class Check:
         unsafe = [item for item in self.inventory.items if self._refusal(item) and item.framework == "torch"]
         prepared: Prepared
         if needed := [item for item in unsafe if is_needed_to_resume(item) or item.path == start.path]:
-            reasons = "; ".join(f"{item.path.name}: {item.untrusted}" for item in needed)
-            refusal = Outcome(
-                "unsupported", f"not tried: {reading.untrusted_reason(replace(needed[0], untrusted=reasons))}"
-            )
+            refusal = _not_tried("; ".join(f"{item.path.name}: {item.untrusted}" for item in needed))
             prepared = {stack.label: refusal for stack in stacks}
         else:
             prepared = prepare_stacks(stacks, self.say)
@@ -97,11 +94,7 @@ class Check:
         return chosen_stacks(self.config, self.config.load or list(needed or RUNTIMES)[: len(needed) or 1])[0]
 
     def _refusal(self, item: Item) -> Outcome | None:
-        return (
-            Outcome("unsupported", f"not tried: {reading.untrusted_reason(item)}")
-            if item.untrusted and not self.trust
-            else None
-        )
+        return _not_tried(item.untrusted) if item.untrusted and not self.trust else None
 
 
 def quick_check(path: Path, stack: str, evaluator: Evaluator) -> Outcome:
@@ -120,11 +113,14 @@ def quick_check(path: Path, stack: str, evaluator: Evaluator) -> Outcome:
     return Outcome("pass")
 
 
+def _not_tried(why_untrusted: str) -> Outcome:
+    return Outcome("unsupported", f"not tried: {why_untrusted}. {reading.TRUST_ADVICE}")
+
+
 def _read(item: Item, inventory: Inventory, place: Place, trust: bool, evaluator: Evaluator) -> ReadResult:
     """Read the leaves, and then ask the library that will resume, where it has more to object to."""
-    read = reading.read_by_recipes(
-        item, reading.usual_recipes(item, place[1], trust), place, KeepOptions("census"), evaluator
-    )
+    recipes = reading.usual_recipes(item, place[1], trust)
+    read = reading.read_by_recipes(item, recipes, place, KeepOptions("census"), evaluator)
     if read.outcome.verdict != "pass":
         return read
     if item.format is HDF5:
@@ -170,10 +166,8 @@ def _compare_loads(item: Item, reads: Mapping[Place, ReadResult]) -> ItemLoads:
 
 
 def _result(place: Place, name: str, outcome: Outcome) -> Result:
-    where = {"save": None, "save_on": None, "load": place[0], "load_on": place[1]}
-    return Result.model_validate(
-        where | {"kind": "check", "case": name, "verdict": outcome.verdict, "detail": outcome.detail}
-    )
+    where = {"kind": "check", "case": name, "save": None, "save_on": None, "load": place[0], "load_on": place[1]}
+    return Result.model_validate(where | {"verdict": outcome.verdict, "detail": outcome.detail})
 
 
 def _results(stacks: Sequence[Stack], prepared: Prepared, results: Sequence[Result]) -> Results:

@@ -21,7 +21,7 @@ from compat.processes.pool import in_threads
 from compat.stacks.catalog import Stack
 from compat.worker.recording.arrays import INLINE_BYTES
 from compat.worker.records import Record
-from compat.workflows.reading import KeepOptions, Readers, untrusted_reason
+from compat.workflows.reading import TRUST_ADVICE, KeepOptions, Readers
 
 # The values of so many elements of each side lie in the temporary folder at once, unless one leaf has more.
 BATCH_ELEMENTS = 1 << 28
@@ -102,18 +102,15 @@ class Comparer:
             found.notes.append(
                 f"{item.path.name} was compared field by field, but for {', '.join(PLACE_ARGUMENTS)}"
                 if is_trainer_arguments(item)
-                else f"{item.path.name} was compared only by its bytes: {untrusted_reason(item)}"
+                else f"{item.path.name} was compared only by its bytes: {item.untrusted}. {TRUST_ADVICE}"
             )
         found.notes = list(dict.fromkeys(found.notes))
         return found
 
     def leaves(self, side: Inventory) -> list[Leaf]:
         items = [item for item in side.items if not self._is_set_aside(item, side)]
-        return [
-            leaf
-            for item in items
-            for leaf in contents.with_conventions(self.readers.leaves(item, self.stacks, KeepOptions()))
-        ]
+        reads = (self.readers.leaves(item, self.stacks, KeepOptions()) for item in items)
+        return [leaf for read in reads for leaf in contents.with_conventions(read)]
 
     def compare_leaves(self, ours: Mapping[str, Leaf], theirs: Mapping[str, Leaf]) -> Comparison:
         found = Comparison()
@@ -121,9 +118,8 @@ class Comparer:
             only |= {path: leaf.record for path, leaf in own.items() if path not in other}
         pairs = [(leaf, theirs[path]) for path, leaf in ours.items() if path in theirs]
         unlike = [(one, other) for one, other in pairs if content_key(one.record) != content_key(other.record)]
-        found.forms = [
-            change for change in differences.differences_of_form(pairs, self.strict) if change.kind not in self.allowed
-        ]
+        changes = differences.differences_of_form(pairs, self.strict)
+        found.forms = [change for change in changes if change.kind not in self.allowed]
         found.same = len(pairs) - len(unlike)
         for batch in _batches(unlike):
             folder = self.readers.pool.scratch / "values"

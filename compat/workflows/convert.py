@@ -1,12 +1,10 @@
 """Run `convert`: spool the source, write it beside the target, prove that, and only then give it its name."""
 
 import json
-import math
 import os
 import re
 import shutil
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,17 +12,14 @@ from pathlib import Path
 from packaging.version import Version
 
 from compat.checkpoints import contents
-from compat.checkpoints.contents import Branch, ChangeKind, FormChange, Leaf, Rename, any_matches, by_path
+from compat.checkpoints.contents import Branch, ChangeKind, FormChange, Leaf, Rename, any_matches
 from compat.checkpoints.conversion import Arrangement, arrange, drop_option, refuse_losses, refuse_unread
-from compat.checkpoints.differences import differences_in_torch
-from compat.checkpoints.files import CHECKSUMS, DamageError, write_checksums
+from compat.checkpoints.files import CHECKSUMS, write_checksums
 from compat.checkpoints.formats import WRITERS, orbax
-from compat.checkpoints.inventory import Inventory, marker_metadata, take_inventory
+from compat.checkpoints.inventory import Inventory, marker_metadata
 from compat.checkpoints.item import Item
 from compat.checkpoints.writing import TargetItem, Writer
-from compat.judge.differences import content_key
-from compat.judge.records import dtype_named
-from compat.model.errors import CompatError, HarnessError, UsageError
+from compat.model.errors import HarnessError, UsageError
 from compat.model.history import Conduct, History, Step
 from compat.model.wording import count_of, first_few
 from compat.processes.folders import scratch_folder
@@ -32,22 +27,8 @@ from compat.report.check_report import own_load_command
 from compat.stacks.catalog import Stack
 from compat.worker.checkpoints.spool import SPOOL_INDEX, SpooledLeaf
 from compat.worker.messages import WriteCall
-from compat.workflows.compare import Comparer
-from compat.workflows.reading import WHOLE_BYTES, KeepOptions, Readers, UnreadableError, trainer_refusal
-
-
-class NotConvertedError(CompatError):
-    """The library did not write it, or did not give back what was written."""
-
-    status = 1
-
-
-@dataclass(frozen=True, eq=False)
-class ProvedItem:
-    """An item of the target was found to hold these leaves."""
-
-    item: Item
-    leaves: Sequence[Leaf]
+from compat.workflows.proof import NotConvertedError, Proof, ProvedItem
+from compat.workflows.reading import KeepOptions, Readers
 
 
 def check_target(target: Path, source: Path | None) -> None:
@@ -95,11 +76,12 @@ class Conversion:
             trees = self._fit(layout, unchanged)
             made = scratch / "made" / self.target.name
             proof, written = Proof(self.readers, self.stack, self._writer, made), []
-            for number, (part, tree) in enumerate(zip(layout.items, trees, strict=True)):
-                self._write(part, tree, made / part.place, scratch / f"plan-{number}.json")
-                if not part.is_json:
-                    self._notes += self._writer.finish_item(part, made / part.place, unchanged, layout.keeps_folders)
-                written.append(proof.prove_item(made / part.place, list(contents.leaves_under(tree)), part.is_json))
+            for number, (output, tree) in enumerate(zip(layout.items, trees, strict=True)):
+                place = made / output.place
+                self._write(output, tree, place, scratch / f"plan-{number}.json")
+                if not output.is_json:
+                    self._notes += self._writer.finish_item(output, place, unchanged, layout.keeps_folders)
+                written.append(proof.prove_item(place, list(contents.leaves_under(tree)), output.is_json))
             self._copy(layout, made)
             proof.prove_trainer_resume()
             usual_call = proof.prove_orbax_restore(written)
@@ -142,7 +124,7 @@ class Conversion:
         """Return the tree of each item as the format will hold it, unless something would be lost unasked."""
         unread = (item for item in self.source.items if item.path in unchanged and self._is_unreadable(item))
         refuse_unread([item for item in unread if item.path not in layout.copies.values()])
-        if not any(part.leaves for part in layout.items):
+        if not any(output.leaves for output in layout.items):
             raise UsageError("--drop leaves nothing to convert")
         trees = [
             contents.tree_of(p.leaves) if p.is_json else self._writer.fit(p.leaves, p.prefix) for p in layout.items
@@ -156,20 +138,20 @@ class Conversion:
     def _lost_metadata(self, layout: Arrangement, unchanged: Collection[Path]) -> Iterator[FormChange]:
         copied = set(layout.copies.values())
         lost = [name for file, (name, _) in marker_metadata(self.source).items() if file not in copied]
-        for part in layout.items:
-            for item in part.sources:
-                lost += [] if self._writer.keeps_metadata(item, part) else list(self.readers.metadata(item))
-                is_whole = item is part.item and item.path in unchanged
+        for output in layout.items:
+            for item in output.sources:
+                lost += [] if self._writer.keeps_metadata(item, output) else list(self.readers.metadata(item))
+                is_whole = item is output.item and item.path in unchanged
                 if item.format is orbax.ORBAX and orbax.has_rich_types(item.path) and not is_whole:
                     what = "the classes that `support_rich_types` stored would be lost"
                     yield FormChange("containers", item.name, what)
         yield from (FormChange("metadata", name, f"{self.target} has no place for it") for name in lost)
 
-    def _write(self, part: TargetItem, tree: Branch | Leaf, place: Path, plan: Path) -> None:
+    def _write(self, output: TargetItem, tree: Branch | Leaf, place: Path, plan: Path) -> None:
         reader, label = self._writer.format.reader, self.stack.label
-        module, function = self._writer.function_for(part)
+        module, function = self._writer.function_for(output)
         place.parent.mkdir(parents=True, exist_ok=True)
-        plan.write_text(json.dumps(self._writer.plan(part, tree, self._index)))
+        plan.write_text(json.dumps(self._writer.plan(output, tree, self._index)))
         call = WriteCall(
             kind="write",
             action="save",
@@ -201,7 +183,7 @@ class Conversion:
                 write_checksums(made / listing)
 
     def _report(self, layout: Arrangement, written: Sequence[ProvedItem], usual: str) -> Iterator[str]:
-        leaves, used = [leaf for part in written for leaf in part.leaves], self.readers.used
+        leaves, used = [leaf for proved in written for leaf in proved.leaves], self.readers.used
         count = count_of(sum(leaf.stored is not None for leaf in leaves), "leaf is", "leaves are")
         yield (
             f"CONVERTED: {self.target} is {self._writer.format.title} for {self.stack.label}. It was loaded there, "
@@ -214,7 +196,7 @@ class Conversion:
         if (base := layout.place_of(self.source.base)) and base.parts:
             yield f"As in the source, it lies in {self.target / base}"
         if len(sources := layout.items[0].sources) > 1:
-            yield f"It is one state, with a key for each part: {', '.join(first_few([item.name for item in sources]))}"
+            yield f"It is one state, with a key for each item: {', '.join(first_few([item.name for item in sources]))}"
         lists = {
             "Dropped, as asked": [*self._dropped, *layout.dropped],
             "Copied as they are": [str(p) for p, file in layout.copies.items() if file not in self.source.markers],
@@ -223,7 +205,7 @@ class Conversion:
         }
         yield from (f"{title}: {', '.join(first_few(names))}" for title, names in lists.items() if names)
         yield from (*dict.fromkeys(self._notes), *self._ties(layout), *self._writer.remarks(leaves))
-        if any(used[part.item.path][1].recipe.endswith(("allow_list", "trusted")) for part in written):
+        if any(used[proved.item.path][1].recipe.endswith(("allow_list", "trusted")) for proved in written):
             yield "It holds more than tensors, so torch.load needs weights_only=False for it"
         if self.renames or self.drops:
             yield "Whether your code asks for these very paths is not proved. To test that, put its load(directory)"
@@ -232,8 +214,8 @@ class Conversion:
         yield f"No worker used more than {memory / 1e6:,.0f} MB above its idle memory."
 
     def _ties(self, layout: Arrangement) -> Iterator[str]:
-        kept = {leaf.source_path for part in layout.items for leaf in part.leaves}
-        for item in (item for part in layout.items for item in part.sources):
+        kept = {leaf.source_path for output in layout.items for leaf in output.leaves}
+        for item in (item for output in layout.items for item in output.sources):
             for tie in item.ties:
                 tied = [path for each in tie if (path := "/".join(filter(None, [item.name, each]))) in kept]
                 paths = " and ".join(tied)
@@ -243,127 +225,6 @@ class Conversion:
                     yield f"Tied in the source, and in the target: {paths}"
                 else:
                     yield f"Tied in the source: {paths}. {self._writer.format.title} holds a copy under each name"
-
-
-@dataclass(frozen=True)
-class Proof:
-    """The proof reads each item in the stack that is to load it, and ends with the library's usual call."""
-
-    readers: Readers
-    stack: Stack
-    writer: Writer
-    made: Path  # this is to become the target
-
-    def prove_item(self, place: Path, expected: Sequence[Leaf], is_json: bool) -> ProvedItem:
-        """Require one file or folder to give back the expected leaves, keys, containers and types."""
-        try:
-            if is_json:
-                item = orbax.examine_json_item(place)
-            else:
-                written = take_inventory(place)
-                written.require_whole()
-                [item] = written.items
-            has_traits = self.writer.keeps_state_whole and not is_json
-            keeping = KeepOptions("traits" if has_traits else "hashes")
-            got = by_path(self.readers.leaves(item, [self.stack], keeping, "" if is_json else self.writer.proof_recipe))
-        except (DamageError, UnreadableError) as error:
-            raise self._failure(error) from error
-        ours = by_path(leaf for leaf in expected if leaf.stored is not None or not item.format.has_entries)
-        found = Comparer(self.readers, [self.stack], strict=True).compare_leaves(ours, got)
-        pairs = [(leaf, got[path]) for path, leaf in ours.items() if path in got]
-        lines = [line.strip() for line in found.details()]
-        lines += [f"{a.path}: a number on one side only" for a, b in pairs if a.is_number != b.is_number]
-        if has_traits:
-            lines += map(str, differences_in_torch(pairs))
-            lines += ["the keys are in another order"] * (not lines and list(ours) != list(got))
-        self._require_none(lines)
-        return ProvedItem(item, expected)
-
-    def prove_trainer_resume(self) -> None:
-        """Require the stack's Trainer to take the copied files as they are."""
-        for state in self.made.rglob("trainer_state.json"):
-            if refusal := trainer_refusal(state.parent, self.stack.label, self.readers.evaluator):
-                error = HarnessError if refusal.verdict == "harness-error" else NotConvertedError
-                raise error(
-                    f"nothing was written, because in {self.stack.label} {refusal.detail}\n"
-                    "`ckpt-compat ask` gives the workarounds for a move between two releases of transformers"
-                )
-
-    def prove_orbax_restore(self, items: Sequence[ProvedItem]) -> str:
-        """Restore the finished Orbax folders as a trainer would, and return the calls in words."""
-        steps: dict[Path, list[ProvedItem]] = defaultdict(list)
-        calls = []
-        for proved in (proved for proved in items if proved.item.format is orbax.ORBAX):
-            is_tree = proved.item.reader is not orbax.ONE_ARRAY_READER
-            step = next(filter(self._is_step, proved.item.path.parents), None)
-            trees = steps[step] if step else []
-            if step == proved.item.path.parent and is_tree:
-                trees.append(proved)
-            elif _can_be_restored_whole([proved]) and is_tree:
-                self._require_restore(proved.item, "read_with_no_target", by_path(proved.leaves))
-                calls.append("Orbax's restore with no target gives it back")
-        for step, trees in steps.items():
-            named = [{f"{tree.item.path.name}/{leaf.path}": leaf for leaf in tree.leaves} for tree in trees]
-            item = Item(orbax.ORBAX, step, "a step", frozenset(), "")
-            found = f"a CheckpointManager finds {step.name} as the latest step"
-            if not trees:
-                self._require_restore(item, "open_with_manager", {})
-                calls.append(found)
-            elif _can_be_restored_whole(trees):
-                self._require_restore(item, "read_through_manager", {path: own[path] for own in named for path in own})
-                calls.append(f"{found}, and restores it")
-            else:
-                samples = dict(min(own.items(), key=lambda pair: _elements(pair[1])) for own in named)
-                self._require_restore(item, "read_some_through_manager", samples, list(samples))
-                calls.append(f"{found}, and restores a leaf of each item")
-        return "; ".join(dict.fromkeys(calls))
-
-    def _is_step(self, folder: Path) -> bool:
-        is_named_so = folder.is_relative_to(self.made) and orbax.MANAGER_STEP.fullmatch(folder.name)
-        return bool(is_named_so) and orbax.is_manager_step(folder)
-
-    def _require_restore(
-        self, item: Item, recipe: str, expected: Mapping[str, Leaf], wanted: Sequence[str] | None = None
-    ) -> None:
-        """Require a recipe to give back the leaves.
-
-        With no target, Orbax makes a Python number of any scalar, so the bits of those were proved before.
-        """
-        try:
-            got = by_path(self.readers.leaves(item, [self.stack], KeepOptions(wanted=wanted), recipe))
-        except UnreadableError as error:
-            raise self._failure(error) from error
-        self._require_none(
-            [
-                f"{path}: Orbax's usual call {'gives another value' if path in got else 'does not give it'}"
-                for path, leaf in expected.items()
-                if path not in got
-                or not (got[path].is_number or content_key(got[path].record) == content_key(leaf.record))
-            ]
-        )
-
-    def _require_none(self, lines: Sequence[str]) -> None:
-        if lines:
-            start = f"nothing was written, because {self.stack.label} does not give back (B) what it saved (A):"
-            raise NotConvertedError("\n  ".join([start, *first_few(lines)]))
-
-    def _failure(self, error: CompatError) -> NotConvertedError:
-        cause = str(error).replace(str(self.made), "what it saved")
-        return NotConvertedError(f"nothing was written, because of {self.stack.label}: {cause}")
-
-
-def _can_be_restored_whole(trees: Sequence[ProvedItem]) -> bool:
-    is_small = sum(map(_bytes, (leaf for tree in trees for leaf in tree.leaves))) < WHOLE_BYTES
-    return is_small and all(orbax.restores_on_any_cpu(tree.item.path) for tree in trees)
-
-
-def _bytes(leaf: Leaf) -> int:
-    record = leaf.record
-    return math.prod(record["shape"]) * dtype_named(record["dtype"]).itemsize if record["kind"] == "array" else 0
-
-
-def _elements(leaf: Leaf) -> float:
-    return math.prod(leaf.record["shape"]) if leaf.record["kind"] == "array" else math.inf
 
 
 def _nearest_folder(target: Path) -> Path:

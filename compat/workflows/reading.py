@@ -34,6 +34,7 @@ from compat.worker.records import Record
 
 # Above this size, a recipe that reads everything at once is tried only if the others fail.
 WHOLE_BYTES = 1 << 28
+TRUST_ADVICE = "A pickle can run code; if you trust its author, give --trust"
 # A place is a stack, and a topology to load on.
 Place = tuple[str, Topology]
 
@@ -57,10 +58,6 @@ class ReadResult:
     recipe: str = ""
     state: Record | None = None
     memory: int = 0  # it is the worker's peak above its idle size
-
-
-def untrusted_reason(item: Item) -> str:
-    return f"{item.untrusted}. A pickle can run code; if you trust its author, give --trust"
 
 
 def exact_recipes(reader: Reader, trust: bool) -> list[str]:
@@ -139,7 +136,7 @@ class Readers:
     def leaves(self, item: Item, stacks: Sequence[Stack], keeping: KeepOptions, recipe: str = "") -> list[Leaf]:
         """Read the item in the first stack that can. With no stacks, try those that are likely to."""
         if item.untrusted and not self.trust:
-            raise UnreadableError(f"{item.path} was not read: {untrusted_reason(item)}")
+            raise UnreadableError(f"{item.path} was not read: {item.untrusted}. {TRUST_ADVICE}")
         recipes, framework, failures = exact_recipes(item.reader, self.trust), item.framework, []
         if item.path in self.used:
             stacks, recipes = [self.used[item.path][0]], [self.used[item.path][1].recipe]
@@ -204,9 +201,8 @@ def _judge_load(ending: Ending, recipe: str, may_be_empty: bool) -> Outcome:
 
 def _likely_stacks(framework: str | None, in_use: dict[str, Environment]) -> list[Stack]:
     """Return the newest stack that is built, and then the newest of all, and the oldest that is built."""
-    families = [
-        [s for s in pinned_stacks() if s.framework == name] for name in ([framework] if framework else RUNTIMES)
-    ]
+    frameworks = [framework] if framework else list(RUNTIMES)
+    families = [[s for s in pinned_stacks() if s.framework == name] for name in frameworks]
     at_hand = [[s for s in family if (environment_folder(s) / "bin/python").exists()] for family in families]
     own = [each.stack for each in in_use.values() if not each.stack.lock and framework in (None, *each.frameworks)]
     order = [*(s[-1] for s in at_hand if s), *own, *(family[-1] for family in families), *(s[0] for s in at_hand if s)]

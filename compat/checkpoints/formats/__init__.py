@@ -20,7 +20,6 @@ from compat.checkpoints.formats import (
     safetensors,
     torch_files,
 )
-from compat.checkpoints.formats.torch_files import ZIP_MAGIC
 from compat.checkpoints.item import FileType, Item
 from compat.checkpoints.layouts import Folder, Layout, TrackedStep, check_rank_files, step_named_by
 from compat.checkpoints.writing import Writer
@@ -86,7 +85,7 @@ def _type_by_name(path: Path) -> FileType | None:
 
 def _type_by_contents(path: Path, head: bytes, named: FileType | None) -> FileType | None:
     # The length of a safetensors header can happen to be the magic number of a zip file.
-    if head.startswith(ZIP_MAGIC) and not safetensors.SAFETENSORS_FILE.begins(head):
+    if head.startswith(torch_files.ZIP_MAGIC) and not safetensors.SAFETENSORS_FILE.begins(head):
         return _type_of_zip(path, named)
     may_guess = named or path.suffix not in RAW_DATA
     return next((each for each in FILE_TYPES if (each.has_magic or may_guess) and each.begins(head)), None)

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from numpy.lib import format as npy
 
-from compat.checkpoints.files import DamageError, require_size
+from compat.checkpoints.files import DamageError, first_bytes, require_size
 from compat.checkpoints.formats.torch_files import CRC_PROOF, PARSE_ERRORS, PickleScan
 from compat.checkpoints.item import AS_NAME, NO_CHECKSUM, CheckpointFormat, FileType, Item, Reader
 from compat.model.wording import count_of
@@ -66,15 +66,13 @@ def examine_keras(path: Path, deep: bool) -> Item:
             archive.getinfo(KERAS_WEIGHTS)
             metadata, config = (json.loads(archive.read(name)) for name in ("metadata.json", "config.json"))
             what = f"a Keras model, {'with' if config.get('compile_config') else 'without'} its optimiser"
-            writer = f"Keras {metadata['keras_version']}"
-            return Item(HDF5, path, what, frozenset([path]), CRC_PROOF, writer)
+            return Item(HDF5, path, what, frozenset([path]), CRC_PROOF, f"Keras {metadata['keras_version']}")
     except PARSE_ERRORS as error:
         raise DamageError(f"{path} is truncated or damaged, or not from Keras ({error})") from error
 
 
 def examine_hdf5(path: Path, _: bool = True) -> Item:
-    with path.open("rb") as file:
-        head = file.read(64)
+    head = first_bytes(path, 64)
     if not head.startswith(HDF5_MAGIC) or len(head) < 64:
         raise DamageError(f"{path} is truncated or damaged: it does not begin as an HDF5 file does")
     # Its superblock gives the file's length, at a place that depends on the block's version.

@@ -45,9 +45,9 @@ def is_data_of(item: Item, file: Path) -> bool:
 
 def why_dcp_is_unfinished(step: Path, earlier: Sequence[Path]) -> str:
     """Return what shows that a save into the folder of a step, or into one within that, never ended."""
-    parts = [step, *filter(Path.is_dir, step.iterdir())]
+    folders = [step, *filter(Path.is_dir, step.iterdir())]
     is_begun = not any(step.iterdir()) and any((each / ".metadata").exists() for each in earlier)
-    if is_begun or any(any(map(is_dcp_file, part.iterdir())) and _lacks_metadata(part) for part in parts):
+    if is_begun or any(any(map(is_dcp_file, each.iterdir())) and _lacks_metadata(each) for each in folders):
         return "DCP writes .metadata last, and it is missing"
     return ""
 
@@ -71,9 +71,8 @@ def examine_dcp(path: Path, deep: bool) -> Item:
                 nesting[name] = tuple((metadata.get("planner_data") or {}).get(name, [name]))
                 if "size" in attributes_of(entry):
                     shapes[name] = _size(entry.state["size"])
-                    chunks[name] |= {
-                        (_size(c.state["offsets"]), _size(c.state["sizes"])) for c in entry.state["chunks"]
-                    }
+                    places = (chunk.state for chunk in entry.state["chunks"])
+                    chunks[name] |= {(_size(place["offsets"]), _size(place["sizes"])) for place in places}
             stored = [(index.state["fqn"], info.state) for index, info in metadata["storage_data"].items()]
             for name, info in stored:
                 files.add(path / info["relative_path"])
@@ -84,11 +83,8 @@ def examine_dcp(path: Path, deep: bool) -> Item:
     for name, shape in shapes.items():
         if sum(math.prod(size) for _, size in chunks[name]) < math.prod(shape):
             raise DamageError(f"{path} is incomplete: the stored parts of {name} do not make up {list(shape)}")
-    writers = "a torch earlier than 2.4.1"
-    if "storage_meta" in metadata:
-        writers = (
-            "a torch later than 2.8.0" if "version" in metadata else "a torch later than 2.3.1 and earlier than 2.13.0"
-        )
+    later = "2.8.0" if "version" in metadata else "2.3.1 and earlier than 2.13.0"
+    writers = f"a torch later than {later}" if "storage_meta" in metadata else "a torch earlier than 2.4.1"
     crcs = "it was saved without CRCs" if scan.without_crc else "each value matches its CRC"
     return Item(
         DCP,

@@ -70,9 +70,8 @@ def examine_index(index: Path, contents: Any, identify: Callable[[Path, bool], I
         if not (shard := identify(file, deep)) or not shard.format.can_be_sharded:
             return None
         if absent := sorted(names - set(shard.keys)):
-            raise DamageError(
-                f"{file} lacks {count_of(len(absent), 'tensor')} that its index lists, such as {absent[0]}"
-            )
+            count = count_of(len(absent), "tensor")
+            raise DamageError(f"{file} lacks {count} that its index lists, such as {absent[0]}")
         shards.append(shard)
     whole = _join_shards(index, shards)
     return replace(whole, files=whole.files | {index}, proof=f"each shard holds what the index lists; {whole.proof}")
@@ -150,7 +149,6 @@ def _join_shards(path: Path, shards: Sequence[Item]) -> Item:
         for name in shard.keys:
             if places.setdefault(name, shard.path) != shard.path:
                 raise DamageError(f"{shard.path} holds {name}, and so does {places[name].name}")
-    settings: Mapping[str, Any] = {name: value for shard in shards for name, value in shard.settings.items()}
     return replace(
         shards[0],
         path=path,
@@ -159,7 +157,7 @@ def _join_shards(path: Path, shards: Sequence[Item]) -> Item:
         keys=tuple(places),
         untrusted="; ".join(dict.fromkeys(shard.untrusted for shard in shards if shard.untrusted)),
         ties=tuple(tie for shard in shards for tie in shard.ties),
-        settings=settings,
+        settings={name: value for shard in shards for name, value in shard.settings.items()},
     )
 
 
@@ -233,16 +231,16 @@ def _check_accelerate(folder: Folder, layout: Layout) -> None:
         missing += [name for name in earlier if name not in folder.names]
     for name in dict.fromkeys(missing):
         layout.lacks(folder.path, [name], "which accelerate's load_state reads")
-    for part in filter(Path.is_dir, (folder.path / name for name in folder.names)):
-        _check_diffusers_model(part, layout)
+    for model in filter(Path.is_dir, (folder.path / name for name in folder.names)):
+        _check_diffusers_model(model, layout)
 
 
-def _check_diffusers_model(part: Path, layout: Layout) -> None:
-    has_weights = any(file.suffix in (".safetensors", ".bin") for file in part.glob("diffusion_pytorch_model*"))
-    if has_weights and not (part / "config.json").exists():
-        layout.lacks(part, ["config.json"], "so from_pretrained cannot build the model")
-    if not has_weights and "_diffusers_version" in read_object(part / "config.json"):
-        layout.lacks(part, ["diffusion_pytorch_model.safetensors"], "so the model has no weights")
+def _check_diffusers_model(model: Path, layout: Layout) -> None:
+    has_weights = any(file.suffix in (".safetensors", ".bin") for file in model.glob("diffusion_pytorch_model*"))
+    if has_weights and not (model / "config.json").exists():
+        layout.lacks(model, ["config.json"], "so from_pretrained cannot build the model")
+    if not has_weights and "_diffusers_version" in read_object(model / "config.json"):
+        layout.lacks(model, ["diffusion_pytorch_model.safetensors"], "so the model has no weights")
 
 
 def _check_adapter(folder: Folder, layout: Layout) -> None:
@@ -262,8 +260,7 @@ def _as_json(node: Any, above: tuple[int, ...] = ()) -> Any:
         return f"the object {len(above) - above.index(id(node))} levels up"
     above = (*above, id(node))
     if isinstance(node, Inert) and node.name in ("set", "frozenset") and node.arguments:
-        node = node.arguments[0]
-        return sorted(canonical_json(_as_json(member, above)) for member in node)
+        return sorted(canonical_json(_as_json(member, above)) for member in node.arguments[0])
     if isinstance(node, Inert):
         return [node.name, _as_json(vars(node), above)]
     if isinstance(node, dict):

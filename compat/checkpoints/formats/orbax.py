@@ -1,7 +1,6 @@
 """Recognise, verify, read and write an Orbax checkpoint, and the step of a CheckpointManager that it may lie in."""
 
 import base64
-import binascii
 import json
 import math
 import re
@@ -13,7 +12,7 @@ from typing import Any
 from packaging.version import Version
 
 from compat.checkpoints.contents import Branch, Key, Leaf
-from compat.checkpoints.files import DamageError, files_in, read_json, read_object, visible_children
+from compat.checkpoints.files import DamageError, files_in, first_bytes, read_json, read_object, visible_children
 from compat.checkpoints.formats.msgpack import looks_like_msgpack, msgpack_skeleton
 from compat.checkpoints.formats.zarr import MANIFEST, examine_store
 from compat.checkpoints.item import AS_NAME, AS_TEXT, JSON, CheckpointFormat, Item, LeafNotes, Reader, StoredArray
@@ -75,8 +74,7 @@ def is_tree(path: Path) -> bool:
         return True
     if not (aggregate := path / "checkpoint").is_file():
         return False
-    with aggregate.open("rb") as file:  # TensorFlow has a text file of that name
-        is_msgpack = looks_like_msgpack(file.read(8))
+    is_msgpack = looks_like_msgpack(first_bytes(aggregate, 8))  # TensorFlow has a text file of that name
     return is_msgpack and not any(pointers_in(msgpack_skeleton(aggregate)))  # a file with pointers is T5X's
 
 
@@ -341,7 +339,7 @@ def _shardings_of(path: Path) -> dict[str, dict[str, Any]]:
     for key, text in read_object(path / "_sharding").items():
         try:
             name = base64.urlsafe_b64decode(key).decode()
-        except (binascii.Error, ValueError):  # early versions wrote the name itself
+        except ValueError:  # early versions wrote the name itself
             name = key
         found[name] = json.loads(text)
     return found

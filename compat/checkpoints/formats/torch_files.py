@@ -139,9 +139,8 @@ class TensorWriter(Writer):
 
     def plan_leaf(self, leaf: Leaf, source: SpooledLeaf) -> SpooledLeaf:
         planned = super().plan_leaf(leaf, source)
-        return (
-            {**planned, "form": "tensor"} if planned["form"].startswith("numpy") and not leaf.is_from_torch else planned
-        )
+        becomes_tensor = planned["form"].startswith("numpy") and not leaf.is_from_torch
+        return {**planned, "form": "tensor"} if becomes_tensor else planned
 
 
 class TorchWriter(TensorWriter):
@@ -216,9 +215,7 @@ class PickleScan:
                 return self._zipped(archive)
         if not is_legacy(head):
             raise ValueError("it is in neither of torch.save's formats")
-        readers = [
-            _InertUnpickler(file, self) for _ in ("magic", "protocol", "system", "state", "keys of the storages")
-        ]
+        readers = [_InertUnpickler(file, self) for _ in ("magic", "protocol", "system", "state", "storage keys")]
         *_, state, keys = (reader.load() for reader in readers)
         needed = file.tell() + sum(8 + readers[3].storages[key] for key in keys)
         if (size := file.seek(0, io.SEEK_END)) < needed:
@@ -227,10 +224,9 @@ class PickleScan:
 
     def check_crcs(self, archive: zipfile.ZipFile) -> None:
         for info in archive.infolist():
-            if not info.CRC and info.file_size:  # torch was told not to compute them
-                self.without_crc += 1
-                info.CRC = None  # type: ignore[assignment]
-            elif not self.deep:
+            lacks_crc = not info.CRC and info.file_size > 0  # torch was told not to compute them
+            self.without_crc += lacks_crc
+            if lacks_crc or not self.deep:
                 info.CRC = None  # type: ignore[assignment]
             else:
                 with archive.open(info) as record:

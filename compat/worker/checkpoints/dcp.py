@@ -51,9 +51,8 @@ def read_rank_by_rank(path: Path) -> Iterator[tuple[Any, Any]]:
         is_split = any(c.sizes != e.size for e in entries.values() for c in getattr(e, "chunks", ()))
         batch: dict[str, Any] = {}
         for rank, entry in entries.items():
-            batch = fill_entries(
-                batch if batch and is_split else {name: empty_like_entry(entry)}, path, described[rank]
-            )
+            template = batch if batch and is_split else {name: empty_like_entry(entry)}
+            batch = fill_entries(template, path, described[rank])
             if not is_split and len(ranks) > 1:
                 yield from entries_of(batch, (f"rank_{rank}",))
         yield from entries_of(batch) if is_split or len(ranks) == 1 else ()

@@ -58,9 +58,8 @@ def shard_files(path: Path) -> list[Path]:
     if not (own := SHARD.fullmatch(path.name)):
         return [path]
     others = filter(None, (SHARD.fullmatch(file.name) for file in path.parent.iterdir()))
-    return sorted(
-        path.parent / m[0] for m in others if m.group("stem", "of", "suffix") == own.group("stem", "of", "suffix")
-    )
+    family = own.group("stem", "of", "suffix")
+    return sorted(path.parent / match[0] for match in others if match.group("stem", "of", "suffix") == family)
 
 
 def is_pointer(node: Any) -> bool:

@@ -145,9 +145,8 @@ def restore_with_manager(step: Path, options: dict[str, dict[str, Any]]) -> Any:
         manager = ocp.CheckpointManager(step.parent, options=options_for(step), item_names=tuple(options))
         items = {name: ocp.args.PyTreeRestore(**own) for name, own in options.items()}
         return restore_latest(manager, step, args=ocp.args.Composite(**items))
-    manager = ocp.CheckpointManager(
-        step.parent, {name: ocp.PyTreeCheckpointer() for name in options}, options_for(step)
-    )
+    checkpointers = {name: ocp.PyTreeCheckpointer() for name in options}
+    manager = ocp.CheckpointManager(step.parent, checkpointers, options_for(step))
     items = {name: own.pop("item", None) for name, own in options.items()}
     return restore_latest(manager, step, items=items, restore_kwargs=options)
 
