@@ -250,9 +250,8 @@ class FaultRun:
                     what = each.what or watch.struck.what
                     outcome = self._restart(site, scratch, each, claims_success=not failure)
                     cause = _describe_stop(each, what, processes(self._history.save.topology))
-                    return _with_cause(
-                        cause + (_describe_full_disk(failure) if each.how == "full-disk" else ""), outcome
-                    )
+                    cause += _describe_full_disk(failure) if each.how == "full-disk" else ""
+                    return _with_cause(cause, outcome)
                 if failure:
                     return Outcome("harness-error", f"step 2 failed before the point `{point.what}`: {failure.detail}")
         return Outcome("unsupported", f"this time the save was over before rank {point.rank} {point.what}")
@@ -313,7 +312,7 @@ class FaultRun:
         return operations
 
     def _first_difference(self, one: RecordedState, other: RecordedState) -> str:
-        outcome = judge(one.ranks, other.ranks, [None] * len(other.ranks), ComparisonRules(other.tolerance))
+        outcome = self._caller.compare(one, other)
         return outcome.symptoms[0].text if outcome.verdict == "corrupt" else ""
 
     def _contract_error(self, message: str) -> CallError:

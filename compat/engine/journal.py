@@ -71,19 +71,18 @@ class Journal:
         yield from known.items()
         fresh = [trial for trial in distinct if trial not in known]
         for trial, outcome in self.evaluator.evaluate(fresh):
-            is_ours = outcome.verdict == "harness-error"
-            yield trial, outcome if is_ours else self._known.add(self._path, self._key(trial.history), outcome)
+            yield trial, self._store(self._key(trial.history), outcome)
 
     def recall_or_run(self, name: str, labels: tuple[str, ...], find: Callable[[], Outcome]) -> Outcome:
         """Return the stored outcome of work that is no history, or call `find` and store what it returns."""
         key = self._key_of(id_of(name), labels)
-        if outcome := self._known.get(key):
-            return outcome
-        outcome = find()
-        return outcome if outcome.verdict == "harness-error" else self._known.add(self._path, key, outcome)
+        return self._known.get(key) or self._store(key, find())
 
     def known_outcomes(self, trials: Iterable[T]) -> dict[T, Outcome]:
         return {trial: outcome for trial in trials if (outcome := self._known.get(self._key(trial.history)))}
+
+    def _store(self, key: str, outcome: Outcome) -> Outcome:
+        return outcome if outcome.verdict == "harness-error" else self._known.add(self._path, key, outcome)
 
     def _key(self, history: History) -> str:
         return self._key_of(history.id, tuple(step.stack for step in history.steps))

@@ -104,9 +104,8 @@ def _entries(array: ArrayRecord) -> tuple[Array, Array]:
     """Return the index of each single element, in rows, and those elements."""
     if "sparse" not in array:
         return _entries_of_dense(array)
-    indices, values = (
-        values_of(part["shards"][0], part["dtype"]) for part in (array["sparse"]["indices"], array["sparse"]["values"])
-    )
+    halves = array["sparse"]["indices"], array["sparse"]["values"]
+    indices, values = (values_of(half["shards"][0], half["dtype"]) for half in halves)
     dense = values.shape[1:]
     within = np.indices(dense).reshape(len(dense), math.prod(dense)).T
     return np.hstack([indices.repeat(len(within), 0), np.tile(within, (len(indices), 1))]), values.reshape(-1)

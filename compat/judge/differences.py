@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from compat.judge.arrays import Tolerance, array_difference, difference
@@ -110,11 +110,9 @@ def _describe_rearrangement(one: ArrayRecord, other: ArrayRecord, tolerance: Tol
         turned = ours.transpose(order)
         if not any(difference(as_pieces(turned[part]), as_pieces(theirs[part]), tolerance) for part in (corner, ...)):
             return "B is A transposed" + (f" to the axes {list(order)}" if ours.ndim > 2 else "")
-    if ours.shape != theirs.shape and not difference(
-        as_pieces(ours.reshape(theirs.shape)), as_pieces(theirs), tolerance
-    ):
-        return "B is A reshaped"
-    return ""
+    if ours.shape == theirs.shape or difference(as_pieces(ours.reshape(theirs.shape)), as_pieces(theirs), tolerance):
+        return ""
+    return "B is A reshaped"
 
 
 def _axis_orders(shape: Sequence[int], wanted: Sequence[int]) -> Iterator[tuple[int, ...]]:
@@ -127,22 +125,17 @@ def _axis_orders(shape: Sequence[int], wanted: Sequence[int]) -> Iterator[tuple[
 def likely_renames(ours: Mapping[str, Record], theirs: Mapping[str, Record]) -> dict[str, str]:
     """Pair the paths that only one side has: first by their spelling, then by values, then by shape."""
 
-    def spelling(path: str, _: Record) -> Hashable:
+    def spelling(path: str, record: Record) -> Hashable:
         return re.sub(r"[\W_]", "", path.lower())
 
-    def values(_: str, record: Record) -> Hashable:
+    def values(path: str, record: Record) -> Hashable:
         return content_key(record)
 
-    def layout(_: str, record: Record) -> Hashable:
+    def layout(path: str, record: Record) -> Hashable:
         return tuple(sorted(record["shape"])) if record["kind"] == "array" else record["type"]
 
     pairs: dict[str, str] = {}
-    criteria: list[tuple[Callable[[str, Record], Hashable], float]] = [
-        (spelling, 0),
-        (values, 0),
-        (layout, MIN_SIMILARITY),
-    ]
-    for group_key, least in criteria:
+    for group_key, least in ((spelling, 0), (values, 0), (layout, MIN_SIMILARITY)):
         groups: dict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         for side, (leaves, taken) in enumerate(((ours, set(pairs)), (theirs, set(pairs.values())))):
             for path in sorted(leaves.keys() - taken):

@@ -13,7 +13,6 @@ from compat.worker.records import ArrayRecord, Record, Shard
 
 SHOWN_SYMPTOMS = 4
 SHOWN_PATHS = 8
-Leaves = dict[TextPath, Record]
 
 
 def join_shards(ranks: Sequence[Record]) -> None:
@@ -66,12 +65,12 @@ def judge(
     if len(saved) != len(loaded):
         _check_uniform(saved, len(loaded))
         saved = [saved[0]] * len(loaded)
-    found: dict[tuple[str, tuple[str, ...]], tuple[Symptom, list[int]]] = {}
+    found: dict[tuple[str, tuple[str, ...]], tuple[Symptom, list[str]]] = {}
     for rank, sides in enumerate(zip(saved, loaded, asked, strict=True)):
         for symptom in compare(*sides, rules):
-            found.setdefault((symptom.signature, symptom.path), (symptom, []))[1].append(rank)
+            found.setdefault((symptom.signature, symptom.path), (symptom, []))[1].append(str(rank))
     symptoms = [
-        symptom if len(ranks) >= len(loaded) else replace(symptom, text=f"{symptom.text} (rank {_show_ranks(ranks)})")
+        symptom if len(ranks) >= len(loaded) else replace(symptom, text=f"{symptom.text} (rank {', '.join(ranks)})")
         for symptom, ranks in found.values()
     ]
     if not symptoms:
@@ -88,10 +87,6 @@ def describe_unread(states: Sequence[Record]) -> str:
     paths = list({show_path(path): 0 for state in states for path, node in nodes(state) if node["kind"] == "unread"})
     more = f" and {len(paths) - SHOWN_PATHS} more" if len(paths) > SHOWN_PATHS else ""
     return f"static code and library objects not compared: {', '.join(paths[:SHOWN_PATHS])}{more}" if paths else ""
-
-
-def _show_ranks(ranks: list[int]) -> str:
-    return ", ".join(map(str, ranks))
 
 
 def _check_uniform(saved: Sequence[Record], loaders: int) -> None:
@@ -126,7 +121,7 @@ def describe_mixture(first: Sequence[Record], second: Sequence[Record], loaded: 
     return f"{old[0]} is step 1{_show_others(old)}, but {new[0]} is step 2{_show_others(new)}" if old and new else ""
 
 
-def _leaves(state: Record) -> Leaves:
+def _leaves(state: Record) -> dict[TextPath, Record]:
     return {path: node for path, node in nodes(state) if node["kind"] in ("array", "value")}
 
 

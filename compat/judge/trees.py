@@ -50,12 +50,10 @@ class _Comparison:
     first_in: dict[tuple[str, int], TextPath] = field(default_factory=dict)
 
     def compare(self, saved: Record, got: Record, asked: Record | None, path: TextPath) -> Iterator[Symptom]:
-        one, other = _as_leaf(saved), _as_leaf(got)
+        one, other, kinds = _as_leaf(saved), _as_leaf(got), {saved["kind"], got["kind"]}
         if saved["kind"] == "container" and got["kind"] == "container":
             yield from self._containers(saved, got, asked if asked and asked["kind"] == "container" else None, path)
-        elif "unread" in (saved["kind"], got["kind"]) and (
-            saved["kind"] == got["kind"] or saved["type"] == got["type"]
-        ):
+        elif "unread" in kinds and (len(kinds) == 1 or saved["type"] == got["type"]):
             pass  # the result names it
         elif is_hollow(saved) and is_hollow(got):
             if saved["type"] != got["type"]:

@@ -72,11 +72,9 @@ class OwnCode:
         is_signal = isinstance(context, (StopIteration, GeneratorExit)) or self._defines(type(context))
         members = error.exceptions if "ExceptionGroup" in type(error).__name__ else ()  # type: ignore[attr-defined]
         for link in (error.__cause__, None if is_signal else context, *members):
-            if (
-                link is not None
-                and id(link) not in seen
-                and not any(self._owns(at.file) for at in _frames_of(link)[:1])
-            ):
+            if link is None or id(link) in seen:
+                continue
+            if not any(self._owns(at.file) for at in _frames_of(link)[:1]):
                 yield from self._links(link, seen)
 
     def _is_our_mistake(self, error: BaseException, places: list[Frame], is_controlled: bool) -> bool:

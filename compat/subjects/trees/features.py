@@ -32,14 +32,8 @@ def case_features(case: Case, path: TextPath = ()) -> Features:
 def triggers(case: Case, path: TextPath = ()) -> Features:
     """Return the features that the simplest case lacks. In a shrunk case, they are what it takes to fail."""
     formats = usual_formats(case.save.framework, case.load.framework)
-    simplest = {
-        "mode:abstract",
-        f"mode:{case.load.runtime.usual_mode}",
-        "leaf:array",
-        "dtype:float32",
-        f"save-format:{formats[0]}",
-        f"load-format:{formats[1]}",
-    }
+    simplest = {"mode:abstract", f"mode:{case.load.runtime.usual_mode}", "leaf:array", "dtype:float32"}
+    simplest |= {f"save-format:{formats[0]}", f"load-format:{formats[1]}"}
     simplest |= {f"{action}:{placement}" for action in ACTIONS for placement in ("one-device", "replicated")}
     return case_features(case, path) - simplest
 

@@ -31,7 +31,8 @@ DTYPES = {
 CONTAINER_HAZARDS = ("list", "tuple", "namedtuple", "dataclass")
 LEAVES = ("0-d", "zero-size", "numpy", "non-contiguous", "numpy-scalar", "scalar", "string", "none", "empty")
 SPECIAL_LEAVES = (*LEAVES, "huge-int", "raw-key", "typed-key")
-TREE_HAZARDS = (*KEYS, "joined-keys", "respelt-keys", *DTYPES, *CONTAINER_HAZARDS, *LEAVES)
+KEY_HAZARDS = (*KEYS, "joined-keys", "respelt-keys")
+TREE_HAZARDS = (*KEY_HAZARDS, *DTYPES, *CONTAINER_HAZARDS, *LEAVES)
 
 # Small topologies come up more often, because their cases cost a fraction of the others.
 ONE_PROCESS = (*("1x8", "1x4", "1x2", "1x1") * 2, "1x3", "1x6", "1x16")
@@ -137,17 +138,7 @@ TORCH_ROUTES = {
 }
 PORTABLE_DTYPES = tuple(name for name in DTYPES if name != "int4")
 TORCH = CaseFamily(
-    mixable=(
-        *KEYS,
-        "joined-keys",
-        "respelt-keys",
-        *PORTABLE_DTYPES,
-        "list",
-        "tuple",
-        *LEAVES,
-        "tied",
-        *(list(TORCH_ROUTES) * 3),
-    ),
+    mixable=(*KEY_HAZARDS, *PORTABLE_DTYPES, "list", "tuple", *LEAVES, "tied", *(list(TORCH_ROUTES) * 3)),
     alone=("huge-int", "numpy-in-file", *GUARDS),
     usual=[DCP],
     save_on=TORCH_TOPOLOGIES,
@@ -164,18 +155,9 @@ def _cross_family(save: str, load: str, native: Sequence[Route], alone: tuple[st
         return Route(f"{save}_{name}", f"{load}_{name}", options, save_on=save_on)
 
     on = {"jax": JAX_ACROSS, "torch": TORCH_ACROSS}
+    tree_hazards = (*PORTABLE_DTYPES, "bfloat16", "dotted-keys", "non-ascii-keys", "list", "tuple", "0-d")
     return CaseFamily(
-        mixable=(
-            *PORTABLE_DTYPES,
-            "bfloat16",
-            "dotted-keys",
-            "non-ascii-keys",
-            "list",
-            "tuple",
-            "0-d",
-            "npz",
-            "own-reader",
-        ),
+        mixable=(*tree_hazards, "npz", "own-reader"),
         alone=("npz-bfloat16", "non-contiguous", "tied", *alone),
         usual=[route("safetensors"), route("safetensors", INDEX)],
         save_on=on[save],

@@ -16,13 +16,11 @@ from compat.model.files import revise
 from compat.subjects.trees.variants import even_unit
 from compat.worker.messages import Action
 
+BRACKETS = {"dict": ("{", "}"), "list": ("[", "]"), "tuple": ("(", ")")}
 CONSTRUCTORS = {"namedtuple": "named_tuple", "dataclass": "registered_dataclass"}
 EXTENDED_DTYPE = re.compile(r"bfloat16|float8.*|u?int4")
+NEEDS_X64 = ("float64", "int64", "uint64", "complex128")
 KEY_WORDS = {"threefry2x32": 2, "rbg": 4}
-
-
-def needs_x64(dtype: str) -> bool:
-    return dtype in ("float64", "int64", "uint64", "complex128")
 
 
 @dataclass(frozen=True)
@@ -84,14 +82,10 @@ class _Writer:
         if node.kind not in CONTAINERS:
             text = self.leaf(node)
             return self.shared.setdefault(text, f"tied_{len(self.shared)}") if node.tied else text
-        opening, closing = {"dict": ("{", "}"), "list": ("[", "]"), "tuple": ("(", ")")}.get(node.kind) or (
-            f"{CONSTRUCTORS[node.kind]}(",
-            ")",
-        )
+        opening, closing = BRACKETS.get(node.kind) or (f"{CONSTRUCTORS[node.kind]}(", ")")
         items = [self.label(node, child) + self.node(child, indent + "    ") for child in node.children]
-        return (
-            opening + "".join(f"\n{indent}    {item}," for item in items) + (f"\n{indent}" if items else "") + closing
-        )
+        lines = "".join(f"\n{indent}    {item}," for item in items)
+        return opening + lines + (f"\n{indent}" if items else "") + closing
 
     def label(self, parent: Node, child: Node) -> str:
         if parent.kind in CONSTRUCTORS:
@@ -131,7 +125,9 @@ class _Writer:
 
 class _JaxWriter(_Writer):
     def setup(self, uses_mesh: bool) -> list[str]:
-        wide = self.side.x64 and any(leaf.kind == "array" and needs_x64(leaf.dtype) for leaf in leaves(self.case.tree))
+        wide = self.side.x64 and any(
+            leaf.kind == "array" and leaf.dtype in NEEDS_X64 for leaf in leaves(self.case.tree)
+        )
         axes = dict(zip(self.side.axes, self.side.mesh, strict=False))
         mesh = f"mesh = jax_mesh({axes}{f', {list(self.side.order)}' if self.side.order else ''})"
         setting = f'jax.config.update("jax_enable_x64", {wide})'
