@@ -12,7 +12,6 @@ from compat.answers.matching import Matcher, settle
 from compat.answers.question import Question, StackSide, is_exact, is_location, release_in
 from compat.answers.rules import FindingRules, Situation
 from compat.model.errors import UsageError
-from compat.model.files import PUBLISHED
 from compat.model.history import ACTIONS
 from compat.model.libraries import Package, watched_packages
 from compat.model.measurements import EARLIER_RUN, EARLIER_SWEEP, STORE, Measurements, read_measurements
@@ -148,7 +147,7 @@ class Answerer:
         return Situation(save.completed_by(measured.versions[0]), load.completed_by(measured.versions[1]), move)
 
 
-def answerer_in(folder: Path = PUBLISHED) -> Answerer:
+def answerer_in(folder: Path) -> Answerer:
     measurements = read_measurements(folder, strict=not (folder / STORE).exists())
     if not measurements.batches:
         raise UsageError(f"{folder} holds no {STORE}; give the --out of a run")
