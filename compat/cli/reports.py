@@ -53,7 +53,7 @@ def diff(old: Path, new: Path) -> int:
     before, after = read_results(old), read_results(new)
     found, order = changes_between(before, after), ["the file", *(after.stacks | before.stacks)]
     for change in found:
-        click.echo(printable(f"{change.change}: {change.title} ({describe_cells(list(change.cells), order)})"))
+        click.echo(printable(f"{change.change}: {change.title} ({describe_cells(change.cells, order)})"))
     complete = set(after.cells) - set(after.unfinished)
     if missing := [cell for cell in before.cells if cell not in complete]:
         click.echo(printable(f"not compared, since the new run lacks them: {describe_cells(missing, order)}"))

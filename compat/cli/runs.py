@@ -64,9 +64,8 @@ def run(
 
     progress, folder = Progress(), RunFolder(out)
     config, selection = _request(asked)
-    expectations = read_own_expectations(
-        (*expect, *map(Path, config.expect)), lambda text: progress.say(f"Warning: {text}")
-    )
+    files = *expect, *map(Path, config.expect)
+    expectations = read_own_expectations(files, lambda text: progress.say(f"Warning: {text}"))
     # A plan stores no password, so a --with that holds one may be given again beside --plan.
     fixed = asked | {"config_file": None, "extras": [extra for extra in asked["extras"] if conceal(extra) == extra]}
     if plan_file and any(value or (value == 0 and value is not False) for value in fixed.values()):
@@ -100,12 +99,12 @@ def run(
 def plan(out: Path, stacks_per_shard: int, **asked: Any) -> None:
     """Write a plan for `run --plan`, and print its shards as a JSON list."""
     from compat.model.files import write_text
-    from compat.planning.plan import shard_names
+    from compat.planning.plan import Plan, shard_names
     from compat.planning.request import plan_for
-    from compat.report.ownership import check_replaceable, is_plan
+    from compat.report.ownership import check_json
     from compat.report.terminal import Progress
 
-    check_replaceable(out, is_plan)
+    check_json(out, Plan)
     made, _ = plan_for(*_request(asked), Progress().say)
     write_text(out, made.model_dump_json())
     click.echo(json.dumps(shard_names(made, stacks_per_shard)))

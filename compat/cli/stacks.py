@@ -113,7 +113,7 @@ def doctor(reference: str, timeout: float, write: Path | None) -> int:
 def drift(references: tuple[str, ...], timeout: float, out: Path) -> None:
     """Try each Orbax of these named stacks with each JAX, and each stack with its other dependencies floating."""
     from compat.model.results import Results, write_results
-    from compat.report.ownership import check_replaceable, is_results
+    from compat.report.ownership import check_json
     from compat.report.terminal import Progress, print_table
     from compat.stacks.references import find_stacks
     from compat.workflows.assembly import describe_run
@@ -122,7 +122,7 @@ def drift(references: tuple[str, ...], timeout: float, out: Path) -> None:
     stacks = [stack for found in find_stacks(references or ["jax"]).values() for stack in found]
     if loose := [stack.label for stack in stacks if not stack.lock]:
         raise UsageError(f"{loose[0]} is not a dated, named stack; `doctor` takes any stack")
-    check_replaceable(out, is_results)
+    check_json(out, Results)
     planned = drift_stacks(stacks)
     rows = []
     for row in Progress().track("Trying versions", measure_drift(planned, timeout), len(planned)):

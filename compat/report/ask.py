@@ -14,15 +14,7 @@ from compat.findings.known import known_findings, workaround_of
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import PARTS
 from compat.model.topology import Topology, describe_topology
-from compat.report.words import (
-    LABELS,
-    answer_sentence,
-    basis_of,
-    basis_sentence,
-    cure_sentences,
-    join_with_and,
-    measured_with,
-)
+from compat.report.words import LABELS, answer_sentence, basis_sentence, cure_sentences, join_with_and, measured_with
 from compat.subjects.workloads import catalog
 
 INDENT = 11
@@ -55,9 +47,9 @@ def as_json(answerer: Answerer, answers: Mapping[Answer, Question]) -> dict[str,
             "edge_cases": answerer.edge_cases(answer, question.save, question.load),
             "available": not answer.is_absent,
             "move": answer.move,
-            "basis": basis_of(answer, question.on),
+            "basis": _basis(answer, question),
             "measured_on": answer.measured_on,
-            "measured_with": measured_with(answer.workload) if _rests_on_a_run(answer) else None,
+            "measured_with": _measured_with(answer) or None,
             "other_versions": answerer.other_versions(answer.workload, question.save, question.load),
             "sentence": answer_sentence(answer),
         }
@@ -134,17 +126,24 @@ def _describe_version(side: StackSide, package: str) -> str | None:
     return stated if stated is None else "a URL or path" if is_location(stated) else stated or "any version"
 
 
-def _rests_on_a_run(answer: Answer) -> bool:
-    return bool(answer.measured_on) or answer.word == "no"
+def _basis(answer: Answer, question: Question) -> str:
+    """Tell whether an answer was measured on the question's topologies, or only for the same class of move."""
+    if not answer.measured_on:
+        return "unknown"
+    return "here" if question.on in (None, answer.measured_on) else "class"
+
+
+def _measured_with(answer: Answer) -> str:
+    return measured_with(answer.workload) if answer.measured_on or answer.word == "no" else ""
 
 
 def _answer_lines(answerer: Answerer, answer: Answer, question: Question) -> Iterator[str]:
-    basis = basis_sentence(answer, basis_of(answer, question.on), (question.save.framework, question.load.framework))
+    basis = basis_sentence(answer, _basis(answer, question), (question.save.framework, question.load.framework))
     others = answer.measured_on and answerer.other_versions(answer.workload, question.save, question.load)
     yield from _wrap(_describe_library(answer, question))
     yield from _wrap(answer_sentence(answer))
     yield from _wrap(basis + (f" That was with {join_with_and(others)}." if others else ""))
-    yield from _wrap(measured_with(answer.workload) if _rests_on_a_run(answer) else "")
+    yield from _wrap(_measured_with(answer))
     yield from _finding_lines(answerer, answer.findings, question)
 
 

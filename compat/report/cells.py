@@ -1,7 +1,8 @@
 """Sum up the verdicts of each cell, and describe a set of cells in words."""
 
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from compat.model.results import Cell, Finding, Result, Results
@@ -37,10 +38,8 @@ class CellSummary:
 
     @property
     def shown_state(self) -> str:
-        states = {state_of_finding(finding) for finding in self.breaks}
-        return (
-            "diverges" if self.state == "corrupt" and "diverges" in states and "corrupt" not in states else self.state
-        )
+        is_lost = any(state_of_finding(finding) == "corrupt" for finding in self.breaks)
+        return "diverges" if self.state == "corrupt" and self.breaks and not is_lost else self.state
 
     @property
     def score(self) -> str:
@@ -76,13 +75,11 @@ def summarise(results: Results) -> dict[Cell, CellSummary]:
 def by_topologies(summary: CellSummary, results: Iterable[Result]) -> dict[tuple[str | None, str], CellSummary]:
     """Split one cell's summary by pair of topologies. A finding that the topology causes then counts too."""
     pairs: dict[tuple[str | None, str], CellSummary] = {}
+    caused = summary.breaks + summary.reshards
     for result in (result for result in results if result.is_counted):
         pair = pairs.setdefault((result.save_on, result.load_on), CellSummary(finished=summary.finished))
         pair.counts["pass" if result.is_refusal else result.verdict] += 1
-        for ours, theirs in (
-            (pair.breaks, summary.breaks + summary.reshards),
-            (pair.never_worked, summary.never_worked),
-        ):
+        for ours, theirs in ((pair.breaks, caused), (pair.never_worked, summary.never_worked)):
             ours += [finding for finding in theirs if finding.id in result.findings and finding not in ours]
     return pairs
 
@@ -93,30 +90,20 @@ def axes(results: Results, cells: list[Cell] | None = None) -> tuple[list[str], 
     return [label for label in results.stacks if label in saves], [label for label in results.stacks if label in loads]
 
 
-def describe_cells(cells: list[Cell], order: list[str], name: Callable[[str], str] = str) -> str:
+def describe_cells(cells: Collection[Cell], order: list[str], name: Callable[[str], str] = str) -> str:
     """Return a text such as `saved by 0.4 to 0.6, loaded by 0.11`."""
 
-    def spans(labels: Iterable[str]) -> str:
-        ends = (dict.fromkeys((group[0], group[-1])) for group in _adjacent_groups(labels, order))
-        return ", ".join(" to ".join(map(name, each)) for each in ends)
+    def spans(labels: Collection[str]) -> str:
+        """Join the labels that follow each other in `order` and belong to one framework."""
+        groups = itertools.groupby(order, lambda label: (label in labels, _framework_prefix(label)))
+        chosen = (list(group) for (is_chosen, _), group in groups if is_chosen)
+        return ", ".join(" to ".join(map(name, dict.fromkeys((each[0], each[-1])))) for each in chosen)
 
     by_loads: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for save in order:
         if loads := tuple(load for load in order if (save, load) in cells):
             by_loads[loads].append(save)
     return "; ".join(f"saved by {spans(saves)}, loaded by {spans(loads)}" for loads, saves in by_loads.items())
-
-
-def _adjacent_groups(labels: Iterable[str], order: list[str]) -> list[list[str]]:
-    """Group the labels that follow each other in `order` and belong to one framework."""
-    groups: list[list[str]] = []
-    for label in labels:
-        adjacent = groups and order.index(label) == order.index(groups[-1][-1]) + 1
-        if adjacent and _framework_prefix(label) == _framework_prefix(groups[-1][-1]):
-            groups[-1].append(label)
-        else:
-            groups.append([label])
-    return groups
 
 
 def _framework_prefix(label: str) -> str:

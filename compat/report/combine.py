@@ -38,11 +38,10 @@ def merge_shards(shards: Mapping[str, Results]) -> Results:
             stale[entry.id] |= dict.fromkeys(entry.cells)
     runs = [shard.run for shard in shards.values()]
     finished = tuple(dict.fromkeys(cell for run in runs for cell in run.finished))
+    started, seconds = min(run.started for run in runs), sum(run.seconds for run in runs)
     return revise(
         first,
-        run=revise(
-            first.run, started=min(r.started for r in runs), seconds=sum(r.seconds for r in runs), finished=finished
-        ),
+        run=revise(first.run, started=started, seconds=seconds, finished=finished),
         stacks=stacks,
         results=tuple(results.values()),
         findings=worst_first(list(findings.values())),

@@ -29,16 +29,7 @@ from compat.planning.plan import Plan, read_plan
 from compat.report.contents import Report
 from compat.report.documents import junit, page, svg
 from compat.report.markdown import releases_markdown, summary_markdown
-from compat.report.ownership import (
-    add_stamp,
-    check_replaceable,
-    is_document,
-    is_journal,
-    is_measurements,
-    is_plan,
-    is_results,
-    not_ours_error,
-)
+from compat.report.ownership import add_stamp, check_json, check_replaceable, is_document, not_ours_error, opens_as
 
 DOCUMENTS = {"index.html": page, "grid.svg": svg, "summary.md": summary_markdown, "junit.xml": junit}
 RELEASES = "releases.md"
@@ -59,9 +50,9 @@ class RunFolder:
     def running(self, plan: Plan, shard: tuple[int, int], resume: bool) -> Iterator[Path]:
         """Lock the folder, and yield the path of the journal."""
         check_replaceable(self.path / ".lock", lambda _: False)  # ours is empty
-        check_replaceable(self.path / "plan.json", is_plan)
+        check_json(self.path / "plan.json", Plan)
         for old in self._journals():
-            check_replaceable(old, is_journal)
+            check_replaceable(old, _is_journal)
         try:
             with self._writing():
                 held = FileLock(self.path / ".lock").acquire(timeout=0)
@@ -78,8 +69,8 @@ class RunFolder:
 
     def check(self) -> None:
         """Refuse a folder in which a file of the user's has one of our names, before any work is done."""
-        check_replaceable(self.path / "results.json", is_results)
-        check_replaceable(self.path / STORE, is_measurements)
+        check_json(self.path / "results.json", Results)
+        check_json(self.path / STORE, Measurements)
         for name in DOCUMENTS:
             check_replaceable(self.path / name, is_document)
 
@@ -113,7 +104,7 @@ class RunFolder:
         return report
 
     def check_for_sweep(self) -> None:
-        check_replaceable(self.path / STORE, is_measurements)
+        check_json(self.path / STORE, Measurements)
         check_replaceable(self.path / RELEASES, is_document)
 
     def publish_sweep(self, sweep: Batch) -> None:
@@ -147,7 +138,7 @@ class RunFolder:
     def _store(self, measurements: Measurements, outdated: str) -> None:
         """Write the store, and delete the file of an earlier release that would now give outdated answers."""
         write_measurements(self.path, measurements)
-        if is_measurements(self.path / outdated):
+        if opens_as(self.path / outdated, Measurements):
             (self.path / outdated).unlink()
 
     def _journals(self) -> list[Path]:
@@ -175,6 +166,11 @@ class RunFolder:
                 files["case.json"] = CaseFile(case=case).model_dump_json() + "\n"
             found |= files_under(self.path / "findings" / finding.id, files)
         return found
+
+
+def _is_journal(path: Path) -> bool:
+    with path.open("rb") as file:
+        return re.match(rb'\n*(\["[\w ]+",\{"verdict"|\Z)', file.read(400)) is not None
 
 
 def _has_text(path: Path, text: str) -> bool:

@@ -49,7 +49,7 @@ def summary_markdown(report: Report) -> str:
         "Missing cells": [describe_cells(results.unfinished, order)] if results.unfinished else [],
         "Harness errors": list(dict.fromkeys(r.detail for r in results.results if r.verdict == "harness-error"))[:10],
         "Since the previous run": [f"{change.change}: {change.title}" for change in results.changes],
-        "Stale expectations": [f"{stale.id}: {describe_cells(list(stale.cells), order)}" for stale in results.stale],
+        "Stale expectations": [f"{stale.id}: {describe_cells(stale.cells, order)}" for stale in results.stale],
         "Expected findings": [f"{each.verdict}: {each.title}" for each in results.findings if each.expected],
         "Stacks": list(version_lines(results)),
     }

@@ -5,10 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from compat.model.errors import UsageError
-from compat.model.files import id_of, read_json
-from compat.model.measurements import Measurements
-from compat.model.results import read_results
-from compat.planning.plan import Plan
+from compat.model.files import Frozen, id_of, read_json
 
 STAMP = re.compile(rb"<!-- written by ckpt-compat (\w+) -->\n")
 
@@ -24,6 +21,11 @@ def check_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
         raise not_ours_error(path)
 
 
+def check_json(path: Path, model: type[Frozen]) -> None:
+    """Refuse to replace a file that does not open in this format."""
+    check_replaceable(path, lambda _: opens_as(path, model))
+
+
 def not_ours_error(path: Path) -> UsageError:
     return UsageError(f"{path} is not as ckpt-compat wrote it, so it is not replaced; move it, or give another --out")
 
@@ -34,26 +36,9 @@ def is_document(path: Path) -> bool:
     return stamp is not None and stamp[1].decode() == id_of(data[: stamp.start()])
 
 
-def is_journal(path: Path) -> bool:
-    with path.open("rb") as file:
-        return re.match(rb'\n*(\["[\w ]+",\{"verdict"|\Z)', file.read(400)) is not None
-
-
-def is_results(path: Path) -> bool:
-    return _opens(lambda: read_results(path))
-
-
-def is_measurements(path: Path) -> bool:
-    return _opens(lambda: read_json(path, Measurements))
-
-
-def is_plan(path: Path) -> bool:
-    return _opens(lambda: read_json(path, Plan))
-
-
-def _opens(read: Callable[[], object]) -> bool:
+def opens_as(path: Path, model: type[Frozen]) -> bool:
     try:
-        read()
+        read_json(path, model)
     except UsageError:
         return False
     return True

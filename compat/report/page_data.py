@@ -81,8 +81,8 @@ def page_data(report: Report) -> dict[str, Any]:
         "definitions": list(definitions),
         "features": _feature_table(results),
         "guards": _guard_table(results),
-        "changes": [c.model_dump() | {"cells": where_in_words(list(c.cells), results)} for c in results.changes],
-        "stale": [{"id": stale.id, "where": where_in_words(list(stale.cells), results)} for stale in results.stale],
+        "changes": [c.model_dump() | {"cells": where_in_words(c.cells, results)} for c in results.changes],
+        "stale": [{"id": stale.id, "where": where_in_words(stale.cells, results)} for stale in results.stale],
         "history": [past.started for past in results.history],
         "drift": [row.model_dump() for row in results.drift],
         "faults": _faults(results),
@@ -188,14 +188,13 @@ def _feature_table(results: Results) -> StackTable:
     for result in results.results:
         if result.save != result.load or result.kind != "case" or result.case not in results.cases:
             continue
+        shown = [findings[name] for name in result.findings]
         for feature in case_features(results.cases[result.case]):
             if feature.partition(":")[0] not in FEATURE_KINDS or feature.removeprefix("dtype:") in KEY_WORDS:
                 continue
             entry = table[feature].setdefault(result.load, {"state": "unsupported", "passed": 0, "failed": 0})
             alone = frozenset([feature])
-            blamed = [
-                findings[n] for n in result.findings if any(has_feature(alone, need) for need in findings[n].needs)
-            ]
+            blamed = [each for each in shown if any(has_feature(alone, need) for need in each.needs)]
             if result.verdict == "pass":
                 entry["passed"] += 1
                 entry["state"] = "pass" if entry["state"] == "unsupported" else entry["state"]

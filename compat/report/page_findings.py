@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from compat.answers.question import StackSide
 from compat.findings.expectations import Cure, Expectation
-from compat.findings.known import known_findings
+from compat.findings.known import known_findings, workaround_of
 from compat.findings.recognition import error_patterns, patterns_of_new_finding
 from compat.findings.script import download_pieces, unpinned_findings
 from compat.model.history import ACTIONS
@@ -16,15 +16,7 @@ from compat.model.results import Cell, Finding, Results, StackInfo
 from compat.model.topology import describe_topology
 from compat.report.cells import describe_cells
 from compat.report.contents import Report
-from compat.report.words import (
-    CONVERT_IT,
-    MOVE_RULES,
-    cure_sentences,
-    range_in_words,
-    stack_title,
-    state_of_finding,
-    workaround_of,
-)
+from compat.report.words import CONVERT_IT, MOVE_RULES, cure_sentences, range_in_words, stack_title, state_of_finding
 from compat.subjects.subject import SCRIPT
 from compat.subjects.trees.source import render
 from compat.subjects.workloads import catalog
@@ -53,7 +45,7 @@ def finding_cards(report: Report, texts: Mapping[str, int]) -> list[dict[str, An
     return cards
 
 
-def where_in_words(cells: list[Cell], results: Results) -> str:
+def where_in_words(cells: Sequence[Cell], results: Results) -> str:
     order = list(dict.fromkeys([*results.stacks, *itertools.chain(*cells)]))
     return describe_cells(cells, order, lambda label: _title(label, results))
 
@@ -61,22 +53,14 @@ def where_in_words(cells: list[Cell], results: Results) -> str:
 def _known_fields(entry: Expectation, report: Report) -> dict[str, Any]:
     """Return the fields of a card that come from the finding's folder in matrix/."""
     workaround, sides = workaround_of(entry), report.answerer.sides
-    involved = (
-        any(
-            getattr(block, action) and block.admits(action, side.versions)
-            for block in entry.where
-            for action in ACTIONS
-        )
-        for side in sides
-    )
+    limits = [(block, action) for block in entry.where for action in ACTIONS if getattr(block, action)]
+    involved = (any(block.admits(action, side.versions) for block, action in limits) for side in sides)
     return entry.finding_fields | {
         "verdict": entry.verdict,
         "state": entry.verdict,
         "range": range_in_words(entry),
         "advice": workaround and workaround.advice,
-        "cures": [
-            _cure(cure, sentence, sides) for cure, sentence in zip(entry.convert, cure_sentences(entry), strict=True)
-        ],
+        "cures": [_cure(cure, text, sides) for cure, text in zip(entry.convert, cure_sentences(entry), strict=True)],
         "patterns": error_patterns(entry),
         "words": " ".join(dict.fromkeys(_search_words(entry, [side.versions for side in sides if side.is_whole]))),
         "sides": "".join("01"[each] for each in involved),

@@ -154,9 +154,7 @@ def print_results(report: Report, folder: Path) -> None:
                 lines.append(f"    script: {folder / 'findings' / finding.id}")
             out.print(printable("\n".join(f"  {line}" for line in lines)))
     for stale in results.stale:
-        out.print(
-            f"Stale expectation {stale.id}: no match when {describe_cells(list(stale.cells), list(results.stacks))}"
-        )
+        out.print(f"Stale expectation {stale.id}: no match when {describe_cells(stale.cells, list(results.stacks))}")
     verdict = "unsupported" if all(r.verdict == "unsupported" for r in results.results) else "harness-error"
     for detail, count in Counter(r.detail for r in results.results if r.verdict == verdict).most_common(10):
         out.print(printable(f"{verdict} ({count} results): {detail}"), style="red")

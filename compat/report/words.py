@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from typing import Literal
 
 from packaging.requirements import Requirement
 
@@ -15,7 +14,7 @@ from compat.model.history import ACTIONS
 from compat.model.results import Finding, Nature, Occurrence, Result, Results, StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move
-from compat.model.topology import Topology, describe_topology
+from compat.model.topology import describe_topology
 from compat.model.verdicts import GOES_ON_DIFFERENTLY
 from compat.stacks.requirements import DRIVER
 from compat.subjects.subject import FAULT
@@ -66,7 +65,6 @@ FAULT_RULES = {
     "fault:full-disk": "the disk is full",
     "fault:damage": "a file is damaged",
 }
-Basis = Literal["here", "class", "unknown"]
 PART_NAMES = {"weights": "the weights", "training": "the training state"}
 CONTINUATION_WORDS = {"yes": "the run goes on as if it had never stopped", "no": "the run goes on differently"}
 OTHER_MOVES = {
@@ -183,14 +181,7 @@ def measured_with(workload: str | None = None) -> str:
     return f"Measured with our own trainer{'' if chosen else 's'}, {model} and a fixed global batch."
 
 
-def basis_of(answer: Answer, on: tuple[Topology, Topology] | None) -> Basis:
-    """Tell whether an answer was measured on the topologies `on`, or only for the same class of move."""
-    if not answer.measured_on:
-        return "unknown"
-    return "here" if on in (None, answer.measured_on) else "class"
-
-
-def basis_sentence(answer: Answer, basis: Basis, frameworks: tuple[str, str]) -> str:
+def basis_sentence(answer: Answer, basis: str, frameworks: tuple[str, str]) -> str:
     if not answer.measured_on:
         return "It follows from the measured range of a finding." if answer.word == "no" else ""
     before, after = (

@@ -88,10 +88,9 @@ def assert_survives(
     selection = Selection(scenarios=entry.runs(stepped=bool(faults)), faults=faults, points=points)
     plan, prepared = plan_for(config, selection, quiet.say)
     expectations = read_own_expectations(map(Path, filter(None, (*config.expect, expect))), warnings.warn)
+    settings = Settings(timeout, expectations=expectations)
     with tempfile.TemporaryDirectory(prefix="ckpt-compat-") as folder:
-        results = run_plan(
-            plan, plan.cells, prepared, Path(folder, "journal"), Settings(timeout, expectations=expectations), quiet
-        )
+        results = run_plan(plan, plan.cells, prepared, Path(folder, "journal"), settings, quiet)
     if not results.run.finished:
         raise KeyboardInterrupt
     for caveat in dict.fromkeys(caveat for tally in results.faults for caveat in tally.caveats):
@@ -99,9 +98,7 @@ def assert_survives(
     if exit_status(results, fail_on):
         new = [finding for finding in results.findings if not finding.expected]
         lines = [line for each in new for line in (*cause_lines(each), *resemblance_lines(each.resembles))]
-        needs_no_change = bool(new) and all(
-            fails_in_saving_stack(place) for finding in new for place in finding.occurrences
-        )
+        needs_no_change = bool(new) and all(fails_in_saving_stack(place) for each in new for place in each.occurrences)
         _fail(results, list(dict.fromkeys(lines)), with_changes=not needs_no_change)
 
 
@@ -132,14 +129,14 @@ def keep(folder: Path, entry: ScenarioEntry, config: Config, reference: str, tim
     runs, [stacks] = entry.runs(actions=("save",)), chosen_stacks(config, [reference])
     if len(runs) > 1 or len(stacks) > 1:
         raise UsageError("keep takes one stack and one topology")
-    [run] = runs
-    [environment] = build_stacks([with_imported_libraries(stacks[0], imported_names(run.path))], say)
+    [run], imports = runs, imported_names(runs[0].path)
+    [environment] = build_stacks([with_imported_libraries(stacks[0], imports)], say)
     with Pool(timeout, 1) as pool:
         ending = Evaluator(pool, {environment.label: environment}).ending(run.save_history(environment.label))
         if ending.outcome.verdict == "harness-error":
             raise HarnessError(ending.outcome.detail)
         if ending.saved:
-            versions = stack_info(stacks[0], environment, imported_names(run.path))
+            versions = stack_info(stacks[0], environment, imports)
             write_kept(ending.saved, folder, environment.label, versions, run.save_on)
     return ending.outcome
 
@@ -149,7 +146,8 @@ def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, s
     kept, checkpoint = read_kept(folder)
     runs = revise(entry, save_on=(kept.save_on,), load_on=entry.load_on or (kept.save_on,)).runs(actions=("load",))
     [chosen] = chosen_stacks(config, config.load or [sys.executable])
-    chosen = [with_imported_libraries(stack, imported_names(runs[0].path)) for stack in chosen]
+    imports = imported_names(runs[0].path)
+    chosen = [with_imported_libraries(stack, imports) for stack in chosen]
     environments = {each.label: each for each in build_stacks(chosen, say)}
     label, results = f"{kept.stack} (kept)", []
     with Pool(timeout, default_jobs()) as pool:
@@ -161,7 +159,6 @@ def verify(folder: Path, entry: ScenarioEntry, config: Config, timeout: float, s
                 hint = rename_hint(leaves_of(checkpoint), today, "the kept state", "what save returns today")
                 outcome = Outcome("load-error", outcome.detail + hint)
             results.append(result_of(Trial(run, label, stack), outcome))
-    imports = imported_names(runs[0].path)
     stacks = {label: kept.versions} | {name: stack_info(e.stack, e, imports) for name, e in environments.items()}
     return with_resemblances(Results(run=describe_run(), stacks=stacks, results=tuple(results)))
 

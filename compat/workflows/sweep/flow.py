@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import FileLock, Timeout
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -114,7 +114,7 @@ class Sweeper:
                 ending.callback(visits.stop)
             yield from (future.result() for future in as_completed(futures))
 
-    def _lock(self) -> AcquireReturnProxy:
+    def _lock(self) -> contextlib.AbstractContextManager[object]:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             return FileLock(self.folder / ".lock").acquire(timeout=0)
