@@ -1,6 +1,7 @@
-"""Sessions only. `nox` runs lint and tests; `nox -l` lists the rest."""
+"""Define the sessions. `nox` runs lint and tests, and `nox -l` lists the rest."""
 
 import itertools
+import os
 import tomllib
 from pathlib import Path
 
@@ -34,7 +35,7 @@ for save, load in itertools.product(STACKS, repeat=2):
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff on everything; mypy and the order of the layers on the source."""
+    """Run ruff on everything, and check the source's types and the order of its packages."""
     session.install("-e", ".[lint]")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
@@ -46,12 +47,21 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The project's own tests, with the stacks 0.6, 0.11 and torch2.13."""
+    """Run the project's own tests, with the stacks 0.6, 0.11 and torch2.13."""
     session.install("-e", ".[test]")
     # The tests start the command hundreds of times. Without bytecode, each start would compile every import again.
     caching = {"PYTHONDONTWRITEBYTECODE": None}
     # Three on two cores, since some tests wait for a download or a timeout.
     session.run("pytest", "--numprocesses=3", "--dist=loadfile", *session.posargs, env=caching)
+
+
+@nox.session
+def quick(session: nox.Session) -> None:
+    """Run the tests that build no stack, in under a minute."""
+    session.install("-e", ".[test]")
+    # Nothing can be built in this cache, so a test that needs a stack fails at once instead of slowing the session.
+    no_stacks = {"CKPT_COMPAT_CACHE": os.devnull, "UV_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": None}
+    session.run("pytest", "-m", "not costly and not slow", "--numprocesses=2", *session.posargs, env=no_stacks)
 
 
 @nox.session
@@ -63,19 +73,19 @@ def publishing(session: nox.Session) -> None:
 
 @nox.session
 def grid(session: nox.Session) -> None:
-    """The whole grid, as it is published."""
+    """Run the whole grid, as it is published."""
     compat(session, "run", "--examples", "100", "--examples-across", "40")
 
 
 @nox.session
 def faults(session: nox.Session) -> None:
-    """Kills, full disks and damage, for each workload on its oldest and its newest stack."""
+    """Try kills, full disks and damage for each workload on its oldest and its newest stack."""
     compat(session, "run", "--fault", "kill", "--fault", "damage", "--out", "reports/faults")
 
 
 @nox.session
 def releases(session: nox.Session) -> None:
-    """Every release of Orbax and of torch against every other. Give `-- --out reports` to publish it."""
+    """Measure every release of Orbax and of torch against every other. Give `-- --out reports` to publish it."""
     compat(session, "releases")
 
 
@@ -94,7 +104,7 @@ def reproduce(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Speed against fresh processes and the libraries' own calls. Or give `-- NAME`, as docs/figures.md says."""
+    """Measure the speed of a run, or give `-- NAME` for another benchmark of docs/figures.md."""
     session.install("-e", ".[test]")
     name, *arguments = (
         session.posargs if session.posargs and session.posargs[0].isalpha() else ["speed", *session.posargs]
@@ -104,7 +114,7 @@ def bench(session: nox.Session) -> None:
 
 @nox.session(name="real-model")
 def real_model(session: nox.Session) -> None:
-    """distilgpt2 through Orbax 0.6, Orbax 0.11 and torch DCP. Give `-- FOLDER` to use a local copy."""
+    """Pass distilgpt2 through Orbax 0.6, Orbax 0.11 and torch DCP. Give `-- FOLDER` to use a local copy."""
     session.install("-e", ".")
     session.run("python", "-m", "tests.benchmarks.real_model", *session.posargs)
 

@@ -27,6 +27,15 @@ def save(directory):
 def load(directory):
     return {"n": int((directory / "n").read_text())}
 """
+# These fixtures build a stack, or start the command or a browser. `nox -s quick` leaves out the tests that take one.
+COSTLY = {"environments", "main_job", "cli", "searched", "public", "tab"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if COSTLY.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.costly)
 
 
 @dataclass

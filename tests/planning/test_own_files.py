@@ -49,7 +49,7 @@ def test_files_as_people_save_them(tmp_path, encode):
         ("scenario:s", "*", "too wide"),
         ("scenario:s", "leaf:array|scenario:s", "too wide"),
         ("wrong value", "w", "too wide"),
-        ("reason", "raeson", "reason"),
+        ("reason", "raeson", "raeson: there is no such field"),
         ("[[finding]]", "format = 3\n[[finding]]", "upgrade"),
     ],
 )
