@@ -1,7 +1,6 @@
 """Define the sessions. `nox` runs lint and tests, and `nox -l` lists the rest."""
 
 import itertools
-import os
 import tomllib
 from pathlib import Path
 
@@ -9,6 +8,8 @@ import nox
 
 ROOT = Path(__file__).parent
 STACKS = tomllib.loads((ROOT / "matrix/stacks/stacks.toml").read_text())["stacks"]
+# The tests start the command hundreds of times. Without bytecode, each start would compile every import again.
+CACHE_BYTECODE = {"PYTHONDONTWRITEBYTECODE": None}
 
 nox.needs_version = ">=2025.5"
 nox.options.default_venv_backend = "uv|virtualenv"
@@ -49,19 +50,18 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the project's own tests, with the stacks 0.6, 0.11 and torch2.13."""
     session.install("-e", ".[test]")
-    # The tests start the command hundreds of times. Without bytecode, each start would compile every import again.
-    caching = {"PYTHONDONTWRITEBYTECODE": None}
     # Three on two cores, since some tests wait for a download or a timeout.
-    session.run("pytest", "--numprocesses=3", "--dist=loadfile", *session.posargs, env=caching)
+    session.run("pytest", "--numprocesses=3", "--dist=loadfile", *session.posargs, env=CACHE_BYTECODE)
 
 
 @nox.session
 def quick(session: nox.Session) -> None:
     """Run the tests that build no stack, in under a minute."""
     session.install("-e", ".[test]")
-    # Nothing can be built in this cache, so a test that needs a stack fails at once instead of slowing the session.
-    no_stacks = {"CKPT_COMPAT_CACHE": os.devnull, "UV_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": None}
-    session.run("pytest", "-m", "not costly and not slow", "--numprocesses=2", *session.posargs, env=no_stacks)
+    # With empty caches and no network, a test that needs a stack fails at once instead of slowing the session.
+    no_stacks = {"CKPT_COMPAT_CACHE": str(ROOT / session.create_tmp()), "UV_OFFLINE": "1", "UV_NO_CACHE": "1"}
+    arguments = "-m", "not costly and not slow", "--numprocesses=2", *session.posargs
+    session.run("pytest", *arguments, env=no_stacks | CACHE_BYTECODE)
 
 
 @nox.session

@@ -27,8 +27,8 @@ def save(directory):
 def load(directory):
     return {"n": int((directory / "n").read_text())}
 """
-# These fixtures build a stack, or start the command or a browser. `nox -s quick` leaves out the tests that take one.
-COSTLY = {"environments", "main_job", "cli", "searched", "public", "tab"}
+# These fixtures build stacks, or start the command or a browser. `nox -s quick` leaves out the tests that take one.
+COSTLY = {"environments", "main_job", "cli", "searched", "sweep", "public", "tab"}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -158,6 +158,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.costly
 @seed(0)
 @settings(SEEDED, max_examples=200)
 @given(records(), st.sampled_from([{}, {"*": (0.1, 0.1)}]))
@@ -166,6 +167,7 @@ def test_no_record_differs_from_itself(state, tolerance):
     assert judge([state], [copy.deepcopy(state)], [None], ComparisonRules(tolerance)).verdict == "pass"
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", CHANGES)
 @seed(0)
 @SEEDED

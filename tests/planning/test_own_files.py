@@ -26,6 +26,7 @@ SAVED_AS = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("encode", SAVED_AS.values(), ids=SAVED_AS)
 def test_files_as_people_save_them(tmp_path, encode):
     folder = tmp_path / "mes expériences"

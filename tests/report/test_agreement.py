@@ -11,6 +11,8 @@ from compat.report import documents
 from compat.subjects.workloads import catalog
 from tests.published import ask
 
+pytestmark = pytest.mark.costly  # The tests share the answers for every cell.
+
 # Each question is put to the page as a link, and its answers are read from what it then shows.
 SHOWN = """(links) => links.map((link) => {
   history.replaceState(null, "", `#${new URLSearchParams(link)}`);

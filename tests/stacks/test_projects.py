@@ -23,6 +23,8 @@ from tests.conftest import ROUND_TRIP
 from tests.planning.test_own_files import SAVED_AS
 from tests.stacks.indexes import write_wheel
 
+pytestmark = pytest.mark.costly  # Most of the tests resolve packages from the index.
+
 PROJECT = """
 [project]
 name = "trainer"

@@ -23,6 +23,8 @@ from compat.subjects.trees.source import leaf_values, render
 from compat.subjects.trees.subject import TreeSubject
 from compat.subjects.trees.variants import shrink
 
+pytestmark = pytest.mark.costly  # The tests share a thousand generated cases.
+
 COMMON = (
     "key:dot key:non-ascii in:list in:tuple in:nested shape:0-d dtype:bfloat16 dtype:float32 save:sharded load:sharded"
 )

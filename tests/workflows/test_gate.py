@@ -97,6 +97,7 @@ def test_a_damaged_kept_folder_is_refused_and_a_name_excuses_nothing(cli, write,
     assert "damaged" in cli("verify", "kept", "--scenario", file).output
 
 
+@pytest.mark.costly
 def test_a_static_field_that_holds_a_number_is_state(write):
     source = """
         import flax.struct

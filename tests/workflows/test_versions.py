@@ -33,6 +33,7 @@ def test_doctor_says_which_of_two_conflicting_pins_to_move(cli, write):
     assert cli("doctor", "works.txt").status == 0
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("source", "error"),
     [
@@ -103,6 +104,7 @@ def test_packages_are_moved_one_at_a_time_as_far_as_they_admit(is_changed, blame
     assert found == blamed
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("is_changed", "blamed"),
     [
