@@ -1,4 +1,4 @@
-"""What is published in reports/, read once."""
+"""Read what is published in reports/, and ask questions of it."""
 
 import functools
 import json

@@ -156,7 +156,6 @@ def answerer_in(folder: Path) -> Answerer:
 
 
 def workloads_between(save: str, load: str) -> list[str]:
-    """Return the workloads that can save in the one framework and load in the other."""
     known = catalog()
     return [name for name, each in known.workloads.items() if f"{save}-{load}" in known.trainers[each.trainer].families]
 

@@ -28,8 +28,6 @@ class Situation:
 
 
 class FindingRules:
-    """These are the rules of the known findings that bear on one workload."""
-
     def __init__(self, workload: str, measurements: Measurements) -> None:
         self._workload, self._run = workload, measurements.run
         tables = (table for batch in measurements.batches for table in batch.tables_of(workload))
@@ -47,7 +45,6 @@ class FindingRules:
         self._broken_parts = functools.cache(self._find_broken_parts)
 
     def findings_in(self, situation: Situation) -> list[str]:
-        """Return the findings whose rules cover the situation."""
         blocks = self.matching_blocks("save", situation.save) & self.matching_blocks("load", situation.load)
         possible = self._findings_of_move(situation.save.framework, situation.load.framework, situation.move)
         return [name for name in dict.fromkeys(self._blocks[n][0] for n in sorted(blocks)) if name in possible]

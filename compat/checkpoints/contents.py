@@ -145,7 +145,6 @@ def prefix_of(item: Item) -> tuple[Key, ...]:
 
 
 def leaves_in(item: Item, state: Record) -> Iterator[Leaf]:
-    """Yield the leaves of the record that a recipe made of an item."""
     prefix, notes = prefix_of(item), item.format.leaf_notes(item)
     for keys, record in _flatten(item, state, ()):
         stored = tuple(key.text for key in keys)

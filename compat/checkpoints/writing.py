@@ -218,7 +218,6 @@ class Writer:
         return WritePlan(state=self._plan_node(tree, index), header={})
 
     def plan_leaf(self, leaf: Leaf, source: SpooledLeaf) -> SpooledLeaf:
-        """Say what the writer is to make of a spooled value."""
         if leaf.generator:
             return {**source, "form": "random key", "dtype": leaf.generator}
         return {**source, "form": "number"} if leaf.is_number else source

@@ -112,7 +112,6 @@ def unpinned_findings(measurements: Measurements, besides: Collection[str]) -> l
 
 
 def imported_modules(files: Mapping[str, str]) -> list[str]:
-    """Return the top-level modules that the files of a script import."""
     return re.findall(r"(?m)^ *(?:import|from) (\w+)", "\n".join(files.values()))
 
 

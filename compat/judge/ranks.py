@@ -126,7 +126,6 @@ def _leaves(state: Record) -> dict[TextPath, Record]:
 
 
 def _count_differences(one: Record, other: Record) -> int:
-    """Return how many elements differ."""
     if one["kind"] == "array" and other["kind"] == "array" and one["shape"] == other["shape"]:
         found = array_difference(one, other)
         return found.count if found else 0

@@ -107,7 +107,6 @@ class Table(Frozen):
 
 
 def fold_table(heading: Heading, stacks: int, measured: Mapping[Place, Verdicts]) -> Table:
-    """Build the table of a batch that has this many stacks."""
     texts = {place: measured[place].model_dump_json() for place in sorted(measured)}
     distinct = {text: measured[place] for place, text in texts.items()}
     numbers = {text: number for number, text in enumerate(distinct)}

@@ -31,9 +31,7 @@ STOP_WORDS = {
 
 
 @dataclass(frozen=True)
-class FaultEntry:
-    """One cell of the table holds the outcome of one fault."""
-
+class FaultCell:
     state: str
     words: str
     note: str
@@ -50,8 +48,8 @@ class FaultRow:
     workload: str | None
     title: str
     versions: str
-    entries: dict[Fault, FaultEntry]
-    sealed: FaultEntry | None  # how the same save fares with sealing.py, under the faults that it fails
+    entries: dict[Fault, FaultCell]
+    sealed: FaultCell | None  # how the same save fares with sealing.py, under the faults that it fails
 
 
 def fault_rows(results: Results) -> list[FaultRow]:
@@ -91,41 +89,41 @@ def fault_table(results: Results) -> Iterator[list[str]]:
         yield [row.name, row.versions, *(entry.text if entry else "" for entry in entries)]
 
 
-def _entry(tally: Tally) -> FaultEntry:
+def _entry(tally: Tally) -> FaultCell:
     counts = tally.verdicts
     tried = sum(count for verdict, count in counts.items() if verdict not in NOT_MEASURED)
     if not tried:
-        return FaultEntry("unknown", "not measured", tally.detail or NO_POINTS.get(tally.fault, ""))
+        return FaultCell("unknown", "not measured", tally.detail or NO_POINTS.get(tally.fault, ""))
     is_sampled = sum(counts.values()) < tally.points
     extent = count_of(tried, "point") + (f", sampled from {tally.points}" if is_sampled else "")
     failing = [v for v in FAILURES if counts.get(v) and (tally.fault, v) != ("damage", "load-error")]
     if not failing and counts.get("harness-error"):
-        return FaultEntry("unknown", "not known", f"{counts['harness-error']} points failed on our side")
+        return FaultCell("unknown", "not known", f"{counts['harness-error']} points failed on our side")
     if not failing and tally.detail:
-        return FaultEntry("unknown", "not known", tally.detail)
+        return FaultCell("unknown", "not known", tally.detail)
     if not failing and tally.caveats:
-        return FaultEntry("care", "survives here", f"{extent}; but {'; and '.join(tally.caveats)}")
+        return FaultCell("care", "survives here", f"{extent}; but {'; and '.join(tally.caveats)}")
     if not failing:
         words = "noticed or harmless" if tally.fault == "damage" else "survives"
-        return FaultEntry("pass", words, extent)
+        return FaultCell("pass", words, extent)
     if tally.fault != "damage":
         note = f"at {sum(map(counts.__getitem__, failing))} of {extent}"
-        return FaultEntry(failing[0], " or ".join(STOP_WORDS[verdict] for verdict in failing), note, tally.findings)
+        return FaultCell(failing[0], " or ".join(STOP_WORDS[verdict] for verdict in failing), note, tally.findings)
     missed = tally.unchecked
     note = "" if missed is None else f"`check` misses {_harm_words(missed)}" if missed else "`check` notices each"
     note = "`check` misses that too" if missed == tally.unnoticed else note
     words = "unnoticed" if "corrupt" in failing else "crashes or hangs"
-    return FaultEntry(failing[0], f"{words}: {_harm_words(tally.unnoticed)}", note, tally.findings)
+    return FaultCell(failing[0], f"{words}: {_harm_words(tally.unnoticed)}", note, tally.findings)
 
 
-def _sealed_entry(unsafe: Sequence[Fault], sealed: Sequence[Tally]) -> FaultEntry:
+def _sealed_entry(unsafe: Sequence[Fault], sealed: Sequence[Tally]) -> FaultCell:
     entries = [_entry(tally) for tally in sealed if tally.fault in unsafe]
     if failing := next((entry for entry in entries if entry.state != "pass"), None):
         return failing
     if len(entries) < len(unsafe):
-        return FaultEntry("unknown", "not measured", "")
+        return FaultCell("unknown", "not measured", "")
     tried = sum(sum(tally.verdicts.values()) for tally in sealed if tally.fault in unsafe)
-    return FaultEntry("pass", "passes", f"{tried} points")
+    return FaultCell("pass", "passes", f"{tried} points")
 
 
 def _harm_words(harms: Sequence[str]) -> str:

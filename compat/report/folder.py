@@ -155,7 +155,6 @@ class RunFolder:
                     (self.path / folder).rmdir()
 
     def _finding_files(self, results: Results) -> dict[Path, str]:
-        """Return the text of each file of the findings."""
         # Earlier runs' files are recognised by this too, so the texts for the same results must never change.
         found: dict[Path, str] = {}
         for finding in results.findings:

@@ -89,7 +89,6 @@ def _search_words(entry: Expectation, stacks: list[StackInfo]) -> Iterator[str]:
 
 
 def _run_fields(finding: Finding, known: dict[str, Any], results: Results, texts: Mapping[str, int]) -> dict[str, Any]:
-    """Return the fields of a card that come from the run."""
     example, case = finding.example, results.cases.get(finding.example.case)
     nature = finding.nature or known.get("nature")
     move = " → ".join(_place(getattr(example, a), getattr(example, f"{a}_on"), results) for a in ACTIONS)

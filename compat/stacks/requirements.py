@@ -21,8 +21,6 @@ LIST_HEADING = re.compile(r"Package +Version|-+ +-+")  # of `pip list`
 
 @dataclass(frozen=True)
 class ProjectRequirements:
-    """A reader of a project's file returns this."""
-
     lines: tuple[str, ...]  # as in a requirements file
     python: str | None = None
     notes: tuple[str, ...] = ()  # they tell the user what is not quite as the file has it

@@ -154,7 +154,6 @@ def temporary_download_cache() -> Iterator[None]:
 
 
 def sync(versions: Mapping[str, str], python: Path, cache: Path) -> None:
-    """Make an environment hold exactly these versions."""
     options = [*_links(), *_backend(), "--only-binary=:all:", "--cache-dir", str(cache), "--python", str(python)]
     run_uv("pip", "sync", *options, "-", stdin="\n".join(as_pins(versions)), cwd=settings_folder())
 

@@ -66,7 +66,6 @@ class ScenarioRun(Frozen):
         return self._history(self._step("save", save), self._step("load", load))
 
     def save_history(self, stack: str) -> History:
-        """Return a history that only saves."""
         return self._history(self._step("save", stack))
 
     def load_history(self, checkpoint: Checkpoint, stack: str) -> History:

@@ -54,7 +54,6 @@ class TrainingSubject:
 
     @property
     def libraries(self) -> set[str]:
-        """Return the libraries that it needs in a stack."""
         needs = [self._trainer.libraries, *(hazard.libraries for hazard in self._hazards)]
         if workload := catalog().workloads.get(self.setup.workload or ""):
             needs += workload.libraries, workload.helpers

@@ -47,7 +47,6 @@ def stored_subjects() -> dict[str, Subject]:
 
 @functools.cache
 def built_in_scenarios() -> dict[str, BuiltInScenario]:
-    """Return the scenarios of the workloads and of the findings by name."""
     found = dict(catalog().scenarios)
     for path in sorted(FINDINGS.glob("*/scenario.toml")):
         entry = read_toml(path, NamedScenario)

@@ -23,8 +23,6 @@ FAULT = "fault:"  # begins the feature of a kill, a full disk or a damage
 
 @dataclass(frozen=True)
 class ScriptParts:
-    """This is what a subject adds to a standalone script."""
-
     definitions: list[str]  # the source of a function for each step of its history, and of what those use
     beside: dict[str, str] = field(default_factory=dict)  # the text of each file that goes beside the script
     has_tolerance: bool = False  # whether it defines `tolerance()`

@@ -79,7 +79,6 @@ class Trainer(Frozen):
         return self
 
     def can_combine(self, one: str, other: str) -> bool:
-        """Return whether two hazards can be on in one setup."""
         first, second = self.hazards[one], self.hazards[other]
         agree = all(second.both.get(name, value) == value for name, value in first.both.items())
         return one != other and agree and one not in second.unless and other not in first.unless
@@ -144,8 +143,6 @@ class _Description(Frozen):
 
 
 class Workload(_Description):
-    """A workload is one way in which people checkpoint."""
-
     trainer: str
 
 
@@ -185,7 +182,6 @@ class Catalog:
         return trainer
 
     def workload_setups(self, family: str) -> Iterator[Setup]:
-        """Yield a setup for each move of each workload that runs in this family of cells."""
         for name, workload in self.workloads.items():
             if family not in self.trainers[workload.trainer].families:
                 continue

@@ -1,1 +1,1 @@
-"""What the commands and the Python API call."""
+"""The commands and the Python API call these flows."""

@@ -22,8 +22,6 @@ Versions = Mapping[str, str]
 
 @dataclass(frozen=True)
 class ResolvedStack:
-    """This pairs a release's stack with the versions that it resolved to."""
-
     stack: Stack
     versions: Versions
 

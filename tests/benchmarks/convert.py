@@ -1,4 +1,4 @@
-"""`convert` and `compare` on 2 GB, distilgpt2 through three formats, and `check` on many small tensors."""
+"""Time `convert` and `compare` on 2 GB and on distilgpt2, and `check` on many small tensors."""
 
 import re
 import subprocess
@@ -38,7 +38,7 @@ def in_stack(stack, source, *arguments):
 
 
 def timed(*arguments, status=0):
-    """Its output, its seconds, and the peak size of the command's own process in MB."""
+    """Return its output, its seconds, and the peak size of the command's own process in MB."""
     started, peak = time.monotonic(), 0
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen([*COMMAND, *map(str, arguments)], stdout=output, stderr=output)

@@ -1,4 +1,4 @@
-"""The floor of speed.py. It runs inside a stack, as a scenario, and times nothing but the library's calls."""
+"""Measure the floor of speed.py. This runs in a stack, as a scenario, and times nothing but the library's calls."""
 
 import contextlib
 import functools

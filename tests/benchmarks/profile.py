@@ -1,4 +1,4 @@
-"""Where the CPU seconds of speed.py's single-process cases go. It reads the machine's counter, so run nothing else."""
+"""Show where the CPU time of speed.py's single-process cases goes. It counts the whole machine, so run it alone."""
 
 import statistics
 import time
@@ -12,7 +12,7 @@ from tests.benchmarks.speed import PAIRS, floor, imports, ours, trees
 
 
 def cpu_seconds(function, *arguments):
-    """Of the whole machine, since ranks come and go, and of this process alone."""
+    """Return the CPU seconds of the whole machine, since ranks come and go, and of this process alone."""
     before, own = psutil.cpu_times(), time.process_time()
     function(*arguments)
     after = psutil.cpu_times()

@@ -1,4 +1,4 @@
-"""The same cases three ways: a fresh process for each step, this project, and the libraries' own calls in a hot loop.
+"""Time the same cases with a fresh process for each step, with this project, and with the libraries' calls alone.
 
 Each way keeps every core busy. The floor times only the calls to save and load: its ranks are up, its trees are
 built, and nothing is compared.
@@ -77,7 +77,7 @@ def ours(cases, environments, watch=False):
 
 
 def imports(case, environments):
-    """What the libraries take to import, which the floor leaves out: both stacks at once."""
+    """Time the imports of both stacks at once, which the floor leaves out."""
     started = time.monotonic()
     with Pool(120, 2) as pool, ThreadPoolExecutor(2) as executor:
         keys = map(Evaluator(pool, environments).key, case.history(*environments).steps, itertools.count())
@@ -147,7 +147,7 @@ def floor(cases, environments):
 
 
 def compare(title, cases, sample, rounds, environments):
-    """The three ways take turns, so that a machine whose speed drifts slows each of them alike."""
+    """The three methods take turns, so that a machine whose speed drifts slows each of them alike."""
     print(f"{len(cases)} {title} cases")
     sampled, measured = random.Random(0).sample(cases, sample * rounds), []
     for number in range(rounds):

@@ -1,4 +1,4 @@
-"""How soon a user's failing scenario gets its verdict, against a plain save and load in fresh processes."""
+"""Time how soon a user's failing scenario gets its verdict, against a plain save and load in fresh processes."""
 
 import statistics
 import subprocess

@@ -1,4 +1,4 @@
-"""Savers with a planted fault, and right ones. `how` chooses."""
+"""Save rightly or with a planted bug, as `how` chooses."""
 
 import hashlib
 import json

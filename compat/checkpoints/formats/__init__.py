@@ -59,7 +59,6 @@ def identify(path: Path, deep: bool) -> Item | None:
 
 
 def is_checkpoint_name(path: Path) -> bool:
-    """Return whether a file's name says that it belongs to a checkpoint."""
     return bool(_type_by_name(path)) or path.suffix in (".json", ".bin") or path.name in ("checkpoint", "metadata")
 
 

@@ -98,13 +98,13 @@ def empty_like_entry(entry: Any) -> Any:
 
 
 def fill_entries(batch: dict[str, Any], path: Path, metadata: Any) -> dict[str, Any]:
-    class Reader(dcp.FileSystemReader):
+    class CachedReader(dcp.FileSystemReader):
         def read_metadata(self, *arguments: Any, **options: Any) -> Any:
             return metadata  # so that it is not read again for each batch
 
     # dcp.load of torch 2.3 would drop the values that are not tensors.
     planner = dcp.DefaultLoadPlanner(flatten_state_dict=False, flatten_sharded_tensors=False)
-    dcp.load_state_dict(batch, Reader(path), planner=planner, no_dist=not torch.distributed.is_initialized())
+    dcp.load_state_dict(batch, CachedReader(path), planner=planner, no_dist=not torch.distributed.is_initialized())
     return batch
 
 

@@ -41,8 +41,6 @@ IdentifyStorage = Callable[[Any], tuple[str, str]]
 
 
 class SpooledLeaf(TypedDict):
-    """The index has one of these for each leaf."""
-
     keys: list[str]
     form: Form
     dtype: str  # a random key has the name of its generator here

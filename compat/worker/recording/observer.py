@@ -150,7 +150,6 @@ class Observer:
         return f"{type(node).__name__}({shown}) #{hashlib.sha256(record.encode()).hexdigest()[:16]}"
 
     def key(self, key: Any) -> tuple[str, str]:
-        """Return the key's type and its text."""
         kind, key = type(key).__name__, without_numpy(key)
         if isinstance(key, enum.Enum):
             text = str(key.value if isinstance(key, (int, str)) else key)  # Python 3.11 changed str() of the former

@@ -54,7 +54,6 @@ class Member:
 
     @functools.cached_property
     def key(self) -> str:
-        """Return a hash of its Python and of all its packages."""
         return id_of(json.dumps([self.stack.python, sorted(self.resolution.versions.items()), self.error]))
 
     @property
