@@ -6,10 +6,9 @@ from typing import Literal
 
 from compat.findings.known import Variant
 from compat.model.measurements import Heading, Verdicts
-from compat.model.results import Word
 from compat.model.setup import PARTS, Move, Part
 from compat.model.topology import Topology
-from compat.model.verdicts import NOT_MEASURED, Verdict
+from compat.model.verdicts import NOT_MEASURED, Verdict, Word
 
 PartWord = Literal["yes", "no", "unknown"]
 WORST_FIRST: tuple[Word, ...] = ("no", "unknown", "care", "yes")

@@ -13,15 +13,13 @@ from compat.model.migrations import migrate_results
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES, Runtime, frameworks_in
 from compat.model.setup import Move, Part, Setup
 from compat.model.topology import Topology
-from compat.model.verdicts import COMPARED, FAILURES, Verdict
+from compat.model.verdicts import COMPARED, FAILURES, Verdict, Word
 
 Kind = Literal["case", "scenario", "guard", "check", "setup", "kill", "damage"]
 Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "stop", "damage", "undetermined"]
 Cell = tuple[str, str]
 # A finding is a library's bug (stored as `fault`), a change made on purpose, or a design that catches people out.
 Nature = Literal["fault", "announced", "pitfall"]
-# One of these words answers "can I resume?".
-Word = Literal["yes", "care", "no", "unknown"]
 
 
 class StackInfo(Frozen):

@@ -14,6 +14,8 @@ FAILURES: tuple[Verdict, ...] = ("corrupt", "crash", "load-error", "save-error",
 SILENT: tuple[Verdict, ...] = ("corrupt", "changed")
 COMPARED: tuple[Verdict, ...] = ("pass", *SILENT)
 NOT_MEASURED: tuple[Verdict, ...] = ("unsupported", "broken-stack", "harness-error")
+# One of these words answers "can I resume?".
+Word = Literal["yes", "care", "no", "unknown"]
 TextPath = tuple[str, ...]
 # The detail of a result begins with this if all that was stored came back.
 GOES_ON_DIFFERENTLY = "the state came back, but the run goes on differently"

@@ -11,8 +11,9 @@ from xml.etree import ElementTree
 
 import jinja2
 
-from compat.model.results import Result, Word
+from compat.model.results import Result
 from compat.model.setup import Move
+from compat.model.verdicts import Word
 from compat.report.cells import axes
 from compat.report.contents import Report, answer_data
 from compat.report.page_data import page_data
