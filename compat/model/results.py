@@ -10,12 +10,13 @@ from compat.model.case import Case
 from compat.model.faults import Fault
 from compat.model.files import Frozen, is_blank, read_json, write_text
 from compat.model.migrations import migrate_results
+from compat.model.rehearsal import Rehearsal
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES, Runtime, frameworks_in
 from compat.model.setup import Move, Part, Setup
 from compat.model.topology import Topology
 from compat.model.verdicts import COMPARED, FAILURES, Verdict, Word
 
-Kind = Literal["case", "scenario", "guard", "check", "setup", "kill", "damage"]
+Kind = Literal["case", "scenario", "guard", "check", "setup", "kill", "damage", "rehearsal"]
 Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "stop", "damage", "undetermined"]
 Cell = tuple[str, str]
 # A finding is a library's bug (stored as `fault`), a change made on purpose, or a design that catches people out.
@@ -211,7 +212,7 @@ class Run(Frozen):
 
 
 class Results(Frozen):
-    version: Literal[1, 2] = Field(default=2, alias="schema")
+    version: Literal[1, 2, 3] = Field(default=3, alias="schema")
     run: Run = Run()
     stacks: dict[str, StackInfo]
     results: tuple[Result, ...]
@@ -222,6 +223,7 @@ class Results(Frozen):
     history: tuple[Past, ...] = ()
     drift: tuple[Drift, ...] = ()
     faults: tuple[Tally, ...] = Field(default=(), exclude_if=is_blank)
+    rehearsal: Rehearsal | None = Field(default=None, exclude_if=is_blank, description="What `rehearse` found out")
 
     @model_validator(mode="before")
     @classmethod
@@ -268,6 +270,8 @@ def json_schema() -> dict[str, Any]:
 
 
 def exit_status(results: Results, fail_on: Collection[str] = FAILURES) -> int:
+    if results.rehearsal:
+        return 0 if results.rehearsal.is_accepted else 1
     if any("harness-error" in (result.verdict, result.checked) for result in results.results):
         return 3
     unexpected = [finding.verdict for finding in results.findings if not finding.expected]

@@ -17,6 +17,8 @@ HISTORY_LENGTH = 30
 def merge_shards(shards: Mapping[str, Results]) -> Results:
     """Merge the results of one plan. The keys name the shards in error messages."""
     (first_name, first), *_ = shards.items()
+    if len(shards) > 1:
+        _refuse_rehearsals("merged with other results", *shards.values())
     stacks = dict(first.stacks)
     results: dict[tuple[str | None, ...], Result] = {}
     findings: dict[str, Finding] = {}
@@ -54,6 +56,7 @@ def merge_shards(shards: Mapping[str, Results]) -> Results:
 
 def with_faults(results: Results, fault_run: Results) -> Results:
     """Replace the table of faults and its findings by those of a run with `--fault`, without its single results."""
+    _refuse_rehearsals("used with --faults", results, fault_run)
     if not fault_run.is_fault_run:
         raise UsageError("--faults takes the results of a run with --fault")
     earlier = {finding.id for finding in results.findings if finding.needs_a_fault}
@@ -65,6 +68,11 @@ def with_faults(results: Results, fault_run: Results) -> Results:
         stale=(*results.stale, *fault_run.stale),
         faults=fault_run.faults,
     )
+
+
+def _refuse_rehearsals(use: str, *given: Results) -> None:
+    if any(results.rehearsal for results in given):
+        raise UsageError(f"the results of a rehearsal cannot be {use}; `ckpt-compat report RESULTS` draws them alone")
 
 
 def _merge_findings(one: Finding, other: Finding) -> Finding:
@@ -81,6 +89,7 @@ def _merge_findings(one: Finding, other: Finding) -> Finding:
 
 def changes_between(old: Results, new: Results) -> tuple[Change, ...]:
     """Compare the results that both runs have, and also their findings, since another seed gives other cases."""
+    _refuse_rehearsals("compared with other results", old, new)
     before = {result.key: result for result in old.results}
     findings = {finding.id: finding for finding in (*old.findings, *new.findings)}
     found: dict[tuple[Literal["new", "fixed", "flaky"], str, str | None], dict[Cell, None]] = defaultdict(dict)

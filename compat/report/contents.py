@@ -48,7 +48,7 @@ class Report:
 
     @functools.cached_property
     def measurements(self) -> Measurements:
-        return add_batch(self.stored, batch_of_run(self.results))
+        return self.stored if self.results.rehearsal else add_batch(self.stored, batch_of_run(self.results))
 
     @functools.cached_property
     def answerer(self) -> Answerer:

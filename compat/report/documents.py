@@ -11,13 +11,16 @@ from xml.etree import ElementTree
 
 import jinja2
 
+from compat.model.rehearsal import Rehearsal
 from compat.model.results import Result
 from compat.model.setup import Move
 from compat.model.verdicts import Word
 from compat.report.cells import axes
 from compat.report.contents import Report, answer_data
 from compat.report.page_data import page_data
-from compat.report.words import LABELS, MARKS, MOVES
+from compat.report.rehearsal_checks import checks_of
+from compat.report.rehearsal_data import RehearsalView
+from compat.report.words import LABELS, MARKS, MOVES, resemblance_lines
 from compat.subjects.workloads import catalog
 
 PAGE = Path(__file__).parent / "page"
@@ -61,6 +64,10 @@ def _template(name: str) -> jinja2.Template:
 
 
 def page(report: Report) -> str:
+    if rehearsal := report.results.rehearsal:
+        style = "\n".join((PAGE / name).read_text(encoding="utf-8") for name in ("style.css", "rehearsal.css"))
+        shown = RehearsalView(report.results, rehearsal).template_data
+        return xml_safe(_template("rehearsal.html").render(shown, style=style))
     script = "\n".join((PAGE / f"{name}.js").read_text(encoding="utf-8") for name in SCRIPTS)
     return _template("index.html").render(
         # Escape "<", so that no text in the results can close the script element that holds them.
@@ -73,7 +80,9 @@ def page(report: Report) -> str:
 
 def svg(report: Report) -> str:
     known = {"stacks": report.results.stacks, "labels": LABELS, "marks": MARKS}
-    if report.workloads:
+    if rehearsal := report.results.rehearsal:
+        text = _template("rehearsal.svg").render(RehearsalView(report.results, rehearsal).template_data)
+    elif report.workloads:
         layout = {"WIDTH": WIDTH, "STEP": STEP, "LEFT": LEFT, "TOP": TOP, "BARS": BARS}
         text = _template("workloads.svg").render(known, panels=_panels(report), layout=layout, move=MOVES[report.move])
     else:
@@ -110,6 +119,8 @@ def _panels(report: Report) -> list[Panel]:
 def junit(report: Report) -> str:
     """Return JUnit XML in which an unexpected finding fails, and an expected one is skipped with its reason."""
     results = report.results
+    if results.rehearsal:
+        return _rehearsal_junit(results.rehearsal, results.run.seconds)
     unexpected = {finding.id for finding in results.findings if not finding.expected}
     known = {finding.id for finding in results.findings if finding.expected}
     by_cell: dict[str, list[Result]] = defaultdict(list)
@@ -130,6 +141,27 @@ def junit(report: Report) -> str:
         if name in unfinished:
             test = ElementTree.SubElement(suite, "testcase", classname=name, name="the cell ran to its end")
             ElementTree.SubElement(test, "error", message="results are missing")
+    return _with_counts(root)
+
+
+def _rehearsal_junit(rehearsal: Rehearsal, seconds: float) -> str:
+    root = ElementTree.Element("testsuites", name="ckpt-compat")
+    suite = ElementTree.SubElement(root, "testsuite", name="rehearsal", time=f"{seconds:.3f}")
+    context = [f"start: {rehearsal.start}", f"restart: {rehearsal.restart}", rehearsal.output]
+    context += resemblance_lines(rehearsal.resembles)
+    for check in checks_of(rehearsal):
+        test = ElementTree.SubElement(suite, "testcase", classname="rehearsal", name=check.name)
+        if check.fails:
+            failure = ElementTree.SubElement(test, "failure", message=check.detail)
+            failure.text = "\n".join(filter(None, [check.detail, *context]))
+        elif check.excuse:
+            ElementTree.SubElement(test, "skipped", message=f"{check.excuse}: {check.detail}")
+    return _with_counts(root)
+
+
+def _with_counts(root: ElementTree.Element) -> str:
+    """Count the outcomes in each suite, and return the document."""
+    for suite in root:
         for count, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             suite.set(count, str(len(suite.findall(f".//{tag}"))))
     return xml_safe(ElementTree.tostring(root, encoding="unicode")) + "\n"

@@ -82,14 +82,15 @@ class RunFolder:
 
     def publish(self, results: Results) -> Report:
         """Write the results and their documents. The answers also draw on any sweep that the folder holds."""
+        if results.rehearsal and results.drift:
+            raise UsageError("the report of a rehearsal has no place for --drift; leave it out")
         self.check()
         with self._writing():
             report = Report(results, read_measurements(self.path))
             self._remove_findings()
             write_results(self.path / "results.json", results)
-            self._store(report.measurements, EARLIER_RUN)
-            if report.measurements.sweeps and (file := self.path / RELEASES).is_file() and is_document(file):
-                write_text(file, add_stamp(releases_markdown(report.measurements)))  # the run may overrule a pass
+            if not results.rehearsal:  # it measures the user's trainer, so the store keeps the run that it has
+                self._store_run(report.measurements)
         for name, draw in DOCUMENTS.items():
             write_text(self.path / name, add_stamp(draw(report)))
         # The names of findings are not known beforehand, so all else is written first.
@@ -134,6 +135,11 @@ class RunFolder:
                 yield
         except (NotADirectoryError, FileExistsError, PermissionError) as error:
             raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
+
+    def _store_run(self, measurements: Measurements) -> None:
+        self._store(measurements, EARLIER_RUN)
+        if measurements.sweeps and (file := self.path / RELEASES).is_file() and is_document(file):
+            write_text(file, add_stamp(releases_markdown(measurements)))  # the run may overrule a pass
 
     def _store(self, measurements: Measurements, outdated: str) -> None:
         """Write the store, and delete the file of an earlier release that would now give outdated answers."""

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from packaging.version import Version
 
@@ -14,6 +14,8 @@ from compat.report.cells import axes, describe_cells
 from compat.report.contents import Numbering, Report
 from compat.report.documents import xml_safe
 from compat.report.fault_table import fault_table
+from compat.report.loss_chart import loss_table
+from compat.report.rehearsal_data import RehearsalView
 from compat.report.words import join_with_and, stack_title, version_lines
 from compat.worker.messages import shorten_error
 
@@ -24,10 +26,13 @@ then loaded what every release had saved. Rows save and columns load, and neighb
 ✓ means that both came back bit for bit. A number refers to the notes under the tables.
 """
 SIDES = {"both": "saved and loaded by", "load": "saved by `{}` and loaded by", "save": "loaded by `{}` and saved by"}
+MOST_STEPS_LISTED = 20
 News = tuple[str, dict[str, str]]  # a heading, and facts by their names
 
 
 def summary_markdown(report: Report) -> str:
+    if report.results.rehearsal:
+        return "\n\n".join(_rehearsal_blocks(RehearsalView(report.results, report.results.rehearsal))) + "\n"
     results, cells = report.results, report.grid
     (saves, loads), order = axes(results), list(results.stacks)
     rows = [["save ↓ load →", *map(_escape, loads)]]
@@ -56,6 +61,55 @@ def summary_markdown(report: Report) -> str:
     for heading, items in sections.items():
         lines += ["", f"## {heading}", "", *(f"- {_escape(item)}" for item in items)] if items else []
     return "\n".join(lines) + "\n"
+
+
+def _rehearsal_blocks(view: RehearsalView) -> Iterator[str]:
+    rehearsal = view.rehearsal
+    yield "# ckpt-compat: does my run resume?"
+    yield f"**{view.answer}**. {_escape(' '.join([rehearsal.summary, *view.notes]))}"
+    yield _text_table([[part[field] for part in view.parts] for field in ("title", "said")])
+    if view.differences:
+        yield "## What does not come back"
+    for each in view.differences:
+        name = f"**{each['lost']}**{' (allowed)' * each['is_allowed']}"
+        yield f"- {name}, at {each['place']}: {_escape(each['detail'])}"
+        yield from [f"  {_escape(each['cure'])}"] if each["cure"] else []
+    if rehearsal.output:
+        yield from ("## The command's last lines", _fenced(rehearsal.output))
+    for each in view.known:
+        yield f"This error matches the known finding `{each['id']}`: {_escape(each['title'])}"
+        yield _bullets([each["reason"], f"When: {each['range']}", *each["cures"], each["advice"], each["upstream"]])
+    headings, *steps = loss_table(rehearsal)
+    if steps:
+        # The steps just after the save are the ones that tell.
+        before = sum(int(row[0].replace(",", "")) < (rehearsal.saved_at or 0) for row in steps)
+        listed = steps if len(steps) <= MOST_STEPS_LISTED else steps[max(before - 2, 0) :][:MOST_STEPS_LISTED]
+        yield from ("## The loss at each step", _text_table([headings, *listed]))
+        yield from [f"The page has all {len(steps):,} steps."] if listed != steps else []
+    if view.kills:
+        kills = [[kill["before"], kill["said"], kill["detail"]] for kill in view.kills]
+        yield from ("## Kills", view.survival, _text_table([["Killed before", "The run", "The restart"], *kills]))
+    if rehearsal.remarks:
+        yield from ("## Remarks", _bullets(rehearsal.remarks))
+    yield "## What ran"
+    for title, command in (("The first run:", rehearsal.start), ("The restart:", rehearsal.restart)):
+        yield from (title, _fenced(command)) if command else ()
+    yield _text_table([["", "Saved with", "Resumed with"], *view.versions])
+    yield from [_bullets(view.stack_notes)] if view.stack_notes else []
+
+
+def _text_table(rows: list[list[str]]) -> str:
+    return "\n".join(_table([list(map(_escape, row)) for row in rows]))
+
+
+def _bullets(items: Iterable[str | None]) -> str:
+    return "\n".join(f"- {_escape(item)}" for item in items if item)
+
+
+def _fenced(text: str) -> str:
+    """Put the text in a code block that nothing in it can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{xml_safe(text).rstrip()}\n{fence}"
 
 
 def news_of(report: Report) -> Iterator[News]:

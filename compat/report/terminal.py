@@ -139,6 +139,9 @@ def _print_grid(report: Report) -> None:
 
 def print_results(report: Report, folder: Path) -> None:
     out, results = console(), report.results
+    if rehearsal := results.rehearsal:
+        out.print(printable(f"{LABELS[rehearsal.answer]}: {rehearsal.summary}\nReport: {folder / 'index.html'}"))
+        return
     for line in version_lines(results):
         out.print(printable(line))
     if not results.is_fault_run:

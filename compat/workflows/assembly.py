@@ -4,15 +4,19 @@ import datetime
 import importlib.metadata
 import platform
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from compat.findings.clusters import Cluster, ExpectedFindings
 from compat.findings.explain import stale_entries, worst_first
 from compat.findings.parts import PartVerdicts
 from compat.model.files import revise
-from compat.model.results import Example, Finding, Result, Results, Run
+from compat.model.rehearsal import Rehearsal
+from compat.model.results import Example, Finding, Result, Results, Run, StackInfo
+from compat.model.secrets import redact
+from compat.model.topology import Topology
 from compat.model.verdicts import Outcome
 from compat.planning.plan import Plan
+from compat.report.rehearsal_checks import checks_of
 from compat.subjects.subject import Trial
 
 Seen = TypeVar("Seen", Result, Example)
@@ -76,6 +80,41 @@ def assemble(
         stale=stale_entries(outcomes, clusters, expected) if run.finished else (),
         cases={subject.id: subject.case for subject in subjects if subject.case},
     )
+
+
+def rehearsal_results(
+    rehearsal: Rehearsal,
+    stacks: dict[str, StackInfo],
+    save: str,
+    load: str,
+    save_on: Topology,
+    load_on: Topology,
+    run: Run,
+) -> Results:
+    rehearsal = Rehearsal.model_validate(_fit_to_store(rehearsal.model_dump()))
+    results = tuple(
+        Result(
+            save=save,
+            load=load,
+            save_on=save_on,
+            load_on=load_on,
+            kind="rehearsal",
+            case=check.name,
+            verdict=check.verdict,
+            detail=check.detail,
+        )
+        for check in checks_of(rehearsal)
+    )
+    return Results(run=run, stacks=stacks, results=results, rehearsal=rehearsal)
+
+
+def _fit_to_store(value: Any) -> Any:
+    """Mask the secrets in all texts, and escape the bytes that are not UTF-8. A command can hold or print either."""
+    if isinstance(value, dict):
+        return {name: _fit_to_store(each) for name, each in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_fit_to_store, value))
+    return redact(value.encode(errors="backslashreplace").decode()) if isinstance(value, str) else value
 
 
 def with_remarks(results: Results, remarks: Mapping[Trial, str]) -> Results:

@@ -79,7 +79,7 @@ def test_bad_results_get_a_message_and_nothing_is_overwritten(cli, write, tmp_pa
     inputs = {
         "cut short": [write("cut.json", text[:99])],
         "not a results.json": [write("foreign.json", '{"name": "x"}')],
-        "upgrade": [write("newer.json", text.replace('"schema":2', '"schema":3'))],
+        "upgrade": [write("newer.json", text.replace('"schema":3', '"schema":4'))],
         "different runs": ["good", "bad"],
     }
     for message, files in inputs.items():
