@@ -11,7 +11,7 @@ from compat.model.rehearsal import Rehearsal
 
 # Each is drawn thinner than the one before it, so that equal curves all stay visible.
 LAUNCHES = {"start": "First run", "restart": "Restart", "control": "Second restart"}
-MOST_DOTS = 40  # a chart with more steps marks only the points that no line reaches
+MOST_DOTS = 40  # a chart with more steps has thinner lines, and marks only the points that no line reaches
 FEWEST_STEPS_SHOWN = 5  # before the save, in the close view
 Losses = dict[str, dict[int, float | None]]  # by launch and step
 Point = tuple[float, float]
@@ -32,6 +32,7 @@ class Chart:
     steps: list[tuple[float, str]]  # the ticks of each axis, with their labels
     losses: list[tuple[float, str]]
     save: float | None
+    is_dense: bool
 
 
 def losses_of(rehearsal: Rehearsal) -> Losses:
@@ -62,7 +63,7 @@ def loss_table(rehearsal: Rehearsal) -> list[list[str]]:
     """Return the headings, and then a row for each step. The last column shows what rounding hides in the others."""
     losses = losses_of(rehearsal)
     compares = "start" in losses and "restart" in losses
-    rows = [["Step", *(LAUNCHES[launch] for launch in losses), *["Restart less first run"] * compares]]
+    rows = [["Step", *(LAUNCHES[launch] for launch in losses), *["Restart minus first run"] * compares]]
     for step in sorted(set().union(*losses.values())):
         row = [f"{step:,}", *(_number(each[step]) if step in each else "" for each in losses.values())]
         if compares:
@@ -81,7 +82,7 @@ def _chart(title: str, losses: Losses, saved_at: int | None) -> Chart:
     marked = steps if saved_at is None else steps | {saved_at}
     finite = [loss for each in losses.values() for loss in each.values() if loss is not None]
     across, up = _Axis.of_steps(marked), _Axis.of_losses(finite or [0])
-    lines = []
+    lines, is_dense = [], len(steps) > MOST_DOTS
     for launch, points in losses.items():
         groups = itertools.groupby(points.items(), lambda point: point[1] is None)
         stretches = [
@@ -89,7 +90,7 @@ def _chart(title: str, losses: Losses, saved_at: int | None) -> Chart:
             for is_gap, group in groups
             if not is_gap
         ]
-        dots = [point for stretch in stretches if len(steps) <= MOST_DOTS or len(stretch) == 1 for point in stretch]
+        dots = [point for stretch in stretches if not is_dense or len(stretch) == 1 for point in stretch]
         lines.append(Line(launch, stretches, dots, [across.place(s) for s, loss in points.items() if loss is None]))
     return Chart(
         title=title,
@@ -97,6 +98,7 @@ def _chart(title: str, losses: Losses, saved_at: int | None) -> Chart:
         steps=[(across.place(tick), f"{tick:,.0f}") for tick in across.ticks(smallest=1) if tick >= 0],
         losses=[(round(100 - up.place(tick), 3), f"{tick:.6g}") for tick in (up.ticks() if finite else ())],
         save=None if saved_at is None else across.place(saved_at),
+        is_dense=is_dense,
     )
 
 

@@ -19,7 +19,7 @@ from compat.stacks.requirements import DRIVER
 PART_TITLES: dict[Part, tuple[str, str]] = {
     "weights": ("Weights", "Parameters and buffers"),
     "training": ("Training state", "The optimiser and the schedule"),
-    "continuation": ("Continuation", "Batches, random draws and the next checkpoint"),
+    "continuation": ("Continuation", "Batches, random draws and the next save"),
 }
 CAUSES: dict[LossCause, str] = {
     "trainer": "It shows with nothing changed too, so neither the versions nor the devices are the cause.",

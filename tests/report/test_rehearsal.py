@@ -8,10 +8,11 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect
 
+from compat.model.errors import UsageError
 from compat.model.files import revise
 from compat.model.measurements import STORE
 from compat.model.rehearsal import Curve, Kill, Loss, Rehearsal
-from compat.model.results import Run, StackInfo, exit_status, read_results
+from compat.model.results import Drift, Run, StackInfo, exit_status, read_results
 from compat.report.contents import Report
 from compat.report.documents import junit, svg
 from compat.report.folder import DOCUMENTS, RunFolder
@@ -191,6 +192,11 @@ def test_report_draws_it_again_and_what_needs_a_run_refuses_it(cli, tmp_path):
     ):
         refused = cli(*arguments)
         assert (refused.status, "of a rehearsal cannot be" in refused.output) == (2, True), refused.output
+
+
+def test_drift_is_refused_since_the_page_would_not_show_it(tmp_path):
+    with pytest.raises(UsageError, match="--drift"):
+        RunFolder(tmp_path).publish(revise(results_of(YES), drift=(Drift(group="pair", row="a", column="b"),)))
 
 
 def test_the_page_opens_on_the_answer_and_fits_a_phone(page, tmp_path):
