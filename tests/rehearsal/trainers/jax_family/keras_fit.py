@@ -47,7 +47,8 @@ class Progress(keras.callbacks.Callback):
 
 keras.utils.set_random_seed(42)
 samples = Samples()
-dropout = keras.layers.Dropout(0.2)
+# Without a seed of its own, it draws from torch's global generator on that backend.
+dropout = keras.layers.Dropout(0.2, seed=7)
 model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(16, activation="relu"), dropout, keras.layers.Dense(1)])
 model.compile(optimizer=keras.optimizers.Adam(), loss="mse", metrics=["mae"])
 
