@@ -1,0 +1,11 @@
+model_name_or_path: model
+dataset_name: data
+use_cpu: true
+bf16: false
+per_device_train_batch_size: 4
+gradient_accumulation_steps: 2
+learning_rate: 0.001
+max_steps: 20
+save_steps: 4
+logging_steps: 1
+report_to: none
