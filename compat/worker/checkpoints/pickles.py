@@ -53,12 +53,38 @@ def refusal_of(names: Iterable[tuple[str, str]]) -> str:
     return f"its pickle uses {', '.join(refused)}, which {verb} not on the allow-list" if refused else ""
 
 
-def guarded_pickle() -> Any:
-    """Return a stand-in for the pickle module that keeps to the list."""
+class PlainData(dict):  # type: ignore[type-arg]
+    """This takes the place of an object whose class is not on the list, and keeps all that it was made from."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> PlainData:
+        made = super().__new__(cls)
+        made.update({"(arguments)": arguments} if arguments else {}, **options)
+        return made
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+    def __call__(self, *arguments: Any) -> PlainData:
+        return PlainData(self, *arguments)
+
+    def __setstate__(self, state: Any) -> None:
+        self.update(state if isinstance(state, dict) else {"(state)": state})
+
+    def extend(self, items: Iterable[Any]) -> None:
+        self.setdefault("(items)", []).extend(items)
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return 0
+
+
+def guarded_pickle(as_plain_data: bool = False) -> Any:
+    """Return a stand-in for the pickle module that keeps to the list. It refuses other names, or makes dicts of them."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
             if refusal := refusal_of([(module, name)]):
+                if as_plain_data:
+                    return PlainData
                 raise pickle.UnpicklingError(refusal)
             found = super().find_class(module, name)
             return nested_load if (module, name) == NESTED_LOAD else found
@@ -76,6 +102,11 @@ def guarded_pickle() -> Any:
 def read_pickle(path: Path) -> Iterator[tuple[Any, Any]]:
     with path.open("rb") as file:
         yield from load_each(file, lambda: guarded_pickle().load(file))
+
+
+def read_as_plain_data(path: Path) -> Iterator[tuple[Any, Any]]:
+    with path.open("rb") as file:
+        yield from load_each(file, lambda: guarded_pickle(as_plain_data=True).load(file))
 
 
 def read_pickle_trusted(path: Path) -> Iterator[tuple[Any, Any]]:

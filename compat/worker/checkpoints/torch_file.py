@@ -31,6 +31,10 @@ def read_through_allow_list(path: Path, location: MapLocation = on_cpu) -> Itera
     yield from mapped_leaves(path, location, weights_only=False, pickle_module=guarded_pickle())
 
 
+def read_as_plain_data(path: Path) -> Iterator[tuple[Any, Any]]:
+    yield from mapped_leaves(path, on_cpu, weights_only=False, pickle_module=guarded_pickle(as_plain_data=True))
+
+
 def read_trusted(path: Path, location: MapLocation = on_cpu) -> Iterator[tuple[Any, Any]]:
     yield from mapped_leaves(path, location, weights_only=False, pickle_module=pickle)
 
