@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from compat.model.errors import HarnessError, UsageError
 
 if TYPE_CHECKING:
-    from compat.workflows.gate import assert_loads, assert_survives
+    from compat.workflows.gate import assert_loads, assert_resumes, assert_survives
 
-__all__ = ["HarnessError", "UsageError", "assert_loads", "assert_survives"]
+__all__ = ["HarnessError", "UsageError", "assert_loads", "assert_resumes", "assert_survives"]
 
 
 def __getattr__(name: str) -> Any:

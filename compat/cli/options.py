@@ -36,6 +36,10 @@ def _to_topologies(_: click.Context, __: click.Parameter, texts: tuple[str, ...]
         raise click.BadParameter(str(error)) from error
 
 
+def to_topology(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    return None if text is None else _to_topologies(context, parameter, (text,))[0]
+
+
 def _to_parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for pair in pairs:

@@ -9,6 +9,7 @@ from compat.findings.known import known_findings
 from compat.judge.errors import error_signature
 from compat.model.files import revise
 from compat.model.results import Example, Finding, Result, Results, StackInfo
+from compat.model.topology import Topology
 from compat.model.verdicts import SILENT, Verdict
 from compat.subjects.subject import topology_features
 
@@ -67,15 +68,27 @@ def ids_matching_load_error(error: str, load: StackInfo) -> Iterator[str]:
 
 
 def _matching_ids(verdict: Verdict, seen: Example | Result, results: Results) -> Iterator[str]:
-    """The versions and the topologies must fit too, as far as they are known. `check` does not know who saved."""
     if verdict not in ("save-error", "load-error"):
         return
-    save, load = results.stacks.get(seen.save or ""), results.stacks[seen.load]
-    move = frozenset(topology_features(seen.save_on, seen.load_on)) if seen.save_on else None
+    error = f"{seen.traceback if isinstance(seen, Example) else ''}\n{seen.detail}"
+    stacks = results.stacks.get(seen.save or ""), results.stacks[seen.load]
+    yield from ids_matching(verdict, error, stacks, seen.save_on, seen.load_on)
+
+
+def ids_matching(
+    verdict: Verdict,
+    error: str,
+    stacks: tuple[StackInfo | None, StackInfo],
+    save_on: Topology | None,
+    load_on: Topology,
+) -> Iterator[str]:
+    """The versions and the topologies must fit too, as far as they are known. `check` does not know who saved."""
+    save, load = stacks
+    move = frozenset(topology_features(save_on, load_on)) if save_on else None
 
     def fits(block: Where) -> bool:
         return (not save or block.admits("save", save)) and (verdict == "save-error" or block.admits("load", load))
 
-    for entry in findings_matching(f"{seen.traceback if isinstance(seen, Example) else ''}\n{seen.detail}"):
+    for entry in findings_matching(error):
         if entry.verdict == verdict and any(map(fits, entry.where)) and (move is None or entry.allows_move(move)):
             yield entry.id

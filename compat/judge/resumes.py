@@ -139,7 +139,9 @@ class Resume:
             saved, got = self.run.state(step, rank, when, *roles), self.restart.state(step, rank, when, *roles)
             held = set(got)
             if not self.splits_alike:  # then a leaf may lie on any rank
-                saved = {n: r for each in self.run.ranks[::-1] for n, r in self.run.state(step, each, when, *roles).items()}
+                saved = {
+                    n: r for each in self.run.ranks[::-1] for n, r in self.run.state(step, each, when, *roles).items()
+                }
                 held = {name for each in self.restart.ranks for name in self.restart.state(step, each, when, *roles)}
             pairs = _pair(saved, got, held)
             differing = {name: how for name in pairs if (how := _difference(saved[name], got[pairs[name]], rules))}
@@ -168,7 +170,11 @@ class Resume:
 
     def _why_unexamined(self, *roles: Role) -> str:
         saved, got = (
-            {name: record for rank in side.ranks for name, record in side.state(self.first, rank, "before", *roles).items()}
+            {
+                name: record
+                for rank in side.ranks
+                for name, record in side.state(self.first, rank, "before", *roles).items()
+            }
             for side in (self.run, self.restart)
         )
         pairs = _pair(saved, got, set(got))
@@ -198,7 +204,7 @@ class Resume:
             for ahead, (one, other) in enumerate(zip(*map(json.loads, texts), strict=False), 1):
                 if _setting_differs(str(one), str(other)):
                     detail = (
-                        f"the scheduler is at another position. {count_of(ahead, 'step')} of it after step {self.last}, "
+                        f"the scheduler is at another position. After step {self.last} and {ahead:,} more of its own, "
                         f"{name} will be {other:.6g}, where the first run would have {one:.6g}."
                     )
                     yield Loss(lost="schedule", rank=rank, step=self.last + 1, detail=detail)
@@ -208,18 +214,13 @@ class Resume:
         moments = self.run.state(self.first, self.ranks[0], "before", "optimizer")
         stems = {re.split(r"[. ]", name)[0] for name in moments}
         settings = self.run.state(self.first, self.ranks[0], "before", "schedule")
-        return bool(settings) and all(re.split(r"[. ]", name)[0] in stems and re.search("[. ]", name) for name in settings)
+        return bool(settings) and all(
+            re.split(r"[. ]", name)[0] in stems and re.search("[. ]", name) for name in settings
+        )
 
     def _batches(self, found: Judgement) -> Iterator[Loss]:
         if not self.splits_alike:
-            for step in self.steps:
-                ours, theirs = self.run.rows(step), self.restart.rows(step)
-                if ours != theirs and self._changes_a_step(step) and self._is_before_divergence(step):
-                    detail = (
-                        f"over all ranks, step {step} got {count_of(len(theirs), 'row')} where the first run's got "
-                        f"{len(ours):,}, and {len(ours & theirs):,} of them are the same."
-                    )
-                    yield Loss(lost="data", step=step, detail=detail)
+            yield from self._global_batches()
             return
         for step, rank in ((step, rank) for step in self.steps for rank in self.ranks):
             ours, theirs = self.run.values(step, rank, "data"), self.restart.values(step, rank, "data")
@@ -228,6 +229,16 @@ class Resume:
                 if found.losses or not self._is_before_divergence(step):
                     continue
                 return
+
+    def _global_batches(self) -> Iterator[Loss]:
+        for step in filter(self._is_before_divergence, self.steps):
+            ours, theirs = self.run.rows(step), self.restart.rows(step)
+            if ours != theirs and self._changes_a_step(step):
+                detail = (
+                    f"over all ranks, step {step} got {count_of(len(theirs), 'row')} where the first run's got "
+                    f"{len(ours):,}, and {len(ours & theirs):,} of them are the same."
+                )
+                yield Loss(lost="data", step=step, detail=detail)
 
     def _other_batch(self, found: Judgement, step: int, rank: int, batch: Mapping[str, str]) -> Iterator[Loss]:
         """Tell other data from the right data with other noise, and from inputs that other weights computed."""
@@ -297,7 +308,9 @@ class Resume:
                 lost: Lost = "random" if has_keys and has_batch else "data"
                 if not self._loss_differs(step):
                     lost = "schedule" if "optimizer" in self.run.roles.values() else "optimizer"
-                detail = f"step {step} has the counter {name} at {_show(theirs)}, where the first run had {_show(ours)}."
+                detail = (
+                    f"step {step} has the counter {name} at {_show(theirs)}, where the first run had {_show(ours)}."
+                )
                 return Loss(lost=lost, rank=rank, step=step, detail=detail)
             for _, (_, mode) in self._differing(step, rank, "mode").items():
                 detail = f"the model is {'' if mode == 'True' else 'not '}in training mode in step {step}."
@@ -320,10 +333,10 @@ class Resume:
     def _carried(self, found: Judgement) -> Iterator[Loss]:
         """Yield a loss of what a step of JAX passes on without depending on it, such as an average."""
         roles: tuple[Role, ...] = ("carried",) if self.divergence else ("carried", "mirror", "counter")
-        if {"weights", "optimizer", "other"}.isdisjoint(found.lost):
-            if (difference := self._state_difference(self.first, "before", *roles)) and difference.differing:
-                detail = f"when step {self.first} begins, {difference.describe('values that a step passes on')}."
-                yield Loss(lost="other", rank=difference.rank, step=self.first, detail=detail)
+        difference = self._state_difference(self.first, "before", *roles)
+        if difference and difference.differing and {"weights", "optimizer", "other"}.isdisjoint(found.lost):
+            detail = f"when step {self.first} begins, {difference.describe('values that a step passes on')}."
+            yield Loss(lost="other", rank=difference.rank, step=self.first, detail=detail)
 
     def _remarks(self, found: Judgement) -> Iterator[str]:
         if self.divergence or found.losses:

@@ -54,7 +54,12 @@ class Launch:
 
 
 def launch(
-    line: str, variables: Mapping[str, str], folder: Path, director: Director, timeout: float, say: Callable[[str], None]
+    line: str,
+    variables: Mapping[str, str],
+    folder: Path,
+    director: Director,
+    timeout: float,
+    say: Callable[[str], None],
 ) -> Launch:
     """Run a shell line in the current folder, until the director has seen enough. `folder` takes its traces."""
     with contextlib.ExitStack() as ending:
@@ -183,7 +188,8 @@ class _Stage:
     def descendants(self) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error):
             if self.process and self.process.poll() is None:
-                return [root := psutil.Process(self.process.pid), *root.children(recursive=True)]
+                root = psutil.Process(self.process.pid)
+                return [root, *root.children(recursive=True)]
         return []
 
     def strays(self) -> Iterator[psutil.Process]:

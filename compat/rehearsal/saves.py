@@ -31,7 +31,9 @@ LINKED_FROM_BYTES = 1 << 20
 
 def is_log(path: Path) -> bool:
     """Return whether a path within the folder is a log. An Orbax step has a folder called `metrics`, too."""
-    return bool(LOG.fullmatch(path.name) or LOG_NAME.fullmatch(path.name)) or not set(LOG_FOLDERS).isdisjoint(path.parts)
+    return bool(LOG.fullmatch(path.name) or LOG_NAME.fullmatch(path.name)) or not set(LOG_FOLDERS).isdisjoint(
+        path.parts
+    )
 
 
 def may_be_state(path: Path) -> bool:
@@ -142,7 +144,9 @@ def save_folder(given: Path | None, scratch: Path) -> Iterator[SaveFolder]:
         yield SaveFolder(scratch / "run")
         return
     if os.path.lexists(given) and not (given.is_dir() and not any(given.iterdir())):
-        raise UsageError(f"--dir {given} is not an empty folder. Its contents would be replaced, so move it aside first")
+        raise UsageError(
+            f"--dir {given} is not an empty folder. Its contents would be replaced, so move it aside first"
+        )
     folder = SaveFolder(given.resolve())
     if Path.cwd().is_relative_to(folder.path):
         raise UsageError(f"--dir {given} is the current folder; have the trainer save into a folder of its own")

@@ -14,7 +14,8 @@ from compat.findings.known import known_findings, workaround_of
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import PARTS
 from compat.model.topology import Topology, describe_topology
-from compat.report.words import LABELS, answer_sentence, basis_sentence, cure_sentences, join_with_and, measured_with
+from compat.model.wording import join_with_and
+from compat.report.words import LABELS, answer_sentence, basis_sentence, cure_sentences, measured_with
 from compat.subjects.workloads import catalog
 
 INDENT = 11
@@ -106,7 +107,7 @@ def _unmeasured_lines(found: UnmeasuredByQuestion) -> Iterator[str]:
         changes += ["the devices change"] * each.is_resized
         own = _describe_change(each.package, question) if each.package in each.changed else ""
         own = own or f"{each.package} stays at {_describe_version(question.save, each.package)}"
-        yield from _wrap("; ".join([own, *changes]) + ".", "- ", indent=0)
+        yield from wrap("; ".join([own, *changes]) + ".", "- ", indent=0)
     if affected := [question for each, question in found if each.is_affected]:
         yield "To measure them, put your own save and load code into a scenario, and run:"
         stacks = "--save", affected[0].save.reference, "--load", affected[0].load.reference
@@ -140,10 +141,10 @@ def _measured_with(answer: Answer) -> str:
 def _answer_lines(answerer: Answerer, answer: Answer, question: Question) -> Iterator[str]:
     basis = basis_sentence(answer, _basis(answer, question), (question.save.framework, question.load.framework))
     others = answer.measured_on and answerer.other_versions(answer.workload, question.save, question.load)
-    yield from _wrap(_describe_library(answer, question))
-    yield from _wrap(answer_sentence(answer))
-    yield from _wrap(basis + (f" That was with {join_with_and(others)}." if others else ""))
-    yield from _wrap(_measured_with(answer))
+    yield from wrap(_describe_library(answer, question))
+    yield from wrap(answer_sentence(answer))
+    yield from wrap(basis + (f" That was with {join_with_and(others)}." if others else ""))
+    yield from wrap(_measured_with(answer))
     yield from _finding_lines(answerer, answer.findings, question)
 
 
@@ -161,30 +162,30 @@ def _finding_lines(answerer: Answerer, names: Iterable[str], question: Question,
     for name in names:
         entry = known_findings().get(name)
         title = entry.title if entry else answerer.measurements.run.titles.get(name, name)
-        yield from _wrap(f"{kind}{title} [{name}]", "- ")
+        yield from wrap(f"{kind}{title} [{name}]", "- ")
         pair = question.save.versions, question.load.versions
         cures = list(cure_sentences(entry, pair, question.load.reference)) if entry else []
         remedy = tuple(_remedy_lines(answerer, entry, cures, question, is_edge=bool(kind))) if entry else ()
         first = first_with.setdefault(remedy, name) if cures else name
-        yield from remedy if first == name else _wrap(f"The way out of [{first}] covers this too.", "  ")
+        yield from remedy if first == name else wrap(f"The way out of [{first}] covers this too.", "  ")
 
 
 def _remedy_lines(
     answerer: Answerer, entry: Expectation, cures: list[str], question: Question, is_edge: bool
 ) -> Iterator[str]:
     for words, _, command in (cure.partition(": ") for cure in cures):
-        yield from (*_wrap(f"{words}:", "  "), f"{'':{INDENT + 4}}{command}")  # in one line, to be copied
+        yield from (*wrap(f"{words}:", "  "), f"{'':{INDENT + 4}}{command}")  # in one line, to be copied
     if workaround := workaround_of(entry):
         tested = "tested with" if answerer.is_cured(entry.id, question.save, question.load) else "not verified for"
-        yield from _wrap(f"Workaround, {tested} these versions: {workaround.advice}", "  ")
+        yield from wrap(f"Workaround, {tested} these versions: {workaround.advice}", "  ")
     elif not is_edge and not cures:
-        yield from _wrap(f"{entry.reason} No workaround is known.", "  ")
+        yield from wrap(f"{entry.reason} No workaround is known.", "  ")
 
 
 def _describe_side(side: StackSide, on: Topology | None) -> str:
     return side.title + (f" on {describe_topology(on, RUNTIMES[side.framework].several_devices)}" if on else "")
 
 
-def _wrap(text: str, bullet: str = "", indent: int = INDENT) -> list[str]:
+def wrap(text: str, bullet: str = "", indent: int = INDENT) -> list[str]:
     first, rest = " " * indent + bullet, " " * (indent + len(bullet))
     return textwrap.wrap(text, WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)

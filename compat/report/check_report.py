@@ -13,8 +13,7 @@ from compat.judge.records import nodes
 from compat.model.results import Results, exit_status
 from compat.model.topology import Topology
 from compat.model.verdicts import FAILURES, Outcome
-from compat.model.wording import count_of
-from compat.report.words import join_with_and
+from compat.model.wording import count_of, join_with_and
 from compat.stacks.catalog import Stack
 from compat.subjects.excerpt import Excerpt
 from compat.worker.records import Record

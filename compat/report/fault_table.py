@@ -8,8 +8,8 @@ from compat.model.faults import Fault
 from compat.model.files import revise
 from compat.model.results import Results, Tally
 from compat.model.verdicts import FAILURES, NOT_MEASURED
-from compat.model.wording import count_of
-from compat.report.words import MARKS, join_with_and, stack_title
+from compat.model.wording import count_of, join_with_and
+from compat.report.words import MARKS, stack_title
 from compat.subjects.workloads import SEALED, catalog
 
 COLUMNS: dict[Fault, str] = {"kill": "A kill", "full-disk": "A full disk", "damage": "Damage"}

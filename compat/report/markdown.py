@@ -10,13 +10,14 @@ from packaging.version import Version
 from compat.answers.question import release_in
 from compat.model.measurements import Batch, FindingRange, FindingSeries, Measurements, Span, Table, Verdicts
 from compat.model.results import Finding, Results
+from compat.model.wording import join_with_and
 from compat.report.cells import axes, describe_cells
 from compat.report.contents import Numbering, Report
 from compat.report.documents import xml_safe
 from compat.report.fault_table import fault_table
 from compat.report.loss_chart import loss_table
 from compat.report.rehearsal_data import RehearsalView
-from compat.report.words import join_with_and, stack_title, version_lines
+from compat.report.words import stack_title, version_lines
 from compat.worker.messages import shorten_error
 
 INTRODUCTION = """# Every release against every release

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from compat.model.rehearsal import PART_OF, Kill, Loss, Rehearsal
 from compat.model.setup import PARTS, Part
 from compat.model.verdicts import GOES_ON_DIFFERENTLY, Verdict
-from compat.report.words import join_with_and
+from compat.model.wording import join_with_and
 
 
 @dataclass(frozen=True)

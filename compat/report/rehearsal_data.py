@@ -10,10 +10,10 @@ from compat.model.results import Results
 from compat.model.runtimes import MAIN_PACKAGES
 from compat.model.setup import PARTS, Part
 from compat.model.topology import describe_topology
-from compat.model.wording import count_of
+from compat.model.wording import count_of, join_with_and
 from compat.report.loss_chart import LAUNCHES, charts_of, loss_table
 from compat.report.rehearsal_checks import place_of
-from compat.report.words import LABELS, MARKS, NATURES, cure_sentences, join_with_and, range_in_words
+from compat.report.words import LABELS, MARKS, NATURES, cure_sentences, range_in_words
 from compat.stacks.requirements import DRIVER
 
 PART_TITLES: dict[Part, tuple[str, str]] = {

@@ -16,6 +16,7 @@ from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move
 from compat.model.topology import describe_topology
 from compat.model.verdicts import GOES_ON_DIFFERENTLY
+from compat.model.wording import join_with_and
 from compat.stacks.requirements import DRIVER
 from compat.subjects.subject import FAULT
 from compat.subjects.workloads import catalog
@@ -122,11 +123,6 @@ def versions_in_words(block: Where) -> str:
 def printable(text: str) -> str:
     """Escape control characters, so that a key or an error message cannot steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
-
-
-def join_with_and(names: Iterable[str]) -> str:
-    *others, last = list(names) or [""]
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _requirements_in_words(texts: Iterable[str]) -> str:

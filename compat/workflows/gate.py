@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import ParamSpec
+from typing import Literal, ParamSpec
 
 from pydantic import ValidationError
 
@@ -19,17 +19,21 @@ from compat.model.errors import HarnessError, UsageError
 from compat.model.faults import FAULTS, Fault
 from compat.model.files import revise
 from compat.model.results import Results, exit_status
+from compat.model.topology import parse_topology
 from compat.model.verdicts import FAILURES, Outcome
 from compat.planning.config import Config, ScenarioEntry, read_config
 from compat.planning.request import Say, build_stacks, chosen_stacks, plan_for, stack_info
 from compat.planning.selection import Selection
 from compat.processes.pool import Pool, default_jobs
+from compat.report.folder import RunFolder
+from compat.report.rehearsal_text import rehearsal_lines
 from compat.report.terminal import Progress
 from compat.report.words import cause_lines, fails_in_saving_stack, resemblance_lines, result_line, version_lines
 from compat.stacks.catalog import with_imported_libraries
 from compat.subjects.kept import read_kept, write_kept
 from compat.subjects.scenario_source import imported_names
 from compat.subjects.subject import Trial
+from compat.workflows import rehearse
 from compat.workflows.assembly import describe_run, result_of
 from compat.workflows.grid import TIMEOUT, Settings, run_plan
 from compat.workflows.renames import leaves_of, leaves_saved_by, rename_hint
@@ -120,6 +124,57 @@ def assert_loads(
     results = verify(Path(kept), entry, config, timeout, Progress(quiet=True).say)
     if any(result.verdict != "pass" for result in results.results):
         _fail(results, list(resemblance_lines(name for result in results.results for name in result.resembles)))
+
+
+@_hide_our_frames
+def assert_resumes(
+    start: str,
+    restart: str | None = None,
+    *,
+    dir: PathLike | None = None,
+    save: PathLike | None = None,
+    load: PathLike | None = None,
+    save_on: str | None = None,
+    load_on: str | None = None,
+    checkpoint: int | None = None,
+    steps: int | None = None,
+    allow: Sequence[str] = (),
+    fault: Literal["kill"] | None = None,
+    points: int | None = None,
+    with_packages: Sequence[PathLike] = (),
+    timeout: float = rehearse.TIMEOUT,
+    out: PathLike | None = None,
+) -> None:
+    """Rehearse a training command, and raise AssertionError unless it resumes, or all that it loses is in `allow`."""
+    __tracebackhide__ = True
+    if fault not in (None, "kill") or (points is not None and (points < 1 or not fault)):
+        raise UsageError('fault takes "kill", and points limits the kills to 1 or more')
+    try:
+        topologies = [None if each is None else parse_topology(each) for each in (save_on, load_on)]
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+    request = rehearse.Request(
+        start=start,
+        restart=start if restart is None else restart,
+        folder=Path(dir) if dir else None,
+        save=str(save) if save else None,
+        load=str(load) if load else None,
+        save_on=topologies[0],
+        load_on=topologies[1],
+        checkpoint=checkpoint,
+        steps=steps,
+        allow=[allow] if isinstance(allow, str) else allow,
+        kill_points=(points or rehearse.KILL_POINTS) if fault else 0,
+        timeout=timeout,
+        config=_config(with_packages),
+    )
+    if out:
+        RunFolder(Path(out)).check_beside(request.folder) if request.folder else RunFolder(Path(out)).check()
+    results = rehearse.rehearse(request, Progress(quiet=True).say)
+    if out:
+        RunFolder(Path(out)).publish(results)
+    if exit_status(results):
+        raise AssertionError("\n".join(rehearsal_lines(results)))
 
 
 def keep(folder: Path, entry: ScenarioEntry, config: Config, reference: str, timeout: float, say: Say) -> Outcome:

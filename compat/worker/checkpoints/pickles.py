@@ -78,7 +78,7 @@ class PlainData(dict):  # type: ignore[type-arg]
 
 
 def guarded_pickle(as_plain_data: bool = False) -> Any:
-    """Return a stand-in for the pickle module that keeps to the list. It refuses other names, or makes dicts of them."""
+    """Return a stand-in for the pickle module that keeps to the list. Other names are refused, or become dicts."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:

@@ -67,7 +67,7 @@ def leaves_of(tree: Any, path: Path = (), role: Role | None = None) -> Iterator[
     kinds = _kinds(tree)
     if "flax.Variable" in kinds or "flax.VariableState" in kinds:
         classes = [each.__name__ for each in getattr(tree, "type", type(tree)).__mro__]
-        own = next((VARIABLES[name] for name in classes if name in VARIABLES), "weights")
+        own: Role = next((VARIABLES[name] for name in classes if name in VARIABLES), None) or "weights"
         value = tree.get_raw_value() if hasattr(type(tree), "get_raw_value") else getattr(tree, "raw_value", None)
         yield from leaves_of(tree.value if value is None else value, path, role or own)
         return

@@ -146,7 +146,12 @@ class Recorder:
         running = (name for start, name in FRAMEWORKS.items() if any(each.startswith(start) for each in modules))
         framework = next(running, framework)
         return Trainer(
-            rank=rank, devices=devices, python=sys.executable, framework=framework, trained_bytes=trained_bytes, trace=trace
+            rank=rank,
+            devices=devices,
+            python=sys.executable,
+            framework=framework,
+            trained_bytes=trained_bytes,
+            trace=trace,
         )
 
     def _ask(self, pause: Pause) -> Orders:

@@ -114,7 +114,9 @@ class WholeState:
             RECORDER.record("after", *self._name_of(parameter), parameter)
 
     def _name_of(self, parameter: Any) -> tuple[Role, str]:
-        unnamed = sum(role == "partition" for role, _ in self._names.values()) if id(parameter) not in self._names else 0
+        unnamed = (
+            sum(role == "partition" for role, _ in self._names.values()) if id(parameter) not in self._names else 0
+        )
         return self._names.setdefault(id(parameter), ("partition", f"parameter {unnamed}"))
 
     def _new_models(self, optimizer: Any) -> list[Any]:

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -82,10 +82,10 @@ class TorchWatcher:
 
     @guarded
     def _before_forward(self, module: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Forward | None:
-        if module is not None and type(module).__hash__:
+        if module is not None and isinstance(module, Hashable):
             self._called[module] = None
         if module is None and self._all_models is None:  # a compiled function hides which modules it calls
-            self._all_models = weakref.WeakSet(each for each in torch_state.all_models() if type(each).__hash__)
+            self._all_models = weakref.WeakSet(each for each in torch_state.all_models() if isinstance(each, Hashable))
         for model in [module] if module is not None else self._all_models or ():
             if model.training:
                 self._keep_buffers(model)

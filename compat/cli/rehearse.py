@@ -1,0 +1,80 @@
+"""Define `rehearse`, the command that tests the resume of a user's own training command."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from compat.cli import options
+from compat.model.errors import UsageError
+
+
+@click.command()
+@click.option("--start", metavar="COMMAND", required=True, help="A shell line that trains, and saves into {dir}.")
+@click.option("--restart", metavar="COMMAND", help="The line that resumes.  [default: that of --start]")
+@click.option("--dir", "folder", type=click.Path(path_type=Path), help="The trainer's fixed folder: absent or empty.")
+@click.option("--save", metavar="STACK", help="The stack of the first run.  [default: PATH as it is]")
+@click.option("--load", metavar="STACK", help="The stack of the restart.  [default: that of --save]")
+@click.option("--save-on", metavar="PxD", callback=options.to_topology, help="The CPU devices of the first run.")
+@click.option("--load-on", metavar="PxD", callback=options.to_topology, help="Those of the restart.")
+@click.option("--checkpoint", type=int, metavar="N", help="Resume from the Nth save.  [default: the first]")
+@click.option("--steps", type=int, metavar="N", help="Compare so many steps.  [default: at least 3, and up to 20]")
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="PART",
+    help="Accept the loss of weights, optimizer, schedule, data, random or other; or noise. May be repeated.",
+)
+@click.option("--fault", type=click.Choice(["kill"], case_sensitive=False), help="Also kill a save, and restart.")
+@click.option("--points", type=click.IntRange(1, 1000), help="The most kills to try.  [default: 20]")
+@options.project
+@click.option("--timeout", type=float, default=600.0, metavar="SECONDS", show_default=True, help="For each launch.")
+@options.out
+@click.option("--json", "in_json", is_flag=True, help="Print JSON.")
+def rehearse(
+    start: str,
+    restart: str | None,
+    allow: tuple[str, ...],
+    fault: str | None,
+    points: int | None,
+    extras: tuple[str, ...],
+    config_file: Path | None,
+    out: Path,
+    in_json: bool,
+    **asked: Any,
+) -> int:
+    """Can my own training command resume? Run it unchanged, restart it from its first save, and name what is lost.
+
+    In a COMMAND, {dir} is a new folder, {checkpoint} is what the save wrote into it, and {processes} is the P of the
+    topology. The status is 0 for yes, or if all that is lost was given to --allow.
+    """
+    from compat.model.results import exit_status
+    from compat.report.folder import RunFolder
+    from compat.report.rehearsal_text import rehearsal_lines
+    from compat.report.terminal import Progress
+    from compat.report.words import printable
+    from compat.workflows import rehearse as workflow
+
+    if points and not fault:
+        raise UsageError("--points limits the points of --fault kill")
+    if extras and not (asked["save"] or asked["load"]):
+        raise UsageError("--with adds a package to a stack; give --save too, or install it yourself")
+    request = workflow.Request(
+        start=start,
+        restart=start if restart is None else restart,
+        allow=[name.strip().lower().replace("optimiser", "optimizer") for text in allow for name in text.split(",")],
+        kill_points=(points or workflow.KILL_POINTS) if fault else 0,
+        config=options.config_of({"config_file": config_file, "extras": extras}),
+        **asked,
+    )
+    folder = RunFolder(out)
+    folder.check_beside(request.folder) if request.folder else folder.check()
+    results = workflow.rehearse(request, Progress().say)
+    assert results.rehearsal
+    if in_json:
+        click.echo(results.rehearsal.model_dump_json(indent=1))
+    else:
+        click.echo(printable("\n".join(rehearsal_lines(results))))
+    folder.publish(results)
+    click.echo(f"Report: {out / 'index.html'}", err=in_json)
+    return exit_status(results)
