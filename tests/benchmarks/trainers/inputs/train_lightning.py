@@ -4,4 +4,5 @@ from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.demos import LightningTransformer
 
 if __name__ == "__main__":
-    LightningCLI(LightningTransformer)
+    # Without a logger every run has the same folder, and a restart would refuse to replace config.yaml.
+    LightningCLI(LightningTransformer, save_config_kwargs={"overwrite": True})
