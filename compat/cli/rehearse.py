@@ -53,23 +53,24 @@ def rehearse(
     from compat.report.rehearsal_text import rehearsal_lines
     from compat.report.terminal import Progress
     from compat.report.words import printable
-    from compat.workflows import rehearse as workflow
+    from compat.workflows.rehearsing import flow
+    from compat.workflows.rehearsing.request import KILL_POINTS, Request
 
     if points and not fault:
         raise UsageError("--points limits the points of --fault kill")
     if extras and not (asked["save"] or asked["load"]):
         raise UsageError("--with adds a package to a stack; give --save too, or install it yourself")
-    request = workflow.Request(
+    request = Request(
         start=start,
         restart=start if restart is None else restart,
         allow=[name.strip().lower().replace("optimiser", "optimizer") for text in allow for name in text.split(",")],
-        kill_points=(points or workflow.KILL_POINTS) if fault else 0,
+        kill_points=(points or KILL_POINTS) if fault else 0,
         config=options.config_of({"config_file": config_file, "extras": extras}),
         **asked,
     )
     folder = RunFolder(out)
     folder.check_beside(request.folder) if request.folder else folder.check()
-    results = workflow.rehearse(request, Progress().say)
+    results = flow.rehearse(request, Progress().say)
     assert results.rehearsal
     if in_json:
         click.echo(results.rehearsal.model_dump_json(indent=1))

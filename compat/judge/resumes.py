@@ -6,18 +6,16 @@ The weights and the optimiser's state must come back bit for bit. Anything else 
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from compat.judge.arrays import Tolerance
-from compat.judge.records import nodes, scalar_value, show
+from compat.judge.states import StateDifference, show_number, state_difference, why_unexamined
 from compat.judge.traces import Trace, When
-from compat.judge.trees import ComparisonRules, compare
 from compat.model.rehearsal import LOSSES, Loss, Lost
 from compat.model.setup import Part
 from compat.model.wording import count_of
-from compat.worker.records import Record
 from compat.worker.watching.trace import Role
 
 # Another stack or topology rounds differently. Our own trainers allow their next step the same.
@@ -36,26 +34,6 @@ class Judgement:
     @property
     def lost(self) -> tuple[Lost, ...]:
         return tuple(name for name in LOSSES if any(loss.lost == name for loss in self.losses))
-
-
-@dataclass(frozen=True)
-class StateDifference:
-    """This says how the leaves of one role differ on one rank."""
-
-    rank: int
-    total: int
-    differing: Mapping[str, str]  # it says how each differs
-    missing: Sequence[str]
-
-    def describe(self, what: str) -> str:
-        facts = []
-        if self.differing:
-            name, how = next(iter(self.differing.items()))
-            verb = "differs" if len(self.differing) == 1 else "differ"
-            facts.append(f"{len(self.differing):,} of {self.total:,} {what} {verb}: {name}{how}")
-        if self.missing:
-            facts.append(f"{len(self.missing):,} of {self.total:,} {what} are not there, such as {self.missing[0]}")
-        return "; ".join(facts)
 
 
 @dataclass(frozen=True)
@@ -88,6 +66,12 @@ class Resume:
     @property
     def ranks(self) -> list[int]:
         return [rank for rank in self.restart.ranks if rank in self.run.ranks]
+
+    @cached_property
+    def step_with_same_weights(self) -> int | None:
+        """Return the step of the first run that began with the weights with which the restart begins."""
+        sample = self.restart.values(self.first, self.ranks[0], "sample")
+        return next(self.run.steps_with(sample, self.ranks[0]), None)
 
     @cached_property
     def divergence(self) -> int | None:
@@ -133,23 +117,8 @@ class Resume:
         return len(texts - {None}) > 1
 
     def _state_difference(self, step: int, when: When, *roles: Role) -> StateDifference | None:
-        roles = roles if self.splits_alike else tuple(role for role in roles if role != "partition")
-        rules = ComparisonRules({} if when == "before" or self.rounds_alike else {"*": STEP_TOLERANCE}, True)
-        for rank in self.restart.ranks:
-            saved, got = self.run.state(step, rank, when, *roles), self.restart.state(step, rank, when, *roles)
-            held = set(got)
-            if not self.splits_alike:  # then a leaf may lie on any rank
-                saved = {
-                    n: r for each in self.run.ranks[::-1] for n, r in self.run.state(step, each, when, *roles).items()
-                }
-                held = {name for each in self.restart.ranks for name in self.restart.state(step, each, when, *roles)}
-            pairs = _pair(saved, got, held)
-            differing = {name: how for name in pairs if (how := _difference(saved[name], got[pairs[name]], rules))}
-            is_recorded = when == "before" and roles != ("helper",) and not held - saved.keys() - set(pairs.values())
-            missing = [name for name in saved if name not in held and name not in pairs] if is_recorded else []
-            if differing or missing:
-                return StateDifference(rank, len(saved), differing, missing)
-        return None
+        tolerance = None if when == "before" or self.rounds_alike else STEP_TOLERANCE
+        return state_difference(self.run, self.restart, (step, when), roles, self.splits_alike, tolerance)
 
     def _restored(self, found: Judgement, lost: Lost) -> Iterator[Loss]:
         roles: tuple[Role, ...] = ("weights", "partition") if lost == "weights" else ("optimizer",)
@@ -165,25 +134,8 @@ class Resume:
             what = "weights and buffers" if lost == "weights" else "values of the optimiser's state"
             detail = f"when step {self.first} begins, {difference.describe(what)}."
             yield Loss(lost=lost, rank=difference.rank, step=self.first, detail=detail)
-        elif why := self._why_unexamined(*roles):
+        elif why := why_unexamined(self.run, self.restart, self.first, roles, bool(self.divergence)):
             found.unexamined[part] = why
-
-    def _why_unexamined(self, *roles: Role) -> str:
-        saved, got = (
-            {
-                name: record
-                for rank in side.ranks
-                for name, record in side.state(self.first, rank, "before", *roles).items()
-            }
-            for side in (self.run, self.restart)
-        )
-        pairs = _pair(saved, got, set(got))
-        if unpaired := [name for name in saved if name not in pairs]:
-            return f"the restart's state has another structure, with nothing in the place of {unpaired[0]}"
-        if opaque := [name for name, record in saved.items() if _is_opaque(record)]:
-            # Its effect on the steps is then all that can be compared.
-            return f"{opaque[0]} is {show(saved[opaque[0]])}, which cannot be compared" if self.divergence else ""
-        return "no weights were found among what a step is given" if "weights" in roles and not saved else ""
 
     def _schedule(self, found: Judgement) -> Iterator[Loss]:
         rank = self.ranks[0]
@@ -197,7 +149,7 @@ class Resume:
                 return
             for name, (ours, theirs) in differing.items():
                 if _setting_differs(ours, theirs) and self._changes_a_step(step) | name.startswith("`"):
-                    detail = f"step {step} has {name} at {_show(theirs)}, where the first run had {_show(ours)}."
+                    detail = _other_value(step, name, ours, theirs)
                     yield Loss(lost="schedule", rank=rank, step=step, detail=detail)
         forecasts = self._differing(self.last + 1, rank, "forecast") if is_moved or not self.divergence else {}
         for name, texts in forecasts.items():
@@ -294,6 +246,9 @@ class Resume:
                     if self._moves(name, step, rank):
                         detail = f"step {step} draws other random numbers, since {name} is in another state."
                         yield Loss(lost="random", rank=rank, step=step, detail=detail)
+        if {"weights", "data"} <= set(found.lost) and self.step_with_same_weights == 1:
+            for name in self._lost_generators(self.first, self.ranks[0]):
+                yield Loss(lost="random", step=self.first, detail=f"{name} starts over with all the rest.")
 
     def _explain(self, step: int) -> Loss:
         """Name the likeliest cause of a step that differs although its state, settings and batch are the same."""
@@ -308,9 +263,7 @@ class Resume:
                 lost: Lost = "random" if has_keys and has_batch else "data"
                 if not self._loss_differs(step):
                     lost = "schedule" if "optimizer" in self.run.roles.values() else "optimizer"
-                detail = (
-                    f"step {step} has the counter {name} at {_show(theirs)}, where the first run had {_show(ours)}."
-                )
+                detail = _other_value(step, f"the counter {name}", ours, theirs)
                 return Loss(lost=lost, rank=rank, step=step, detail=detail)
             for _, (_, mode) in self._differing(step, rank, "mode").items():
                 detail = f"the model is {'' if mode == 'True' else 'not '}in training mode in step {step}."
@@ -321,6 +274,10 @@ class Resume:
         if not is_forward and not {"optimizer", "mirror", "schedule"} & set(self.run.roles.values()):
             detail = f"step {step} has the same weights, batch and loss, and yet its update is another."
             return Loss(lost="optimizer", step=step, detail=detail)
+        # Only torch's optimisers show their settings. Those of optax and Keras are compiled into the step.
+        if not is_forward and "mode" not in self.run.roles.values():
+            detail = f"step {step} has the same state, batch and loss, and yet its update is another."
+            return Loss(lost="schedule", step=step, detail=detail)
         if carried := self._state_difference(self.first, "before", "carried", "mirror"):
             detail = f"when step {self.first} begins, {carried.describe('values that a step passes on')}."
             return Loss(lost="other", rank=carried.rank, step=self.first, detail=detail)
@@ -350,34 +307,6 @@ class Resume:
             yield "Some weights drift beyond the tolerance while the losses stay within it, as rounding can make them."
 
 
-def _pair(saved: Mapping[str, Record], got: Mapping[str, Record], held: set[str]) -> dict[str, str]:
-    """Pair leaves by name. If a library renamed some, those that are left are paired in order, if their shapes fit."""
-    pairs = {name: name for name in saved if name in got}
-    old, new = [name for name in saved if name not in held], [name for name in got if name not in saved]
-    if [_shape(saved[name]) for name in old] == [_shape(got[name]) for name in new]:
-        pairs |= zip(old, new, strict=True)
-    return pairs
-
-
-def _shape(record: Record) -> list[int]:
-    return record["shape"] if record["kind"] == "array" else []
-
-
-def _is_opaque(record: Record) -> bool:
-    return any(node["kind"] == "opaque" for _, node in nodes(record))
-
-
-def _difference(saved: Record, got: Record, rules: ComparisonRules) -> str:
-    """Return words that follow the leaf's name, or nothing if it is the same."""
-    if saved == got or _is_opaque(saved):
-        return ""
-    if not any(symptom.verdict == "corrupt" for symptom in compare(saved, got, None, rules)):
-        return ""
-    if saved["kind"] == "value" and got["kind"] == "value":
-        return f" is {_show(str(scalar_value(got)))}, and was {_show(str(scalar_value(saved)))}"
-    return " has other values" if show(saved) == show(got) else f" is {show(got)}, and was {show(saved)}"
-
-
 def _setting_differs(one: str, other: str) -> bool:
     try:
         return not math.isclose(float(one), float(other), rel_tol=SETTING_TOLERANCE) and one != other
@@ -385,8 +314,5 @@ def _setting_differs(one: str, other: str) -> bool:
         return one != other
 
 
-def _show(text: str) -> str:
-    try:
-        return f"{float(text):.8g}"
-    except ValueError:
-        return text
+def _other_value(step: int, name: str, ours: str, theirs: str) -> str:
+    return f"step {step} has {name} at {show_number(theirs)}, where the first run had {show_number(ours)}."

@@ -49,11 +49,11 @@ def why_first_run_is_unfit(started: Started, needed_steps: int, timeout: float) 
     found, director, save = started.launch, started.director, started.director.chosen
     if found.ending == "shared a rank":
         return _unknown("Two processes trained as the same rank. Give a command that runs one training job.")
-    if save and found.steps - save.step >= needed_steps:
-        return None
     steps = count_of(found.steps, "step")
     if found.has_failed:
         return _unknown(f"The command fails by itself: it {describe_ending(found.status)} after {steps}.", found)
+    if save and found.steps - save.step >= needed_steps:
+        return None
     is_late = found.ending == "timed out"
     seen = f"in {timeout:g} s" if is_late else "before the command ended"
     wait = ", or raise --timeout" if is_late else ""
@@ -89,8 +89,6 @@ def why_restart_is_unfit(
     found: Launch, steps: int, needed_steps: int, saved_at: int, timeout: float
 ) -> Rehearsal | None:
     """Return the answer for a restart that did not take enough steps to be compared."""
-    if found.has_failed and found.trainers and steps >= needed_steps:
-        return None
     if found.has_failed:
         ending = describe_ending(found.status)
         is_killed = -found.status in FROM_OUTSIDE or found.status - 128 in FROM_OUTSIDE

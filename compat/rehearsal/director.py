@@ -97,6 +97,12 @@ class FirstRun(Director):
     def following(self) -> Save | None:
         return self.saves[self.checkpoint] if len(self.saves) > self.checkpoint else None
 
+    @property
+    def interval(self) -> int:
+        """Return the number of steps between the chosen save and the one before it, or the start."""
+        steps = [0, *(save.step for save in self.saves)]
+        return max(1, steps[self.checkpoint] - steps[self.checkpoint - 1])
+
     def _orders(self, step: int, is_after_save: bool, is_busy: bool) -> Orders:
         chosen, number = self.chosen, len(self.saves) + (0 if is_after_save else 1)
         is_needed = number == self.checkpoint or (number == self.checkpoint + 1 and bool(self.kill_points))
@@ -114,8 +120,7 @@ class FirstRun(Director):
             return False
         if following := self.following:
             return steps >= following.step + (STEPS_AFTER_A_KILL if self.kill_points else 0)
-        interval = chosen.step - (self.saves[-2].step if self.checkpoint > 1 else 0)
-        return steps >= chosen.step + max(INTERVALS_AWAITED * interval, STEPS_AWAITED) + is_busy
+        return steps >= chosen.step + max(INTERVALS_AWAITED * self.interval, STEPS_AWAITED) + is_busy
 
     def follow_file_calls(self, listener: int) -> None:
         assert self.kill_points

@@ -162,12 +162,6 @@ def first_step_of(started: Started, restarted: Restarted, save: Save) -> int:
     return max(firsts, key=score)
 
 
-def step_with_same_weights(resume: Resume) -> int | None:
-    """Return the step of the first run that began with the weights with which the restart begins."""
-    rank = resume.ranks[0]
-    return next(resume.run.steps_with(resume.restart.values(resume.first, rank, "sample"), rank), None)
-
-
 def warm_up_of(resume: Resume) -> int:
     """Return how many steps the restart took before it loaded the checkpoint, as one does to compile ahead."""
     rank, first = resume.ranks[0], resume.first

@@ -120,7 +120,7 @@ class Comparer:
         unlike = [(one, other) for one, other in pairs if content_key(one.record) != content_key(other.record)]
         changes = differences.differences_of_form(pairs, self.strict)
         found.forms = [change for change in changes if change.kind not in self.allowed]
-        found.same = len(pairs) - len(unlike)
+        found.same, names = len(pairs) - len(unlike), {leaf: path for path, leaf in ours.items()}
         for batch in _batches(unlike):
             folder = self.readers.pool.scratch / "values"
             lacking = [pair for pair in batch if _lacks_values(pair)]
@@ -128,7 +128,7 @@ class Comparer:
             in_a, in_b = in_threads(lambda task: self._values(*task), sides, 2)
             records = [(in_a.get(a, a.record), in_b.get(b, b.record)) for a, b in batch]
             hows = in_threads(lambda both: describe_difference(*both, self.tolerance), records, 2)
-            found.differing |= {pair[0].path: how for pair, how in zip(batch, hows, strict=True) if how}
+            found.differing |= {names[pair[0]]: how for pair, how in zip(batch, hows, strict=True) if how}
             shutil.rmtree(folder, ignore_errors=True)
         found.close = len(unlike) - len(found.differing)
         return found

@@ -33,9 +33,10 @@ from compat.stacks.catalog import with_imported_libraries
 from compat.subjects.kept import read_kept, write_kept
 from compat.subjects.scenario_source import imported_names
 from compat.subjects.subject import Trial
-from compat.workflows import rehearse
 from compat.workflows.assembly import describe_run, result_of
 from compat.workflows.grid import TIMEOUT, Settings, run_plan
+from compat.workflows.rehearsing.flow import rehearse
+from compat.workflows.rehearsing.request import KILL_POINTS, LAUNCH_TIMEOUT, Request
 from compat.workflows.renames import leaves_of, leaves_saved_by, rename_hint
 
 P = ParamSpec("P")
@@ -142,7 +143,7 @@ def assert_resumes(
     fault: Literal["kill"] | None = None,
     points: int | None = None,
     with_packages: Sequence[PathLike] = (),
-    timeout: float = rehearse.TIMEOUT,
+    timeout: float = LAUNCH_TIMEOUT,
     out: PathLike | None = None,
 ) -> None:
     """Rehearse a training command, and raise AssertionError unless it resumes, or all that it loses is in `allow`."""
@@ -153,7 +154,7 @@ def assert_resumes(
         topologies = [None if each is None else parse_topology(each) for each in (save_on, load_on)]
     except ValueError as error:
         raise UsageError(str(error)) from error
-    request = rehearse.Request(
+    request = Request(
         start=start,
         restart=start if restart is None else restart,
         folder=Path(dir) if dir else None,
@@ -164,13 +165,13 @@ def assert_resumes(
         checkpoint=checkpoint,
         steps=steps,
         allow=[allow] if isinstance(allow, str) else allow,
-        kill_points=(points or rehearse.KILL_POINTS) if fault else 0,
+        kill_points=(points or KILL_POINTS) if fault else 0,
         timeout=timeout,
         config=_config(with_packages),
     )
     if out:
         RunFolder(Path(out)).check_beside(request.folder) if request.folder else RunFolder(Path(out)).check()
-    results = rehearse.rehearse(request, Progress(quiet=True).say)
+    results = rehearse(request, Progress(quiet=True).say)
     if out:
         RunFolder(Path(out)).publish(results)
     if exit_status(results):

@@ -119,7 +119,9 @@ def run_case(name, rounds, folder):
         found = json.loads(printed)
         assert found["answer"] == "yes" and f"to {last:,} were compared" in found["remarks"][0], found
         watched.append(figures)
-    (seconds, memory), (our_seconds, our_memory) = (map(statistics.median, zip(*each, strict=True)) for each in (plain, watched))
+    (seconds, memory), (our_seconds, our_memory) = (
+        map(statistics.median, zip(*each, strict=True)) for each in (plain, watched)
+    )
     print(
         f"{name:17} plain {seconds:6.1f} s {memory / 1e6:6.0f} MB   rehearse {our_seconds:6.1f} s "
         f"{our_memory / 1e6:6.0f} MB   {our_seconds / seconds:.2f} and {our_memory / memory:.2f} times",

@@ -25,8 +25,8 @@ PLANTED = [
         {
             "batch_stats": ("no", "weights"),
             "ema_params": ("care", "other"),
-            # The schedule's own counter is a part of the optimiser's state.
-            "opt_state": ("no", "optimizer", "schedule"),
+            # The schedule's own counter is lost with the optimiser's state, which is the one cause.
+            "opt_state": ("no", "optimizer"),
             "dropout_key": ("care", "random"),
         },
         # A manager with no checkpoint yet saves when it is first asked, whatever its interval.

@@ -1,6 +1,5 @@
 """`rehearse` never says a false yes, and leaves the user's folders and processes alone."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -122,7 +121,7 @@ def test_wrong_input_is_refused_before_anything_runs(cli, write, tmp_path, optio
     write("mine/model.pt", "precious")
     done = cli("rehearse", *options)
     assert (done.status, words in done.output) == (2, True), done.output
-    assert sorted(os.listdir(tmp_path)) == ["mine"]
+    assert [path.name for path in tmp_path.iterdir()] == ["mine"]
     assert (tmp_path / "mine/model.pt").read_text() == "precious"
 
 

@@ -19,7 +19,6 @@ def command_of(kind, flaw=""):
         slow("linen", "--save 0.6 --load 0.6 --save-on 1x1 --load-on 1x2"),
         slow("ddp-any-ranks", "--save torch2.13 --save-on 2x1 --load-on 1x1"),
         slow("fsdp-any-ranks", "--save torch2.13 --save-on 2x1 --load-on 1x1"),
-        slow("fsdp-any-ranks", "--save torch2.13 --save-on 1x1 --load-on 2x1"),
     ],
 )
 def test_a_flawless_trainer_resumes_elsewhere(rehearse, kind, options):
@@ -31,13 +30,22 @@ def test_a_flawless_trainer_resumes_elsewhere(rehearse, kind, options):
 @pytest.mark.slow
 @pytest.mark.parametrize(("flaw", "lost"), [("half-precision", "weights"), ("stream-rewound", "data")])
 def test_a_flaw_of_the_trainer_is_not_blamed_on_the_move(rehearse, flaw, lost):
-    options = "--save 0.6 --load 0.11 --save-on 1x4 --load-on 1x2".split()
+    options = ["--save", "0.6", "--load", "0.11", "--save-on", "1x4", "--load-on", "1x2"]
     found = rehearse(*command_of("linen-sharded", flaw), *options).found
     assert (found["lost"], found["cause"]) == ([lost], "trainer"), found
 
 
+@pytest.mark.slow
+def test_a_restart_that_fails_on_more_ranks_is_blamed_on_the_topology(rehearse):
+    found = rehearse(
+        *command_of("fsdp-any-ranks"), *["--save", "torch2.13", "--save-on", "1x1", "--load-on", "2x1"]
+    ).found
+    assert (found["answer"], found["cause"]) == ("no", "topology")
+    assert "Missing key in checkpoint state_dict: rng_1" in found["output"]
+
+
 def test_controls_tell_the_topology_from_the_version(rehearse):
-    options = "--save 0.6 --load 0.11 --save-on 1x1 --load-on 1x2".split()
+    options = ["--save", "0.6", "--load", "0.11", "--save-on", "1x1", "--load-on", "1x2"]
     found = rehearse("python smallest.py {dir} one-device", *options).found
     assert (found["answer"], found["lost"], found["cause"]) == ("no", ["weights"], "topology")
 
@@ -65,7 +73,10 @@ def test_a_save_that_writes_in_place_does_not_survive_a_kill(rehearse, smallest)
 
 @pytest.mark.parametrize(
     ("command", "stack"),
-    [slow("python smallest.py {dir} atomic", "0.6"), slow("python quirky.py {dir} one-file atomic dropout", "torch2.13")],
+    [
+        slow("python smallest.py {dir} atomic", "0.6"),
+        slow("python quirky.py {dir} one-file atomic dropout", "torch2.13"),
+    ],
 )
 def test_a_save_that_is_renamed_survives_every_kill(rehearse, command, stack):
     found = rehearse(command, "--save", stack, "--fault", "kill", "--points", 4).found

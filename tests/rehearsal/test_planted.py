@@ -65,7 +65,7 @@ def test_keras_on_torch(rehearse, case):
 )
 def test_habits_that_could_mislead(rehearse, quirks, answer, lost):
     found = rehearse(f"python quirky.py {{dir}} {quirks}", "--save", "torch2.13").found
-    assert (found["answer"], found["lost"], found["saved_at"]) == (answer, lost, 5), found
+    assert (found["answer"], found["lost"], found["saved_at"]) == (answer, lost, 5 + ("warm-up" in quirks)), found
     assert found["deterministic"] == ("noise" not in quirks)
 
 

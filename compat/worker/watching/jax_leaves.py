@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import re
 import sys
@@ -20,13 +21,14 @@ Path = tuple[str, ...]
 # This holds the path and the shape of each leaf that a gradient is taken of.
 Trained = Sequence[tuple[Path, tuple[int, ...]]]
 
-# An NNX variable gets the role of the first of these among its classes. Any other variable is a buffer.
+# An NNX variable gets the role of the first of these among its classes.
 VARIABLES: dict[str, Role] = {
     "RngState": "random",
     "OptState": "optimizer",
     "MetricState": "metric",
     "Intermediate": "metric",
     "Perturbation": "metric",
+    "Variable": "weights",
 }
 AVERAGES = re.compile(r"(?i)(?<![a-z])(ema|swa|avg|best)(?![a-z])|average|polyak")
 WEIGHTS = re.compile(r"(?i)param|weight|model|theta|net")
@@ -49,10 +51,16 @@ class Leaf:
         return tuple(np.shape(self.value))
 
 
-def leaves_of_call(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> list[Leaf]:
+def leaves_of_call(function: Any, arguments: tuple[Any, ...], options: dict[str, Any], is_eager: bool) -> list[Leaf]:
+    """Return the leaves of a call's arguments. A function that is not compiled may get its batch from around it."""
     named: dict[str, Any] = {f"argument {number}": each for number, each in enumerate(arguments)} | options
     with contextlib.suppress(TypeError, ValueError):
         named = dict(inspect.signature(function).bind(*arguments, **options).arguments)
+    with contextlib.suppress(TypeError, ValueError):
+        if is_eager and isinstance(function, functools.partial):
+            named |= {"bound": function.args, **function.keywords}
+        elif is_eager:
+            named = {**(around := inspect.getclosurevars(function)).globals, **around.nonlocals, **named}
     keras, model = sys.modules.get("keras"), getattr(function, "__self__", None)
     if keras and isinstance(model, keras.Model) and isinstance(state := named.get("state"), tuple):
         values = (value for part in named.pop("state") for value in part)
@@ -67,7 +75,7 @@ def leaves_of(tree: Any, path: Path = (), role: Role | None = None) -> Iterator[
     kinds = _kinds(tree)
     if "flax.Variable" in kinds or "flax.VariableState" in kinds:
         classes = [each.__name__ for each in getattr(tree, "type", type(tree)).__mro__]
-        own: Role = next((VARIABLES[name] for name in classes if name in VARIABLES), None) or "weights"
+        own: Role = next((VARIABLES[name] for name in classes if name in VARIABLES), VARIABLES["Variable"])
         value = tree.get_raw_value() if hasattr(type(tree), "get_raw_value") else getattr(tree, "raw_value", None)
         yield from leaves_of(tree.value if value is None else value, path, role or own)
         return

@@ -46,6 +46,7 @@ class Call:
     options: dict[str, Any]
     is_mapped: bool  # under pmap, each array has one more axis, for the devices
     is_dry: bool = False  # it only traces
+    is_eager: bool = False
     leaves: list[Leaf] | None = None  # it is set once the call counts as part of a step
     prefix: str = ""
 
@@ -89,7 +90,7 @@ class JaxWatcher:
         call = self._thread.calls[0]
         known = call.behaviour
         if call.leaves is None and not call.is_dry and (known.trained is not None or (known.updates and RECORDER.step)):
-            leaves = leaves_of_call(call.function, call.arguments, call.options)
+            leaves = leaves_of_call(call.function, call.arguments, call.options, call.is_eager)
             call.is_dry = any(isinstance(leaf.value, jax.core.Tracer) for leaf in leaves)
             if not call.is_dry:
                 call.leaves = leaves
@@ -191,7 +192,7 @@ def _updated_weights(call: Call, results: list[Leaf], trained: Trained) -> list[
     results = [Leaf(("the result", *leaf.path), leaf.value, leaf.role) for leaf in results]
     assign_roles(results, trained, call.is_mapped)
     found = [leaf for leaf in results if leaf.role == "weights"]
-    again = leaves_of_call(call.function, call.arguments, call.options)
+    again = leaves_of_call(call.function, call.arguments, call.options, call.is_eager)
     earlier = {id(leaf.value) for leaf in call.leaves or ()}
     return found or [leaf for leaf in again if leaf.role == "weights" and id(leaf.value) not in earlier]
 
@@ -284,7 +285,7 @@ def _watch_gradient(name: str) -> None:
             behaviour = _gradients.setdefault(getattr(fun, "__code__", None), Behaviour())
             first = argnums if isinstance(argnums, int) else argnums[0]
             behaviour.trained = _shapes_in(arguments[first : first + 1 or None])
-            call = Call(fun, behaviour, arguments, options, is_mapped=False)
+            call = Call(fun, behaviour, arguments, options, is_mapped=False, is_eager=True)
             return WATCHER.run(call, lambda: gradient(*arguments, **options))
 
         return gradient_watched

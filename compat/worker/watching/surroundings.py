@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from ..recording.arrays import is_tensor
@@ -52,7 +53,7 @@ def _variables() -> Iterator[tuple[str, Any]]:
         if not module.startswith(__name__.partition(".")[0]):
             for scope in (frame.f_locals, *[frame.f_globals] * ("-packages/" not in frame.f_code.co_filename)):
                 for name, value in list(scope.items()):
-                    yield from _with_children(name, value, 2, seen)
+                    yield from _with_children(str(name), value, 2, seen)
 
 
 def _with_children(name: str, value: Any, depth: int, seen: set[int]) -> Iterator[tuple[str, Any]]:
@@ -66,10 +67,12 @@ def _with_children(name: str, value: Any, depth: int, seen: set[int]) -> Iterato
     elif issubclass(type(value), dict):
         children = value
     elif type(value).__dictoffset__:
-        children = object.__getattribute__(value, "__dict__")  # a lazy object's own look-up could do anything
-    if depth and isinstance(children, Mapping) and len(children) <= MOST_CHILDREN:
-        for key, child in list(children.items()):
-            yield from _with_children(f"{name}.{key}", child, depth - 1, seen)
+        with contextlib.suppress(AttributeError, TypeError):
+            children = object.__getattribute__(value, "__dict__")  # a lazy object's own look-up could do anything
+    if depth and issubclass(type(children), dict) and dict.__len__(children) <= MOST_CHILDREN:
+        for key, child in list(dict.items(children)):
+            if type(key) in (str, int):
+                yield from _with_children(f"{name}.{key}", child, depth - 1, seen)
 
 
 def _state_of_generator(value: Any) -> str:

@@ -101,7 +101,7 @@ class WholeState:
                     RECORDER.record("before", role, name, parameter)
                 for keys, leaf in leaves_of(optimizer.state.get(parameter) or {}):
                     if keys:
-                        RECORDER.record("before", "optimizer", f"{path_text(keys)} of {name}", leaf)
+                        RECORDER.record("before", "optimizer", f"`{path_text(keys)}` of {name}", leaf)
         for model in called:
             for path, parameter in model.named_parameters():
                 if id(parameter) not in self._names:

@@ -65,7 +65,7 @@ class TorchWatcher:
 
     def call(self, module: Any, run: Callable[[], Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Run an outermost call. Inside it our patch is off, so that it costs nothing and no compiler sees it."""
-        if self.thread.is_inside or torch._C._current_graph_task_id() != -1:  # or a backward pass runs it again
+        if self.thread.is_inside or _is_no_forward_pass():
             return run()
         forward = self._before_forward(module, arguments, options)
         patched = torch.nn.Module._call_impl
@@ -95,7 +95,7 @@ class TorchWatcher:
         tensors = {path: local_part(leaf) for path, leaf in leaves.items() if _is_data(leaf)}
         inputs = {path: digest(leaf) for path, leaf in leaves.items() if not isinstance(leaf, torch.Tensor)}
         inputs |= {path: digest(tensor) for path, tensor in tensors.items()}
-        batches = {path: tensor for path, tensor in tensors.items() if tensor.ndim and not tensor.is_sparse}
+        batches = {path: tensor for path, tensor in tensors.items() if tensor.ndim}
         rows = {path: list(map(digest, each.cpu())) for path, each in batches.items()} if WITH_ROWS else {}
         size = next(map(len, batches.values()), None)
         is_training = module is None or module.training
@@ -209,10 +209,17 @@ def _leaves(node: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
 
 def _is_data(leaf: Any) -> bool:
     """Return whether it is a tensor with values, and neither a weight nor computed from one."""
-    if type(leaf).__name__ not in ("Tensor", "DTensor", "Image", "Mask", "MetaTensor") or leaf.grad_fn:
+    if not isinstance(leaf, torch.Tensor) or isinstance(leaf, torch.nn.Parameter) or leaf.grad_fn:
         return False
-    is_traced = torch._C._functorch.is_functorch_wrapped_tensor(leaf)
-    return not (leaf.is_meta or leaf.is_nested or leaf.is_quantized or leaf.is_sparse or is_traced)
+    local = local_part(leaf)
+    is_plain = type(local).__torch_dispatch__ == torch.Tensor.__torch_dispatch__ and local.layout == torch.strided
+    return is_plain and not (local.is_meta or local.is_nested or local.is_quantized)
+
+
+def _is_no_forward_pass() -> bool:
+    """Return whether a backward pass runs the module again, or a tracer or a transform of `torch.func` runs it."""
+    is_transformed = torch._C._functorch.peek_interpreter_stack() is not None
+    return bool(torch._C._current_graph_task_id() != -1 or torch.jit.is_tracing() or is_transformed)
 
 
 def rank_of_process() -> int:

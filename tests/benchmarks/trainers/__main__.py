@@ -71,7 +71,8 @@ def main():
         say(f"Rehearsing {name} {version}")
         result, seconds = rehearse(trainer, environment)
         rows.append(ROW.format(name, version, result["answer"], ", ".join(result["lost"]) or "-", f"{seconds:.0f}"))
-        if (result["answer"], set(result["lost"])) != (trainer["answer"], set(trainer["lost"])):
+        is_remarked = trainer.get("remark", "") in " ".join(result["remarks"])
+        if (result["answer"], set(result["lost"])) != (trainer["answer"], set(trainer["lost"])) or not is_remarked:
             truth = f"{name} should be {trainer['answer']}, with {' and '.join(trainer['lost']) or 'nothing'} lost."
             mistakes.append(
                 "\n".join([truth, trainer["confirmed"], f"rehearse: {result['summary']}", result["output"]])

@@ -34,7 +34,8 @@ def start_watcher(module: Any) -> None:
         assert spec
         sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
     ours, function = WATCHERS.pop(module.__name__)
-    getattr(importlib.import_module(f"{PACKAGE}.watching.{ours}"), function)(module)
+    guarded = importlib.import_module(f"{PACKAGE}.watching.recorder").guarded
+    guarded(lambda: getattr(importlib.import_module(f"{PACKAGE}.watching.{ours}"), function)(module))()
 
 
 class AfterImport:

@@ -88,4 +88,6 @@ while progress.step < (12 if "short" in quirks else 10**9):
             model.train()
 if "report" in quirks:
     with Path("reports.txt").open("a") as file:
-        print(progress.step, losses[-1], [each.double().sum().item() for each in model.state_dict().values()], file=file)
+        print(
+            progress.step, losses[-1], [each.double().sum().item() for each in model.state_dict().values()], file=file
+        )

@@ -9,10 +9,14 @@ from pathlib import Path
 
 from compat.checkpoints.contents import Leaf
 from compat.checkpoints.files import canonical_json, read_json
+from compat.checkpoints.formats.huggingface import is_trainer_arguments
 from compat.checkpoints.inventory import take_inventory
 from compat.checkpoints.item import Item
 from compat.judge.arrays import Tolerance
+from compat.judge.resumes import Judgement
 from compat.model.errors import UsageError
+from compat.model.rehearsal import Loss
+from compat.model.wording import count_of, join_with_and
 from compat.rehearsal.saves import Save, may_be_state
 from compat.stacks.catalog import Stack
 from compat.worker.checkpoints.leaves import leaves_of, path_text
@@ -20,14 +24,15 @@ from compat.workflows.compare import Comparer
 from compat.workflows.reading import KeepOptions, Readers
 
 # A launch may give its folder a new number or the time of day.
-LAUNCH_NAME = re.compile(r"(?<=version_)\d+|20\d\d[-_]?\d\d[-_]?\d\d[-_T\d]*|(?<!\d)1\d{9}(?!\d)")
-# A leaf with one of these words in its path is about the launch, and is no state of the training.
-NOT_STATE = re.compile(
+LAUNCH_NAME = re.compile(r"(?<=version_)\d+|(?<![^\W_])(20\d\d[-_]?\d\d[-_]?\d\d[-_T:\d]*|1\d{9})(?![^\W_])")
+# A number or a text with one of these words in its path is about the launch, and is no state of the training.
+ABOUT_THE_LAUNCH = re.compile(
     r"(?i)(?<![a-z])(time(stamp)?s?|(wall|run|date)_?(time|clock)|elapsed|duration|date|seconds|secs|saved_at|created"
-    r"|speed|throughput|per_sec(ond)?|mfu|eta|pid|host(name)?|uuid|run_id|wandb|log_history"
-    r"|args|argv|arguments|options|opts|flags|config|cfg|hparams|hyper_?parameters|resumed?|restarts?|restarted"
-    r"|_loop)(?![a-z])|_loop(?![a-z])"
+    r"|speed|throughput|per_sec(ond)?|mfu|eta|pid|host(name)?|uuid|run_id|wandb|resumed?|restarts?|restarted"
+    r"|args|argv|arguments|options|flags|config|cfg|hparams|hyper_?parameters|(fit|validate|test)_loop)(?![a-z])"
 )
+TIMES = re.compile(r"(?i)(times|stamps|durations|seconds)$")
+LOG = re.compile(r"(?i)(?<![^ /])(log_history|logs?)/")
 RANDOM_STATE = re.compile(r"(?i)rng|(?<![a-z])(rand(om)?|seed|generator_state|key)(?![a-z])")
 # Many steps have passed on the other stack or topology, and each has rounded differently.
 LOOSE_TOLERANCE: Tolerance = (1e-2, 1e-3)
@@ -37,7 +42,26 @@ LOOSE_TOLERANCE: Tolerance = (1e-2, 1e-3)
 class CheckpointDifferences:
     leaves: dict[str, str] = field(default_factory=dict)  # it says how each path differs
     random_states: list[str] = field(default_factory=list)
+    logs: dict[str, str] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)  # these files differ, and cannot be read
+    arrays: set[str] = field(default_factory=set)  # these are among the leaves, and cannot be times
+
+    def add_to(self, judgement: Judgement, step: int, varying: "CheckpointDifferences") -> None:
+        """Judge the save after this step. A number that differs between two restarts too is a time or the like."""
+        if lost := [path for path in self.leaves if path not in varying.leaves or path in self.arrays]:
+            more = f" It differs in {count_of(len(lost) - 1, 'more place')}, such as {lost[-1]}." if lost[1:] else ""
+            detail = f"every step is the same, but the save after step {step:,} differs at {lost[0]}"
+            judgement.losses.append(Loss(lost="other", step=step, detail=f"{detail} ({self.leaves[lost[0]]}).{more}"))
+            return
+        if self.unread:
+            judgement.unexamined["continuation"] = f"the next save differs, and {self.unread[0]}"
+        else:
+            judgement.remarks.append(f"The next save, after step {step:,}, holds the same state in both runs.")
+        if self.random_states:
+            names = join_with_and(self.random_states[:3])
+            judgement.remarks.append(f"Random state in it differs, which changed no step: {names}.")
+        if log := next((path for path in self.logs if path not in varying.logs), None):
+            judgement.remarks.append(f"The log in it differs, which is no state: {log} ({self.logs[log]}).")
 
 
 @dataclass(frozen=True)
@@ -63,9 +87,12 @@ def compare_saves(
     except UsageError as error:
         found.unread.append(" ".join(str(error).replace(f"{scratch}/", "").split()))
         return found
-    differences = dict(_differences(ours, theirs, rounds_alike, readers))
-    found.random_states = [path for path in differences if RANDOM_STATE.search(path)]
-    found.leaves = {path: how for path, how in differences.items() if path not in found.random_states}
+    for path, how in _differences(ours, theirs, rounds_alike, readers):
+        if RANDOM_STATE.search(path) and not (path in ours.leaves and _is_float_array(ours.leaves[path])):
+            found.random_states.append(path)
+        else:
+            (found.logs if LOG.search(path) else found.leaves)[path] = how
+    found.arrays = {path for path, leaf in ours.leaves.items() if _is_float_array(leaf) and not TIMES.search(path)}
     found.unread = [f"{name} is in no known format" for name in sorted({*ours.unread, *theirs.unread})]
     return found
 
@@ -101,7 +128,7 @@ def _read(folder: Path, same: set[Path], stack: Stack, readers: Readers) -> _Con
         raise UsageError(inventory.damage[0])
     for item in inventory.items:
         name = item.path.relative_to(folder)
-        if not (same.issuperset(file.relative_to(folder) for file in item.files) or NOT_STATE.search(name.name)):
+        if not (same.issuperset(file.relative_to(folder) for file in item.files) or is_trainer_arguments(item)):
             leaves = readers.leaves(_as_plain_data(replace(item, name="")), [stack], KeepOptions())
             found.leaves |= {f"{name}: {leaf.path}".removesuffix(": "): leaf for leaf in leaves}
     for file in inventory.side_files:
@@ -125,25 +152,31 @@ def _differences(ours: _Contents, theirs: _Contents, rounds_alike: bool, readers
         return {
             path: leaf
             for path, leaf in leaves.items()
-            if _is_state(path) and (rounds_alike or (_is_float(leaf) and _has_twin(path, ours, theirs)))
+            if (_is_float_array(leaf) or is_state(path))
+            and (rounds_alike or (_is_float(leaf) and _has_twin(path, ours, theirs)))
         }
 
     one, other = state_of(ours.leaves), state_of(theirs.leaves)
     comparison = Comparer(readers, tolerance=None if rounds_alike else LOOSE_TOLERANCE).compare_leaves(one, other)
-    names = {leaf.path: path for path, leaf in one.items()}
     for path, how in comparison.differing.items():
         if "cannot be compared" not in how:
-            yield names[path], how.replace(" in A", " in the first run").replace(" in B", " after the restart")
+            yield path, how.replace(" in A", " in the first run").replace(" in B", " after the restart")
     texts = ours.texts.keys() | theirs.texts.keys() if rounds_alike else ()
-    for path in sorted(filter(_is_state, texts)):
+    for path in sorted(filter(is_state, texts)):
         if (before := ours.texts.get(path, "nothing")) != (after := theirs.texts.get(path, "nothing")):
             yield path, f"{before} in the first run, {after} after the restart"
     for only, side in zip(comparison.only, ("in the first run", "after the restart"), strict=True):
         yield from ((path, f"it is there only {side}") for path in only)
 
 
-def _is_state(path: str) -> bool:
-    return not NOT_STATE.search(path.partition(": ")[2]) and not NOT_STATE.search(Path(path.partition(": ")[0]).name)
+def is_state(path: str) -> bool:
+    """Return whether a leaf that is no array of floats counts. Its path begins with that of its file."""
+    file, _, keys = path.partition(": ")
+    return not ABOUT_THE_LAUNCH.search(f"{Path(file).name} {keys}")
+
+
+def _is_float_array(leaf: Leaf) -> bool:
+    return _is_float(leaf) and leaf.record["kind"] == "array" and bool(leaf.record["shape"])
 
 
 def _is_float(leaf: Leaf) -> bool:

@@ -1,0 +1,1 @@
+"""Carry out `rehearse`. The whole flow is in flow.py."""
