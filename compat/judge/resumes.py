@@ -59,9 +59,10 @@ class Resume:
         found.remarks += self._remarks(found)
         return found
 
-    @property
-    def steps(self) -> range:
-        return range(self.first, self.last + 1)
+    @cached_property
+    def steps(self) -> list[int]:
+        """Return the steps that were read. The others differ in nothing that an earlier one does not."""
+        return sorted(step for step in self.run.steps if self.first <= step <= self.last)
 
     @property
     def ranks(self) -> list[int]:

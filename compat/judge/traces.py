@@ -1,5 +1,6 @@
 """Read the traces that the ranks of a watched launch wrote, a few steps at a time."""
 
+import itertools
 import json
 import math
 from collections import defaultdict
@@ -38,9 +39,33 @@ class Trace:
     """A trace gives each step the number that it has in the training run, which a restart's own count does not."""
 
     files: Mapping[int, Path]  # by rank
-    offset: int
-    roles: Mapping[str, Role]
-    steps: Mapping[int, Mapping[int, StepRecord]]  # by step, and then by rank
+    offset: int = 0
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    steps: Mapping[int, Mapping[int, StepRecord]] = field(default_factory=dict)  # by step, and then by rank
+
+    def read(self, wanted: Container[int]) -> "Trace":
+        """Return the trace with these steps in memory."""
+        roles: dict[str, Role] = {}
+        steps: dict[int, dict[int, StepRecord]] = defaultdict(lambda: defaultdict(StepRecord))
+        for rank, file in sorted(self.files.items()):
+            for step, text in _lines(file):
+                if step + self.offset in wanted or '"roles"' in text:
+                    entry: Entry = json.loads(text)
+                    roles |= entry.get("roles", {})
+                    if step + self.offset in wanted:
+                        steps[step + self.offset][rank].add(entry)
+        for ranks in steps.values():
+            join_shards([_as_tree(record.before) for record in ranks.values()])
+            join_shards([_as_tree(record.after) for record in ranks.values()])
+        return Trace(self.files, self.offset, roles, dict(steps))
+
+    def stream(self, rank: int, wanted: Container[int]) -> Iterator[tuple[int, StepRecord]]:
+        for step, lines in itertools.groupby(_lines(self.files[rank]), key=lambda line: line[0] + self.offset):
+            if step in wanted:
+                record = StepRecord()
+                for _, text in lines:
+                    record.add(json.loads(text))
+                yield step, record
 
     @property
     def ranks(self) -> list[int]:
@@ -65,8 +90,8 @@ class Trace:
         losses = [sum(record.losses) for record in self.steps.get(step, {}).values() if record.losses]
         return sum(losses) / len(losses) if losses else None
 
-    def curve(self) -> tuple[tuple[int, float | None], ...]:
-        losses = ((step, self.loss(step)) for step in sorted(self.steps))
+    def curve(self, before: int) -> tuple[tuple[int, float | None], ...]:
+        losses = ((step, self.loss(step)) for step in sorted(self.steps) if step < before)
         return tuple((step, loss if math.isfinite(loss) else None) for step, loss in losses if loss is not None)
 
     def steps_with(self, values: Mapping[str, str], rank: int) -> Iterator[int]:
@@ -81,20 +106,15 @@ class Trace:
                     yield step + self.offset
 
 
-def read_trace(files: Mapping[int, Path], wanted: Container[int], offset: int = 0) -> Trace:
-    roles: dict[str, Role] = {}
-    steps: dict[int, dict[int, StepRecord]] = defaultdict(lambda: defaultdict(StepRecord))
-    for rank, file in sorted(files.items()):
-        for step, text in _lines(file):
-            if step + offset in wanted or '"roles"' in text:
-                entry: Entry = json.loads(text)
-                roles |= entry.get("roles", {})
-                if step + offset in wanted:
-                    steps[step + offset][rank].add(entry)
-    for ranks in steps.values():
-        join_shards([_as_tree(record.before) for record in ranks.values()])
-        join_shards([_as_tree(record.after) for record in ranks.values()])
-    return Trace(files, offset, roles, dict(steps))
+def first_differences(one: Trace, other: Trace, steps: range) -> set[int]:
+    """Return the first of these steps at which each value differs on each rank, and that at which the loss does."""
+    found: dict[tuple[int, str], int] = {}
+    for rank in one.files.keys() & other.files.keys() if steps else ():
+        for (step, ours), (_, theirs) in zip(one.stream(rank, steps), other.stream(rank, steps), strict=False):
+            names = [name for name, text in ours.values.items() if theirs.values.get(name, text) != text]
+            for name in names + [""] * (repr(ours.losses) != repr(theirs.losses)):
+                found.setdefault((rank, name), step)
+    return set(found.values())
 
 
 def _lines(file: Path) -> Iterator[tuple[int, str]]:

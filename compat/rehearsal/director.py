@@ -22,6 +22,7 @@ class Director:
 
     folder: SaveFolder
     scratch: Path
+    compared_steps: int
     weighed_step: int  # the weights are compared whole after this many steps
     keeps_values: bool  # another stack or topology needs the values, and not just their hashes
     say: Callable[[str], None]
@@ -84,7 +85,6 @@ class FirstRun(Director):
     """The first run goes on past the chosen save, for the steps that are compared and up to its next save."""
 
     checkpoint: int
-    compared_steps: int
     also_record: int = 0  # an earlier try showed that the save holds the state before this step
     kill_points: KillPoints | None = None
     _is_holding: bool = False
@@ -109,8 +109,10 @@ class FirstRun(Director):
         before = (is_needed and (is_after_save or is_busy)) or step == self.also_record
         firsts = [chosen.step + 1, *(each + 1 for each in chosen.other_steps)] if chosen else self._guesses
         after = step - self.weighed_step + 1 in (*firsts, self.also_record or None, step if before else None)
-        detailed = before or chosen is not None or 0 < self.also_record < step
-        orders = Orders(before=before, after=after, detailed=detailed, stop=self._has_seen_enough(step - 1, is_busy))
+        first = self.also_record or (chosen.step + 1 if chosen else step + 1)
+        orders = Orders(before=before, after=after, stop=self._has_seen_enough(step - 1, is_busy))
+        orders["settings"] = before or first <= step
+        orders["surroundings"] = before or first <= step <= first + self.compared_steps
         if chosen and self.kill_points and not self._is_holding:
             orders["hold_file_calls"] = self._is_holding = True
         return orders
@@ -152,7 +154,8 @@ class Restart(Director):
     def _orders(self, step: int, is_after_save: bool, is_busy: bool) -> Orders:
         own = step - self.warm_up
         stop = own > self.steps + (is_busy and self.awaits_save and not self.saves)
-        return Orders(before=own == 1, after=own == self.weighed_step, detailed=True, stop=stop)
+        is_near = own <= 1 + self.compared_steps
+        return Orders(before=own == 1, after=own == self.weighed_step, settings=True, surroundings=is_near, stop=stop)
 
     def _is_copied(self, number: int) -> bool:
         return number == 1 and self.awaits_save

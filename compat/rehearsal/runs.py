@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from compat.judge.resumes import Resume
-from compat.judge.traces import Trace, read_trace
+from compat.judge.traces import Trace, first_differences
 from compat.model.errors import UsageError
 from compat.model.topology import processes
 from compat.rehearsal.commands import Place, placeholders_in, shell_line
@@ -41,9 +41,6 @@ class Started:
         assert self.director.chosen
         return self.director.chosen
 
-    def trace(self, first: int, last: int) -> Trace:
-        return read_trace(self.launch.traces, range(first - STEPS_DRAWN_BEFORE, last + 2))
-
 
 @dataclass(frozen=True)
 class Restarted:
@@ -55,8 +52,8 @@ class Restarted:
         return self.launch.steps - self.director.warm_up
 
     def trace(self, first: int) -> Trace:
-        """Return its steps, numbered from `first`."""
-        return read_trace(self.launch.traces, range(first, first + self.steps + 1), first - 1 - self.director.warm_up)
+        """Return its trace, with its first step numbered `first`."""
+        return Trace(self.launch.traces, first - 1 - self.director.warm_up)
 
 
 @dataclass
@@ -100,6 +97,7 @@ class Runs:
             weighed_step=self.needed_steps,
             keeps_values=started.director.keeps_values,
             say=self.say,
+            compared_steps=started.director.compared_steps,
             steps=steps,
             awaits_save=bool(started.director.following) or steps >= USUAL_STEPS,
             warm_up=warm_up,
@@ -136,14 +134,17 @@ def are_alike(one: Launch, other: Launch) -> bool:
 
 def resume_of(started: Started, restarted: Restarted, first: int) -> Resume:
     last = min(started.launch.steps, first + restarted.steps - 1)
-    return Resume(
-        started.trace(first, last),
-        restarted.trace(first),
-        first,
-        last,
-        rounds_alike=are_alike(started.launch, restarted.launch),
-        splits_alike=started.launch.topology == restarted.launch.topology,
-    )
+    resume = _read(Trace(started.launch.traces), restarted.trace(first), first, last, started.director.compared_steps)
+    is_same_topology = started.launch.topology == restarted.launch.topology
+    return replace(resume, rounds_alike=are_alike(started.launch, restarted.launch), splits_alike=is_same_topology)
+
+
+def _read(run: Trace, restart: Trace, first: int, last: int, near: int) -> Resume:
+    """Read the steps near the save, and of the many up to the next save only those at which something first differs."""
+    later = first_differences(run, restart, range(first + near, last + 2))
+    around = {step + n for step in (*later, last) for n in (-1, 0, 1)}
+    wanted = {*range(first - STEPS_DRAWN_BEFORE, first + near + 1), *around}
+    return Resume(run.read(wanted), restart.read({step for step in wanted if step >= first}), first, last)
 
 
 def first_step_of(started: Started, restarted: Restarted, save: Save) -> int:
@@ -151,7 +152,8 @@ def first_step_of(started: Started, restarted: Restarted, save: Save) -> int:
     firsts = [step + 1 for step in (save.step, *save.other_steps[::-1])]
     if not firsts[1:]:
         return firsts[0]
-    run, restart, rank = read_trace(started.launch.traces, firsts), restarted.trace(1), min(restarted.launch.traces)
+    run, restart = Trace(started.launch.traces).read(firsts), restarted.trace(1).read([1])
+    rank = min(restarted.launch.traces)
     weights: dict[Role, int] = {"sample": 2, "data": 1, "random": 1}
 
     def score(first: int) -> int:
@@ -180,6 +182,4 @@ def warm_up_of(resume: Resume) -> int:
 def beside_each_other(resume: Resume, control: Restarted) -> Resume:
     """Set a second restart beside the first."""
     last = min(resume.last, resume.first + control.steps - 1)
-    return replace(
-        resume, run=resume.restart, restart=control.trace(resume.first), last=last, rounds_alike=True, splits_alike=True
-    )
+    return _read(resume.restart, control.trace(resume.first), resume.first, last, control.director.compared_steps)

@@ -115,7 +115,7 @@ class JaxWatcher:
         call.prefix = f"function {number}: " * (number > 1) + f"call {times}: " * (times > 1)
         for leaf in leaves:
             self._note(call, leaf, is_whole=bool(RECORDER.orders.get("before")) and times == 1)
-        if is_first and RECORDER.orders.get("detailed"):
+        if is_first and RECORDER.orders.get("surroundings"):
             note_surroundings(next((leaf.shape[0] for leaf in leaves if not leaf.role and leaf.shape), None))
 
     def _note(self, call: Call, leaf: Leaf, is_whole: bool) -> None:

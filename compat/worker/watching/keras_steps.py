@@ -66,7 +66,7 @@ def _before_step(model: Any, data: Any) -> dict[str, str]:
         RECORDER.note("data", name, digest(tensor))
         if WITH_ROWS:
             RECORDER.note_rows(name, list(map(digest, tensor.cpu())))
-    if RECORDER.orders.get("detailed"):
+    if RECORDER.orders.get("surroundings"):
         note_surroundings(next(map(len, batch.values()), None))
     return global_generators()
 

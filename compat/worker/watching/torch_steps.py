@@ -148,10 +148,10 @@ class TorchWatcher:
             RECORDER.stop_if_ordered()
         if RECORDER.orders.get("before"):
             self._state.record_before(optimizer, self._step_buffers, list(self._called))
-        if RECORDER.orders.get("detailed"):
+        if RECORDER.orders.get("settings"):
             torch_state.note_settings(optimizer, label, schedulers)
-            if is_first:
-                note_surroundings(next((each.batch_size for each in self.thread.forwards if each.is_used), None))
+        if is_first and RECORDER.orders.get("surroundings"):
+            note_surroundings(next((each.batch_size for each in self.thread.forwards if each.is_used), None))
 
     @guarded
     def after_update(self, optimizer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:

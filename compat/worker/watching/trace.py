@@ -67,7 +67,8 @@ class Pause(TypedDict, total=False):
 class Orders(TypedDict, total=False):
     before: bool
     after: bool
-    detailed: bool  # record the witnesses and the generators too
+    settings: bool
+    surroundings: bool  # the witnesses and the generators, which take long to find
     spill: str  # keep the values of whole states in this folder, and not just their hashes
     settle: bool  # after the update, let the work in the background finish, and pause again
     hold_file_calls: bool

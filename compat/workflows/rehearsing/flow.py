@@ -165,8 +165,9 @@ def _with_control(
     judgement.remarks.insert(0, f"Steps {resume.first:,} to {resume.last:,} were compared, {how}.")
     framework = started.launch.trainer["framework"]
     found = answers.answer_of(judgement, resume.first - 1, framework, next(iter(noise.losses), None), verdict)
+    drawn = resume.first + started.director.compared_steps
     traces = {"start": resume.run, "restart": resume.restart, "control": between.restart}
-    curves = [Curve.model_validate({"launch": name, "points": trace.curve()}) for name, trace in traces.items()]
+    curves = [Curve.model_validate({"launch": name, "points": trace.curve(drawn)}) for name, trace in traces.items()]
     return revise(found, deterministic=not noise.losses, curves=tuple(curve for curve in curves if curve.points))
 
 
