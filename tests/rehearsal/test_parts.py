@@ -2,6 +2,7 @@
 
 import pickle
 import subprocess
+import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -89,3 +90,26 @@ def test_a_pickle_is_read_without_its_classes(tmp_path):
 
 def test_every_loss_has_a_cure():
     assert {name for name, cures in parse_toml(MATRIX / "cures.toml").items() if cures["any"]} == {*LOSSES, "kill"}
+
+
+def test_looking_at_threads_cannot_deadlock_with_the_garbage_collector():
+    """Freeing a `threading.local` takes the lock that `sys._current_frames` holds."""
+    program = """
+import gc, threading
+from compat.worker.watching.background import Background
+
+def spin():
+    while True:
+        (lambda: (lambda: sum(range(50)))())()
+
+threading.Thread(target=spin, daemon=True).start()
+for number in range(200):
+    gc.set_threshold(1 + number % 20)
+    for _ in range(number % 7):
+        garbage = [threading.local()]
+        garbage.append(garbage)
+    del number
+    garbage = None
+    assert Background().busy_workers()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 import sys
 import threading
@@ -30,7 +31,7 @@ class Background:
         ignored = (threading.current_thread(), threading.main_thread())
         if threads := [each for each in threading.enumerate() if each not in ignored and each not in self._endless]:
             time.sleep(TICK_SECONDS)  # a thread that was just handed a job needs its turn to take it up
-            frames = sys._current_frames()
+            frames = _frames_of_threads()
             found |= {each: _patience(each, frames[each.ident]) for each in threads if each.ident in frames}
         if processes := sys.modules.get("multiprocessing"):
             # The workers of a data loader are daemons.
@@ -45,6 +46,17 @@ class Background:
             waited = time.monotonic() - started
             self._endless |= {worker for worker, seconds in busy.items() if waited > seconds}
             time.sleep(0.002)
+
+
+def _frames_of_threads() -> dict[int, FrameType]:
+    """Python 3.11 deadlocks if it collects garbage within `_current_frames`, which holds the lock of all threads."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _patience(thread: threading.Thread, frame: FrameType) -> float:
