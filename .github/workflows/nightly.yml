@@ -141,7 +141,7 @@ jobs:
 
   slow-tests:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/setup

@@ -9,6 +9,6 @@ ROOT = Path(__file__).parents[2]
 
 def test_the_readme_shows_what_ask_prints(cli):
     command, shown = re.search(
-        r"```console\n\$ ckpt-compat (.*)\n([^$]*?)```", (ROOT / "README.md").read_text()
+        r"```console\n\$ ckpt-compat (ask .*)\n([^$]*?)```", (ROOT / "README.md").read_text()
     ).groups()
     assert cli(*shlex.split(command)).stdout == shown
