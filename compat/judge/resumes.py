@@ -78,7 +78,10 @@ class Resume:
     def divergence(self) -> int | None:
         """Return the first step that gives another loss or leaves other weights."""
         if self.rounds_alike:
-            return next((step for step in self.steps if self._loss_differs(step) or self._update_differs(step)), None)
+            # What a step of JAX returns as its loss may be a running sum, which is a metric.
+            is_true_loss = "mode" in self.run.roles.values()
+            differing = (s for s in self.steps if (is_true_loss and self._loss_differs(s)) or self._update_differs(s))
+            return next(differing, None)
         # Adam makes whole steps out of rounding where a gradient is zero, and a loss may be a sum over one rank's rows.
         # So neither the weights nor the loss alone show that a run on other devices goes another way.
         drifted = next((step for step in self.steps if self._state_difference(step, "after", "weights")), None)
@@ -188,8 +191,8 @@ class Resume:
             ours, theirs = self.run.rows(step), self.restart.rows(step)
             if ours != theirs and self._changes_a_step(step):
                 detail = (
-                    f"over all ranks, step {step} got {count_of(len(theirs), 'row')} where the first run's got "
-                    f"{len(ours):,}, and {len(ours & theirs):,} of them are the same."
+                    f"over all ranks and devices, step {step} got another batch. Its inputs have "
+                    f"{len(ours & theirs):,} of the {count_of(len(ours), 'distinct row')} that the first run's had."
                 )
                 yield Loss(lost="data", step=step, detail=detail)
 
@@ -200,6 +203,10 @@ class Resume:
             yield Loss(lost="data", rank=rank, step=step, detail=detail)
         elif not self._is_before_divergence(step):
             return
+        elif step == self.first and set() < set(batch.values()) < set(self.run.values(step, rank, "data").values()):
+            detail = f"step {step} lacks the gradients of the batches that came before the save."
+            cure = "To fix it, save right after an update, and not while gradients accumulate."
+            yield Loss(lost="optimizer", rank=rank, step=step, detail=detail, cure=cure)
         elif not (is_partly_same := self._shares_data(step, rank)):
             detail = f"step {step} got another batch than in the first run. The order of the data is not restored."
             yield Loss(lost="data", rank=rank, step=step, detail=detail)
@@ -209,7 +216,20 @@ class Resume:
             detail = f"step {step} got {what}, since {moved[0]} is in another state."
             yield Loss(lost="data" if is_sampler else "random", rank=rank, step=step, detail=detail)
         elif is_partly_same and not found.losses and not self._state_difference(self.first, "before", "helper"):
-            yield Loss(lost="data", rank=rank, step=step, detail=f"step {step} got a batch that differs in part.")
+            yield self._other_input(step, rank)
+
+    def _other_input(self, step: int, rank: int) -> Loss:
+        """Tell a second source of data, whose batches come again, from a state that each step hands to the next."""
+        # A step of JAX may be given frozen weights, under any name.
+        frozen = (name for name in self._differing(step, rank, "data") if not self._moves(name, step, rank))
+        if name := next((name for name in frozen if name in self.run.at(step, rank).before), None):
+            detail = f"when step {step} begins, {name} has other values, and it is the same in every step."
+            return Loss(lost="weights", rank=rank, step=step, detail=detail)
+        later = {name: theirs for name, (_, theirs) in self._differing(step + 1, rank, "data").items()}
+        if any(next(self.run.steps_with({name: text}, rank), None) for name, text in later.items()) or not later:
+            return Loss(lost="data", rank=rank, step=step, detail=f"step {step} got a batch that differs in part.")
+        detail = f"step {step} got the right data, but another input differs, such as a state from the step before."
+        return Loss(lost="other", rank=rank, step=step, detail=detail)
 
     def _shares_data(self, step: int, rank: int) -> bool:
         """Return whether an input or an array of the loop is new in this step, and the same in both launches."""
@@ -268,10 +288,20 @@ class Resume:
                 return Loss(lost=lost, rank=rank, step=step, detail=detail)
             for _, (_, mode) in self._differing(step, rank, "mode").items():
                 detail = f"the model is {'' if mode == 'True' else 'not '}in training mode in step {step}."
-                return Loss(lost="other", rank=rank, step=step, detail=detail)
+                cure = f"To fix it, call `model.{'eval' if mode == 'True' else 'train'}()` after the load."
+                return Loss(lost="other", rank=rank, step=step, detail=detail, cure=cure)
             for name in (*self._lost_generators(step, rank), *self._differing(step, rank, "random")):
                 detail = f"step {step} draws other random numbers, since {name} is in another state."
                 return Loss(lost="random", rank=rank, step=step, detail=detail)
+            for name in self._differing(step, rank, "loop batch"):
+                detail = f"in step {step}, the loop's {name} is another than in the first run."
+                return Loss(lost="data", rank=rank, step=step, detail=detail)
+        if "partition" in self.restart.roles.values() and "partition" not in self.run.roles.values():
+            detail = "the optimiser updates tensors that are no longer the model's, so the model does not train."
+            cure = (
+                "To fix it, load into the parameters that exist, without `assign=True`, or build the optimiser after."
+            )
+            return Loss(lost="optimizer", step=self.first, detail=detail, cure=cure)
         if not is_forward and not {"optimizer", "mirror", "schedule"} & set(self.run.roles.values()):
             detail = f"step {step} has the same weights, batch and loss, and yet its update is another."
             return Loss(lost="optimizer", step=step, detail=detail)
@@ -283,9 +313,15 @@ class Resume:
             detail = f"when step {self.first} begins, {carried.describe('values that a step passes on')}."
             return Loss(lost="other", rank=carried.rank, step=self.first, detail=detail)
         one, other = self.run.loss(step), self.restart.loss(step)
+        if one and other and one != other and math.frexp(other / one)[0] == 0.5:
+            detail = f"step {step} has {other / one:g} times the loss, as when the scale of a `GradScaler` is lost."
+            cure = "To fix it, save the scaler's `state_dict()`, and load it on a restart."
+            return Loss(lost="other", step=step, detail=detail, cure=cure)
         result = f"its loss is {other!r} in place of {one!r}" if self._loss_differs(step) else "its update is another"
         beyond = "" if self.rounds_alike else ", beyond the tolerance"
-        detail = f"step {step} has the same state, settings and batch, and yet {result}{beyond}."
+        detail = (
+            f"step {step} has the same state, settings and inputs as far as they are seen, and yet {result}{beyond}."
+        )
         return Loss(lost="other", step=step, detail=detail)
 
     def _carried(self, found: Judgement) -> Iterator[Loss]:

@@ -129,7 +129,7 @@ def answer_of(found: Judgement, saved_at: int, framework: str, noise: Loss | Non
     parts |= {PART_OF[name]: "no" for name in found.lost}
     stored = (parts["weights"], parts["training"])
     answer: Word = "no" if "no" in stored else "care" if found.lost or noise else "yes"
-    if (answer == "yes" and found.unexamined) or (answer == "care" and "unknown" in stored):
+    if answer != "no" and ("unknown" in stored or (found.unexamined and not found.lost)):
         answer = "unknown"
     remarks = list(found.remarks)
     if noise:
@@ -142,7 +142,7 @@ def answer_of(found: Judgement, saved_at: int, framework: str, noise: Loss | Non
         continuation=parts["continuation"],
         saved_at=saved_at,
         lost=found.lost,
-        differences=tuple(revise(loss, cure=cure_for(loss.lost, framework)) for loss in losses),
+        differences=tuple(revise(loss, cure=loss.cure or cure_for(loss.lost, framework)) for loss in losses),
         summary=verdict or _summary(answer, found, saved_at),
         remarks=tuple(remarks),
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from compat.rehearsal.kills import KillPoints
-from compat.rehearsal.saves import Save, SaveFolder
+from compat.rehearsal.saves import Save, SaveFolder, kind_of
 from compat.worker.watching.trace import Orders
 
 OpenFiles = Callable[[], Collection[Path]]
@@ -28,6 +28,8 @@ class Director:
     say: Callable[[str], None]
     trained_bytes: int = 0
     saves: list[Save] = field(default_factory=list)
+    following: Save | None = None  # the next save of the kind that is resumed from
+    _on_the_way: tuple[Path, ...] = ()
     _guesses: list[int] = field(default_factory=list)
 
     def before_step(self, step: int, is_busy: bool, open_files: OpenFiles) -> Orders:
@@ -63,18 +65,30 @@ class Director:
         self.folder.wait_until_whole(open_files)
         if not (written := self.folder.take_save(self.trained_bytes)):
             return False
-        number = len(self.saves) + 1
-        copy = self.folder.copy_to(self.scratch / f"save{number}") if self._is_copied(number) else None
+        number, resumed = len(self.saves) + 1, self._resumed_save()
+        is_following = False
+        if resumed and not self.following:
+            is_following = kind_of(resumed.written[0]) in map(kind_of, written)
+            # What was saved on the way to the next checkpoint, such as the best model, is compared with it.
+            self._on_the_way = written = tuple(dict.fromkeys([*written, *self._on_the_way]))
+        is_copied = is_following or self._is_chosen(number)
+        copy = self.folder.copy_to(self.scratch / f"save{number}") if is_copied else None
+        written = tuple(path for path in written if not copy or path in copy.listing)
         self.saves.append(Save(step - 1, written, copy, tuple(each - 1 for each in self._guesses)))
         self._guesses = []
-        self._found(self.saves[-1])
+        self.following = self.saves[-1] if is_following else self.following
+        if is_copied:
+            self._found(self.saves[-1])
         return True
 
     def _orders(self, step: int, is_after_save: bool, is_busy: bool) -> Orders:
         raise NotImplementedError
 
-    def _is_copied(self, number: int) -> bool:
+    def _resumed_save(self) -> Save | None:
         raise NotImplementedError
+
+    def _is_chosen(self, number: int) -> bool:
+        return False
 
     def _found(self, save: Save) -> None:
         pass
@@ -94,10 +108,6 @@ class FirstRun(Director):
         return self.saves[self.checkpoint - 1] if len(self.saves) >= self.checkpoint else None
 
     @property
-    def following(self) -> Save | None:
-        return self.saves[self.checkpoint] if len(self.saves) > self.checkpoint else None
-
-    @property
     def interval(self) -> int:
         """Return the number of steps between the chosen save and the one before it, or the start."""
         steps = [0, *(save.step for save in self.saves)]
@@ -105,7 +115,8 @@ class FirstRun(Director):
 
     def _orders(self, step: int, is_after_save: bool, is_busy: bool) -> Orders:
         chosen, number = self.chosen, len(self.saves) + (0 if is_after_save else 1)
-        is_needed = number == self.checkpoint or (number == self.checkpoint + 1 and bool(self.kill_points))
+        may_follow = bool(chosen) and (not self.following or self.following.step == step - 1)
+        is_needed = number == self.checkpoint or (may_follow and bool(self.kill_points))
         before = (is_needed and (is_after_save or is_busy)) or step == self.also_record
         firsts = [chosen.step + 1, *(each + 1 for each in chosen.other_steps)] if chosen else self._guesses
         after = step - self.weighed_step + 1 in (*firsts, self.also_record or None, step if before else None)
@@ -133,12 +144,14 @@ class FirstRun(Director):
             shutil.rmtree(self.scratch / f"values{old}", ignore_errors=True)
         super()._note_guess(step)
 
-    def _is_copied(self, number: int) -> bool:
-        return number in (self.checkpoint, self.checkpoint + 1)
+    def _resumed_save(self) -> Save | None:
+        return self.chosen
+
+    def _is_chosen(self, number: int) -> bool:
+        return number == self.checkpoint
 
     def _found(self, save: Save) -> None:
-        if len(self.saves) <= self.checkpoint + 1:
-            self.say(f"  saved after step {save.step:,}")
+        self.say(f"  saved after step {save.step:,}")
         if self.following and self.kill_points:
             self.kill_points.is_over = True
 
@@ -148,14 +161,14 @@ class Restart(Director):
     """A restart takes as many steps as the first run took after its save."""
 
     steps: int
-    awaits_save: bool = False
+    resumed: Save
     warm_up: int = 0  # it takes so many steps before it loads the checkpoint
 
     def _orders(self, step: int, is_after_save: bool, is_busy: bool) -> Orders:
         own = step - self.warm_up
-        stop = own > self.steps + (is_busy and self.awaits_save and not self.saves)
+        stop = own > self.steps + (is_busy and not self.following)
         is_near = own <= 1 + self.compared_steps
         return Orders(before=own == 1, after=own == self.weighed_step, settings=True, surroundings=is_near, stop=stop)
 
-    def _is_copied(self, number: int) -> bool:
-        return number == 1 and self.awaits_save
+    def _resumed_save(self) -> Save | None:
+        return self.resumed

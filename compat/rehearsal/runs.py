@@ -99,7 +99,7 @@ class Runs:
             say=self.say,
             compared_steps=started.director.compared_steps,
             steps=steps,
-            awaits_save=bool(started.director.following) or steps >= USUAL_STEPS,
+            resumed=started.save,
             warm_up=warm_up,
         )
         checkpoint = checkpoint_in(copy, written) if "checkpoint" in placeholders_in(self.restart) else Path()

@@ -52,9 +52,14 @@ class Copy:
 @dataclass(frozen=True)
 class Save:
     step: int  # so many steps of its launch came before it
-    written: tuple[Path, ...]  # within the folder, and without the logs
+    written: tuple[Path, ...]  # within the folder, without the logs, and the largest first
     copy: Copy | None  # only the saves that are needed are copied
     other_steps: tuple[int, ...] = ()  # work in the background began after these too, so it may be of one of them
+
+
+def kind_of(path: Path) -> str:
+    """Return what the same file of another step is called too, and the best model's file beside it is not."""
+    return re.sub(r"[0-9a-f]{16,}|[\d.]+", "", "/".join(path.parts[-2:]))
 
 
 class SaveFolder:
@@ -106,7 +111,7 @@ class SaveFolder:
         if not size or size < SMALLEST_SAVE * trained_bytes:
             return ()
         self._marked = listing
-        return tuple(written)
+        return tuple(sorted(written, key=lambda path: -listing[path][0] * may_be_state(path)))
 
     def copy_to(self, target: Path) -> Copy:
         """Copy the folder. A large file that an earlier copy holds unchanged is linked."""

@@ -52,8 +52,8 @@ def test_a_restart_that_raises_meets_the_known_findings(rehearse, write, tmp_pat
     assert any(name.startswith("weights-only") for name in found["resembles"]), found
 
 
-@pytest.mark.parametrize("quirk", [slow("eager"), slow("ahead-of-time")])
-def test_other_ways_to_call_a_step(rehearse, smallest, quirk):
+@pytest.mark.parametrize("quirk", [slow("eager"), slow("ahead-of-time"), slow("scan"), slow("child-saves")])
+def test_other_ways_to_take_a_step_or_to_save(rehearse, smallest, quirk):
     assert rehearse(f"{smallest} {quirk}").found["answer"] == "yes"
     assert rehearse(f"{smallest} {quirk} forget-data").found["lost"] == ["data"]
 
@@ -74,6 +74,16 @@ def test_too_little_to_judge_is_unknown(rehearse, environments, command, options
     done = rehearse(command.replace("PYTHON", str(environments["0.6"].interpreter)), *options, "--allow", "noise")
     assert (done.status, done.found["answer"], done.found["weights"]) == (1, "unknown", "unknown")
     assert words in done.found["summary"]
+
+
+@pytest.mark.parametrize(
+    ("quirk", "answer", "words"),
+    [slow("hang", "unknown", "got no further than step 12"), ("end-early", "care", "the restart ends after step 13")],
+)
+def test_a_restart_that_stops_short_is_no_yes(rehearse, smallest, quirk, answer, words):
+    done = rehearse(f"{smallest} {quirk}", "--timeout", 15 if quirk == "hang" else 600)
+    assert done.found["answer"] == answer
+    assert words in done.stdout
 
 
 def test_the_users_own_sitecustomize_and_pythonpath_still_work(rehearse, smallest, write, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import re
 import sys
@@ -9,7 +10,8 @@ import threading
 import time
 import traceback
 import weakref
-from types import FrameType
+from pathlib import Path
+from types import CodeType
 from typing import Any
 
 # A thread whose innermost frame lies in one of these files waits for something to do.
@@ -17,13 +19,30 @@ IDLE = re.compile(r"/(threading|queue|queues|selectors|connection|socket|sockets
 # But in these libraries it may wait for native threads that write.
 CHECKPOINTERS = re.compile(r"/orbax/|/distributed/checkpoint/")
 SAVING = re.compile(r"(?i)sav(e|ing)|checkpoint|ckpt|dump|persist")
-PATIENCE_SECONDS, PATIENCE_FOR_A_SAVE = 1.0, 300.0
+PATIENCE_SECONDS, PATIENCE_FOR_A_CHILD, PATIENCE_FOR_A_SAVE = 1.0, 10.0, 300.0
 TICK_SECONDS = 0.0002
 
 
 class Background:
     def __init__(self) -> None:
         self._endless: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._old_children: set[int] = set()
+
+    def ignore_present_children(self) -> None:
+        """Take the processes that run before the first step for services, such as a logger's or a compiler's."""
+        self._old_children.update(self._new_children())
+
+    def _new_children(self) -> list[int]:
+        running = []
+        with contextlib.suppress(OSError):
+            children = set(map(int, Path("/proc/thread-self/children").read_text().split())) - self._old_children
+            if children and (processes := sys.modules.get("multiprocessing")):
+                # The workers of a data loader are daemons.
+                children -= {each.pid for each in processes.active_children() if each.daemon}
+            for pid in children:
+                with contextlib.suppress(OSError):
+                    running += [pid] * (Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][:1] != "Z")
+        return running
 
     def busy_workers(self) -> dict[Any, float]:
         """Return each thread or child process that is at work, with the seconds for which it is worth waiting."""
@@ -31,12 +50,9 @@ class Background:
         ignored = (threading.current_thread(), threading.main_thread())
         if threads := [each for each in threading.enumerate() if each not in ignored and each not in self._endless]:
             time.sleep(TICK_SECONDS)  # a thread that was just handed a job needs its turn to take it up
-            frames = _frames_of_threads()
-            found |= {each: _patience(each, frames[each.ident]) for each in threads if each.ident in frames}
-        if processes := sys.modules.get("multiprocessing"):
-            # The workers of a data loader are daemons.
-            children = (each for each in processes.active_children() if not (each.daemon or each in self._endless))
-            found |= dict.fromkeys(children, 5 * PATIENCE_SECONDS)
+            stacks = _stacks_of_threads()
+            found |= {each: _patience(each, stacks[each.ident]) for each in threads if each.ident in stacks}
+        found |= dict.fromkeys(self._new_children(), PATIENCE_FOR_A_CHILD)
         return {worker: seconds for worker, seconds in found.items() if seconds}
 
     def wait(self) -> None:
@@ -44,23 +60,24 @@ class Background:
         started = time.monotonic()
         while busy := self.busy_workers():
             waited = time.monotonic() - started
-            self._endless |= {worker for worker, seconds in busy.items() if waited > seconds}
+            for worker in (worker for worker, seconds in busy.items() if waited > seconds):
+                self._old_children.add(worker) if isinstance(worker, int) else self._endless.add(worker)
             time.sleep(0.002)
 
 
-def _frames_of_threads() -> dict[int, FrameType]:
-    """Python 3.11 deadlocks if it collects garbage within `_current_frames`, which holds the lock of all threads."""
+def _stacks_of_threads() -> dict[int, list[CodeType]]:
+    """Python 3.11 deadlocks or crashes if it collects garbage while it makes an object of another thread's frame."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        return sys._current_frames()
+        frames = sys._current_frames().items()
+        return {thread: [each.f_code for each, _ in traceback.walk_stack(frame)] for thread, frame in frames}
     finally:
         if was_collecting:
             gc.enable()
 
 
-def _patience(thread: threading.Thread, frame: FrameType) -> float:
-    codes = [each.f_code for each, _ in traceback.walk_stack(frame)]
+def _patience(thread: threading.Thread, codes: list[CodeType]) -> float:
     if any(code.co_name in ("get", "run_forever") and "/lib" in code.co_filename for code in codes[:4]):
         is_running_a_job = any(code.co_name == "run_until_complete" for code in codes)
         if IDLE.search(codes[0].co_filename) and not is_running_a_job:

@@ -32,8 +32,10 @@ VARIABLES: dict[str, Role] = {
 }
 AVERAGES = re.compile(r"(?i)(?<![a-z])(ema|swa|avg|best)(?![a-z])|average|polyak")
 WEIGHTS = re.compile(r"(?i)param|weight|model|theta|net")
-BUFFERS = re.compile(r"(?i)batch_?stats|running_|bn_stat|frozen|backbone|teacher|target_(param|net|model)")
-METRICS = re.compile(r"(?i)metric")
+BUFFERS = re.compile(
+    r"(?i)batch_?stats|running_(mean|var)|bn_stat|frozen|backbone|pretrained|(?<![a-z])base(?![a-z])|teacher|target_(param|net|model)"
+)
+METRICS = re.compile(r"(?i)metric|accuracy|(loss|correct)_?(sum|total|mean|count)|(running|total|epoch|sum)_loss")
 
 
 @dataclasses.dataclass
@@ -87,6 +89,11 @@ def leaves_of(tree: Any, path: Path = (), role: Role | None = None) -> Iterator[
     if isinstance(tree, (jax.Array, np.ndarray, np.generic, int, float)):
         if not isinstance(tree, bool):
             yield Leaf(path, tree, "random" if is_key(tree) and role != "optimizer" else role)
+        return
+    if "jax.OptimizerState" in kinds:  # of jax.example_libraries, which packs each weight with its moments
+        for number, (weight, *moments) in enumerate(tree.packed_state):
+            yield from leaves_of(weight, (*path, "weight", str(number)), "weights")
+            yield from leaves_of(moments, (*path, "moments", str(number)), "optimizer")
         return
     is_optax = any(kind.startswith("optax.") for kind in kinds)
     if is_optax or "equinox.State" in kinds:

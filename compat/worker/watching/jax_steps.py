@@ -68,6 +68,10 @@ class JaxWatcher:
         self._results: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._digests: dict[str, tuple[Any, str]] = {}
 
+    @property
+    def is_in_a_call(self) -> bool:
+        return bool(self._thread.calls)
+
     def run(self, call: Call, run: Callable[[], Any]) -> Any:
         calls = self._thread.calls
         calls.append(call)
@@ -112,7 +116,9 @@ class JaxWatcher:
             RECORDER.stop_if_ordered()
         self._in_step[behaviour] += 1
         number, times = list(self._in_step).index(behaviour) + 1, self._in_step[behaviour]
-        call.prefix = f"function {number}: " * (number > 1) + f"call {times}: " * (times > 1)
+        call.prefix = f"{getattr(call.function, '__name__', 'function')} #{number}: " * (
+            number > 1
+        ) + f"call {times}: " * (times > 1)
         for leaf in leaves:
             self._note(call, leaf, is_whole=bool(RECORDER.orders.get("before")) and times == 1)
         if is_first and RECORDER.orders.get("surroundings"):
@@ -306,6 +312,33 @@ def watch_jax(module: Any) -> None:
         _watch_compiler(jax, name)
     for name in ("grad", "value_and_grad"):
         _watch_gradient(name)
+    scan, vmap = jax.lax.scan, jax.vmap
+
+    @functools.wraps(scan)
+    def scan_watched(f: Any, *arguments: Any, **options: Any) -> Any:
+        return _run_outermost(f, functools.partial(scan, f), arguments, options)
+
+    @functools.wraps(vmap)
+    def vmap_watched(fun: Any, *arguments: Any, **options: Any) -> Any:
+        mapped = vmap(fun, *arguments, **options)
+        return functools.wraps(mapped)(lambda *inputs, **named: _run_outermost(fun, mapped, inputs, named))
+
+    jax.lax.scan, jax.vmap = scan_watched, vmap_watched
+
+
+def _run_outermost(function: Any, run: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Watch a transform that is not compiled. Inside a compiled function, it is a part of that function's call."""
+    if WATCHER.is_in_a_call:
+        return run(*arguments, **options)
+    return _run(function, _behaviours_of_code(function), run, arguments, options)
+
+
+def _behaviours_of_code(function: Any) -> dict[Any, Behaviour]:
+    """Return the behaviours of a function that may be made anew for each call, from the same code."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    inner = getattr(function, "__wrapped__", None)
+    return _by_code.setdefault((getattr(function, "__code__", type(function)), getattr(inner, "__code__", None)), {})
 
 
 def watch_pjit(module: Any) -> None:
@@ -329,7 +362,7 @@ def _watch_calls_of(kind: Any, is_mapped: bool) -> None:
 
     def call_watched(self: Any, /, *arguments: Any, **options: Any) -> Any:
         function = self.__wrapped__
-        behaviours = _by_code.setdefault(getattr(function, "__code__", type(function)), {})
+        behaviours = _behaviours_of_code(function)
         return _run(function, behaviours, functools.partial(original, self), arguments, options, is_mapped=is_mapped)
 
     type.__setattr__(kind, "__call__", call_watched)
@@ -342,14 +375,19 @@ def watch_optax(module: Any) -> None:
     kind, make = module.GradientTransformation, module.GradientTransformation.__new__
 
     def make_watched(cls: Any, init: Any, update: Any) -> Any:
-        behaviour = Behaviour(updates=True)
-
-        @functools.wraps(update)
-        def update_watched(*arguments: Any, **options: Any) -> Any:
-            call = Call(update, behaviour, arguments, options, is_mapped=False)
-            return WATCHER.run(call, lambda: update(*arguments, **options))
-
         WATCHER.uses_optax = True
-        return make(cls, init, update_watched)
+        return make(cls, init, _watch_update(update))
 
     kind.__new__ = make_watched
+    module.MultiSteps.update = _watch_update(module.MultiSteps.update)
+
+
+def _watch_update(update: Any) -> Any:
+    behaviour = Behaviour(updates=True)
+
+    @functools.wraps(update)
+    def update_watched(*arguments: Any, **options: Any) -> Any:
+        call = Call(update, behaviour, arguments, options, is_mapped=False)
+        return WATCHER.run(call, lambda: update(*arguments, **options))
+
+    return update_watched

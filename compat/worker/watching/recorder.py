@@ -84,6 +84,7 @@ class Recorder:
         pause = Pause(at="begin", step=self.step, busy=False)
         if self.step == 1:
             pause["trainer"] = self._connect(*describe())
+            self._background.ignore_present_children()
         if busy := self._background.busy_workers():
             budget = SHARE_FOR_GUESSES * (time.monotonic() - self._started)
             is_worth_it = self._recording_seconds < budget or max(busy.values()) > PATIENCE_SECONDS

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Any
 from ..recording.arrays import is_tensor
 from .recorder import RECORDER, digest
 
+BATCH_NAME = re.compile(r"(?i)([xy]b?|batch(_[xy])?|(label|target|input|image)s?)(\.\w+)?")
 MOST_CHILDREN = 200
 LARGEST_WITNESS = 1 << 24  # in elements
 
@@ -40,8 +42,11 @@ def note_surroundings(batch_size: int | None) -> None:
     for name, value in _variables():
         if own := _state_of_generator(value):
             RECORDER.note("generator", f"the generator `{name}`", own)
-        elif _is_witness(value, batch_size):
-            witnesses.add(digest(value if is_tensor(value) else sys.modules["numpy"].asarray(value)))
+        elif (length := _length_of(value)) and (length == batch_size or BATCH_NAME.fullmatch(name)):
+            text = digest(value if is_tensor(value) else sys.modules["numpy"].asarray(value))
+            witnesses.update([text] * (length == batch_size))
+            if BATCH_NAME.fullmatch(name):
+                RECORDER.note("loop batch", f"`{name}`", text)
     RECORDER.note("witness", "the loop's arrays", " ".join(sorted(witnesses)))
 
 
@@ -88,11 +93,12 @@ def _state_of_generator(value: Any) -> str:
     return ""
 
 
-def _is_witness(value: Any, batch_size: int | None) -> bool:
+def _length_of(value: Any) -> int:
+    """Return the length of an array that could be a batch, and 0 for anything else."""
     kind = type(value).__name__
     if kind == "Tensor" and is_tensor(value):
         is_plain = not (value.requires_grad or value.is_meta or value.is_nested) and "strided" in str(value.layout)
-        return is_plain and value.shape[:1] == (batch_size,) and value.numel() <= LARGEST_WITNESS
+        return len(value) if is_plain and value.ndim and value.numel() <= LARGEST_WITNESS else 0
     if kind == "ndarray" or (kind == "ArrayImpl" and not value.is_deleted() and value.is_fully_addressable):
-        return bool(value.shape[:1] == (batch_size,) and value.size <= LARGEST_WITNESS)
-    return False
+        return len(value) if value.ndim and value.size <= LARGEST_WITNESS else 0
+    return 0

@@ -49,12 +49,16 @@ def note_sample(optimizer: Any) -> None:
     RECORDER.note("sample", "the sample", digest([digest(part) for part in parts]))
 
 
-def note_settings(optimizer: Any, label: str, schedulers: Iterable[Any]) -> None:
+def note_settings(optimizer: Any, label: str, schedulers: list[Any]) -> None:
     for number, group in enumerate(optimizer.param_groups):
         place = f"{label} of group {number}" if len(optimizer.param_groups) > 1 else label
         for key, value in group.items():
             if key not in NOT_SETTINGS and (numbers := _numbers(value)) is not None:
                 RECORDER.note("schedule", f"`{key}`{place}", json.dumps(numbers))
+    for scheduler in schedulers:
+        for key in ("best", "num_bad_epochs", "cooldown_counter"):  # of ReduceLROnPlateau, which cannot be forecast
+            if (numbers := _numbers(getattr(scheduler, key, None))) is not None:
+                RECORDER.note("schedule", f"`{key}` of the scheduler{label}", json.dumps(numbers))
     if positions := sorted(str(getattr(each, "last_epoch", "")) for each in schedulers):
         RECORDER.note("scheduler", f"the scheduler{label}", " ".join(positions))
 
@@ -88,14 +92,14 @@ class WholeState:
     def __init__(self) -> None:
         self._names: dict[int, tuple[Role, str]] = {}
         self._models: list[Any] = []
-        self._recorded: set[int] = set()
+        self._recorded: set[tuple[int, int]] = set()
 
     def record_before(self, optimizer: Any, early: EarlyBuffers, called: Iterable[Any]) -> None:
         for model in self._new_models(optimizer):
             self._record_model(model, early)
         for parameter in parameters_of(optimizer):
-            if id(parameter) not in self._recorded:
-                self._recorded.add(id(parameter))
+            if (id(optimizer), id(parameter)) not in self._recorded:
+                self._recorded.add((id(optimizer), id(parameter)))
                 role, name = self._name_of(parameter)
                 if role == "partition":
                     RECORDER.record("before", role, name, parameter)

@@ -130,6 +130,8 @@ class TorchWatcher:
         self._backwards += any(each.is_used and each.backwards == self._backwards for each in self.thread.forwards)
         # DCP takes a step without gradients, only to make the state that it then loads into.
         if self._updating or not (self._backwards or has_closure):
+            if any(self._updating) and RECORDER.orders.get("before"):  # a wrapper may keep its state in this one
+                self._state.record_before(optimizer, self._step_buffers, [])
             self._updating.append(None)
             return
         self._updating.append(optimizer)
@@ -142,7 +144,7 @@ class TorchWatcher:
         self._updated[id(optimizer)] = self._backwards
         number = list(self._updated).index(id(optimizer)) + 1
         label = f" of optimiser {number}" if number > 1 else ""
-        schedulers = [each for each in self.schedulers if each.optimizer.param_groups is optimizer.param_groups]
+        schedulers = [each for each in self.schedulers if _groups_of(each) is optimizer.param_groups]
         if RECORDER.orders.get("stop"):
             torch_state.note_forecast(optimizer, label, schedulers)
             RECORDER.stop_if_ordered()
@@ -222,6 +224,10 @@ def _is_no_forward_pass() -> bool:
     return bool(torch._C._current_graph_task_id() != -1 or torch.jit.is_tracing() or is_transformed)
 
 
+def _groups_of(scheduler: Any) -> Any:
+    return getattr(getattr(scheduler, "optimizer", None), "param_groups", None)
+
+
 def rank_of_process() -> int:
     is_in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
     return int(torch.distributed.get_rank() if is_in_group else os.environ.get("RANK", 0))
@@ -298,3 +304,4 @@ def watch_torch(module: Any) -> None:
     for name in ("_save_to_state_dict", "_load_from_state_dict"):
         _call_first(torch.nn.Module, name, lambda _: WATCHER.early_buffers.clear())
     _call_first(torch.optim.lr_scheduler.LRScheduler, "step", WATCHER.schedulers.add)
+    _call_first(torch.optim.lr_scheduler.ReduceLROnPlateau, "__init__", WATCHER.schedulers.add)

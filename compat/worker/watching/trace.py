@@ -26,6 +26,7 @@ Role = Literal[
     "forecast",  # the learning rates that a scheduler would go on to give
     "data",
     "witness",  # an array of the training loop that is as long as the batch
+    "loop batch",  # one that is named as batches and labels are, which no module may be given
     "random",  # the step's forward pass draws from it
     "generator",  # any other random state in reach of the loop
     "mode",  # whether the model is in training mode

@@ -26,7 +26,7 @@ from compat.rehearsal.runs import (
     beside_each_other,
     require_topology,
 )
-from compat.rehearsal.saves import Save, save_folder
+from compat.rehearsal.saves import kind_of, save_folder
 from compat.workflows.assembly import describe_run, rehearsal_results
 from compat.workflows.reading import readers_for
 from compat.workflows.rehearsing.causes import with_cause
@@ -128,12 +128,9 @@ def _where_it_resumed(
 
 def _try_another_kind_of_save(rehearser: Rehearser, started: Started, recording: Recording) -> None:
     """Start over if a later save has other files, since one that the restart cannot use may be of the best model."""
-
-    def kinds(save: Save) -> set[str]:
-        return {re.sub(r"[\d.]+", "", str(path)) for path in save.written if len(path.parts) < 3}
-
     later = enumerate(started.director.saves[recording.checkpoint :], recording.checkpoint + 1)
-    number = next((each for each, save in later if kinds(save) - kinds(started.save)), None)
+    kinds = set(map(kind_of, started.save.written))
+    number = next((each for each, save in later if kind_of(save.written[0]) not in kinds), None)
     if number and not rehearser.request.checkpoint and recording.checkpoint == 1:
         raise _RecordAgainError(replace(recording, checkpoint=number), "The restart has no use for this save")
 
@@ -161,6 +158,9 @@ def _with_control(
             differences.add_to(judgement, resume.first - 1 + following.step - started.save.step, varying)
         else:
             _judge_other_saves(judgement, started, (restarted, control), resume)
+    _judge_ending(
+        rehearser.request, judgement, started, min(restarted, control, key=lambda each: each.steps), resume.first
+    )
     how = "bit for bit" if resume.rounds_alike else "within the tolerance for another stack or topology"
     judgement.remarks.insert(0, f"Steps {resume.first:,} to {resume.last:,} were compared, {how}.")
     framework = started.launch.trainer["framework"]
@@ -174,9 +174,7 @@ def _with_control(
 def _judge_other_saves(judgement: Judgement, started: Started, restarts: Sequence[Restarted], resume: Resume) -> None:
     """Judge restarts whose next save is not at the first run's step. That is no loss if saves go by the clock."""
     following, interval = started.director.following, started.director.interval
-    first, second = (
-        each.director.saves[0].step - each.director.warm_up if each.director.saves else 0 for each in restarts
-    )
+    first, second = (save.step - each.director.warm_up if (save := each.director.following) else 0 for each in restarts)
     due = following.step - started.save.step if following else None
     goes_by_steps = due is None or (due > first and first % interval == due % interval == 0)
     if 0 < first == second and goes_by_steps and (step := resume.first - 1 + first) <= resume.last:
@@ -185,3 +183,24 @@ def _judge_other_saves(judgement: Judgement, started: Started, restarts: Sequenc
     else:
         why = "the two runs do not save at the same step" if following else f"none came by step {resume.last:,}"
         judgement.remarks.append(f"No later checkpoint was compared, since {why}.")
+
+
+def _judge_ending(request: Request, judgement: Judgement, started: Started, restarted: Restarted, first: int) -> None:
+    """Judge a restart that ends at another step, which its command may well ask for."""
+    end, own_end = started.launch.steps, first - 1 + restarted.steps
+    added = set(request.restart.split()) - set(request.start.split())
+    asks_the_same = set(request.start.split()) <= set(request.restart.split()) and not re.search(r"\d", " ".join(added))
+    if started.launch.ending == "timed out":
+        judgement.remarks.append(f"The time-out ended the first run after step {end:,}.")
+    elif restarted.launch.ending == "timed out":
+        why = f"a restart got no further than step {own_end:,} in {request.timeout:g} s. It hangs, or needs a --timeout"
+        judgement.unexamined["continuation"] = why
+    elif restarted.launch.ending == "exited" and own_end < end:
+        detail = f"the restart ends after step {own_end:,}, where the first run went on."
+        if asks_the_same and not judgement.losses:
+            cure = "To fix it, count up to the same last step as a run that never stopped."
+            judgement.losses.append(Loss(lost="other", step=own_end, detail=detail, cure=cure))
+        else:
+            judgement.remarks.append(detail.capitalize())
+    elif started.launch.ending == "exited" and restarted.launch.ending == "stopped":
+        judgement.remarks.append(f"The first run ends after step {end:,}, and the restart trains on past it.")

@@ -27,7 +27,7 @@ from compat.workflows.reading import KeepOptions, Readers
 LAUNCH_NAME = re.compile(r"(?<=version_)\d+|(?<![^\W_])(20\d\d[-_]?\d\d[-_]?\d\d[-_T:\d]*|1\d{9})(?![^\W_])")
 # A number or a text with one of these words in its path is about the launch, and is no state of the training.
 ABOUT_THE_LAUNCH = re.compile(
-    r"(?i)(?<![a-z])(time(stamp)?s?|(wall|run|date)_?(time|clock)|elapsed|duration|date|seconds|secs|saved_at|created"
+    r"(?i)(?<![a-z])(time(?!_?step)(stamp)?s?|(wall|run|date)_?(time|clock)|elapsed|duration|date|seconds|secs|saved_at|created"
     r"|speed|throughput|per_sec(ond)?|mfu|eta|pid|host(name)?|uuid|run_id|wandb|resumed?|restarts?|restarted"
     r"|args|argv|arguments|options|flags|config|cfg|hparams|hyper_?parameters|(fit|validate|test)_loop)(?![a-z])"
 )

@@ -60,8 +60,7 @@ class Rehearser:
     def compare_next(self, one: Started | Restarted, other: Restarted, is_due: bool) -> CheckpointDifferences | None:
         """Return how the next saves of two launches differ, or None unless they saved after the same step."""
         self._stack_of(other.launch)
-        ours = one.director.following if isinstance(one, Started) else next(iter(one.director.saves), None)
-        theirs = next(iter(other.director.saves), None)
+        ours, theirs = one.director.following, other.director.following
         if not (is_due and ours and theirs and ours.copy and theirs.copy):
             return None
         steps = ours.step - (one.save.step if isinstance(one, Started) else one.director.warm_up)

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -21,7 +22,17 @@ def train_step(params, batch):
     return {"w": params["w"] - 0.1 * gradient["w"]}, loss
 
 
-step = train_step if "eager" in quirks else jax.jit(train_step)
+def staged(state):
+    pickle.dump(state, staging := tempfile.TemporaryFile())  # noqa: SIM115
+    staging.seek(0)
+    return staging
+
+
+def train_by_scan(params, batch):
+    return jax.lax.scan(train_step, params, batch.reshape(2, 4, 4))
+
+
+step = train_by_scan if "scan" in quirks else train_step if "eager" in quirks else jax.jit(train_step)
 if "ahead-of-time" in quirks:
     step = step.lower(state["params"], data[:8]).compile()
 if "daemon" in quirks:
@@ -33,17 +44,23 @@ if file.exists() and "ignore" not in quirks:
     state = pickle.loads(file.read_bytes())
     if "one-device" in quirks and jax.device_count() > 1:
         state["params"]["w"] = state["params"]["w"] / jax.device_count()
+is_resumed = bool(state["step"])
 position = 0 if "forget-data" in quirks else state["step"]
 
 out.mkdir(parents=True, exist_ok=True)
 while state["step"] < (6 if "short" in quirks else 10**9):
+    if is_resumed and state["step"] == 13 and quirks & {"hang", "end-early"}:
+        time.sleep(600 * ("hang" in quirks))
+        break
     batch = data[position % 50 * 8 :][:8]
     if "noise" in quirks:
         batch = batch + np.random.default_rng().normal(size=batch.shape).astype("float32")
     params, loss = step(state["params"], batch)
     state, position = {"params": jax.device_get(params), "step": state["step"] + 1}, position + 1
     (out / "log.txt").write_text(f"{state['step']} {loss}")
-    if state["step"] % 5 == 0 and "never-save" not in quirks:
+    if state["step"] % 5 == 0 and "child-saves" in quirks:
+        subprocess.Popen(["sh", "-c", 'sleep 0.3; cat > "$0"', file], stdin=staged(state))
+    elif state["step"] % 5 == 0 and "never-save" not in quirks:
         target = out / "state.tmp" if "atomic" in quirks else file
         target.write_bytes(pickle.dumps(state))
         target.replace(file)

@@ -27,6 +27,8 @@ model = nn.Sequential(nn.Linear(6, 16), nn.BatchNorm1d(16), nn.Dropout(0.2 * ("d
 teacher = nn.Linear(6, 6).requires_grad_(False)
 optimizer = torch.optim.AdamW(model.parameters(), 0.01)
 scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 300)
+if "plateau" in quirks:
+    scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=500)
 jitter, progress = np.random.default_rng(0), Progress()
 run = torch.compile(model) if "inductor" in quirks else model
 
@@ -44,7 +46,7 @@ def train_step():
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    scheduler.step()
+    scheduler.step(*[loss.item()] * ("plateau" in quirks))
     teacher.weight.mul_(0.99)
     torch.rand(1)  # no step depends on this draw
     return loss.item()
@@ -79,7 +81,7 @@ while progress.step < (12 if "short" in quirks else 10**9):
     progress.step, progress.position = progress.step + 1, (progress.position + 8) % 400
     progress.lowest = min(progress.lowest, losses[-1])
     np.save(out / "losses.npy", losses)
-    if "best-first" in quirks and progress.step == 2:
+    if "best-first" in quirks and progress.step in (2, 7):
         torch.save(model.state_dict(), out / "best.pt")
     if progress.step % 5 == 0:
         save(out / ("step.pt" if "one-file" in quirks else f"step{progress.step}.pt"))
