@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Literal
 
-from compat.judge.resumes import Judgement
+from compat.judge.losses import Judgement
 from compat.model.files import MATRIX, parse_toml, revise
 from compat.model.rehearsal import LOSSES, PART_OF, Kill, Loss, Lost, PartWord, Rehearsal
 from compat.model.setup import PARTS, Part

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from compat.judge.losses import judge_resume
 from compat.model.files import revise
 from compat.model.rehearsal import LossCause, Rehearsal
 from compat.rehearsal.commands import Place
@@ -23,7 +24,7 @@ def with_cause(rehearser: Rehearser, found: Rehearsal, started: Started) -> Rehe
             return None
         if isinstance(resume, Rehearsal):
             return None if resume.answer == "unknown" or found.lost else True
-        judgement = resume.judge()
+        judgement = judge_resume(resume)
         if found.lost == ("other",) and not judgement.losses:
             differences = rehearser.compare_next(started, restarted, True)
             return bool(differences and differences.leaves)

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compat.findings.recognition import ids_matching
-from compat.judge.resumes import Judgement, Resume
+from compat.judge.losses import Judgement, judge_resume
+from compat.judge.resumes import Resume
 from compat.model.files import revise
 from compat.model.rehearsal import Curve, Loss, Rehearsal
 from compat.model.results import Results
@@ -96,7 +97,7 @@ def _try(rehearser: Rehearser, recording: Recording) -> Rehearsal:
         if resume.answer == "no":
             _try_another_kind_of_save(rehearser, started, recording)
         return with_cause(rehearser, resume, started)
-    judgement = resume.judge()
+    judgement = judge_resume(resume)
     verdict = _where_it_resumed(rehearser, started, resume, judgement, recording) if "weights" in judgement.lost else ""
     found = _with_control(rehearser, started, restarted, resume, judgement, verdict)
     if recording.checkpoint != (rehearser.request.checkpoint or 1):
@@ -148,7 +149,7 @@ def _with_control(
         summary = f"One restart went on, but a second from the same copy did not. {second.summary}"
         return revise(second, summary=summary, deterministic=False)
     between = beside_each_other(resume, control)
-    noise = between.judge()
+    noise = judge_resume(between)
     if noise.losses:
         judgement = answers.without_noise(judgement, noise)
     elif is_clean:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 
+from compat.judge.losses import judge_resume
 from compat.model.files import revise
 from compat.model.rehearsal import Kill, Rehearsal
 from compat.rehearsal import answers
@@ -54,7 +55,7 @@ def _restart_after(
     firsts = [first for first in (found.saved_at + 1, following.step + 1) if first <= started.launch.steps]
     new = {}
     for first in firsts:
-        judgement = resume_of(started, restarted, first).judge()
+        judgement = judge_resume(resume_of(started, restarted, first))
         is_noisy = found.deterministic is False
         losses = [loss for loss in judgement.losses if loss.lost not in found.lost]
         new[first] = [loss for loss in losses if not is_noisy or loss.lost in ("weights", "optimizer")]

@@ -13,7 +13,7 @@ from compat.checkpoints.formats.huggingface import is_trainer_arguments
 from compat.checkpoints.inventory import take_inventory
 from compat.checkpoints.item import Item
 from compat.judge.arrays import Tolerance
-from compat.judge.resumes import Judgement
+from compat.judge.losses import Judgement
 from compat.model.errors import UsageError
 from compat.model.rehearsal import Loss
 from compat.model.wording import count_of, join_with_and
