@@ -37,6 +37,8 @@ class Place:
         found.setdefault("PYTHONUNBUFFERED", "1")  # or a killed command's last lines would be lost
         if self.environment:
             found["PATH"] = os.pathsep.join([*_folders_of(self.environment, programs), found.get("PATH", os.defpath)])
+            if not self.environment.stack.interpreter:  # or each launch might compile all of its libraries again
+                found["CKPT_COMPAT_STACKS"] = str(self.environment.interpreter.parents[2])
         if self.environment or self.topology:
             found |= {name: WORKER_VARIABLES[name] for name in ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES")}
             found.setdefault("GLOO_SOCKET_IFNAME", WORKER_VARIABLES["GLOO_SOCKET_IFNAME"])

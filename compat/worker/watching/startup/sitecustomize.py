@@ -28,14 +28,17 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def start_watcher(module: Any) -> None:
+def import_ours(name: str) -> Any:
     if PACKAGE not in sys.modules:
         spec = importlib.util.spec_from_file_location(PACKAGE, f"{HERE}/../../__init__.py")
         assert spec
         sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"{PACKAGE}.{name}")
+
+
+def start_watcher(module: Any) -> None:
     ours, function = WATCHERS.pop(module.__name__)
-    guarded = importlib.import_module(f"{PACKAGE}.watching.recorder").guarded
-    guarded(lambda: getattr(importlib.import_module(f"{PACKAGE}.watching.{ours}"), function)(module))()
+    import_ours("watching.recorder").guarded(lambda: getattr(import_ours(f"watching.{ours}"), function)(module))()
 
 
 class AfterImport:
@@ -72,6 +75,8 @@ def run_users_sitecustomize() -> None:
         sys.modules.setdefault(__name__, ours)
 
 
+if sys.dont_write_bytecode and (stacks := os.environ.get("CKPT_COMPAT_STACKS")):
+    import_ours("bytecode").cache_bytecode_within(stacks)
 sys.meta_path.insert(0, AfterImport())
 for imported in [sys.modules[name] for name in WATCHERS if name in sys.modules]:  # by a .pth file
     start_watcher(imported)
