@@ -7,7 +7,7 @@ import pytest
 from tests.rehearsal import planted_jax, planted_torch
 
 # The others run each night.
-ALWAYS = {"nano-dropout/reseeded", "linen-sharded/", "nnx/no-rng-state"}
+ALWAYS = {"nano-dropout/reseeded", "equinox/opt-state"}
 
 
 def cases(planted):
