@@ -69,7 +69,7 @@ def rehearse(
         **asked,
     )
     folder = RunFolder(out)
-    folder.check_beside(request.folder) if request.folder else folder.check()
+    folder.check_beside(request.folder)
     results = flow.rehearse(request, Progress().say)
     assert results.rehearsal
     if in_json:

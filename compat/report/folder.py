@@ -74,9 +74,9 @@ class RunFolder:
         for name in DOCUMENTS:
             check_replaceable(self.path / name, is_document)
 
-    def check_beside(self, checkpoint: Path) -> None:
-        """Check the folder for a command that promises to write nothing into the checkpoint."""
-        if self.path.resolve().is_relative_to(checkpoint.resolve()):
+    def check_beside(self, checkpoint: Path | None) -> None:
+        """Check the folder for a command that promises to write nothing into the checkpoint, if there is one."""
+        if checkpoint and self.path.resolve().is_relative_to(checkpoint.resolve()):
             raise UsageError(f"the report would be written into {checkpoint}; give an --out elsewhere")
         self.check()
 

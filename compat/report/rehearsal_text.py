@@ -33,8 +33,8 @@ def rehearsal_lines(results: Results) -> Iterator[str]:
         yield from wrap(CAUSES[found.cause])
     for remark in found.remarks:
         yield from wrap(remark)
-    sides = {(each.save or "", each.save_on): None for each in results.results[:1]}
-    sides |= {(each.load, each.load_on): None for each in results.results[:1]}
+    row = results.results[0]
+    sides = dict.fromkeys([(row.save or "", row.save_on), (row.load, row.load_on)])
     described = [f"{results.stacks[label].summary}, on {on}" for label, on in sides if results.stacks[label].packages]
     if described:
         yield from wrap(f"It ran with {'; and then with '.join(described)}.")

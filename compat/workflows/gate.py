@@ -170,7 +170,7 @@ def assert_resumes(
         config=_config(with_packages),
     )
     if out:
-        RunFolder(Path(out)).check_beside(request.folder) if request.folder else RunFolder(Path(out)).check()
+        RunFolder(Path(out)).check_beside(request.folder)
     results = rehearse(request, Progress(quiet=True).say)
     if out:
         RunFolder(Path(out)).publish(results)

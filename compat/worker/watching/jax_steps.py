@@ -22,7 +22,7 @@ import jax
 import numpy as np
 
 from .jax_leaves import Leaf, Trained, assign_roles, leaves_of, leaves_of_call, on_host
-from .recorder import RECORDER, SAMPLED_ELEMENTS, WITH_ROWS, digest, guarded, smallest
+from .recorder import RECORDER, WITH_ROWS, digest, guarded
 from .surroundings import note_surroundings
 from .trace import Role
 
@@ -110,9 +110,7 @@ class JaxWatcher:
             weights = [leaf.value for leaf in leaves if leaf.role == "weights"]
             RECORDER.begin_step(lambda: _describe(call, self._trained))
             self._in_step, self._done = Counter(), set()
-            parts = (on_host(each).reshape(-1) for each in smallest(weights, np.size))
-            sample = [digest(part[:: 1 + part.size // SAMPLED_ELEMENTS]) for part in parts]
-            RECORDER.note("sample", "the sample", digest(sample))
+            RECORDER.note_sample(weights, np.size, on_host)
             RECORDER.stop_if_ordered()
         self._in_step[behaviour] += 1
         number, times = list(self._in_step).index(behaviour) + 1, self._in_step[behaviour]
@@ -197,10 +195,11 @@ def _updated_weights(call: Call, results: list[Leaf], trained: Trained) -> list[
         return []
     results = [Leaf(("the result", *leaf.path), leaf.value, leaf.role) for leaf in results]
     assign_roles(results, trained, call.is_mapped)
-    found = [leaf for leaf in results if leaf.role == "weights"]
+    if found := [leaf for leaf in results if leaf.role == "weights"]:
+        return found
     again = leaves_of_call(call.function, call.arguments, call.options, call.is_eager)
     earlier = {id(leaf.value) for leaf in call.leaves or ()}
-    return found or [leaf for leaf in again if leaf.role == "weights" and id(leaf.value) not in earlier]
+    return [leaf for leaf in again if leaf.role == "weights" and id(leaf.value) not in earlier]
 
 
 def _describe(call: Call, trained: Trained) -> tuple[int, int, str, int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..checkpoints.leaves import leaves_of, path_text
 from ..recording.arrays import is_tensor
-from .recorder import RECORDER, SAMPLED_ELEMENTS, WITH_ROWS, digest, guarded, smallest
+from .recorder import RECORDER, WITH_ROWS, digest, guarded
 from .surroundings import global_generators, note_surroundings
 from .trace import Role
 
@@ -53,8 +53,7 @@ def _before_step(model: Any, data: Any) -> dict[str, str]:
 
     trained = [variable.value.detach() for variable in model.trainable_variables]
     RECORDER.begin_step(lambda: (rank_of_process(), 1, "keras", sum(2 * each.numel() for each in trained)))
-    parts = (each.reshape(-1) for each in smallest(trained, sys.modules["torch"].numel))
-    RECORDER.note("sample", "the sample", digest([digest(p[:: 1 + p.numel() // SAMPLED_ELEMENTS]) for p in parts]))
+    RECORDER.note_sample(trained, sys.modules["torch"].numel)
     RECORDER.stop_if_ordered()
     for role, name, variable in variables_of(model):
         if RECORDER.orders.get("before"):

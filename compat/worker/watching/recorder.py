@@ -63,11 +63,6 @@ def digest(value: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def smallest(arrays: Iterable[Any], size: Callable[[Any], int]) -> list[Any]:
-    """Choose the weights that make up a sample. Whatever changes a step soon changes all of them."""
-    return sorted((each for each in arrays if size(each)), key=size)[:SAMPLED_ARRAYS]
-
-
 class Recorder:
     def __init__(self) -> None:
         self.step = 0
@@ -112,6 +107,15 @@ class Recorder:
     def note(self, role: Role, name: str, text: str) -> None:
         self.name(role, name)
         self._entry.setdefault("values", {})[name] = text
+
+    def note_sample(
+        self, weights: Iterable[Any], size: Callable[[Any], int], fetch: Callable[[Any], Any] = lambda each: each
+    ) -> None:
+        """Note a digest of the smallest weights. Whatever changes a step soon changes all of them."""
+        chosen = sorted(filter(size, weights), key=size)[:SAMPLED_ARRAYS]
+        parts = (fetch(each).reshape(-1) for each in chosen)
+        thinned = (part[:: 1 + len(part) // SAMPLED_ELEMENTS] for part in parts)
+        self.note("sample", "the sample", digest(list(map(digest, thinned))))
 
     def note_rows(self, name: str, rows: list[str]) -> None:
         self._entry.setdefault("rows", {})[name] = rows

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..checkpoints.leaves import leaves_of, path_text
-from .recorder import RECORDER, SAMPLED_ELEMENTS, digest, smallest
+from .recorder import RECORDER
 from .trace import Role
 
 # A wrapper puts one of these into the names of the weights, and may be there on one side only.
@@ -44,9 +44,7 @@ def persistent_buffers(model: Any) -> Iterator[tuple[str, tuple[int, str], Any]]
 
 def note_sample(optimizer: Any) -> None:
     trained = (local_part(each) for each in parameters_of(optimizer) if each.requires_grad and not each.is_sparse)
-    chosen = smallest(trained, torch.numel)
-    parts = (each.reshape(-1)[:: 1 + each.numel() // SAMPLED_ELEMENTS] for each in chosen)
-    RECORDER.note("sample", "the sample", digest([digest(part) for part in parts]))
+    RECORDER.note_sample(trained, torch.numel)
 
 
 def note_settings(optimizer: Any, label: str, schedulers: list[Any]) -> None:

@@ -112,17 +112,16 @@ def _where_it_resumed(
 ) -> str:
     """Say what it amounts to, if a restart with other weights has those of another step."""
     step, rank, saves = resume.step_with_same_weights, resume.ranks[0], started.director.saves
-    batch = resume.restart.values(resume.first, rank, "data")
-    has_its_batch = step is not None and step in resume.run.steps_with(batch, rank)
+    steps_with_batch = set(resume.run.steps_with(resume.restart.values(resume.first, rank, "data"), rank))
+    has_its_batch = step in steps_with_batch
     earlier = [save.step for save in saves[: recording.checkpoint - 1]]
     if step and step - 1 in earlier:
         return f"The restart resumes from the save of step {step - 1:,}, and not from that of {resume.first - 1:,}."
     if step and has_its_batch and max(earlier, default=0) + 1 < step < resume.first and not recording.also_record:
         raise _RecordAgainError(replace(recording, also_record=step), f"The save holds step {step - 1:,}")
-    is_at_first_batch = 1 in resume.run.steps_with(batch, rank)
     if step == 1 or "optimizer" in judgement.lost:
         _try_another_kind_of_save(rehearser, started, recording)
-    if is_at_first_batch and (step == 1 or (not step and "optimizer" in judgement.lost)):
+    if 1 in steps_with_batch and (step == 1 or (not step and "optimizer" in judgement.lost)):
         return f"The restart ignores the checkpoint of step {resume.first - 1:,}, and trains from the beginning."
     return ""
 

@@ -1,7 +1,6 @@
 """Restart a trainer from what each kill of its save has left, for `rehearse --fault kill`."""
 
 import shutil
-from collections.abc import Iterator, Sequence
 
 from compat.judge.losses import judge_resume
 from compat.model.files import revise
@@ -24,15 +23,12 @@ def with_kills(rehearser: Rehearser, found: Rehearsal, started: Started, restart
         return revise(found, remarks=(*found.remarks, "No kill was tried, since the resume fails without one."))
     assert search
     points = search.sample() if following else []
-    kills = tuple(_restart_after(rehearser, point, started, restarted, found) for point in _tracked(rehearser, points))
-    return answers.with_kills(found, kills, search.count, started)
-
-
-def _tracked(rehearser: Rehearser, points: Sequence[KillPoint]) -> Iterator[KillPoint]:
+    kills = []
     for number, point in enumerate(points, 1):
         rehearser.say(f"Kill {number} of {len(points)}: before the save {point.operation}")
-        yield point
+        kills.append(_restart_after(rehearser, point, started, restarted, found))
         shutil.rmtree(point.copy.path)
+    return answers.with_kills(found, kills, search.count, started)
 
 
 def _restart_after(
