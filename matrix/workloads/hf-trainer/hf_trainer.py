@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,17 @@ class Watching(TrainerCallback):
         self.watcher.after_step(parts["model"])
 
 
-def run(seed: int, output: Path, steps: int, upto: str, device: str, checkpoint: Any = None, **options: Any) -> Any:
+def run(
+    seed: int,
+    output: Path,
+    steps: int,
+    upto: str,
+    device: str,
+    checkpoint: Any = None,
+    adapt: Callable[[Any], Any] = lambda model: model,
+    **options: Any,
+) -> Any:
+    """Train or resume the model that `adapt` makes of the Llama. The `options` are for `TrainingArguments`."""
     # Left alone, accelerate calls a rank's device "cpu:0", which torch.load does not know. A GPU has no such trouble.
     if device:
         os.environ["ACCELERATE_TORCH_DEVICE"] = device
@@ -58,7 +69,7 @@ def run(seed: int, output: Path, steps: int, upto: str, device: str, checkpoint:
         disable_tqdm=True,
         **options,
     )
-    trainer = Trainer(model=model, args=arguments, train_dataset=DATA)
+    trainer = Trainer(model=adapt(model), args=arguments, train_dataset=DATA)
     trainer.add_callback(Watching(watcher, trainer))
     with watcher.until_done():
         trainer.train(resume_from_checkpoint=checkpoint)
