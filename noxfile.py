@@ -102,6 +102,13 @@ def reproduce(session: nox.Session) -> None:
     compat(session, "reproduce", "reports/results.json", "--downloads")
 
 
+@nox.session(name="bug-reports")
+def bug_reports(session: nox.Session) -> None:
+    """Run the scripts of library bugs that have no upstream report, and write their report.md. Give `-- ID` for one."""
+    session.install("-e", ".")
+    session.run("python", "-m", "tests.findings.bug_reports", *session.posargs)
+
+
 @nox.session
 def bench(session: nox.Session) -> None:
     """Measure the speed of a run, or give `-- NAME` for another benchmark of docs/figures.md."""
