@@ -116,6 +116,7 @@ selection = together(
     click.option("--examples-across", type=click.IntRange(0, 100_000), help="Generated cases between JAX and torch."),
     click.option("--setups", type=click.IntRange(0, 10_000), help="Generated training setups for each cell."),
     click.option("--workload", multiple=True, metavar="NAME", help="Only this workload. May be repeated."),
+    click.option("--model", multiple=True, metavar="TYPE", help="Only this model_type of transformers, or `all`."),
     click.option("--seed", type=int, help="For generating cases.  [default: 0]"),
     click.option("--hazard", multiple=True, metavar="NAME", help="Only generated cases or setups with this hazard."),
     click.option(

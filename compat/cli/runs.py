@@ -156,6 +156,7 @@ def verify(folder: Path, scenario: Path, out: Path, timeout: float, **asked: Any
 
 def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
     """Options given on the command line replace those of the project's config."""
+    from compat.model.architectures import read_model
     from compat.model.files import revise
     from compat.planning.config import ScenarioEntry
     from compat.planning.selection import EXAMPLES, Selection
@@ -168,11 +169,13 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
         raise UsageError("--save-param and --load-param need a --scenario")
     if entries and asked["hazard"]:
         raise UsageError("--hazard chooses among generated cases, and a run of your own scenarios has none")
-    if entries and (asked["workload"] or asked["setups"]):
-        raise UsageError("--workload and --setups choose among the built-in trainers; a run of your scenarios has none")
+    if entries and (asked["workload"] or asked["setups"] or asked["model"]):
+        raise UsageError(
+            "--model, --workload and --setups choose among the built-in trainers; your scenarios have none"
+        )
     if asked["points"] and not asked["fault"]:
         raise UsageError("--points limits the points of a --fault")
-    if asked["fault"] and (asked["hazard"] or asked["setups"] or asked["examples"] or asked["examples_across"]):
+    if asked["fault"] and any(asked[name] for name in ("hazard", "setups", "model", "examples", "examples_across")):
         raise UsageError("a run with --fault has no generated cases or setups; leave those options out")
     runs = [run for entry in entries for run in revise(entry, **given).runs(stepped=bool(asked["fault"]))]
     return config, Selection(
@@ -183,6 +186,7 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
         load_on=asked["load_on"],
         hazards=asked["hazard"],
         workloads=asked["workload"],
+        models=["*" if text == "all" else read_model(text).type for text in asked["model"]],
         setups=asked["setups"],
         scenarios=runs,
         built_in_scenarios=not asked["no_scenarios"],

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compat.judge.errors import failure_outcome
-from compat.judge.ranks import check_saved, join_shards, judge
+from compat.judge.ranks import check_saved, join_shards, judge, with_diagnosis
 from compat.judge.trees import ComparisonRules
 from compat.model.errors import UsageError
 from compat.model.history import Checkpoint, Conduct, Step
@@ -130,6 +130,8 @@ class StepRun:
             return Ending(broken_contract(self.conduct, str(error)))
         if outcome.verdict == "pass":
             outcome = Outcome("pass", _join_notes(given.note, first["note"], outcome.detail))
+        elif first["diagnosis"]:
+            outcome = with_diagnosis(outcome, first["diagnosis"])
         return Ending(outcome, reply.ranks)
 
 

@@ -83,6 +83,12 @@ def judge(
     return Outcome(symptoms[0].verdict, detail, tuple(symptoms))
 
 
+def with_diagnosis(outcome: Outcome, diagnosis: str) -> Outcome:
+    """Name the cause in place of each symptom's signature, so that subjects which fail alike make one finding."""
+    symptoms = tuple(replace(each, signature=f"{each.verdict}: {diagnosis}") for each in outcome.symptoms)
+    return replace(outcome, detail=f"{outcome.detail} ({diagnosis})", symptoms=symptoms)
+
+
 def describe_unread(states: Sequence[Record]) -> str:
     paths = list({show_path(path): 0 for state in states for path, node in nodes(state) if node["kind"] == "unread"})
     more = f" and {len(paths) - SHOWN_PATHS} more" if len(paths) > SHOWN_PATHS else ""

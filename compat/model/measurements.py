@@ -216,7 +216,7 @@ def batch_of_run(results: Results) -> Batch:
     measured: dict[Heading, dict[Place, Verdicts]] = defaultdict(dict)
     for result in results.results:
         if result.workload and result.move and result.save and result.save_on:
-            heading = Heading(result.workload, "", result.move, result.save_on, result.load_on)
+            heading = Heading(result.workload, result.model, result.move, result.save_on, result.load_on)
             detail = result.detail if result.verdict in NOT_MEASURED else ""
             verdicts = Verdicts(parts=result.parts, findings=result.findings, detail=detail)
             measured[heading][positions[result.save], positions[result.load]] = verdicts

@@ -65,6 +65,7 @@ class Result(Frozen):
     findings: tuple[str, ...] = ()
     workaround: bool = Field(default=False, description="A try of a finding's workaround. If it fails, it is not shown")
     workload: str | None = Field(default=None, exclude_if=is_blank)
+    model: str = Field(default="", exclude_if=is_blank, description="Of a workload, if not its trainer's own")
     move: Move | None = Field(default=None, exclude_if=is_blank, description="Of a workload")
     parts: dict[Part, Verdict] = Field(default_factory=dict, exclude_if=is_blank, description="Of a workload")
     resembles: tuple[str, ...] = Field(default=(), exclude_if=is_blank, description="Known findings with its error")

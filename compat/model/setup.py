@@ -13,6 +13,8 @@ PARTS: tuple[Part, ...] = ("weights", "training", "continuation")
 # A move says how the topology changes. A rollback is a return to the stack that the run came from.
 Move = Literal["same", "fewer", "more", "resplit", "rollback"]
 USUAL_STEPS = 3
+# The members of a registry with this name are models, which get answers of their own. Each is called TYPE.CLASS.
+MODEL = "model"
 
 
 class Setup(Frozen):
@@ -26,7 +28,15 @@ class Setup(Frozen):
     move: Move | None = None
 
     @property
+    def model(self) -> str:
+        """Return the model of a workload's setup, if it is not the one that the trainer builds by itself."""
+        members = (hazard.partition("=") for hazard in self.hazards)
+        return next((member for registry, _, member in members if registry == MODEL and self.workload), "")
+
+    @property
     def id(self) -> str:
+        if self.model:
+            return f"{self.workload}:{self.model}"
         if self.workload:
             return f"{self.workload}-{self.move}"
         name = f"{self.trainer}:{'+'.join(self.hazards) or 'plain'}"

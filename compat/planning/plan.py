@@ -24,6 +24,7 @@ from compat.planning.selection import (
 from compat.stacks.catalog import Stack
 from compat.stacks.project_files import read_secrets_again, with_numbered_logins
 from compat.subjects.fault_search import FaultSearch
+from compat.subjects.registries import is_due, pattern_of
 from compat.subjects.scenario import ScenarioRun
 from compat.subjects.scenario_source import file_digest, imported_names
 from compat.subjects.setups import TrainingSubject
@@ -58,7 +59,7 @@ class Plan(Frozen):
     def imports(self) -> set[str]:
         """Return the top-level modules that its scenarios and trainers import."""
         files = {run.path for runs in self.scenarios.values() for run in runs} | {s.run.path for s in self.searches}
-        files |= {MATRIX / catalog().trainer_of(setup).file for setups in self.setups.values() for setup in setups}
+        files |= {MATRIX / TrainingSubject(setup).file for setups in self.setups.values() for setup in setups}
         return {name for file in files for name in imported_names(file)}
 
     @property
@@ -82,7 +83,11 @@ class Plan(Frozen):
             for family in (EVERY_FAMILY, *self.families(cell)):
                 yield from (Trial(tree, *cell) for tree in trees.get(family, ()))
                 yield from (Trial(scenario, *cell) for scenario in self.scenarios.get(family, ()))
-                yield from (Trial(setup, *cell) for setup in setups.get(family, ()))
+                yield from (Trial(each, *cell) for each in setups.get(family, ()) if self._is_due(each.setup, cell))
+
+    def _is_due(self, setup: Setup, cell: Cell) -> bool:
+        pattern = pattern_of(setup)
+        return not pattern or is_due(pattern[0], cell, self.cells)
 
 
 def make_plan(

@@ -11,10 +11,11 @@ from compat.model.case import Case
 from compat.model.errors import UsageError
 from compat.model.faults import FAULTS, POINTS, Fault
 from compat.model.results import Cell
-from compat.model.setup import Setup
+from compat.model.setup import MODEL, Setup
 from compat.model.topology import Topology
 from compat.stacks.catalog import pinned_stacks
 from compat.subjects.fault_search import FaultSearch
+from compat.subjects.registries import registries_of, registry_setups, workloads_with_models
 from compat.subjects.scenario import ScenarioRun
 from compat.subjects.setups import TrainingSubject
 from compat.subjects.stored import built_in_scenarios, stored_cases, stored_setups
@@ -22,7 +23,7 @@ from compat.subjects.subject import Subject
 from compat.subjects.workloads import FaultScenario, catalog
 
 EXAMPLES = 200
-EXAMPLES_FOR_SIZES = 40  # a shorter run is a quick look, and does without the slow cases
+EXAMPLES_FOR_SIZES = 40  # a shorter run is a quick look, and does without the slow cases and the registries
 EXAMPLES_FOR_EACH_PAIR = 20  # a run gets one setup with a pair of hazards for so many examples
 
 
@@ -38,6 +39,7 @@ class Selection:
     load_on: Sequence[Topology] = ()
     hazards: Sequence[str] = ()
     workloads: Sequence[str] = ()
+    models: Sequence[str] = ()  # each is a model's type, or `*`
     scenarios: Sequence[ScenarioRun] = ()
     built_in_scenarios: bool = True  # if false, workloads and setups are left out too
     known: bool = True
@@ -47,7 +49,7 @@ class Selection:
 
     @property
     def is_narrowed(self) -> bool:
-        return bool(self.hazards or self.workloads)
+        return bool(self.hazards or self.workloads or self.models)
 
     def covers(self, subject: Subject) -> bool:
         save_on, load_on = subject.topology("save"), subject.topology("load")
@@ -59,18 +61,22 @@ def check_names(selection: Selection, families: Sequence[str]) -> None:
     from compat.subjects.trees.generate import hazards_of, size_hazards_of
 
     hazards = {name for family in families for name in setup_generation.hazards_of(family)}
+    registries = {name for family in families for name in registries_of(family)}
+    hazards |= registries | {name for name in selection.hazards if name.partition("=")[0] in registries}
     for pair in map(_frameworks_of, families):
         hazards.update(hazards_of(pair), size_hazards_of(pair))
     workloads = {str(setup.workload) for family in families for setup in catalog().workload_setups(family)}
     for what, asked, there in (("hazard", selection.hazards, hazards), ("workload", selection.workloads, workloads)):
         if unknown := [name for name in asked if name not in there]:
             raise UsageError(f"these stacks have no {what} {unknown[0]!r}; there are {', '.join(sorted(there))}")
+    if selection.models and workloads.isdisjoint(_workloads_with_models(selection)):
+        raise UsageError(f"--model needs stacks that run one of the workloads {', '.join(workloads_with_models())}")
 
 
 def select_cases(family: str, selection: Selection) -> tuple[Case, ...]:
     from compat.subjects.trees.generate import generate, sized_cases
 
-    if selection.workloads and not selection.hazards:
+    if selection.is_narrowed and not selection.hazards:
         return ()
     pair, where = _frameworks_of(family), (selection.save_on, selection.load_on)
     count = selection.examples if pair[0] == pair[1] or selection.examples_across is None else selection.examples_across
@@ -93,7 +99,8 @@ def select_setups(family: str, selection: Selection) -> tuple[Setup, ...]:
     from compat.subjects.setup_generation import generate_setups, turns_of
 
     everything = selection.built_in_scenarios and not selection.is_narrowed
-    workloads = [s for s in catalog().workload_setups(family) if everything or s.workload in selection.workloads]
+    names = selection.workloads or _workloads_with_models(selection)
+    workloads = [setup for setup in catalog().workload_setups(family) if everything or setup.workload in names]
     known = stored_setups().values() if everything and selection.known else ()
     stored = [setup for setup in known if family in catalog().trainer_of(setup).families]
     workloads, stored = ([s for s in some if selection.covers(TrainingSubject(s))] for some in (workloads, stored))
@@ -104,7 +111,22 @@ def select_setups(family: str, selection: Selection) -> tuple[Setup, ...]:
         count = usual if everything or selection.hazards else 0
     where = selection.save_on, selection.load_on
     generated = generate_setups(family, count, selection.seed, *where, selection.hazards, stored)
-    return tuple(dict.fromkeys([*workloads, *stored, *generated]))
+    return tuple(dict.fromkeys([*workloads, *stored, *generated, *_select_members(family, selection)]))
+
+
+def _select_members(family: str, selection: Selection) -> list[Setup]:
+    asked = list(selection.hazards)
+    trainers = [catalog().workloads[name].trainer for name in _workloads_with_models(selection)]
+    asked += [f"{trainer}:{MODEL}={model}.*" for trainer in trainers for model in selection.models]
+    is_full = selection.examples >= EXAMPLES_FOR_SIZES and selection.setups is None
+    if is_full and selection.built_in_scenarios and not selection.is_narrowed:
+        asked += registries_of(family)
+    return [setup for setup in registry_setups(family, asked) if selection.covers(TrainingSubject(setup))]
+
+
+def _workloads_with_models(selection: Selection) -> list[str]:
+    """Return the workloads that the selection's models are for."""
+    return [name for name in workloads_with_models() if selection.models and name in (selection.workloads or [name])]
 
 
 def _frameworks_of(family: str) -> tuple[str, str]:

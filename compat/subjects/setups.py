@@ -8,13 +8,13 @@ from typing import Self
 from compat.model.files import revise
 from compat.model.history import ACTIONS, Conduct, History, Step
 from compat.model.results import Kind
-from compat.model.setup import PARTS, USUAL_STEPS, Part, Setup
+from compat.model.setup import MODEL, PARTS, USUAL_STEPS, Part, Setup
 from compat.model.topology import Topology, devices, local_devices, processes
 from compat.model.verdicts import TextPath
 from compat.subjects.excerpt import Excerpt
 from compat.subjects.scenario import ScenarioRun, scenario_run
 from compat.subjects.subject import PITFALL, Features, ScriptParts, topology_features
-from compat.subjects.workloads import Arguments, Hazard, Trainer, catalog
+from compat.subjects.workloads import Arguments, Hazard, Registry, Trainer, catalog
 from compat.worker.messages import Action, Call
 
 # In an older jaxlib, gloo deadlocks when several devices of several processes take part in a training step.
@@ -59,6 +59,12 @@ class TrainingSubject:
             needs += workload.libraries, workload.helpers
         return {name for names in needs for name in names}
 
+    @property
+    def file(self) -> str:
+        """Return its scenario, as seen from matrix/."""
+        own = (each.file for each in self._hazards if isinstance(each, Registry) and each.file)
+        return next(own, self._trainer.file)
+
     def topology(self, action: Action) -> Topology:
         return self.setup.save_on if action == "save" else self.setup.load_on
 
@@ -91,7 +97,9 @@ class TrainingSubject:
         setup = self.setup
         found = {f"trainer:{setup.trainer}", *topology_features(setup.save_on, setup.load_on)}
         found |= {f"hazard:{name}" for name in setup.hazards}
-        if setup.workload:
+        if setup.model:
+            found.add(f"registry:{MODEL}")
+        elif setup.workload:
             found |= {f"workload:{setup.workload}", f"move:{setup.move}"}
         if any(hazard.pitfall for hazard in self._hazards):
             found.add(PITFALL)
@@ -100,6 +108,8 @@ class TrainingSubject:
         return frozenset(found)
 
     def triggers(self, path: TextPath = ()) -> Features:
+        if self.setup.model:  # so that the models which fail for one cause make one finding
+            return frozenset({f"trainer:{self.setup.trainer}", f"registry:{MODEL}"})
         if self.setup.workload:
             return frozenset({f"workload:{self.setup.workload}"})
         return frozenset(each for each in self.features() if "-with:" not in each) - {PITFALL}
@@ -134,7 +144,7 @@ class TrainingSubject:
 
     @property
     def _hazards(self) -> list[Hazard]:
-        return [self._trainer.hazards[name] for name in self.setup.hazards]
+        return list(map(self._trainer.hazard, self.setup.hazards))
 
     @property
     def _rolls_back(self) -> bool:
@@ -165,7 +175,7 @@ class TrainingSubject:
         if self._last:
             common["upto"] = self._last
         save, load = self._arguments("save") | common | save, self._arguments("load") | common | load
-        file, on = self._trainer.file, (setup.save_on, setup.load_on)
+        file, on = self.file, (setup.save_on, setup.load_on)
         return _scenario_run(setup.trainer, file, *on, tuple(save.items()), tuple(load.items()))
 
     @functools.cached_property

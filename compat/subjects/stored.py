@@ -67,6 +67,6 @@ def _read_setup(path: Path) -> Setup:
     setup, trainers = read_toml(path, Setup), catalog().trainers
     if setup.trainer not in trainers:
         raise UsageError(f"{path}: trainer: there is no trainer {setup.trainer!r}; there are {', '.join(trainers)}")
-    if unknown := [name for name in setup.hazards if name not in trainers[setup.trainer].hazards]:
+    if unknown := [name for name in setup.hazards if not trainers[setup.trainer].has(name)]:
         raise UsageError(f"{path}: hazards: the trainer {setup.trainer} has no hazard {unknown[0]!r}")
     return setup

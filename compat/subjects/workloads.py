@@ -56,6 +56,17 @@ class Hazard(Frozen):
     own_ranks: bool = False  # its load can change the process for good, so its ranks are not used again
 
 
+class Registry(Hazard):
+    """Each member that a library lists is a hazard NAME=MEMBER, which sets the trainer's argument NAME."""
+
+    both: Arguments = Field(alias="set", default_factory=dict)
+    members: str  # MODULE.FUNCTION, which lists them inside a stack
+    file: str = ""  # its own scenario, in place of the trainer's
+    on: Topology = "1x1"
+    beside: tuple[tuple[str, ...], ...] = ((),)  # each member runs once with each of these groups of hazards
+    both_ways: bool = False  # the whole grid also takes it from a newer stack to an older one
+
+
 class Trainer(Frozen):
     """A trainer is a workload's scenario, with the hazards that can be switched on in it."""
 
@@ -66,6 +77,7 @@ class Trainer(Frozen):
     topologies: tuple[Topology, ...] = ("1x1",)  # for generated setups; a repeated one comes up more often
     defaults: Arguments = Field(default_factory=dict)  # spelt out, so that an expectation can name them
     hazards: dict[str, Hazard] = Field(default_factory=dict)
+    registries: dict[str, Registry] = Field(default_factory=dict)
     draws: bool = False  # it takes `draw`, and then reports the next random numbers too
     is_loader: bool = False  # it takes no steps, resumes on the topology that it stopped on, and gets no answer
     every_pair: bool = False  # its setups are so cheap that each pair of hazards gets a turn
@@ -76,10 +88,25 @@ class Trainer(Frozen):
         for name, hazard in self.hazards.items():
             if unknown := [other for other in hazard.unless if other not in self.hazards]:
                 raise ValueError(f"`unless` of the hazard {name} names {unknown[0]!r}, which is no hazard")
+        for name, registry in self.registries.items():
+            if unknown := [other for group in registry.beside for other in group if other not in self.hazards]:
+                raise ValueError(f"`beside` of the registry {name} names {unknown[0]!r}, which is no hazard")
         return self
 
+    def has(self, name: str) -> bool:
+        registry, _, member = name.partition("=")
+        return registry in self.registries if member else name in self.hazards
+
+    def hazard(self, name: str) -> Hazard:
+        """Return a hazard of its own, or that of a registry's member, such as `optimizer=NAdam`."""
+        argument, _, member = name.partition("=")
+        if not member:
+            return self.hazards[name]
+        registry = self.registries[argument]
+        return registry.model_copy(update={"both": registry.both | {argument: member}})
+
     def can_combine(self, one: str, other: str) -> bool:
-        first, second = self.hazards[one], self.hazards[other]
+        first, second = self.hazard(one), self.hazard(other)
         agree = all(second.both.get(name, value) == value for name, value in first.both.items())
         return one != other and agree and one not in second.unless and other not in first.unless
 
@@ -176,7 +203,7 @@ class Catalog:
 
     def trainer_of(self, setup: Setup) -> Trainer:
         trainer = self.trainers.get(setup.trainer)
-        known = trainer and set(setup.hazards) <= set(trainer.hazards) and setup.workload in (None, *self.workloads)
+        known = trainer and all(map(trainer.has, setup.hazards)) and setup.workload in (None, *self.workloads)
         if not (trainer and known):
             raise UsageError(f"this ckpt-compat has no training setup {setup.id}")
         return trainer
@@ -231,6 +258,9 @@ def _read_trainers(files: Mapping[Path, WorkloadFile]) -> dict[str, Trainer]:
             name = trainer.name or path.parent.name
             source = trainer.file or f"{name.replace('-', '_')}_trainer.py"
             trainer = revise(trainer, name=name, file=source, order=trainer.order or file.order)
+            own_files = {key: each for key, each in trainer.registries.items() if each.file}
+            located = {key: revise(each, file=_locate(path, file, each)["file"]) for key, each in own_files.items()}
+            trainer = revise(trainer, registries=trainer.registries | located)
             _add(path, trainers, name, revise(trainer, **_locate(path, file, trainer)))
     return dict(sorted(trainers.items(), key=lambda pair: pair[1].order))
 
@@ -240,12 +270,14 @@ def _find_trainer(path: Path, file: WorkloadFile, trainers: Mapping[str, Trainer
     name = file.trainer.name or path.parent.name if file.trainer else str(file.shared_trainer)
     if not (trainer := trainers.get(name)):
         raise UsageError(f"{path}: there is no trainer {name!r}; there are {', '.join(trainers)}")
-    if unknown := [each for each in (*file.hazards, file.resplit) if each and each not in trainer.hazards]:
+    if unknown := [each for each in (*file.hazards, file.resplit) if each and not trainer.has(each)]:
         raise UsageError(f"{path}: the trainer {name} has no hazard {unknown[0]!r}")
     return trainer
 
 
-def _locate(path: Path, file: WorkloadFile, entry: Trainer | BuiltInScenario | FaultEntry) -> dict[str, object]:
+def _locate(
+    path: Path, file: WorkloadFile, entry: Trainer | Registry | BuiltInScenario | FaultEntry
+) -> dict[str, object]:
     """Return an entry's file as seen from matrix/, and its libraries together with those of its folder."""
     source = path.parent / entry.file
     if not source.is_file():

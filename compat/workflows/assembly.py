@@ -51,6 +51,7 @@ def result_of(
         route=case.route if case and case.save.framework != case.load.framework else "",
         findings=tuple(dict.fromkeys(findings)),
         workload=setup.workload if setup else None,
+        model=setup.model if setup else "",
         move=setup.move if setup else None,
         parts=(parts or {}).get(trial, {}),
     )

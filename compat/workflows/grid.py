@@ -26,6 +26,7 @@ from compat.subjects.stored import stored_subjects
 from compat.subjects.subject import Trial
 from compat.workflows.assembly import assemble, describe_run, result_of, with_remarks
 from compat.workflows.faults import FaultSearches, SearchState
+from compat.workflows.members import expand_patterns
 from compat.workflows.renames import rename_hints
 
 TIMEOUT = 120.0
@@ -74,6 +75,8 @@ def run_plan(
     try:
         with Pool(settings.timeout, settings.jobs or default_jobs()) as pool:
             journal = Journal(Evaluator(pool, environments_in(prepared)), journal_file)
+            expanded = outcomes | expand_patterns((t for t in trials if t not in outcomes), journal.evaluator)
+            trials, outcomes = list(expanded), {trial: outcome for trial, outcome in expanded.items() if outcome}
             runnable = [trial for trial in trials if trial not in outcomes]
             for trial, outcome in progress.track("Saving and loading", journal.evaluate(runnable), len(runnable)):
                 outcomes[trial] = outcome

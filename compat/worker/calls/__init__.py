@@ -33,7 +33,14 @@ def success(
     tolerance: Mapping[str, tuple[float, float]] | None = None,
     note: str = "",
     memory: int = 0,
+    diagnosis: str = "",
 ) -> Returned:
     return Returned(
-        status="ok", state=state, requested=requested, tolerance=tolerance or {}, note=storable(note), memory=memory
+        status="ok",
+        state=state,
+        requested=requested,
+        tolerance=tolerance or {},
+        note=storable(note),
+        diagnosis=diagnosis,
+        memory=memory,
     )

@@ -38,7 +38,8 @@ def perform(call: ScenarioCall, context: Context) -> Response:
     def record(state: Any) -> Returned:
         # These are read after the call, which may set them.
         tolerance, note = _tolerance(module), str(getattr(module, "NOTE", ""))
-        return success(context.record(state), tolerance=tolerance, note=note)
+        diagnosis = getattr(module, "DIAGNOSIS", "") if matrix else ""
+        return success(context.record(state), tolerance=tolerance, note=note, diagnosis=diagnosis)
 
     step = [context.job["step"]] if context.job["step"] else []
     run = functools.partial(getattr(module, call["action"]), context.directory, *step, **call["parameters"])
