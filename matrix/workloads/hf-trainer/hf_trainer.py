@@ -35,6 +35,11 @@ class Watching(TrainerCallback):
         self.watcher.after_step(parts["model"])
 
 
+def tiny_llama() -> Any:
+    sizes = {"hidden_size": WIDTH, "intermediate_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=VOCABULARY, tie_word_embeddings=True, **sizes))
+
+
 def run(
     seed: int,
     output: Path,
@@ -50,11 +55,7 @@ def run(
     if device:
         os.environ["ACCELERATE_TORCH_DEVICE"] = device
     torch.manual_seed(seed)
-    sizes = {"hidden_size": WIDTH, "intermediate_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2}
-    model, watcher = (
-        LlamaForCausalLM(LlamaConfig(vocab_size=VOCABULARY, tie_word_embeddings=True, **sizes)),
-        Watcher(upto),
-    )
+    model, watcher = tiny_llama(), Watcher(upto)
     model.model.embed_tokens.register_forward_pre_hook(lambda _, t: watcher.batch(t[0][:, 0] * VOCABULARY + t[0][:, 1]))
     arguments = TrainingArguments(
         str(output),
