@@ -84,6 +84,12 @@ def faults(session: nox.Session) -> None:
 
 
 @nox.session
+def trainers(session: nox.Session) -> None:
+    """Rehearse the third-party trainers of matrix/trainers/. Give `-- --newest` for their newest releases."""
+    compat(session, "trainers")
+
+
+@nox.session
 def releases(session: nox.Session) -> None:
     """Measure every release of Orbax and of torch against every other. Give `-- --out reports` to publish it."""
     compat(session, "releases")

@@ -86,6 +86,22 @@ jobs:
           path: faults/results.json
           overwrite: true
 
+  # An answer that its recipe does not hold turns the night red, and is published all the same.
+  trainers:
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/setup
+      - run: ckpt-compat trainers --newest --out trainers.json
+        timeout-minutes: 110
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: trainers
+          path: trainers.json
+          overwrite: true
+
   # The archive of the night before makes a new release cost one row and one column.
   sweep:
     runs-on: ubuntu-latest
@@ -159,7 +175,7 @@ jobs:
       - run: python -m pip install "nox[uv]" && python -m nox -s publishing
 
   publish:
-    needs: [plan, grid, drift, faults, sweep, publishing]
+    needs: [plan, grid, drift, faults, trainers, sweep, publishing]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
     permissions:
@@ -174,7 +190,7 @@ jobs:
       - uses: ./.github/setup
       - uses: actions/download-artifact@v8
         with:
-          pattern: "{plan,shard-*,drift,faults,sweep}"
+          pattern: "{plan,shard-*,drift,faults,trainers,sweep}"
           path: parts
       - id: pages
         uses: actions/configure-pages@v6
@@ -186,7 +202,8 @@ jobs:
         run: mkdir site && { cp parts/sweep/* site || cp reports/measurements.json reports/releases.md site; }
       - run: >-
           ckpt-compat report parts/shard-*/results.json --previous previous.json
-          --drift parts/drift/drift.json --faults parts/faults/results.json --out site
+          --drift parts/drift/drift.json --faults parts/faults/results.json
+          --trainers parts/trainers/trainers.json --out site
       - run: cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
       # A rerun keeps the artifacts of its earlier attempts, and two of one name cannot be deployed.
       - uses: actions/upload-pages-artifact@v5

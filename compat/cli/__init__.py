@@ -17,7 +17,8 @@ TOPICS = {
     "Get an answer": ("rehearse", "ask", "doctor"),
     "Examine my checkpoint": ("check", "compare", "convert"),
     "Test my code": ("run", "keep", "verify", "bisect"),
-    "Run the grid, which is `run` without a scenario": ("plan", "releases", "drift", "report", "diff", "reproduce"),
+    "Run the grid, which is `run` without a scenario": ("plan", "releases", "drift", "trainers"),
+    "Work with stored results": ("report", "diff", "reproduce"),
     "Housekeeping": ("stacks", "lock", "schema"),
 }
 

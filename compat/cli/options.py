@@ -61,7 +61,7 @@ def _to_shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
     return int(match[1]), int(match[2])
 
 
-def _to_seconds(_: click.Context, __: click.Parameter, value: float) -> float:
+def to_seconds(_: click.Context, __: click.Parameter, value: float) -> float:
     if not (math.isfinite(value) and 0 < value <= 1e6):
         raise click.BadParameter("give a number of seconds above 0, and at most 1000000")
     return value
@@ -97,7 +97,7 @@ def side_options(action: str) -> Callable[[F], F]:
 
 
 timeout = click.option(
-    "--timeout", default=120.0, callback=_to_seconds, metavar="SECONDS", show_default=True, help="For one save or load."
+    "--timeout", default=120.0, callback=to_seconds, metavar="SECONDS", show_default=True, help="For one save or load."
 )
 shard = click.option("--shard", metavar="I/N", callback=_to_shard, help="Run only this part of the whole.")
 out = click.option("--out", type=FOLDER, default="reports/local", show_default=True, help="The report's folder.")

@@ -1,4 +1,4 @@
-"""Define `rehearse`, the command that tests the resume of a user's own training command."""
+"""Define `rehearse`, which tests the resume of a user's own training command, and `trainers`, which tests others'."""
 
 from pathlib import Path
 from typing import Any
@@ -79,3 +79,37 @@ def rehearse(
     folder.publish(results)
     click.echo(f"Report: {out / 'index.html'}", err=in_json)
     return exit_status(results)
+
+
+@click.command()
+@click.argument("names", metavar="[TRAINER]...", nargs=-1)
+@click.option("--newest", is_flag=True, help="Install the newest releases, and not those that the recipe pins.")
+@click.option("--resume", is_flag=True, help="Skip those that have an answer in --out, from the same recipe.")
+@click.option("--recipes", "folder", type=options.FOLDER, help="A folder of recipes, in place of the built-in ones.")
+@click.option(
+    "--timeout", default=600.0, callback=options.to_seconds, metavar="SECONDS", show_default=True, help="For a launch."
+)
+@click.option(
+    "--out", type=options.FILE, default="trainers.json", show_default=True, help="The file for `report --trainers`."
+)
+def trainers(names: tuple[str, ...], newest: bool, resume: bool, folder: Path | None, timeout: float, out: Path) -> int:
+    """Install third-party trainers, such as TRL's, and rehearse each unchanged.
+
+    The status is 1 unless each gets the answer that its recipe holds as confirmed.
+    """
+    from compat.model.results import Results, read_results, write_results
+    from compat.model.trainers import RECIPES, read_recipes
+    from compat.report.ownership import check_replaceable, opens_as
+    from compat.report.terminal import Progress, print_trainers
+    from compat.workflows.assembly import describe_run
+    from compat.workflows.trainers import Settings, rehearse_trainers
+
+    recipes, run = read_recipes(folder or RECIPES), describe_run()
+    check_replaceable(out, lambda _: opens_as(out, Results) and read_results(out).has_only_trainers)
+    earlier = read_results(out).trainers if opens_as(out, Results) else ()
+    names = names or tuple(recipes)
+    for rows in rehearse_trainers(recipes, names, earlier, resume, Settings(newest, timeout, Progress().say)):
+        write_results(out, Results(run=run, stacks={}, results=(), trainers=rows))
+    print_trainers(asked := [row for row in rows if row.name in names])
+    click.echo(f"Stored in {out}, for `ckpt-compat report --trainers`")
+    return 0 if all(row.confirmed for row in asked) else 1

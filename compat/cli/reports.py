@@ -16,11 +16,21 @@ from compat.cli import options
 )
 @click.option("--drift", type=options.FILE, help="The results of `ckpt-compat drift`, to show too. May be absent.")
 @click.option("--faults", type=click.Path(path_type=Path), help="The results of a run with --fault. May be absent.")
-def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Path | None, faults: Path | None) -> None:
+@click.option(
+    "--trainers", type=click.Path(path_type=Path), help="The results of `ckpt-compat trainers`. May be absent."
+)
+def report(
+    files: tuple[Path, ...],
+    out: Path,
+    previous: Path | None,
+    drift: Path | None,
+    faults: Path | None,
+    trainers: Path | None,
+) -> None:
     """Draw the page, grid.svg, summary.md and junit.xml from stored results. Several shards of one plan are merged."""
     from compat.model.files import revise
     from compat.model.results import read_results
-    from compat.report.combine import merge_shards, with_faults, with_history
+    from compat.report.combine import merge_shards, with_faults, with_history, with_trainers
     from compat.report.folder import RunFolder
     from compat.report.terminal import print_results
 
@@ -29,6 +39,10 @@ def report(files: tuple[Path, ...], out: Path, previous: Path | None, drift: Pat
         results = with_faults(results, read_results(faults))
     elif faults:
         click.echo(f"There is no {faults}, so the report lacks it.", err=True)
+    if trainers and trainers.exists():
+        results = with_trainers(results, read_results(trainers))
+    elif trainers:
+        click.echo(f"There is no {trainers}, so the report lacks it.", err=True)
     if previous and previous.exists():
         results = with_history(read_results(previous), results)
     elif previous:
@@ -48,19 +62,23 @@ def diff(old: Path, new: Path) -> int:
     from compat.model.results import read_results
     from compat.report.cells import describe_cells
     from compat.report.combine import changes_between
+    from compat.report.trainer_table import trainers_not_compared
     from compat.report.words import printable
 
     before, after = read_results(old), read_results(new)
     found, order = changes_between(before, after), ["the file", *(after.stacks | before.stacks)]
     for change in found:
-        click.echo(printable(f"{change.change}: {change.title} ({describe_cells(change.cells, order)})"))
+        where = f" ({describe_cells(change.cells, order)})" if change.cells else ""
+        click.echo(printable(f"{change.change}: {change.title}{where}"))
     complete = set(after.cells) - set(after.unfinished)
     if missing := [cell for cell in before.cells if cell not in complete]:
         click.echo(printable(f"not compared, since the new run lacks them: {describe_cells(missing, order)}"))
     if lost := sum(result.verdict == "harness-error" for result in after.results):
         click.echo(f"not compared, since they ended in harness-error: {lost} of the new run's results")
+    if unanswered := trainers_not_compared(before.trainers, after.trainers):
+        click.echo(printable(f"not compared, since the new run has no answer for them: {', '.join(unanswered)}"))
     regressions = sum(change.change == "new" for change in found)
-    among = " among the results that could be compared" if missing or lost else ""
+    among = " among the results that could be compared" if missing or lost or unanswered else ""
     click.echo(f"{regressions or 'No'} regression{'' if regressions == 1 else 's'}{among}")
     return 1 if regressions else 0
 

@@ -14,6 +14,7 @@ from compat.model.rehearsal import Rehearsal
 from compat.model.runtimes import MAIN_PACKAGES, RUNTIMES, Runtime, frameworks_in
 from compat.model.setup import Move, Part, Setup
 from compat.model.topology import Topology
+from compat.model.trainers import TrainerOutcome
 from compat.model.verdicts import COMPARED, FAILURES, Verdict, Word
 
 Kind = Literal["case", "scenario", "guard", "check", "setup", "kill", "damage", "rehearsal"]
@@ -181,6 +182,7 @@ class Change(Frozen):
     title: str
     finding: str | None = None
     cells: tuple[Cell, ...]
+    trainer: str | None = Field(default=None, exclude_if=is_blank, description="A third-party one, which has no cells")
 
 
 class Past(Frozen):
@@ -224,6 +226,7 @@ class Results(Frozen):
     history: tuple[Past, ...] = ()
     drift: tuple[Drift, ...] = ()
     faults: tuple[Tally, ...] = Field(default=(), exclude_if=is_blank)
+    trainers: tuple[TrainerOutcome, ...] = Field(default=(), exclude_if=is_blank)
     rehearsal: Rehearsal | None = Field(default=None, exclude_if=is_blank, description="What `rehearse` found out")
 
     @model_validator(mode="before")
@@ -252,6 +255,10 @@ class Results(Frozen):
     def is_fault_run(self) -> bool:
         """Return whether it is a run with `--fault`, and not a grid that also shows the tallies of one."""
         return bool(self.faults) and not any(result.move or result.kind == "case" for result in self.results)
+
+    @property
+    def has_only_trainers(self) -> bool:
+        return bool(self.trainers) and not (self.results or self.run.cells or self.drift or self.faults)
 
     @property
     def unfinished(self) -> list[Cell]:

@@ -10,6 +10,7 @@ from compat.model.files import revise
 from compat.model.results import Cell, Change, Finding, Past, Result, Results, Stale
 from compat.model.verdicts import FAILURES
 from compat.report.contents import Report
+from compat.report.trainer_table import trainer_changes
 
 HISTORY_LENGTH = 30
 
@@ -51,6 +52,7 @@ def merge_shards(shards: Mapping[str, Results]) -> Results:
         cases={name: case for shard in shards.values() for name, case in shard.cases.items()},
         drift=tuple(dict.fromkeys(row for shard in shards.values() for row in shard.drift)),
         faults=tuple({tally.model_dump_json(): tally for shard in shards.values() for tally in shard.faults}.values()),
+        trainers=tuple({each.name: each for shard in shards.values() for each in shard.trainers}.values()),
     )
 
 
@@ -68,6 +70,14 @@ def with_faults(results: Results, fault_run: Results) -> Results:
         stale=(*results.stale, *fault_run.stale),
         faults=fault_run.faults,
     )
+
+
+def with_trainers(results: Results, rehearsed: Results) -> Results:
+    """Replace the table of third-party trainers by that of other results."""
+    _refuse_rehearsals("used with --trainers", results, rehearsed)
+    if not rehearsed.trainers:
+        raise UsageError("--trainers takes the file that `ckpt-compat trainers` wrote")
+    return revise(results, trainers=rehearsed.trainers)
 
 
 def _refuse_rehearsals(use: str, *given: Results) -> None:
@@ -120,8 +130,9 @@ def changes_between(old: Results, new: Results) -> tuple[Change, ...]:
         for place in () if finding.expected else finding.occurrences:
             if (finding.id, place.cell) not in seen:
                 note("new", (finding.id,), "", place.cell)
-    ordered = sorted(found, key=lambda key: ("new", "flaky", "fixed").index(key[0]))
-    return tuple(Change(change=key[0], title=key[1], finding=key[2], cells=tuple(found[key])) for key in ordered)
+    changes = [Change(change=key[0], title=key[1], finding=key[2], cells=tuple(found[key])) for key in found]
+    changes += trainer_changes(old.trainers, new.trainers)
+    return tuple(sorted(changes, key=lambda each: ("new", "flaky", "fixed").index(each.change)))
 
 
 def _severity(result: Result) -> int | None:

@@ -24,7 +24,8 @@ from compat.report.words import LABELS, MARKS, MOVES, resemblance_lines
 from compat.subjects.workloads import catalog
 
 PAGE = Path(__file__).parent / "page"
-SCRIPTS = ("base", "question", "answer", "search", "findings", "grid", "cell", "releases", "faults", "tables", "start")
+SCRIPTS: tuple[str, ...] = ("base", "question", "answer", "search", "findings", "grid", "cell")
+SCRIPTS += ("releases", "faults", "trainers", "tables", "start")
 NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 # The layout of grid.svg, in pixels. LEFT and TOP leave room for a panel's labels.
 WIDTH, STEP, LEFT, TOP, GAP = 940, 20, 68, 88, 20

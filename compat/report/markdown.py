@@ -17,6 +17,7 @@ from compat.report.documents import xml_safe
 from compat.report.fault_table import fault_table
 from compat.report.loss_chart import loss_table
 from compat.report.rehearsal_data import RehearsalView
+from compat.report.trainer_table import trainer_table
 from compat.report.words import stack_title, version_lines
 from compat.worker.messages import shorten_error
 
@@ -46,11 +47,13 @@ def summary_markdown(report: Report) -> str:
     for heading, facts in news:
         lines.append(f"- {_escape(heading)}")
         lines += [f"  - {name}: {_escape(text)}" for name, text in facts.items() if text]
-    if not results.is_fault_run:
+    if not (results.is_fault_run or results.has_only_trainers):
         lines += ["", "## The grid", "", *_table(rows), "", report.caption]
     if results.faults:
         fault_rows = [list(map(_escape, row)) for row in fault_table(results)]
         lines += ["", "## Kills and damage", "", *_table(fault_rows)]
+    if results.trainers:
+        lines += ["", "## Real trainers", "", _text_table(trainer_table(results.trainers))]
     sections = {
         "Missing cells": [describe_cells(results.unfinished, order)] if results.unfinished else [],
         "Harness errors": list(dict.fromkeys(r.detail for r in results.results if r.verdict == "harness-error"))[:10],

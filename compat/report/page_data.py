@@ -19,6 +19,7 @@ from compat.report.cells import CellSummary, axes, by_topologies
 from compat.report.contents import Numbering, Report
 from compat.report.fault_table import COLUMNS, fault_rows
 from compat.report.page_findings import finding_cards, where_in_words
+from compat.report.trainer_table import HEADINGS, trainer_row
 from compat.report.words import LABELS, MARKS, MOVES, NATURES, stack_title, state_of_result
 from compat.subjects.trees.features import case_features, triggers
 from compat.subjects.trees.source import KEY_WORDS
@@ -86,6 +87,8 @@ def page_data(report: Report) -> dict[str, Any]:
         "history": [past.started for past in results.history],
         "drift": [row.model_dump() for row in results.drift],
         "faults": _faults(results),
+        "trainers": [asdict(trainer_row(each)) for each in results.trainers],
+        "trainerHeadings": HEADINGS,
         "checks": [result.model_dump() for result in results.results if result.save is None],
     }
 

@@ -15,9 +15,11 @@ from rich.text import Text
 
 from compat.model.results import Cell, Finding, Results, has_tested_something
 from compat.model.setup import PARTS
+from compat.model.trainers import TrainerOutcome
 from compat.report.cells import axes, describe_cells
 from compat.report.contents import Report
 from compat.report.fault_table import fault_table
+from compat.report.trainer_table import trainer_table
 from compat.report.words import LABELS, NATURES, cause_lines, printable, resemblance_lines, version_lines
 from compat.worker.messages import shorten_error
 
@@ -128,6 +130,15 @@ def _print_faults(results: Results) -> None:
         console().print(f"The report has {len(failing) - POINTS_SHOWN} more.")
 
 
+def print_trainers(outcomes: Sequence[TrainerOutcome]) -> None:
+    headings, *rows = trainer_table(outcomes)
+    print_table(headings, rows)
+    for each in outcomes:
+        if each.rehearsal.output and not each.confirmed:
+            lines = (f"  | {line}" for line in each.rehearsal.output.split("\n"))
+            console().print(printable("\n".join([f"The last lines of {each.name}:", *lines])))
+
+
 def _print_grid(report: Report) -> None:
     out, (saves, loads) = console(), axes(report.results)
     shown = {cell: Text(f"{c.mark} {c.note}", COLOURS.get(c.state, "red")) for cell, c in report.grid.items()}
@@ -141,6 +152,11 @@ def print_results(report: Report, folder: Path) -> None:
     out, results = console(), report.results
     if rehearsal := results.rehearsal:
         out.print(printable(f"{LABELS[rehearsal.answer]}: {rehearsal.summary}\nReport: {folder / 'index.html'}"))
+        return
+    if results.trainers:
+        print_trainers(results.trainers)
+    if results.has_only_trainers:
+        out.print(f"Report: {folder / 'index.html'}")
         return
     for line in version_lines(results):
         out.print(printable(line))

@@ -51,7 +51,7 @@ byId("q").addEventListener("input", ({ target }) => go({ q: queryForLink(target.
 byId("error").addEventListener("input", ({ target }) => go({ match: target.value && idsOf(matchError(target.value)) }, true));
 addEventListener("hashchange", show);
 addEventListener("popstate", show);
-for (const draw of [startQuestion, drawChecks, drawReleases, drawFaults, drawChanges, drawInstall, drawFeatures, drawDrift, drawAbout]) draw();
+for (const draw of [startQuestion, drawChecks, drawTrainers, drawReleases, drawFaults, drawChanges, drawInstall, drawFeatures, drawDrift, drawAbout]) draw();
 for (const id of ["question", "grid"]) byId(id).hidden = !data.cells.length;
 byId("findings").hidden = !data.cells.length && !data.findings.some((finding) => finding.listed);
 show();

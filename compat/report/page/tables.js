@@ -57,8 +57,8 @@ function drawDrift() {
 function drawChanges() {
   if (!data.run.previous) return;
   const verdict = { new: "load-error", fixed: "pass", flaky: "changed" };
-  const line = ({ change, title, finding, cells: where }) =>
-    el("li", {}, el("span", { class: `badge ${verdict[change]}` }, change), el("div", {}, findings.has(finding) ? link(toFinding(finding), title) : title, el("small", {}, where)));
+  const line = ({ change, title, finding, trainer, cells: where }) =>
+    el("li", {}, el("span", { class: `badge ${verdict[change]}` }, change), el("div", {}, findings.has(finding) ? link(toFinding(finding), title) : trainer ? link({ at: "trainers" }, title) : title, el("small", {}, where)));
   addTo("changes", el("p", { class: "hint" }, `Compared with the run of ${data.run.previous}.`),
     data.changes.length ? el("ul", { class: "lines" }, data.changes.map(line)) : el("p", {}, "Nothing is new, fixed or flaky."));
 }

@@ -1,13 +1,14 @@
 """Train a SentenceTransformer in the way of the library's training overview. Give OUTPUT [CHECKPOINT]."""
 
 import sys
+from typing import Optional
 
 from datasets import load_dataset
 from sentence_transformers import SentenceTransformer, SentenceTransformerTrainer, SentenceTransformerTrainingArguments
 from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 
 
-def main(output, checkpoint=None):
+def main(output: str, checkpoint: Optional[str] = None) -> None:
     model = SentenceTransformer("model", device="cpu")
     arguments = SentenceTransformerTrainingArguments(
         output_dir=output,

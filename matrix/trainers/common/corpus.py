@@ -8,17 +8,17 @@ WORDS = [f"w{number}" for number in range(96)]
 VOCABULARY = {word: index for index, word in enumerate(["<pad>", "<unk>", "<s>", "</s>", *WORDS])}
 
 
-def sentences(count, seed=0):
+def sentences(count: int, seed: int = 0) -> list[str]:
     generator = random.Random(seed)
     return [" ".join(generator.choices(WORDS, k=generator.randint(6, 12))) for _ in range(count)]
 
 
-def write_records(name, records):
+def write_records(name: str, records: list[dict[str, str]]) -> None:
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
-def write_tokenizer(folder):
+def write_tokenizer(folder: str) -> None:
     Path(folder).mkdir(exist_ok=True)
     model = {"type": "BPE", "vocab": VOCABULARY, "merges": [], "unk_token": "<unk>", "ignore_merges": True}
     tokenizer = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "WhitespaceSplit"}, "model": model}
