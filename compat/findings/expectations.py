@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from compat.model.files import Frozen, OneOrMore, read_toml
 from compat.model.history import ACTIONS
+from compat.model.migrations import migrate_need
 from compat.model.results import Nature, StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move
@@ -178,7 +179,8 @@ class ExpectationsFile(Frozen):
 
 
 def read_expectations(path: Path) -> tuple[Expectation, ...]:
-    return read_toml(path, ExpectationsFile).finding
+    entries = read_toml(path, ExpectationsFile).finding
+    return tuple(entry.model_copy(update={"needs": tuple(map(migrate_need, entry.needs))}) for entry in entries)
 
 
 def read_own_expectations(paths: Iterable[Path], warn: Callable[[str], object]) -> list[Expectation]:

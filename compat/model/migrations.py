@@ -1,8 +1,41 @@
 """Bring what an earlier version stored into today's shape, before it is validated."""
 
+from collections.abc import Iterable
 from typing import Any
 
 HEADING = ("workload", "move", "save_on", "load_on")
+# By trainer, the hazards of plans of format 2 that are now members of a registry.
+FORMER_HAZARDS = {
+    "torch": {
+        "momentum": "optimizer=SGD",
+        "nadam": "optimizer=NAdam",
+        "adagrad": "optimizer=Adagrad",
+        "rmsprop": "optimizer=RMSprop",
+        "adafactor": "optimizer=Adafactor",
+        "warm-up": "schedule=LambdaLR",
+        "one-cycle": "schedule=OneCycleLR",
+        "sequential": "schedule=SequentialLR",
+        "plateau": "schedule=ReduceLROnPlateau",
+    },
+    "linen": {
+        "adafactor": "optimizer=adafactor",
+        "rmsprop": "optimizer=rmsprop",
+        "ema": "wrap=ema",
+        "if-finite": "wrap=apply_if_finite",
+    },
+}
+
+
+def migrate_hazards(trainer: str, hazards: Iterable[str]) -> tuple[str, ...]:
+    return tuple(FORMER_HAZARDS.get(trainer, {}).get(name, name) for name in hazards)
+
+
+def migrate_need(need: str) -> str:
+    """Let an expectation that needs a former hazard apply to the member in its place too."""
+    choices = need.split("|")
+    renamed = (each for table in FORMER_HAZARDS.values() for each in table.items())
+    members = [f"hazard:{new}" for old, new in renamed if f"hazard:{old}" in choices]
+    return "|".join(dict.fromkeys([*choices, *members]))
 
 
 def migrate_results(data: dict[str, Any]) -> dict[str, Any]:

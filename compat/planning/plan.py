@@ -11,6 +11,7 @@ from pydantic import Field
 from compat.model.case import Case
 from compat.model.errors import UsageError
 from compat.model.files import MATRIX, Frozen, id_of, is_blank, read_json, revise
+from compat.model.migrations import migrate_hazards
 from compat.model.results import Cell
 from compat.model.setup import Setup
 from compat.planning.selection import (
@@ -126,6 +127,7 @@ def read_plan(path: Path) -> Plan:
         raise UsageError(f"{path} has cells for {min(unknown)}, but does not describe that stack")
     if plan.format == 2:
         plan = revise(plan, stacks={label: with_numbered_logins(stack) for label, stack in plan.stacks.items()})
+    plan = revise(plan, setups={family: tuple(map(_with_todays_hazards, each)) for family, each in plan.setups.items()})
     for stack in plan.stacks.values():
         read_secrets_again(stack)
     plan = _with_shipped_files(plan)
@@ -135,6 +137,10 @@ def read_plan(path: Path) -> Plan:
     for setup in itertools.chain(*plan.setups.values()):
         catalog().trainer_of(setup)
     return plan
+
+
+def _with_todays_hazards(setup: Setup) -> Setup:
+    return revise(setup, hazards=migrate_hazards(setup.trainer, setup.hazards))
 
 
 def _with_shipped_files(plan: Plan) -> Plan:

@@ -8,33 +8,19 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import tree_map
+from optax_optimizers import RATE, build_optimizer, build_wrapped
 from resuming import start_values
 
 
-def make_optimizer(kind: str, wrap: str = "", schedule: str = "") -> Any:
-    rate = optax.warmup_cosine_decay_schedule(0.002, 0.01, 2, 12) if schedule else 0.01
-    factory = {
-        "adamw": optax.adamw,
-        "adamw-bfloat16": lambda learning_rate: optax.adamw(learning_rate, mu_dtype="bfloat16"),
-        "sgd": lambda learning_rate: optax.sgd(learning_rate),
-        "momentum": lambda learning_rate: optax.sgd(learning_rate, momentum=0.9),
-        "adafactor": lambda learning_rate: optax.adafactor(learning_rate, min_dim_size_to_factor=4),
-        "rmsprop": lambda learning_rate: optax.rmsprop(learning_rate),
-    }[kind]
-    if wrap == "inject":
-        return optax.inject_hyperparams(lambda learning_rate: factory(learning_rate))(learning_rate=rate)
-    inner = factory(rate)
-    if wrap == "chain":
+def make_optimizer(name: str, wrap: str = "", schedule: str = "", options: str = "") -> Any:
+    def factory(learning_rate: Any) -> Any:
+        return build_optimizer(name, learning_rate, options)
+
+    rate = optax.warmup_cosine_decay_schedule(0.002, RATE, 2, 12) if schedule else RATE
+    if wrap == "masked-chain":
         decay = optax.add_decayed_weights(0.1, mask=lambda params: tree_map(lambda leaf: leaf.ndim > 1, params))
-        return optax.chain(optax.clip_by_global_norm(1.0), decay, inner)
-    if wrap == "frozen":
-        parts = {"trained": inner, "frozen": optax.set_to_zero()}
-        return optax.multi_transform(parts, lambda ps: {name: "frozen" if name == "body" else "trained" for name in ps})
-    if wrap == "accumulate":
-        return optax.MultiSteps(inner, every_k_schedule=4).gradient_transformation()
-    if wrap == "ema":
-        return optax.chain(inner, optax.ema(0.9))
-    return optax.apply_if_finite(inner, 3) if wrap == "if-finite" else inner
+        return optax.chain(optax.clip_by_global_norm(1.0), decay, factory(rate))
+    return build_wrapped(wrap, factory, rate) if wrap else factory(rate)
 
 
 def loss_of(logits: Any, labels: Any) -> Any:
@@ -54,8 +40,14 @@ def sharding_for(shape: Any, split: str = "last") -> Any:
     return NamedSharding(Mesh(np.array(jax.devices()), ("devices",)), PartitionSpec(*spec))
 
 
+def is_typed_key(leaf: Any) -> bool:
+    return str(getattr(leaf, "dtype", "")).startswith("key<")
+
+
 def to_devices(tree: Any, split: str = "last") -> Any:
     def place(leaf: Any) -> Any:
+        if is_typed_key(leaf):
+            return jax.random.wrap_key_data(place(jax.random.key_data(leaf)))
         array = np.asarray(leaf)
         return jax.make_array_from_callback(array.shape, sharding_for(array.shape, split), lambda at: array[(*at, ...)])
 
@@ -68,11 +60,11 @@ def keep_sharding(tree: Any, split: str = "last") -> Any:
 
 
 def on_host(tree: Any) -> Any:
-    """Return the tree as NumPy arrays, each of them whole in every process."""
+    """Return the tree as NumPy arrays, each of them whole in every process. NumPy has no typed keys, so they stay."""
     leaves, structure = jax.tree_util.tree_flatten(tree)
     if not all(getattr(leaf, "is_fully_addressable", True) for leaf in leaves):
         leaves = [leaf.addressable_data(0) for leaf in _replicate()(leaves)]
-    return structure.unflatten([np.array(leaf) for leaf in leaves])
+    return structure.unflatten([leaf if is_typed_key(leaf) else np.array(leaf) for leaf in leaves])
 
 
 @functools.cache

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import inspect
 import unittest
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, Optional
 import numpy as np
 
 BATCH, VOCABULARY, WIDTH = 48, 16, 8
+STEPS = 3  # before the save, unless a setup says otherwise
 # Another version, or another number of devices, sums in another order. Restored state gets no tolerance.
 NEXT_STEP = {"next_step/*": (1e-4, 1e-6)}
 NEXT_STEP_IN_16_BITS = {"next_step/*": (2e-2, 2e-2)}
@@ -98,8 +100,23 @@ def no_checkpoint_involved() -> Iterator[None]:
     """Make an error `unsupported`: if a stack cannot even train, that says nothing about its checkpoints."""
     try:
         yield
+    except unittest.SkipTest:
+        raise
     except Exception as error:
         raise unittest.SkipTest("this stack cannot train it") from error
+
+
+def arguments_for(function: Any, known: dict[str, Any]) -> dict[str, Any]:
+    """Return those of the known arguments that a function takes, or skip it if it requires another."""
+    parameters = inspect.signature(function).parameters
+    for name, each in parameters.items():
+        if (
+            name not in known
+            and each.default is each.empty
+            and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        ):
+            raise unittest.SkipTest(f"no rule gives a value for its argument {name}")
+    return {name: known[name] for name in parameters if name in known}
 
 
 def tokens_at(step: int) -> Any:

@@ -14,6 +14,7 @@ import resuming
 from flax import jax_utils, serialization
 from jax.tree_util import tree_map
 from jax_training import by_path, draw_from, fill_shapes, keep_sharding, loss_of, make_optimizer, on_host, to_devices
+from optax_optimizers import update_with
 from orbax_manager import read_items, write_items
 from resuming import VOCABULARY, WIDTH, tokens_at
 
@@ -27,7 +28,9 @@ class Settings:
     unused: bool = False
     buffers: bool = False
     dtype: str = "float32"
+    extra: bool = False  # a layer that only one side has
     optimizer: str = "adamw"
+    options: str = ""  # a key of OPTIONS in optax_optimizers.py
     wrap: str = ""
     schedule: str = ""
     parallel: str = "jit"
@@ -47,6 +50,8 @@ class Model(nn.Module):
             x = nn.BatchNorm(use_running_average=False, axis_name=axis, name="norm")(x)
         if how.unused:
             self.param("spare", nn.initializers.zeros, (WIDTH,))
+        if how.extra:
+            self.param("extra", nn.initializers.zeros, (WIDTH,))
         x = nn.tanh(x)
         return embed.attend(x) if how.tied else nn.Dense(VOCABULARY, param_dtype=how.dtype, name="head")(x)
 
@@ -54,7 +59,7 @@ class Model(nn.Module):
 @functools.cache
 def compile_step(how: Settings) -> tuple[Any, Any, Any]:
     """Return the shapes of the variables, the optimiser's `init`, and the step."""
-    model, optimizer = Model(how), make_optimizer(how.optimizer, how.wrap, how.schedule)
+    model, optimizer = Model(how), make_optimizer(how.optimizer, how.wrap, how.schedule, how.options)
 
     def step(state: Any, batch: Any) -> Any:
         def loss(params: Any) -> Any:
@@ -62,10 +67,12 @@ def compile_step(how: Settings) -> tuple[Any, Any, Any]:
             return loss_of(logits, batch[:, 1]), changed
 
         params, training = state["model"]["params"], state["training"]
-        gradients, changed = jax.grad(loss, has_aux=True)(params)
+        (value, changed), gradients = jax.value_and_grad(loss, has_aux=True)(params)
         if how.parallel == "pmap":
             gradients = jax.lax.pmean(gradients, "devices")
-        updates, opt_state = optimizer.update(gradients, training["opt_state"], params)
+        updates, opt_state = update_with(
+            optimizer, gradients, training["opt_state"], params, lambda p: loss(p)[0], value
+        )
         state = {
             "model": {**changed, "params": optax.apply_updates(params, updates)},
             "training": {**training, "opt_state": opt_state, "step": training["step"] + 1},
@@ -76,8 +83,13 @@ def compile_step(how: Settings) -> tuple[Any, Any, Any]:
     return shapes, jax.jit(optimizer.init), jax.pmap(step, "devices") if how.parallel == "pmap" else jax.jit(step)
 
 
+def shared_layers(tree: Any) -> dict[str, Any]:
+    return {path: leaf for path, leaf in by_path(tree).items() if not path.endswith(".extra")}
+
+
 class Job(resuming.Job):
-    def __init__(self, seed: int, saving: str = "manager", draw: bool = False, **how: Any) -> None:
+    def __init__(self, seed: int, saving: str = "manager", draw: bool = False, resume: str = "", **how: Any) -> None:
+        how.update({"extra": resume == "gained-layer"} if resume else {})
         self.how, self.saving, self.draw = Settings(**how), saving, draw
         self.changes_the_process = saving.startswith("pickle")
         shapes, init, self.step = compile_step(self.how)
@@ -86,7 +98,7 @@ class Job(resuming.Job):
         self.state = self.on_devices(
             {"model": variables, "training": {**training, "key": np.array([0, seed], "uint32")}}
         )
-        if "bfloat16" in (self.how.dtype, self.how.optimizer[-8:]):
+        if "bfloat16" in (self.how.dtype, self.how.options):
             self.tolerance = resuming.NEXT_STEP_IN_16_BITS
 
     def on_devices(self, state: Any) -> Any:
@@ -129,10 +141,10 @@ class Job(resuming.Job):
         self.state = {**self.state, **(items if is_placed else self.on_devices(items))}
 
     def weights(self) -> Any:
-        return by_path(self.one_copy()["model"])
+        return shared_layers(self.one_copy()["model"])
 
     def training(self) -> Any:
-        return by_path(self.one_copy()["training"])
+        return shared_layers(self.one_copy()["training"])
 
     def next_inputs(self) -> dict[str, Any]:
         draw = {"next_draw": draw_from(self.one_copy()["training"]["key"])} if self.draw else {}

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ import torch.distributed as dist
 from resuming import VOCABULARY, WIDTH, start_values
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.optim import lr_scheduler
+from torch_optimizers import build_optimizer, demands
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +21,9 @@ class Settings:
     weight_norm: bool = False
     precision: str = "float32"
     wrapper: str = ""
-    optimizer: str = "adamw"
+    extra: bool = False  # a layer that only one side has
+    optimizer: str = "AdamW"
+    options: str = ""  # a key of OPTIONS in torch_optimizers.py
     groups: str = "one"
     ema: bool = False
     schedule: str = ""
@@ -39,6 +40,7 @@ class Model(nn.Module):
         super().__init__()
         self.embed, self.body = nn.Embedding(VOCABULARY, WIDTH), nn.Linear(WIDTH, WIDTH, bias=not how.buffers)
         self.norm = nn.BatchNorm1d(WIDTH) if how.buffers else nn.Identity()
+        self.extra = nn.Linear(WIDTH, VOCABULARY, bias=False) if how.extra else None
         self.head = nn.Linear(WIDTH, VOCABULARY, bias=False)
         if how.unused:
             self.spare = nn.Linear(WIDTH, WIDTH, bias=False)
@@ -54,7 +56,12 @@ class Model(nn.Module):
             self.bfloat16()
 
     def forward(self, tokens: Any) -> Any:
-        return self.head(self.norm(self.body(self.embed(tokens))).tanh())
+        hidden = self.norm(self.body(self.embed(tokens))).tanh()
+        if self.extra is None:
+            return self.head(hidden)
+        # The extra layer is trained but adds zero, so the others take the same step with it as without it.
+        extra = self.extra(hidden.detach())
+        return self.head(hidden) + (extra - extra.detach())
 
 
 @functools.cache
@@ -85,7 +92,8 @@ def in_parallel(model: Any, how: Settings) -> Any:
 
 
 def make_optimizer(model: Any, how: Settings) -> Any:
-    parameters = [each for each in model.parameters() if each.requires_grad]
+    only_matrices, _ = demands(how.optimizer)
+    parameters = [each for each in model.parameters() if each.requires_grad and (each.ndim == 2 or not only_matrices)]
     if how.resume == "reordered":  # as after moving a layer's definition; these two have one shape
         swapped = {model.embed.weight: model.head.weight, model.head.weight: model.embed.weight}
         parameters = [swapped.get(each, each) for each in parameters]
@@ -98,36 +106,12 @@ def make_optimizer(model: Any, how: Settings) -> Any:
         ]
     if how.groups == "empty":  # as when a model has none of the parameters that a filter looks for
         groups.append({"params": [], "weight_decay": 0.0})
-    name, options = {
-        "adamw": ("AdamW", {}),
-        "amsgrad": ("Adam", {"amsgrad": True}),
-        "tensor-lr": ("AdamW", {"lr": torch.tensor(0.01), "foreach": False}),
-        "nadam": ("NAdam", {}),
-        "sgd": ("SGD", {}),
-        "momentum": ("SGD", {"momentum": 0.9}),
-        "adagrad": ("Adagrad", {}),
-        "rmsprop": ("RMSprop", {"momentum": 0.5}),
-        "adafactor": ("Adafactor", {}),
-    }[how.optimizer]
-    return getattr(torch.optim, name)(groups, **{"lr": 0.01, **options})
-
-
-def make_schedule(optimizer: Any, kind: str, last_epoch: int = -1) -> Any:
-    if kind == "sequential":
-        parts = [lr_scheduler.LinearLR(optimizer, total_iters=2), lr_scheduler.CosineAnnealingLR(optimizer, 10)]
-        return lr_scheduler.SequentialLR(optimizer, parts, [2], last_epoch)
-    makers: dict[str, Callable[[], Any]] = {
-        "": lambda: None,
-        "cosine": lambda: lr_scheduler.CosineAnnealingLR(optimizer, 12, last_epoch=last_epoch),
-        "milestone": lambda: lr_scheduler.MultiStepLR(optimizer, [1]),
-        "warm-up": lambda: lr_scheduler.LambdaLR(optimizer, lambda step: (step + 1) / 12),
-        "one-cycle": lambda: lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=16, cycle_momentum=False),
-        "plateau": lambda: lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=1),
-    }
-    return makers[kind]()
+    return build_optimizer(how.optimizer, groups, how.options)
 
 
 def whole(value: Any) -> Any:
+    if isinstance(value, list):
+        return [whole(each) for each in value]
     if not isinstance(value, torch.Tensor):
         return value
     return (value.full_tensor() if hasattr(value, "full_tensor") else value).detach().clone()

@@ -75,9 +75,14 @@ class ThroughTorchSave:
         self.job, self.weights_only, self.variant = job, weights_only, job.how.variant
         self.name = f"rank{dist.get_rank()}.pt" if self.variant == "rank-files" else "checkpoint.pt"
 
+    def model(self) -> Any:
+        """With the variant `outer`, it is what `model = torch.compile(model)` leaves under that name."""
+        is_compiled = self.variant == "outer" and self.job.how.wrapper == "compile"
+        return torch.compile(self.job.model) if is_compiled else self.job.model
+
     def write(self, directory: Path) -> None:
         job = self.job
-        model = job.wrapped if self.variant.startswith("prefix") else job.model
+        model = job.wrapped if self.variant.startswith("prefix") else self.model()
         state = {"model": model.state_dict(), "optimizer": job.optimizer.state_dict(), **job.other_state()}
         if self.variant == "numpy-state":
             state["numpy"] = np.random.get_state()
@@ -89,12 +94,17 @@ class ThroughTorchSave:
         job = self.job
         trust = {"weights_only": False} if job.how.trusted else {}
         state = torch.load(str(directory / self.name), mmap=self.variant == "mmap", **trust)
-        job.model.load_state_dict(
-            state["model"], strict=self.variant != "prefix-lenient", assign=self.variant == "assign"
-        )
-        if not self.weights_only:
-            if job.how.resume != "schedule-alone":
-                job.optimizer.load_state_dict(state["optimizer"])
+        strict = not self.variant.endswith("lenient")
+        self.model().load_state_dict(state["model"], strict=strict, assign=self.variant == "assign")
+        if job.how.resume == "built-after-load":
+            job.wrap_and_build()
+        if self.weights_only:
+            return
+        if job.how.resume == "schedule-first":
+            job.load_other_state(state)
+        if job.how.resume != "schedule-alone":
+            job.optimizer.load_state_dict(state["optimizer"])
+        if job.how.resume != "schedule-first":
             job.load_other_state(state)
 
 

@@ -7,7 +7,8 @@ import resuming
 import torch
 import torch.distributed as dist
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
-from torch_parts import Model, Settings, in_parallel, make_optimizer, make_schedule, whole
+from torch_optimizers import build_schedule, counters_of, demands, needs_closure, numbers_of, step_schedule
+from torch_parts import Model, Settings, in_parallel, make_optimizer, whole
 from torch_saving import SAVERS
 
 REQUIRES = ["torch.distributed.checkpoint.state_dict", "torch.distributed.tensor.parallel"]
@@ -15,50 +16,78 @@ SHARES_RANKS = True
 # Versions add other settings, with defaults that change nothing.
 HYPERPARAMETERS = ("lr", "betas", "momentum", "weight_decay")
 LATE_SCHEDULE = ("schedule-after-load", "last-epoch")
+# With these values of `resume`, the job that loads has other settings than the one that saved.
+CHANGES: dict[str, dict[str, Any]] = {
+    "compiled": {"wrapper": "compile"},
+    "uncompiled": {"wrapper": ""},
+    "gained-layer": {"extra": True},
+    "lost-layer": {"extra": False},
+}
 
 
 class Job(resuming.Job):
     def __init__(self, seed: int, **settings: Any) -> None:
         torch.manual_seed(seed)
-        self.how = how = Settings(**settings)
+        self.how = how = Settings(**{**settings, **CHANGES.get(settings.get("resume", ""), {})})
         self.model, self.steps = Model(how, seed), 0
         self.ema = torch.optim.swa_utils.AveragedModel(self.model) if how.ema else None
         self.model.body.requires_grad_(how.frozen != "start")
         if how.wrapper == "recompute":
             self.model.body = checkpoint_wrapper(self.model.body)
-        self.running = self.wrapped = in_parallel(self.model, how)
-        if how.wrapper == "compile":  # the wrapper is what is saved; the steps run eagerly, to save time
-            self.wrapped = torch.compile(self.running)
-        self.optimizer = make_optimizer(self.model, how)
-        self.schedule = make_schedule(self.optimizer, "" if how.resume in LATE_SCHEDULE else how.schedule)
+        if how.resume != "built-after-load":
+            self.wrap_and_build()
         self.scaler = torch.amp.GradScaler("cpu", growth_interval=2, enabled=how.precision == "autocast")
         if how.precision != "float32":
             self.tolerance = resuming.NEXT_STEP_IN_16_BITS
 
+    def wrap_and_build(self) -> None:
+        how = self.how
+        early = how.resume == "optimizer-before-wrapping" and make_optimizer(self.model, how)
+        self.running = self.wrapped = in_parallel(self.model, how)
+        if how.wrapper == "compile":  # the wrapper is what is saved; the steps run eagerly, to save time
+            self.wrapped = torch.compile(self.running)
+        self.optimizer = early or make_optimizer(self.model, how)
+        self.counters = counters_of(how.schedule) if how.schedule else []
+        is_due = how.schedule and how.resume not in LATE_SCHEDULE
+        self.schedule: Any = build_schedule(how.schedule, self.optimizer) if is_due else None
+
     def train(self, steps: int) -> None:
         for _ in range(steps):
-            tokens = torch.from_numpy(resuming.tokens_at(self.steps))
-            # Batch statistics and tensor parallelism need all ranks to see one batch.
-            if self.how.parallel in ("ddp", "fsdp", "hybrid") and not self.how.buffers:
-                tokens = tokens[dist.get_rank() :: dist.get_world_size()]
-            with torch.autocast("cpu", enabled=self.how.precision == "autocast"):
-                logits = self.running(tokens[:, 0])
-            self.scaler.scale(torch.nn.functional.cross_entropy(logits.float(), tokens[:, 1])).backward()
-            self.update()
+            if needs_closure(self.optimizer):
+                self.optimizer.step(self.backward)
+            else:
+                self.backward()
+                self.update()
+            self.finish_step()
+
+    def backward(self) -> Any:
+        self.model.zero_grad()
+        tokens = torch.from_numpy(resuming.tokens_at(self.steps))
+        # Batch statistics and tensor parallelism need all ranks to see one batch.
+        if self.how.parallel in ("ddp", "fsdp", "hybrid") and not self.how.buffers:
+            tokens = tokens[dist.get_rank() :: dist.get_world_size()]
+        with torch.autocast("cpu", enabled=self.how.precision == "autocast"):
+            logits = self.running(tokens[:, 0])
+        loss = torch.nn.functional.cross_entropy(logits.float(), tokens[:, 1])
+        self.scaler.scale(loss).backward()
+        return loss.detach()
 
     def update(self) -> None:
         self.scaler.unscale_(self.optimizer)
         # Clipping each gradient also evens out that gloo in torch 2.8 gives FSDP2 gradients of another scale.
         for gradient in (each.grad for each in self.model.parameters() if each.grad is not None):
             gradient.mul_(min(1.0, 1e-3 / float(whole(gradient).norm())))
+        _, only_sparse = demands(self.how.optimizer)
+        for each in self.model.parameters() if only_sparse else ():
+            each.grad = None if each.grad is None else each.grad.to_sparse()
         self.scaler.step(self.optimizer)
         self.scaler.update()
+
+    def finish_step(self) -> None:
         self.optimizer.zero_grad()
         self.steps += 1
-        if self.how.schedule == "plateau":
-            self.schedule.step(1.0)
-        elif self.schedule:
-            self.schedule.step()
+        if self.schedule:
+            step_schedule(self.schedule)
         if self.ema:
             self.ema.update_parameters(self.model)
         self.freeze_if_due()
@@ -77,12 +106,12 @@ class Job(resuming.Job):
 
     def load_other_state(self, state: dict[str, Any]) -> None:
         if self.how.resume == "schedule-after-load":
-            self.schedule = make_schedule(self.optimizer, self.how.schedule)
+            self.schedule = build_schedule(self.how.schedule, self.optimizer)
         for name, each in self.others().items():
             each.load_state_dict(state[name])
         self.steps = state["steps"]
         if self.how.resume == "last-epoch":  # in place of the schedule's state
-            self.schedule = make_schedule(self.optimizer, self.how.schedule, self.steps - 1)
+            self.schedule = build_schedule(self.how.schedule, self.optimizer, self.steps - 1)
         torch.set_rng_state(state["generator"])
 
     def write(self, directory: Path) -> None:
@@ -94,7 +123,8 @@ class Job(resuming.Job):
 
     def named_tensors(self) -> dict[str, Any]:
         tensors = [*self.model.named_parameters(remove_duplicate=False), *self.model.named_buffers()]
-        return {name.replace("_checkpoint_wrapped_module.", ""): tensor for name, tensor in tensors}
+        shared = [(name, tensor) for name, tensor in tensors if not name.startswith("extra.")]
+        return {name.replace("_checkpoint_wrapped_module.", ""): tensor for name, tensor in shared}
 
     def weights(self) -> Any:
         copies = {name: whole(tensor) for name, tensor in self.named_tensors().items()}
@@ -109,7 +139,7 @@ class Job(resuming.Job):
                 {key: whole(g[key]) for key in HYPERPARAMETERS if key in g} for g in self.optimizer.param_groups
             ],
             "steps": self.steps,
-            "schedule": self.schedule and self.schedule.last_epoch,
+            "schedule": {key: numbers_of(self.schedule).get(key) for key in self.counters},
             "scale": self.scaler.get_scale(),
             "ema": self.ema and {name: whole(tensor) for name, tensor in self.ema.state_dict().items()},
         }
