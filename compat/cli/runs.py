@@ -177,6 +177,9 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
         raise UsageError("--points limits the points of a --fault")
     if asked["fault"] and any(asked[name] for name in ("hazard", "setups", "model", "examples", "examples_across")):
         raise UsageError("a run with --fault has no generated cases or setups; leave those options out")
+    beside_pairs = (asked[name] for name in ("fault", "setups", "model", "save_on", "load_on", "no_scenarios"))
+    if asked["pairs"] and (entries or any(beside_pairs)):
+        raise UsageError("--pairs chooses its own setups and topologies; only --workload and --hazard narrow it")
     runs = [run for entry in entries for run in revise(entry, **given).runs(stepped=bool(asked["fault"]))]
     return config, Selection(
         seed=asked["seed"] or 0,
@@ -188,6 +191,7 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
         workloads=asked["workload"],
         models=["*" if text == "all" else read_model(text).type for text in asked["model"]],
         setups=asked["setups"],
+        pairs=asked["pairs"],
         scenarios=runs,
         built_in_scenarios=not asked["no_scenarios"],
         known=not asked["no_known"],

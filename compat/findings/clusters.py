@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from compat.engine.journal import Journal
 from compat.findings.causes import Sighting
@@ -17,6 +17,7 @@ from compat.subjects.subject import Features, Subject, Trial
 SHRINKS_PER_FINGERPRINT = 8
 SHRINK_TRIES = 90
 SHRINK_TRIES_OF_A_HANG = 4  # Each try costs a whole timeout.
+MOST_HAZARDS_OF_A_NARROW_SETUP = 2
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,43 @@ class ExpectedFindings:
         return next((e for e in self.entries(sighting.trial) if e.describes(sighting.symptom, found)), None)
 
 
+@dataclass
+class _Excuses:
+    """A wide setup has the features of many known findings, and so could pass a new failure off as one of them.
+
+    An expectation therefore excuses it only if it also fits a narrower setup that fails alike in the same cell.
+    """
+
+    expected: ExpectedFindings
+    journal: Journal | None
+    _shown_by: dict[tuple[object, ...], set[frozenset[str]]] = field(default_factory=lambda: defaultdict(set))
+
+    def entry_for(self, sighting: Sighting) -> Expectation | None:
+        """Call this with the narrowest sightings first."""
+        subject, entry = sighting.trial.subject, self.expected.entry_for(sighting)
+        if not (entry and subject.setup and subject.generated):
+            return entry
+        hazards = frozenset(subject.setup.hazards)
+        if len(hazards) <= MOST_HAZARDS_OF_A_NARROW_SETUP or subject in self.expected.stored.values():
+            self._note(sighting)
+            return entry
+        if not self._proven(sighting, hazards) and self.journal:
+            self._note(_shrink(sighting, self.journal, lambda _: True))
+        return self._proven(sighting, hazards)
+
+    def _note(self, sighting: Sighting) -> None:
+        if (entry := self.expected.entry_for(sighting)) and (setup := sighting.trial.subject.setup):
+            self._shown_by[entry.id, sighting.trial.cell, _place_of(sighting)].add(frozenset(setup.hazards))
+
+    def _proven(self, sighting: Sighting, hazards: frozenset[str]) -> Expectation | None:
+        trial = sighting.trial
+        for entry in self.expected.entries(trial):
+            narrower = self._shown_by.get((entry.id, trial.cell, _place_of(sighting)), ())
+            if any(map(hazards.issuperset, narrower)) and entry.describes(sighting.symptom, trial.subject.features()):
+                return entry
+        return None
+
+
 @dataclass(frozen=True)
 class Cluster:
     id: str
@@ -60,7 +98,8 @@ def cluster_sightings(
 ) -> list[Cluster]:
     """Without a journal nothing is run, so nothing is shrunk."""
     by_entry: dict[Expectation, list[Sighting]] = defaultdict(list)
-    by_fingerprint: dict[str, list[Sighting]] = defaultdict(list)
+    unexpected: dict[tuple[str, ...], list[Sighting]] = defaultdict(list)
+    excuses = _Excuses(expected, journal)
     order = {label: position for position, label in enumerate(expected.stacks)}
 
     def simplest_first(sighting: Sighting) -> tuple[object, ...]:
@@ -68,15 +107,29 @@ def cluster_sightings(
         return trial.subject.size, trial.save != trial.load, -order[trial.load], -order[trial.save], trial.subject.id
 
     for sighting in sorted(sightings, key=simplest_first):
-        entry = expected.entry_for(sighting)
-        (by_entry[entry] if entry else by_fingerprint[sighting.symptom.fingerprint]).append(sighting)
+        entry = excuses.entry_for(sighting)
+        (by_entry[entry] if entry else unexpected[_group_key(sighting)]).append(sighting)
     clusters = []
     for entry, found in by_entry.items():
         example = next((each for each in found if each.trial.subject == expected.stored.get(entry.id)), found[0])
         clusters.append(Cluster(entry.id, example, found, frozenset(entry.needs), entry))
     threads = journal.evaluator.pool.jobs if journal else 1
-    new = in_threads(lambda found: _new_clusters(found, expected, journal, say), by_fingerprint.values(), threads)
-    return clusters + [cluster for split in new for cluster in split]
+    new = in_threads(lambda found: _new_clusters(found, expected, journal, say), unexpected.values(), threads)
+    merged: dict[str, Cluster] = {}
+    for cluster in (cluster for split in new for cluster in split):
+        first = merged.get(cluster.id)
+        merged[cluster.id] = replace(first, sightings=[*first.sightings, *cluster.sightings]) if first else cluster
+    return [*clusters, *merged.values()]
+
+
+def _place_of(sighting: Sighting) -> tuple[str, ...]:
+    """Return the trainer and the top-level key of a setup's symptom. Wrong samples are not wrong random numbers."""
+    setup, path = sighting.trial.subject.setup, sighting.symptom.path
+    return (setup.trainer, path[0]) if setup and path else ()
+
+
+def _group_key(sighting: Sighting) -> tuple[str, ...]:
+    return sighting.symptom.fingerprint, *_place_of(sighting)
 
 
 def _new_clusters(
@@ -92,7 +145,8 @@ def _new_clusters(
             needs = subject.triggers()
         elif has_run and journal and len(clusters) < SHRINKS_PER_FINGERPRINT:
             say(f"Shrinking a new finding: {first.symptom.fingerprint}")
-            example = _shrink(first, expected, journal)
+            # A new finding must not shrink into a known one that looks like it.
+            example = _shrink(first, journal, lambda sighting: not expected.entry_for(sighting))
             needs = example.trial.subject.triggers(example.symptom.path)
         taken = [each is first or needs <= each.trial.subject.features(each.symptom.path) for each in left]
         name = _new_id(first.symptom.fingerprint, needs)
@@ -103,14 +157,13 @@ def _new_clusters(
     return list(clusters.values())
 
 
-def _shrink(first: Sighting, expected: ExpectedFindings, journal: Journal) -> Sighting:
+def _shrink(first: Sighting, journal: Journal, counts: Callable[[Sighting], bool]) -> Sighting:
     seen = {first.trial.subject: first}
 
     def still_fails(candidate: Subject) -> bool:
         trial = Trial(candidate, *first.trial.cell)
         for sighting in sightings_in(journal.evaluate([trial])):
-            # A new finding must not shrink into a known one that looks like it.
-            if sighting.symptom.fingerprint == first.symptom.fingerprint and not expected.entry_for(sighting):
+            if _group_key(sighting) == _group_key(first) and counts(sighting):
                 seen[candidate] = sighting
                 return True
         return False

@@ -22,6 +22,9 @@ Cause = Literal["version", "topology", "both", "stack", "save", "export", "load"
 Cell = tuple[str, str]
 # A finding is a library's bug (stored as `fault`), a change made on purpose, or a design that catches people out.
 Nature = Literal["fault", "announced", "pitfall"]
+# A pair of hazards fails in a way of its own, passes, or loads with only the losses that one of the two has alone.
+# It is hidden if the stack cannot run it, or if it stops at the error that one of the two has alone.
+PairState = Literal["fail", "pass", "as-alone", "hidden"]
 
 
 class StackInfo(Frozen):
@@ -170,6 +173,24 @@ class Tally(Frozen):
     caveats: tuple[str, ...] = Field(default=(), exclude_if=is_blank, description="What a pass does not vouch for")
 
 
+class PairTally(Frozen):
+    """This counts how the pairs of one trainer's hazards fared in one cell. A resize counts as a hazard."""
+
+    trainer: str
+    save: str
+    load: str
+    allowed: int = Field(description="If `states` counts fewer, a harness error left the others open")
+    states: dict[PairState, int]
+
+    @property
+    def examined(self) -> int:
+        return sum(count for state, count in self.states.items() if state != "hidden")
+
+    @property
+    def left_open(self) -> int:
+        return self.allowed - sum(self.states.values())
+
+
 class Stale(Frozen):
     """This expectation matched nothing in cells where it should have."""
 
@@ -227,6 +248,7 @@ class Results(Frozen):
     drift: tuple[Drift, ...] = ()
     faults: tuple[Tally, ...] = Field(default=(), exclude_if=is_blank)
     trainers: tuple[TrainerOutcome, ...] = Field(default=(), exclude_if=is_blank)
+    pairs: tuple[PairTally, ...] = Field(default=(), exclude_if=is_blank)
     rehearsal: Rehearsal | None = Field(default=None, exclude_if=is_blank, description="What `rehearse` found out")
 
     @model_validator(mode="before")

@@ -18,6 +18,7 @@ from compat.planning.selection import (
     Selection,
     check_names,
     select_cases,
+    select_pairs,
     select_scenarios,
     select_searches,
     select_setups,
@@ -25,6 +26,7 @@ from compat.planning.selection import (
 from compat.stacks.catalog import Stack
 from compat.stacks.project_files import read_secrets_again, with_numbered_logins
 from compat.subjects.fault_search import FaultSearch
+from compat.subjects.pairs import PairSearch
 from compat.subjects.registries import is_due, pattern_of
 from compat.subjects.scenario import ScenarioRun
 from compat.subjects.scenario_source import file_digest, imported_names
@@ -50,6 +52,7 @@ class Plan(Frozen):
     scenarios: dict[str, tuple[ScenarioRun, ...]] = Field(default_factory=dict)
     setups: dict[str, tuple[Setup, ...]] = Field(default_factory=dict, exclude_if=is_blank)  # workloads too
     searches: tuple[FaultSearch, ...] = Field(default=(), exclude_if=is_blank)  # with --fault, these replace all three
+    pairs: tuple[PairSearch, ...] = Field(default=(), exclude_if=is_blank)
     known: bool = True  # whether the shipped list of expected findings applies
 
     @property
@@ -60,7 +63,7 @@ class Plan(Frozen):
     def imports(self) -> set[str]:
         """Return the top-level modules that its scenarios and trainers import."""
         files = {run.path for runs in self.scenarios.values() for run in runs} | {s.run.path for s in self.searches}
-        files |= {MATRIX / TrainingSubject(setup).file for setups in self.setups.values() for setup in setups}
+        files |= {MATRIX / subject.file for subject in self._training_subjects}
         return {name for file in files for name in imported_names(file)}
 
     @property
@@ -69,8 +72,12 @@ class Plan(Frozen):
         runs = itertools.chain(*self.scenarios.values())
         entries = [built_in_scenarios().get(run.id) for run in runs if run.built_in]
         faults = [catalog().faults.get(search.run.id) for search in self.searches if search.run.built_in]
-        setups = [TrainingSubject(setup) for setups in self.setups.values() for setup in setups]
-        return {name for each in (*entries, *faults, *setups) if each for name in each.libraries}
+        return {name for each in (*entries, *faults, *self._training_subjects) if each for name in each.libraries}
+
+    @property
+    def _training_subjects(self) -> list[TrainingSubject]:
+        searched = (search.setup(row) for search in self.pairs for row in search.first_rows())
+        return list(map(TrainingSubject, itertools.chain(searched, *self.setups.values())))
 
     def families(self, cell: Cell) -> list[str]:
         """Return the families of a cell. It crosses between frameworks only if its stacks have none in common."""
@@ -85,6 +92,11 @@ class Plan(Frozen):
                 yield from (Trial(tree, *cell) for tree in trees.get(family, ()))
                 yield from (Trial(scenario, *cell) for scenario in self.scenarios.get(family, ()))
                 yield from (Trial(each, *cell) for each in setups.get(family, ()) if self._is_due(each.setup, cell))
+        for search, cell in self.pair_searches(cells):
+            yield from (Trial(TrainingSubject(search.setup(row)), *cell) for row in search.first_rows())
+
+    def pair_searches(self, cells: Sequence[Cell]) -> list[tuple[PairSearch, Cell]]:
+        return [(search, cell) for cell in cells for search in self.pairs if cell in search.cells]
 
     def _is_due(self, setup: Setup, cell: Cell) -> bool:
         pattern = pattern_of(setup)
@@ -113,8 +125,15 @@ def make_plan(
         return revise(plan, scenarios={EVERY_FAMILY: tuple(selection.scenarios)})
     families = sorted({family for cell in plan.cells for family in plan.families(cell)})
     check_names(selection, families)
+    cells = {family: [cell for cell in plan.cells if family in plan.families(cell)] for family in families}
+    pairs = tuple(search for family in families for search in select_pairs(family, cells[family], selection))
+    if selection.pairs:
+        if not pairs:
+            raise UsageError("--pairs found no trainer with a pair of hazards for these stacks and options")
+        return revise(plan, pairs=pairs, cells=tuple(c for c in plan.cells if any(c in each.cells for each in pairs)))
     return revise(
         plan,
+        pairs=pairs,
         cases={family: select_cases(family, selection) for family in families},
         scenarios={family: select_scenarios(family, selection) for family in families},
         setups={family: select_setups(family, selection) for family in families},
@@ -136,6 +155,8 @@ def read_plan(path: Path) -> Plan:
             raise UsageError(f"scenario {scenario.file} has changed or gone since {path} was made; make a new plan")
     for setup in itertools.chain(*plan.setups.values()):
         catalog().trainer_of(setup)
+    for search in plan.pairs:
+        catalog().trainer_of(Setup(trainer=search.trainer, hazards=search.only))
     return plan
 
 

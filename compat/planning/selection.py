@@ -14,7 +14,9 @@ from compat.model.results import Cell
 from compat.model.setup import MODEL, Setup
 from compat.model.topology import Topology
 from compat.stacks.catalog import pinned_stacks
+from compat.subjects import setup_generation
 from compat.subjects.fault_search import FaultSearch
+from compat.subjects.pairs import PairSearch
 from compat.subjects.registries import registries_of, registry_setups, workloads_with_models
 from compat.subjects.scenario import ScenarioRun
 from compat.subjects.setups import TrainingSubject
@@ -23,8 +25,7 @@ from compat.subjects.subject import Subject
 from compat.subjects.workloads import FaultScenario, catalog
 
 EXAMPLES = 200
-EXAMPLES_FOR_SIZES = 40  # a shorter run is a quick look, and does without the slow cases and the registries
-EXAMPLES_FOR_EACH_PAIR = 20  # a run gets one setup with a pair of hazards for so many examples
+EXAMPLES_FOR_SIZES = 40  # a shorter run is a quick look, and does without the slow cases, the registries and the pairs
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Selection:
     hazards: Sequence[str] = ()
     workloads: Sequence[str] = ()
     models: Sequence[str] = ()  # each is a model's type, or `*`
+    pairs: bool = False  # only the pairs of hazards are searched
     scenarios: Sequence[ScenarioRun] = ()
     built_in_scenarios: bool = True  # if false, workloads and setups are left out too
     known: bool = True
@@ -51,13 +53,18 @@ class Selection:
     def is_narrowed(self) -> bool:
         return bool(self.hazards or self.workloads or self.models)
 
+    @property
+    def is_full(self) -> bool:
+        """Return whether it asks for all that a cell has, and for more than a quick look."""
+        is_long = self.examples >= EXAMPLES_FOR_SIZES and self.setups is None
+        return is_long and self.built_in_scenarios and not self.is_narrowed
+
     def covers(self, subject: Subject) -> bool:
         save_on, load_on = subject.topology("save"), subject.topology("load")
         return save_on in (self.save_on or [save_on]) and load_on in (self.load_on or [load_on])
 
 
 def check_names(selection: Selection, families: Sequence[str]) -> None:
-    from compat.subjects import setup_generation
     from compat.subjects.trees.generate import hazards_of, size_hazards_of
 
     hazards = {name for family in families for name in setup_generation.hazards_of(family)}
@@ -96,8 +103,6 @@ def select_scenarios(family: str, selection: Selection) -> tuple[ScenarioRun, ..
 
 
 def select_setups(family: str, selection: Selection) -> tuple[Setup, ...]:
-    from compat.subjects.setup_generation import generate_setups, turns_of
-
     everything = selection.built_in_scenarios and not selection.is_narrowed
     names = selection.workloads or _workloads_with_models(selection)
     workloads = [setup for setup in catalog().workload_setups(family) if everything or setup.workload in names]
@@ -105,12 +110,10 @@ def select_setups(family: str, selection: Selection) -> tuple[Setup, ...]:
     stored = [setup for setup in known if family in catalog().trainer_of(setup).families]
     workloads, stored = ([s for s in some if selection.covers(TrainingSubject(s))] for some in (workloads, stored))
     count = selection.setups
-    if count is None:
-        turns = len(selection.hazards) or len(turns_of(family))
-        usual = min(turns, selection.examples) + selection.examples // EXAMPLES_FOR_EACH_PAIR
-        count = usual if everything or selection.hazards else 0
     where = selection.save_on, selection.load_on
-    generated = generate_setups(family, count, selection.seed, *where, selection.hazards, stored)
+    if count is None and not (selection.is_full or selection.hazards):
+        count = selection.examples if everything else 0
+    generated = setup_generation.generate_setups(family, count, selection.seed, *where, selection.hazards, stored)
     return tuple(dict.fromkeys([*workloads, *stored, *generated, *_select_members(family, selection)]))
 
 
@@ -118,10 +121,25 @@ def _select_members(family: str, selection: Selection) -> list[Setup]:
     asked = list(selection.hazards)
     trainers = [catalog().workloads[name].trainer for name in _workloads_with_models(selection)]
     asked += [f"{trainer}:{MODEL}={model}.*" for trainer in trainers for model in selection.models]
-    is_full = selection.examples >= EXAMPLES_FOR_SIZES and selection.setups is None
-    if is_full and selection.built_in_scenarios and not selection.is_narrowed:
+    if selection.is_full:
         asked += registries_of(family)
     return [setup for setup in registry_setups(family, asked) if selection.covers(TrainingSubject(setup))]
+
+
+def select_pairs(family: str, cells: Sequence[Cell], selection: Selection) -> Iterator[PairSearch]:
+    """A full run searches within the oldest and the newest stack. `--pairs` does so in any cell that it names."""
+    if not selection.pairs and (not selection.is_full or selection.save_on or selection.load_on):
+        return
+    labels = _named_stacks(_frameworks_of(family)[0])
+    ends = [cell for cell in cells if cell[0] == cell[1] and cell[0] in (labels[0], labels[-1])]
+    is_grid = set(itertools.product(labels, repeat=2)) <= set(cells)
+    trainers = {catalog().workloads[name].trainer for name in selection.workloads}
+    for name, trainer in setup_generation.trainers_of(family).items():
+        only = () if name in trainers else tuple(h for h in trainer.hazards if f"{name}:{h}" in selection.hazards)
+        everywhere = not is_grid if selection.pairs else trainer.every_pair
+        search = PairSearch(trainer=name, cells=tuple(cells if everywhere else ends), only=only)
+        if (only or name in trainers or not selection.is_narrowed) and search.cells and search.pairs:
+            yield search
 
 
 def _workloads_with_models(selection: Selection) -> list[str]:
@@ -175,5 +193,9 @@ def _sort_faults(faults: set[str]) -> tuple[Fault, ...]:
 
 def _usual_cells(entry: FaultScenario) -> Sequence[Cell]:
     """Return the cells that it names, or else the oldest and the newest stack of each of its frameworks."""
-    by_framework = ([stack.label for stack in pinned_stacks() if stack.framework == name] for name in entry.frameworks)
+    by_framework = map(_named_stacks, entry.frameworks)
     return entry.cells or [(label, label) for labels in by_framework for label in (labels[0], labels[-1])]
+
+
+def _named_stacks(framework: str) -> list[str]:
+    return [stack.label for stack in pinned_stacks() if stack.framework == framework]

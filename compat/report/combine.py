@@ -53,6 +53,7 @@ def merge_shards(shards: Mapping[str, Results]) -> Results:
         drift=tuple(dict.fromkeys(row for shard in shards.values() for row in shard.drift)),
         faults=tuple({tally.model_dump_json(): tally for shard in shards.values() for tally in shard.faults}.values()),
         trainers=tuple({each.name: each for shard in shards.values() for each in shard.trainers}.values()),
+        pairs=tuple({tally.model_dump_json(): tally for shard in shards.values() for tally in shard.pairs}.values()),
     )
 
 

@@ -164,6 +164,9 @@ def print_results(report: Report, folder: Path) -> None:
         _print_grid(report)
     if results.faults:
         _print_faults(results)
+    if len(results.cells) == 1 and results.pairs:
+        examined = ", ".join(f"{tally.examined} of {tally.allowed} in {tally.trainer}" for tally in results.pairs)
+        out.print(f"\nPairs of hazards examined: {examined}")
     for expected, heading in ((True, "Expected findings"), (False, "UNEXPECTED FINDINGS")):
         if chosen := [finding for finding in results.findings if finding.expected == expected]:
             out.print(f"\n{heading} ({len(chosen)})", style="bold")

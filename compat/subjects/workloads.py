@@ -16,7 +16,7 @@ from compat.model.files import MATRIX, Frozen, read_toml, revise
 from compat.model.libraries import libraries, library_named
 from compat.model.results import Cell
 from compat.model.setup import PARTS, Move, Part, Setup
-from compat.model.topology import Topology
+from compat.model.topology import Topology, devices
 from compat.subjects.scenario import ScenarioRun, scenario_run
 
 FILE_NAME = "workload.toml"
@@ -54,6 +54,7 @@ class Hazard(Frozen):
     unless: tuple[str, ...] = ()  # hazards that it makes no sense with, although they set other arguments
     pitfall: bool = False  # many people write it, but the library does not document it, or warns against it
     own_ranks: bool = False  # its load can change the process for good, so its ranks are not used again
+    resized: bool = False  # it only matters if the number of devices changes
 
 
 class Registry(Hazard):
@@ -80,7 +81,7 @@ class Trainer(Frozen):
     registries: dict[str, Registry] = Field(default_factory=dict)
     draws: bool = False  # it takes `draw`, and then reports the next random numbers too
     is_loader: bool = False  # it takes no steps, resumes on the topology that it stopped on, and gets no answer
-    every_pair: bool = False  # its setups are so cheap that each pair of hazards gets a turn
+    every_pair: bool = False  # its setups are so cheap that its pairs of hazards are searched in every cell
     order: int = 0  # its place when setups are generated; its workload's by default
 
     @model_validator(mode="after")
@@ -88,10 +89,22 @@ class Trainer(Frozen):
         for name, hazard in self.hazards.items():
             if unknown := [other for other in hazard.unless if other not in self.hazards]:
                 raise ValueError(f"`unless` of the hazard {name} names {unknown[0]!r}, which is no hazard")
+            if hazard.resized and not self.resizes:
+                raise ValueError(f"the hazard {name} is `resized`, so `topologies` must have two sizes")
         for name, registry in self.registries.items():
             if unknown := [other for group in registry.beside for other in group if other not in self.hazards]:
                 raise ValueError(f"`beside` of the registry {name} names {unknown[0]!r}, which is no hazard")
         return self
+
+    @property
+    def resizes(self) -> dict[Move, tuple[Topology, Topology]]:
+        """Return the moves between its first topology and the next of another size, if it has one."""
+        first = self.topologies[0]
+        other = next((each for each in self.topologies if devices(each) != devices(first)), None)
+        if self.is_loader or not other:
+            return {}
+        small, large = sorted((first, other), key=devices)
+        return {"fewer": (large, small), "more": (small, large)}
 
     def has(self, name: str) -> bool:
         registry, _, member = name.partition("=")

@@ -15,7 +15,7 @@ from compat.findings.known import known_findings, workaround_libraries
 from compat.findings.parts import PartVerdicts, part_verdicts
 from compat.findings.recognition import with_resemblances
 from compat.model.files import revise
-from compat.model.results import Cell, Results
+from compat.model.results import Cell, PairTally, Results
 from compat.model.verdicts import Outcome
 from compat.planning.plan import Plan
 from compat.planning.request import Prepared, environments_in, prepare_stacks, stack_info, stacks_of_plan
@@ -27,6 +27,7 @@ from compat.subjects.subject import Trial
 from compat.workflows.assembly import assemble, describe_run, result_of, with_remarks
 from compat.workflows.faults import FaultSearches, SearchState
 from compat.workflows.members import expand_patterns
+from compat.workflows.pairs import search_pairs
 from compat.workflows.renames import rename_hints
 
 TIMEOUT = 120.0
@@ -70,6 +71,7 @@ def run_plan(
     outcomes = {trial: failure for trial in trials if (failure := _failure(trial.cell, prepared))}
     finished, journal = tuple(cells), None
     parts: PartVerdicts = {}
+    pairs: tuple[PairTally, ...] = ()
     remarks: dict[Trial, str] = {}
     workarounds: dict[Trial, Outcome] = {}
     try:
@@ -82,6 +84,8 @@ def run_plan(
                 outcomes[trial] = outcome
                 if outcome.symptoms and not trial.subject.conduct.ours:  # its controls can take many times as long
                     progress.say(result_line(result_of(trial, outcome)))
+            due = plan.pair_searches([cell for cell in cells if not _failure(cell, prepared)])
+            pairs = search_pairs(due, plan.seed, outcomes, journal, progress)
             parts = part_verdicts(outcomes, journal)
             sightings = sightings_in(outcomes.items())
             clusters = cluster_sightings(sightings, known, journal if settings.explain else None, progress.say)
@@ -96,8 +100,8 @@ def run_plan(
         clusters = cluster_sightings(sightings_in(outcomes.items()), known, None, progress.say)
         findings, finished = describe_clusters(clusters, built, known), ()
     run = revise(run, seconds=round(time.monotonic() - started, 1), finished=finished)
-    in_order = {trial: outcomes[trial] for trial in trials if trial in outcomes}
-    results = assemble(run, in_order, clusters, findings, known, parts, workarounds)
+    in_order = {trial: outcomes[trial] for trial in trials if trial in outcomes} | outcomes
+    results = revise(assemble(run, in_order, clusters, findings, known, parts, workarounds), pairs=pairs)
     return with_resemblances(with_remarks(results, remarks))
 
 

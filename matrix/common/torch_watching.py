@@ -31,6 +31,7 @@ class Watcher:
         """Record the weights and the training state, at the checkpoint or just after the resume."""
         self.weights(model)
         states = {name: optimizer.state.get(parameter, {}) for name, parameter in model.named_parameters()}
+        states = {uncompiled(name): state for name, state in states.items()}
         moments = {f"{name}.{key}": each.clone() for name in states for key, each in states[name].items()}
         rates = [group["lr"] for group in optimizer.param_groups]
         self.found["training"] = {"optimizer": moments, "rates": rates, **counters}
@@ -41,15 +42,68 @@ class Watcher:
         """Record the samples and a random draw before a step. Every rank draws, as its dropout would."""
         draw = torch.rand(4)
         if self.found:
-            gathered: list[Any] = [None] * dist.get_world_size()
-            dist.all_gather_object(gathered, samples.tolist())
-            self.found.update(next_draw=draw, next_samples=str(sorted(each for part in gathered for each in part)))
+            self.found.update(next_draw=draw, next_samples=str(on_all_ranks(samples.tolist())))
 
     def after_step(self, model: Any) -> None:
         if "next_samples" in self.found:
             self.found["next_step"] = copies(model)
             raise SeenEnoughError
 
+    def after_epoch(self) -> None:
+        pass
+
+
+class EpochWatcher(Watcher):
+    """If the global batch changes, so does the next step. But the rest of the epoch must hold the same samples."""
+
+    def __init__(self, upto: str) -> None:
+        super().__init__(upto)
+        self.samples: list[int] = []
+
+    def state(self, model: Any, optimizer: Any, **counters: int) -> None:
+        if not self.found:
+            super().state(model, optimizer, **counters)
+
+    def batch(self, samples: Any) -> None:
+        self.samples += samples.tolist() if self.found else []
+
+    def after_epoch(self) -> None:
+        if self.samples:
+            seen = on_all_ranks(self.samples)
+            self.found["next_samples"] = f"{len(seen)} more in the epoch: {seen}"
+            raise SeenEnoughError
+
+
+def on_all_ranks(samples: list[int]) -> list[int]:
+    gathered: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(gathered, samples)
+    return sorted(each for part in gathered for each in part)
+
 
 def copies(model: Any) -> dict[str, Any]:
-    return {name: tensor.detach().clone() for name, tensor in model.named_parameters(remove_duplicate=False)}
+    parameters = model.named_parameters(remove_duplicate=False)
+    return {uncompiled(name): tensor.detach().clone() for name, tensor in parameters}
+
+
+def compiled(module: Any) -> Any:
+    """Wrap a module as torch.compile does. The wrapper is what a checkpoint sees; it runs eagerly, to save time."""
+    wrapper = torch.compile(module)
+    torch._dynamo.config.disable = True
+    return wrapper
+
+
+def uncompiled(name: str) -> str:
+    return name.replace("_orig_mod.", "")
+
+
+def without_layer(found: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Leave out a layer that only one side has, and the next step, which it changes."""
+
+    def others(named: dict[str, Any]) -> dict[str, Any]:
+        return {name: each for name, each in named.items() if not name.startswith(prefix)}
+
+    kept = {key: each for key, each in found.items() if key != "next_step"}
+    kept["weights"] = others(found["weights"])
+    if "training" in found:
+        kept["training"] = {**found["training"], "optimizer": others(found["training"]["optimizer"])}
+    return kept

@@ -17,7 +17,7 @@ from compat.planning.request import stack_info
 from compat.processes.pool import Pool
 from compat.stacks.catalog import named_stacks
 from compat.subjects.scenario import scenario_run
-from compat.subjects.setup_generation import generate_setups, turns_of
+from compat.subjects.setup_generation import generate_setups
 from compat.subjects.setups import TrainingSubject
 from compat.subjects.subject import Trial
 from compat.subjects.workloads import catalog
@@ -32,14 +32,13 @@ def workload(name, family="torch-torch"):
 
 @pytest.mark.parametrize("family", ["jax-jax", "torch-torch"])
 def test_each_hazard_gets_a_turn_alone_and_then_meets_others(family):
-    turns = turns_of(family)
+    turns = generate_setups(family, None, seed=1)
     setups = generate_setups(family, len(turns) + 30, seed=1)
-    assert setups == generate_setups(family, len(turns) + 30, seed=1)
+    assert setups == generate_setups(family, len(turns) + 30, seed=1) != generate_setups(family, len(setups), seed=2)
     trainers = {name: trainer for name, trainer in catalog().trainers.items() if family in trainer.families}
-    alone = {(setup.trainer, *setup.hazards) for setup in setups if len(setup.hazards) == 1}
+    alone = {(setup.trainer, *setup.hazards) for setup in turns if len(setup.hazards) == 1}
     assert alone == {(name, hazard) for name, trainer in trainers.items() for hazard in trainer.hazards}
-    pairs = [setup for setup in setups[len(turns) :] if trainers[setup.trainer].can_combine(*setup.hazards)]
-    assert len(pairs) == len(setups) - len(turns) > 20
+    assert len({setup for setup in setups[len(turns) :] if trainers[setup.trainer].can_combine(*setup.hazards)}) == 30
 
 
 def test_every_workload_runs_in_each_class_of_move():

@@ -24,9 +24,11 @@ def cures(mid_epoch: bool) -> dict[str, Any]:
 
 
 def save(directory: Path, mid_epoch: bool = False) -> Any:
-    return lightning_trainer.run(1, directory, 3, "continuation", mid_epoch, **cures(mid_epoch))
+    how = lightning_trainer.Settings(mid_epoch)
+    return lightning_trainer.run(1, directory, 3, "continuation", how, **cures(mid_epoch))
 
 
 def load(directory: Path, mid_epoch: bool = False) -> Any:
     output, checkpoint = Path(tempfile.gettempdir()), directory / "model.ckpt"
-    return lightning_trainer.run(2, output, 3, "continuation", mid_epoch, checkpoint, **cures(mid_epoch))
+    how = lightning_trainer.Settings(mid_epoch)
+    return lightning_trainer.run(2, output, 3, "continuation", how, checkpoint, **cures(mid_epoch))
