@@ -104,6 +104,7 @@ class TrainingSubject:
         if any(hazard.pitfall for hazard in self._hazards):
             found.add(PITFALL)
         for action in ACTIONS:
+            found.add(f"{action}-on:{self.topology(action)}")
             found |= {f"{action}-with:{name}={str(value).lower()}" for name, value in self._arguments(action).items()}
         return frozenset(found)
 
@@ -112,7 +113,7 @@ class TrainingSubject:
             return frozenset({f"trainer:{self.setup.trainer}", f"registry:{MODEL}"})
         if self.setup.workload:
             return frozenset({f"workload:{self.setup.workload}"})
-        return frozenset(each for each in self.features() if "-with:" not in each) - {PITFALL}
+        return frozenset(each for each in self.features() if "-with:" not in each and "-on:" not in each) - {PITFALL}
 
     def with_topology_of(self, action: Action) -> Self:
         on = self.topology(action)

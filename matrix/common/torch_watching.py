@@ -70,7 +70,7 @@ class EpochWatcher(Watcher):
     def after_epoch(self) -> None:
         if self.samples:
             seen = on_all_ranks(self.samples)
-            self.found["next_samples"] = f"{len(seen)} more in the epoch: {seen}"
+            self.found["next_rest_of_epoch"] = f"{len(seen)} samples: {seen}"
             raise SeenEnoughError
 
 
@@ -85,11 +85,14 @@ def copies(model: Any) -> dict[str, Any]:
     return {uncompiled(name): tensor.detach().clone() for name, tensor in parameters}
 
 
-def compiled(module: Any) -> Any:
-    """Wrap a module as torch.compile does. The wrapper is what a checkpoint sees; it runs eagerly, to save time."""
-    wrapper = torch.compile(module)
+def compiled(module: Any, in_place: bool) -> Any:
+    """A checkpoint sees only whether the module is wrapped. So it still runs eagerly, to save time."""
+    if in_place:
+        module.compile()
+    else:
+        module = torch.compile(module)
     torch._dynamo.config.disable = True
-    return wrapper
+    return module
 
 
 def uncompiled(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Seed each step from its number, and use a loader whose position Lightning saves with the checkpoint."""
+"""Seed each step from its number, and choose a loader whose order or position survives a resume."""
 
 import tempfile
 from pathlib import Path
@@ -18,17 +18,21 @@ class SeedEachStep(lightning.Callback):
         torch.manual_seed(trainer.global_step)
 
 
-def cures(mid_epoch: bool) -> dict[str, Any]:
-    loader = {"make_loader": StatefulDataLoader} if mid_epoch else {}
-    return {"callbacks": [SeedEachStep()], **loader}
+def shuffled_by_epoch(samples: range, batch: int) -> Any:
+    return torch.utils.data.DataLoader(samples, batch, sampler=torch.utils.data.DistributedSampler(samples))
 
 
-def save(directory: Path, mid_epoch: bool = False) -> Any:
+LOADERS = {"shuffled": lightning_trainer.shuffled_loader, "by-epoch": shuffled_by_epoch, "stateful": StatefulDataLoader}
+
+
+def run(seed: int, output: Path, checkpoint: Any, mid_epoch: bool, loader: str) -> Any:
     how = lightning_trainer.Settings(mid_epoch)
-    return lightning_trainer.run(1, directory, 3, "continuation", how, **cures(mid_epoch))
+    return lightning_trainer.run(seed, output, 3, "continuation", how, checkpoint, [SeedEachStep()], LOADERS[loader])
 
 
-def load(directory: Path, mid_epoch: bool = False) -> Any:
-    output, checkpoint = Path(tempfile.gettempdir()), directory / "model.ckpt"
-    how = lightning_trainer.Settings(mid_epoch)
-    return lightning_trainer.run(2, output, 3, "continuation", how, checkpoint, **cures(mid_epoch))
+def save(directory: Path, mid_epoch: bool = False, loader: str = "shuffled") -> Any:
+    return run(1, directory, None, mid_epoch, loader)
+
+
+def load(directory: Path, mid_epoch: bool = False, loader: str = "shuffled") -> Any:
+    return run(2, Path(tempfile.gettempdir()), directory / "model.ckpt", mid_epoch, loader)

@@ -29,6 +29,7 @@ class Settings:
     whole_epoch: bool = False  # report the rest of the epoch's samples, in place of the next step
     numpy_rate: bool = False  # as a sweep over np.logspace gives it
     order: str = ""  # model-init, own-optimizer or loaded-first
+    in_place: bool = False  # how it is compiled
     # These two name the side that has it: save or load.
     compiled: str = ""
     extra_layer: str = ""
@@ -72,7 +73,7 @@ def build_model(how: Settings, checkpoint: Any) -> Any:
     else:
         model = tiny_llama(layers)
     if how.compiled == side:
-        model.model.layers[0] = compiled(model.model.layers[0])
+        model.model.layers[0] = compiled(model.model.layers[0], how.in_place)
     return model
 
 
@@ -104,11 +105,12 @@ def run(
     watcher = EpochWatcher(upto) if how.whole_epoch else Watcher(upto)
 
     def build() -> Any:
-        torch.manual_seed(seed)
-        model = build_model(how, checkpoint)
-        embedding = model.model.embed_tokens
-        embedding.register_forward_pre_hook(lambda _, t: watcher.batch(t[0][:, 0] * VOCABULARY + t[0][:, 1]))
-        return adapt(model)
+        with torch.random.fork_rng([]):  # Trainer has set its own seed before it calls a `model_init`
+            torch.manual_seed(seed)
+            model = build_model(how, checkpoint)
+            embedding = model.model.embed_tokens
+            embedding.register_forward_pre_hook(lambda _, t: watcher.batch(t[0][:, 0] * VOCABULARY + t[0][:, 1]))
+            return adapt(model)
 
     arguments = TrainingArguments(
         str(output),

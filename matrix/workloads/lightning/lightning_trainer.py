@@ -26,9 +26,15 @@ class Settings:
     loss_module: bool = False  # it is one of the hyperparameters
     late: bool = False  # configure_model builds the layers
     loaded_first: bool = False  # load_from_checkpoint builds the model that is resumed
+    trusted: bool = False  # it is loaded with weights_only=False
+    in_place: bool = False  # how it is compiled
     # These two name the side that has it: save or load.
     compiled: str = ""
     extra_layer: str = ""
+
+    @property
+    def load_options(self) -> dict[str, bool]:
+        return {"weights_only": False} if self.trusted else {}
 
 
 USUAL = Settings()
@@ -46,7 +52,7 @@ class Model(lightning.LightningModule):
         self.embed, self.head = torch.nn.Embedding(VOCABULARY, WIDTH), torch.nn.Linear(WIDTH, VOCABULARY)
         self.extra = torch.nn.Linear(WIDTH, WIDTH) if self.how.extra_layer == self.side else torch.nn.Identity()
         if self.how.compiled == self.side:
-            self.head = compiled(self.head)
+            self.head = compiled(self.head, self.how.in_place)
 
     def training_step(self, samples: Any) -> Any:
         logits = self.head(self.extra(self.embed(samples % VOCABULARY)).tanh())
@@ -85,7 +91,7 @@ class Watching(lightning.Callback):
 def build_model(how: Settings, checkpoint: Any) -> Any:
     kind, side = LateModel if how.late else Model, "load" if checkpoint else "save"
     if checkpoint and how.loaded_first:
-        return kind.load_from_checkpoint(checkpoint, how=how, side=side)
+        return kind.load_from_checkpoint(checkpoint, how=how, side=side, **how.load_options)
     return kind(loss=torch.nn.CrossEntropyLoss() if how.loss_module else None, how=how, side=side)
 
 
@@ -126,12 +132,12 @@ def run(
         enable_model_summary=False,
     )
     with watcher.until_done():
-        trainer.fit(model, loader, ckpt_path=checkpoint)
+        trainer.fit(model, loader, ckpt_path=checkpoint, **how.load_options if checkpoint else {})
     return without_layer(watcher.found, "extra.") if how.extra_layer else watcher.found
 
 
-def save(directory: Path, steps: int = 3, **settings: Any) -> Any:
-    return run(1, directory, steps, "continuation", Settings(**settings))
+def save(directory: Path, steps: int = 3, upto: str = "continuation", **settings: Any) -> Any:
+    return run(1, directory, steps, upto, Settings(**settings))
 
 
 def load(directory: Path, steps: int = 3, upto: str = "continuation", **settings: Any) -> Any:
