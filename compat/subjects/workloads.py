@@ -120,7 +120,8 @@ class Trainer(Frozen):
 
     def can_combine(self, one: str, other: str) -> bool:
         first, second = self.hazard(one), self.hazard(other)
-        agree = all(second.both.get(name, value) == value for name, value in first.both.items())
+        sides = (first.both, second.both), (first.load, second.load)
+        agree = all(theirs.get(name, value) == value for ours, theirs in sides for name, value in ours.items())
         agree = agree and all(second.load.get(name, value) == value for name, value in first.load.items())
         return one != other and agree and one not in second.unless and other not in first.unless
 

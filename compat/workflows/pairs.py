@@ -21,14 +21,14 @@ def search_pairs(
     """Add each row that runs to `outcomes`, and return how each trainer's pairs fared in each cell."""
     rows: dict[tuple[PairSearch, Cell], dict[Row, Outcome]] = {key: {} for key in searches}
     every: list[Iterator[list[Row]]] = [search.rounds(seen, seed) for (search, _), seen in rows.items()]
-    for number, due in enumerate(zip(*every, strict=True), 1):
+    for due in zip(*every, strict=True):
         trials = {
             (search, cell, row): Trial(TrainingSubject(search.setup(row)), *cell)
             for (search, cell), some in zip(rows, due, strict=True)
             for row in some
         }
         if fresh := [trial for trial in dict.fromkeys(trials.values()) if trial not in outcomes]:
-            outcomes.update(progress.track(f"Pairs of hazards, round {number}", journal.evaluate(fresh), len(fresh)))
+            outcomes.update(progress.track("A round of pairs of hazards", journal.evaluate(fresh), len(fresh)))
         for (search, cell, row), trial in trials.items():
             rows[search, cell][row] = outcomes[trial]
     return tuple(search.tally(cell, seen) for (search, cell), seen in rows.items())

@@ -68,6 +68,10 @@ def test_the_setups_hold_every_allowed_pair_and_no_other(name):
     assert (tally.allowed, tally.examined, tally.states) == (count, count, {"pass": count})
 
 
+def test_two_hazards_that_load_in_different_ways_make_no_pair():
+    assert not catalog().trainers["torch"].can_combine("compiled-at-load", "gained-layer")
+
+
 def test_wide_rows_take_far_fewer_runs_than_there_are_pairs():
     search, outcomes = searched("torch", lambda _: PASS)
     assert len(outcomes) < len(search.pairs) / 3
@@ -153,7 +157,9 @@ class Library:
 
 
 def findings_of(rows, causes, explain=True, known=True):
-    entry = Expectation(id="known", title="t", reason="r", verdict="corrupt", symptom="wrong value", needs="hazard:tied")
+    entry = Expectation(
+        id="known", title="t", reason="r", verdict="corrupt", symptom="wrong value", needs="hazard:tied"
+    )
     expected = ExpectedFindings({CELL[0]: StackInfo()}, [entry] if known else [])
     library = Library(causes)
     trials = [Trial(TrainingSubject(Setup(trainer="torch", hazards=row.split())), *CELL) for row in rows]
