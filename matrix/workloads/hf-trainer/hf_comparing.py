@@ -1,0 +1,122 @@
+"""Describe any model of transformers so that two releases can be compared, although they name its weights differently.
+
+The values of all weights are reported as one sorted list. The model's output shows whether each is in its place.
+"""
+
+import contextlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import hf_models
+import torch
+import transformers
+from resuming import no_checkpoint_involved
+from safetensors.torch import load_file
+
+TOLERANCE = {"next_output": (1e-3, 1e-4), "next_step": (1e-4, 1e-5)}
+NOISE = 0.4  # the width; with less, a setting such as rope_theta would hardly show in the output
+FULL_SIZE = "full-size"
+
+
+def new_model(member: str, config: Any, seed: int) -> Any:
+    """Build a model in which no trainable value is the same for two seeds, so that none is right by chance."""
+    model = hf_models.build(member, config, seed)
+    for parameter in trainable(model).values():
+        parameter.data += (torch.rand_like(parameter) - 0.5) * NOISE
+    return model
+
+
+def trainable(model: Any) -> dict[str, Any]:
+    return {name: each for name, each in model.named_parameters() if each.requires_grad}
+
+
+def values_of(model: Any, blank: Any) -> Any:
+    """Return the distinct values of the weights. What a `blank` model has too is a constant, and need not be stored."""
+    constants = blank.state_dict()
+
+    def is_constant(name: str, tensor: Any) -> bool:
+        other = constants.get(name)
+        return other is not None and other.shape == tensor.shape and torch.allclose(other.float(), tensor.float())
+
+    tensors = [each.flatten().float() for name, each in model.state_dict().items() if not is_constant(name, each)]
+    return torch.cat([torch.zeros(0), *tensors]).unique()
+
+
+def output_of(model: Any) -> Any:
+    was_training = model.training
+    with torch.no_grad():
+        output = hf_models.logits(model.eval())
+    model.train(was_training)
+    return output
+
+
+def check_finite(output: Any) -> None:
+    with no_checkpoint_involved():
+        if not output.isfinite().all():
+            raise ValueError("its output is not finite with our random weights")
+
+
+def write_full_size_config(member: str, directory: Path) -> None:
+    """Store the configuration as the library gives it, so that a load can tell whether our shrinking is to blame."""
+    with contextlib.suppress(Exception):
+        hf_models.default_config(member).save_pretrained(str(directory / FULL_SIZE))
+
+
+def read_config(member: str, checkpoint: Path) -> tuple[Any, Any]:
+    """Return the checkpoint's configuration and a blank model. An error counts only if the full size has one too."""
+    hf_models.model_class(member)
+    try:
+        config = transformers.AutoConfig.from_pretrained(str(checkpoint))
+        blank = hf_models.build(member, config, 0)
+        hf_models.logits(blank)
+    except Exception:
+        if _refuses_full_size(member, checkpoint.parent / FULL_SIZE):
+            raise
+        with no_checkpoint_involved():
+            raise
+    return config, blank
+
+
+def _refuses_full_size(member: str, folder: Path) -> bool:
+    def builds(read: Any) -> bool:
+        try:
+            with torch.device("meta"):
+                hf_models.model_class(member)(read())
+        except Exception:
+            return False
+        return True
+
+    saved, own = lambda: transformers.AutoConfig.from_pretrained(str(folder)), lambda: hf_models.default_config(member)
+    return (folder / "config.json").exists() and not builds(saved) and builds(own)
+
+
+def from_pretrained(member: str, checkpoint: Path) -> tuple[Any, dict[str, Any]]:
+    """Return the model, and what the library says was missing or left over."""
+    load = hf_models.model_class(member).from_pretrained
+    return load(str(checkpoint), output_loading_info=True, attn_implementation="eager")  # type: ignore[no-any-return]
+
+
+def describe_renaming(model: Any, checkpoint: Path) -> str:
+    """Say how the files differ from the model, if they do not hold all its trainable weights under the same names."""
+    stored, own = load_file(str(checkpoint / "model.safetensors")), model.state_dict()
+    filled = {own[name].data_ptr() for name in own if name in stored}
+    absent = [each for each in trainable(model).values() if each.data_ptr() not in filled]
+    spare = Counter(each.numel() for name, each in stored.items() if name not in own)
+    if not absent:
+        return ""
+    is_renamed = not Counter(each.numel() for each in absent) - spare
+    return "the files hold weights under other names" if is_renamed else "the files hold weights in other pieces"
+
+
+def describe_missing(report: dict[str, Any]) -> str:
+    """Say what even from_pretrained could not match between the files and the model."""
+    if report["missing_keys"]:
+        return "from_pretrained finds no values for some weights"
+    return "from_pretrained finds no place for some weights" if report["unexpected_keys"] else ""
+
+
+def describe_config(checkpoint: Path) -> str:
+    has_setting = b'"rope_parameters": {' in (checkpoint / "config.json").read_bytes()
+    is_too_old = transformers.__version__.startswith("4.")
+    return "this release does not read rope_parameters" if has_setting and is_too_old else ""
