@@ -1,9 +1,12 @@
 """Stop and resume Hugging Face's Trainer with any model that transformers registers, shrunk to a tiny size."""
 
 import contextlib
+import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Optional
+from unittest import mock
 
 import hf_comparing
 import hf_models
@@ -15,6 +18,7 @@ from torch_watching import SeenEnoughError
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
 REQUIRES = ["accelerate", "transformers.Trainer", "transformers.AutoConfig"]
+SETUP = None
 SHARES_RANKS = True
 TOLERANCE = hf_comparing.TOLERANCE
 DIAGNOSIS = ""
@@ -93,6 +97,16 @@ def observe(trainer: Any, blank: Any, upto: str, saved_weights: Any, checkpoint:
     return observer.found
 
 
+@contextlib.contextmanager
+def as_a_plain_process() -> Iterator[None]:
+    """Hide the launcher's variables, from which the Trainer would conclude that it is to use DDP."""
+    with mock.patch.dict(os.environ):
+        for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
+            del os.environ[name]
+        yield
+
+
+@as_a_plain_process()
 def save(directory: Path, model: str, steps: int = 3, from_pretrained: bool = False) -> Any:
     config = hf_models.tiny_config(model)
     hf_comparing.write_full_size_config(model, directory)
@@ -103,6 +117,7 @@ def save(directory: Path, model: str, steps: int = 3, from_pretrained: bool = Fa
     return found
 
 
+@as_a_plain_process()
 def load(directory: Path, model: str, steps: int = 3, upto: str = "continuation", from_pretrained: bool = False) -> Any:
     global DIAGNOSIS
     checkpoint = directory / f"checkpoint-{steps}"

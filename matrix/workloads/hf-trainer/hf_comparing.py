@@ -40,7 +40,7 @@ def values_of(model: Any, blank: Any) -> Any:
         return other is not None and other.shape == tensor.shape and torch.allclose(other.float(), tensor.float())
 
     tensors = [each.flatten().float() for name, each in model.state_dict().items() if not is_constant(name, each)]
-    return torch.cat([torch.zeros(0), *tensors]).unique()
+    return {"distinct_values": torch.cat([torch.zeros(0), *tensors]).unique()}
 
 
 def output_of(model: Any) -> Any:
@@ -69,7 +69,7 @@ def read_config(member: str, checkpoint: Path) -> tuple[Any, Any]:
     try:
         config = transformers.AutoConfig.from_pretrained(str(checkpoint))
         blank = hf_models.build(member, config, 0)
-        hf_models.logits(blank)
+        output_of(blank)
     except Exception:
         if _refuses_full_size(member, checkpoint.parent / FULL_SIZE):
             raise

@@ -22,6 +22,7 @@ def describe(model: Any, blank: Any) -> dict[str, Any]:
 def save(directory: Path, model: str = USUAL, steps: int = 3) -> Any:
     config = hf_models.tiny_config(model)
     built = hf_comparing.new_model(model, config, steps)
+    hf_models.logits(built.train())  # this moves its batch statistics
     found = describe(built, hf_models.build(model, config, 0))
     hf_comparing.check_finite(found["next_output"])
     with tempfile.TemporaryDirectory() as elsewhere:  # some releases write on every rank, and some wait for all
