@@ -13,6 +13,9 @@ from compat.model.verdicts import NOT_MEASURED, Verdict, Word
 PartWord = Literal["yes", "no", "unknown"]
 WORST_FIRST: tuple[Word, ...] = ("no", "unknown", "care", "yes")
 STORED: tuple[Part, ...] = ("weights", "training")
+# A model loses its weights silently or with an error, or its training state, or else only goes on differently.
+Loss = Literal["weights", "error", "training", "continuation", "unknown", "nothing"]
+Census = tuple[tuple[Loss, int], ...]
 NOT_THIS_MOVE = "this move was not measured for these releases"
 
 
@@ -43,6 +46,9 @@ class Answer:
     is_absent: bool = False  # these versions do not have the workload at all
     risks: tuple[Risk, ...] = ()
     unmeasured: tuple[str, ...] = ()  # the user's packages that no measurement covers, and that the change affects
+    census: Census = ()  # how many types of model lose what, if no model was asked about
+    model: str = ""  # the type that was asked about
+    classes: tuple[str, ...] = ()  # those of that type that were measured
 
     @property
     def parts_with_risks(self) -> dict[Part, Word]:

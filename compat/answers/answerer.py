@@ -1,5 +1,6 @@
 """Answer a question from the measurements and the known findings, and name what no measurement covers."""
 
+import difflib
 import functools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +10,19 @@ from packaging.version import Version
 
 from compat.answers.answer import Answer, PartWord, answer_from_verdicts, best_first, by_workload
 from compat.answers.matching import Matcher, settle
+from compat.answers.models import answer_for_model, census_of
 from compat.answers.question import Question, StackSide, is_exact, is_location, release_in
 from compat.answers.rules import FindingRules, Situation
+from compat.findings.known import known_findings
+from compat.model.architectures import Architecture
 from compat.model.errors import UsageError
 from compat.model.history import ACTIONS
 from compat.model.libraries import Package, watched_packages
 from compat.model.measurements import EARLIER_RUN, EARLIER_SWEEP, STORE, Measurements, read_measurements
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move, Part
+from compat.model.wording import join_with_and
+from compat.subjects.registries import workloads_with_models
 from compat.subjects.workloads import catalog
 
 
@@ -41,18 +47,40 @@ class Answerer:
         self._newest = functools.cache(self._matcher.newest_release)
         self._rules = functools.cache(lambda workload: FindingRules(workload, measurements))
 
-    def answer_all(self, questions: Sequence[Question], workloads: Sequence[str]) -> dict[Answer, Question]:
+    def answer_all(
+        self, questions: Sequence[Question], workloads: Sequence[str], model: Architecture | None = None
+    ) -> dict[Answer, Question]:
         """Answer for these workloads, or else for all that fit the frameworks. What works comes first."""
         if unknown := [name for name in workloads if name not in catalog().workloads]:
             raise UsageError(f"there is no workload {unknown[0]!r}; there are {', '.join(catalog().workloads)}")
+        if model:
+            workloads = workloads or workloads_with_models()
+            if others := [name for name in workloads if name not in workloads_with_models()]:
+                raise UsageError(
+                    f"--model goes with {join_with_and(workloads_with_models())}, and not with {others[0]}"
+                )
         found = {
-            self.answer(name, each.save, each.load, each.move): each
+            self.answer(name, each.save, each.load, each.move, model): each
             for each in questions
             for name in workloads or workloads_between(each.save.framework, each.load.framework)
         }
         return {answer: found[answer] for answer in best_first(by_workload(found).values())}
 
-    def answer(self, workload: str, save: StackSide, load: StackSide, move: Move) -> Answer:
+    def answer(
+        self, workload: str, save: StackSide, load: StackSide, move: Move, model: Architecture | None = None
+    ) -> Answer:
+        answer = self._answer_with_own_model(workload, save, load, move)
+        if answer.is_absent:
+            return answer
+        measured = self._matcher.match_models(workload, save, load) if answer.measured_on else {}
+        return answer_for_model(answer, model, measured) if model else replace(answer, census=census_of(measured))
+
+    def similar_models(self, model: Architecture) -> list[str]:
+        """Return the measured types that a type may be a misspelling of, if no stack registers it."""
+        types = {table.model.partition(".")[0] for table in self.measurements.run.tables if table.model}
+        return [] if model.among(list(types)) else difflib.get_close_matches(model.type.lower(), types)
+
+    def _answer_with_own_model(self, workload: str, save: StackSide, load: StackSide, move: Move) -> Answer:
         described = catalog().workloads[workload]
         unknown: dict[Part, PartWord] = dict.fromkeys(described.parts, "unknown")
         blank = Answer(workload, move, tuple(unknown.items()))
@@ -86,7 +114,8 @@ class Answerer:
         if answer.is_absent:
             return []
         asked = self._situation(answer.workload, save, load, answer.move)
-        return [name for name in self._rules(answer.workload).findings_in(asked) if name not in answer.findings]
+        found = (name for name in self._rules(answer.workload).findings_in(asked) if name not in answer.findings)
+        return [name for name in found if not (answer.classes and known_findings()[name].needs_a_model)]
 
     def is_cured(self, finding: str, save: StackSide, load: StackSide) -> bool:
         """Say whether the finding's workaround ran and passed between these very stacks."""

@@ -42,6 +42,9 @@ class Matcher:
         self._tables = functools.cache(
             lambda workload: {b.library: b.tables_of(workload) for b in measurements.batches}
         )
+        self._model_tables = functools.cache(
+            lambda workload: [each for each in measurements.run.tables if each.model and each.workload == workload]
+        )
         swept = {name for sweep in measurements.sweeps.values() for table in sweep.tables for name in table.findings}
         self._swept_findings = [entry for entry in known_findings().values() if entry.id in swept]
         self.stand_ins = functools.cache(self._find_stand_ins)
@@ -57,6 +60,13 @@ class Matcher:
                 titles = None if is_exact else (one.side.title, other.side.title)
                 return Match(found, (one.side.versions, other.side.versions), titles)
         return None
+
+    def match_models(self, workload: str, save: StackSide, load: StackSide) -> dict[str, Verdicts]:
+        """Return what the run measured for each model of the workload's registry."""
+        one, other = (self.stand_ins(workload, side).get(None) for side in (save, load))
+        if not (one and other):
+            return {}
+        return {t.model: found for t in self._model_tables(workload) if (found := t.at(one.position, other.position))}
 
     def cache_key(self, workload: str, side: StackSide) -> Hashable:
         """Return all that `match` looks at in a side, apart from the versions of its stand-ins."""

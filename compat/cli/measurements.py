@@ -14,6 +14,7 @@ from compat.cli import options
 @click.option("--save-on", metavar="PxD", help="Where it was saved. A bare number counts devices or ranks.")
 @click.option("--load-on", metavar="PxD", help="Where it is to resume.  [default: where it was saved]")
 @click.option("--workload", multiple=True, metavar="NAME", help="Only this workload. May be repeated.")
+@click.option("--model", metavar="TYPE|config.json|FOLDER", help="Answer for this model of transformers.")
 @click.option("--edge-cases", is_flag=True, help="List the findings that need something unusual, too.")
 @click.option("--results", type=options.FOLDER, help="Answer from the folder of your own run, not the published one.")
 @click.option("--json", "in_json", is_flag=True, help="Print JSON.")
@@ -23,6 +24,7 @@ def ask(
     save_on: str | None,
     load_on: str | None,
     workload: tuple[str, ...],
+    model: str | None,
     edge_cases: bool,
     results: Path | None,
     in_json: bool,
@@ -34,6 +36,7 @@ def ask(
     """
     from compat.answers.answerer import answerer_in
     from compat.answers.question import parse_questions
+    from compat.model.architectures import read_model
     from compat.model.files import PUBLISHED
     from compat.planning.config import read_config
     from compat.report.ask import as_json, as_lines, status_of
@@ -41,7 +44,10 @@ def ask(
 
     answerer = answerer_in(results or PUBLISHED)
     questions = parse_questions((save, load), (save_on, load_on), answerer.sides, read_config(None).own_stacks)
-    answers = answerer.answer_all(questions, workload)
+    architecture = None if model is None else read_model(model)
+    answers = answerer.answer_all(questions, workload, architecture)
+    if architecture and (similar := answerer.similar_models(architecture)):
+        click.echo(f"No measured stack registers {architecture.type}. Similar types: {', '.join(similar)}", err=True)
     if in_json:
         click.echo(json.dumps(as_json(answerer, answers), indent=1))
     else:

@@ -17,7 +17,7 @@ from compat.model.history import ACTIONS
 from compat.model.migrations import migrate_need
 from compat.model.results import Nature, StackInfo
 from compat.model.runtimes import RUNTIMES
-from compat.model.setup import Move
+from compat.model.setup import MODEL, Move
 from compat.model.verdicts import FAILURES, SILENT, Symptom
 from compat.stacks.catalog import package_name, pinned_stacks
 from compat.subjects.subject import FAULT, PITFALL, Features
@@ -159,6 +159,11 @@ class Expectation(Frozen):
     def needs_a_fault(self) -> bool:
         """Return whether it needs a kill, a full disk or damage. No other expectation can excuse what those do."""
         return any(need.startswith(FAULT) for need in self.needs)
+
+    @property
+    def needs_a_model(self) -> bool:
+        """Return whether only some of the models in a registry show it."""
+        return any(need.startswith((f"registry:{MODEL}", f"hazard:{MODEL}=")) for need in self.needs)
 
     def allows_move(self, features: Features) -> bool:
         """Check only the needs about the move. The others are about the user's code, which a question does not show."""

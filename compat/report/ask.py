@@ -35,7 +35,7 @@ def _is_unsafe(answer: Answer, question: Question) -> bool:
     save, load = question.save, question.load
     libraries = *catalog().workloads[answer.workload].libraries, save.framework
     is_update = (save.is_own or load.is_own) and changed_between(save, load, libraries)
-    return bool(is_update or answer.unmeasured or any(risk.loses_state for risk in answer.risks))
+    return bool(is_update or answer.unmeasured or answer.model or any(risk.loses_state for risk in answer.risks))
 
 
 def as_json(answerer: Answerer, answers: Mapping[Answer, Question]) -> dict[str, Any]:
@@ -52,6 +52,8 @@ def as_json(answerer: Answerer, answers: Mapping[Answer, Question]) -> dict[str,
             "measured_on": answer.measured_on,
             "measured_with": _measured_with(answer) or None,
             "other_versions": answerer.other_versions(answer.workload, question.save, question.load),
+            "models": dict(answer.census) or None,
+            "classes": answer.classes or None,
             "sentence": answer_sentence(answer),
         }
         for answer, question in answers.items()
@@ -90,6 +92,7 @@ def as_lines(answerer: Answerer, answers: Mapping[Answer, Question], edge_cases:
         question = answers[unknown[0]]
         command = ["ckpt-compat", "run", "--save", question.save.reference, "--load", question.load.reference]
         command += [f"--workload={answer.workload}" for answer in unknown]
+        command += [f"--model={unknown[0].model}"] if unknown[0].model else []
         yield "\nTo measure what is unknown, run this, and ask again with --results reports/local:"
         yield shlex.join(command)
 
@@ -135,7 +138,7 @@ def _basis(answer: Answer, question: Question) -> str:
 
 
 def _measured_with(answer: Answer) -> str:
-    return measured_with(answer.workload) if answer.measured_on or answer.word == "no" else ""
+    return measured_with(answer.workload, answer.classes) if answer.measured_on or answer.word == "no" else ""
 
 
 def _answer_lines(answerer: Answerer, answer: Answer, question: Question) -> Iterator[str]:

@@ -147,7 +147,7 @@ def _subject_in_words(result: Result, case: Case | None) -> str:
         words = (FEATURE_WORDS[kind].format(value) for kind, value in features if kind in FEATURE_WORDS)
         return ", ".join([case.route, *words])
     if result.move and (workload := catalog().workloads.get(result.workload or "")):
-        return f"{workload.title}, {MOVES[result.move]}"
+        return f"{workload.title}, {result.model.partition('.')[2] or MOVES[result.move]}"
     if result.kind == "setup":
         trainer, _, hazards = result.case.partition("@")[0].partition(":")
         return f"{trainer} trainer: {hazards.replace('+', ', ')}"

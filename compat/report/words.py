@@ -2,11 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.requirements import Requirement
 
-from compat.answers.answer import STORED, Answer
+from compat.answers.answer import STORED, Answer, Census, Loss
 from compat.findings.expectations import Expectation, Where
 from compat.findings.known import known_findings, workaround_of
 from compat.model.files import MATRIX
@@ -68,6 +68,13 @@ FAULT_RULES = {
 }
 PART_NAMES = {"weights": "the weights", "training": "the training state"}
 CONTINUATION_WORDS = {"yes": "the run goes on as if it had never stopped", "no": "the run goes on differently"}
+MODEL_LOSSES: dict[Loss, tuple[str, str]] = {
+    "weights": ("loses weights with no error", "lose weights with no error"),
+    "error": ("fails to save or load its weights", "fail to save or load their weights"),
+    "training": ("does not get its training state back", "do not get their training state back"),
+    "continuation": ("goes on differently", "go on differently"),
+    "nothing": ("loses nothing", "lose nothing"),
+}
 OTHER_MOVES = {
     "rollback": "A rollback, where the run began with the versions that now resume it,",
     "resplit": "Resuming with the state split otherwise over the same devices",
@@ -152,7 +159,8 @@ def answer_sentence(answer: Answer) -> str:
     # Mention a variant only if our own trainer gets as far as the part that the variant breaks.
     variants = (risk.variant for risk in answer.risks)
     risks = [each.says.rstrip(".") for each in variants if each.breaks in restored or (restored and not failing)]
-    scope = "with our model and trainer, " if risks or answer.unmeasured else ""
+    scope = "with our model and trainer, " if risks or answer.unmeasured or answer.census else ""
+    scope = f"with {answer.model} in our trainer, " if answer.model else scope
     sentences = [scope + ", ".join(clauses)] if clauses else []
     if answer.gap and not failing and "unknown" in words.values():
         what = "the rest is not known" if unknown_parts else "how the run goes on is not known"
@@ -162,18 +170,30 @@ def answer_sentence(answer: Answer) -> str:
         others = [(move, word) for move, word in answer.also if word not in ("yes", answer.own_word)]
         sentences += [f"{OTHER_MOVES[move]} {OTHER_MOVE_WORDS[word]}" for move, word in others]
     if answer.findings and not risks and set(words.values()) == {"yes"} and answer.own_word == "care":
-        sentences.append("But many trainers do something that ours does not, and then meet the following")
+        usual = "But many trainers do something that ours does not, and then meet the following"
+        sentences.append("But the following applies" if answer.model else usual)
+    if answer.census:
+        sentences.append(census_sentence(answer.census))
     if answer.unmeasured and answer.word != "no":
         sentences.append(f"What this change does to {join_with_and(answer.unmeasured)} was not measured")
     return " ".join(f"{each[0].upper()}{each[1:]}." for each in sentences)
 
 
-def measured_with(workload: str | None = None) -> str:
+def census_sentence(census: Census) -> str:
+    counts = dict(census)
+    unknown = counts.pop("unknown", 0)
+    total = sum(counts.values())
+    clauses = [f"{count} {MODEL_LOSSES[loss][count > 1]}" for loss, count in counts.items()]
+    rest = f"; {unknown} more could not be measured" if unknown else ""
+    return f"of {total} measured type{'s' * (total != 1)} of model, {join_with_and(clauses) or 'none is known'}{rest}"
+
+
+def measured_with(workload: str | None = None, classes: Sequence[str] = ()) -> str:
     """Say in one line what the answers for a workload, or for all of them, were measured with."""
     chosen = catalog().workloads[workload] if workload else None
+    model = f"a tiny {join_with_and(classes)}" if classes else chosen.model if chosen else "tiny models"
     if chosen and "training" not in chosen.parts:
-        return f"Measured with our own save and load code and {chosen.model}, not with yours."
-    model = chosen.model if chosen else "tiny models"
+        return f"Measured with our own save and load code and {model}, not with yours."
     return f"Measured with our own trainer{'' if chosen else 's'}, {model} and a fixed global batch."
 
 

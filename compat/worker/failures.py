@@ -102,7 +102,7 @@ def _from_skip(skip: BaseException, ours: OwnCode) -> Failure:
     cause = skip.__cause__
     if cause and ours.caused(cause) and not LACKING.search(str(cause)):
         return _from_call(cause, ours)
-    return from_exception("unsupported", cause or skip, f"{skip}: ")
+    return from_exception("unsupported", cause, f"{skip}: ") if cause else failure("unsupported", str(skip))
 
 
 def _from_call(error: BaseException, ours: OwnCode) -> Failure:

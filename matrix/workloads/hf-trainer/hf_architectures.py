@@ -24,7 +24,7 @@ TOLERANCE = hf_comparing.TOLERANCE
 DIAGNOSIS = ""
 
 
-class AnyModelTrainer(Trainer):  # type: ignore[misc]
+class AnyModelTrainer(Trainer):
     def compute_loss(self, model: Any, *_: Any, **__: Any) -> Any:
         """The penalty gives each weight a gradient, even one that our input does not reach."""
         with no_checkpoint_involved():
@@ -32,7 +32,7 @@ class AnyModelTrainer(Trainer):  # type: ignore[misc]
             return (hf_models.logits(model) - 0.5).tanh().square().mean() + 1e-3 * penalty
 
 
-class Observer(TrainerCallback):  # type: ignore[misc]
+class Observer(TrainerCallback):
     """Record each part at the checkpoint or just after the resume, and end the run one step later."""
 
     def __init__(self, trainer: Any, blank: Any, upto: str, saved_weights: Any) -> None:
