@@ -13,7 +13,7 @@ from compat.model.verdicts import NOT_MEASURED, Verdict, Word
 PartWord = Literal["yes", "no", "unknown"]
 WORST_FIRST: tuple[Word, ...] = ("no", "unknown", "care", "yes")
 STORED: tuple[Part, ...] = ("weights", "training")
-# A model loses its weights silently or with an error, or its training state, or else only goes on differently.
+# A model's resume raises an error, or else this is the first part that it silently loses.
 Loss = Literal["weights", "error", "training", "continuation", "unknown", "nothing"]
 Census = tuple[tuple[Loss, int], ...]
 NOT_THIS_MOVE = "this move was not measured for these releases"

@@ -1,8 +1,9 @@
 """Judge what all the loading ranks returned against what all the saving ranks returned."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 from compat.judge.arrays import array_difference
 from compat.judge.records import is_covered, is_hollow, nodes, show_path
@@ -83,10 +84,22 @@ def judge(
     return Outcome(symptoms[0].verdict, detail, tuple(symptoms))
 
 
-def with_diagnosis(outcome: Outcome, diagnosis: str) -> Outcome:
-    """Name the cause in place of each symptom's signature, so that subjects which fail alike make one finding."""
-    symptoms = tuple(replace(each, signature=f"{each.verdict}: {diagnosis}") for each in outcome.symptoms)
-    return replace(outcome, detail=f"{outcome.detail} ({diagnosis})", symptoms=symptoms)
+def with_diagnosis(outcome: Outcome, diagnosis: Mapping[str, str]) -> Outcome:
+    """Name the cause in place of each symptom's signature, so that subjects which fail alike make one finding.
+
+    `diagnosis` gives a cause for each pattern of paths. How the run goes on is put down to the first symptom's cause.
+    """
+
+    def cause_of(symptom: Symptom) -> str:
+        return next((cause for glob, cause in diagnosis.items() if fnmatchcase("/".join(symptom.path), glob)), "")
+
+    causes = [cause_of(outcome.symptoms[0] if each.is_in_continuation else each) for each in outcome.symptoms]
+    symptoms = tuple(
+        replace(each, signature=f"{each.verdict}: {cause}") if cause else each
+        for each, cause in zip(outcome.symptoms, causes, strict=True)
+    )
+    named = "; ".join(dict.fromkeys(filter(None, causes)))
+    return replace(outcome, detail=outcome.detail + f" ({named})" * bool(named), symptoms=symptoms)
 
 
 def describe_unread(states: Sequence[Record]) -> str:

@@ -70,8 +70,8 @@ PART_NAMES = {"weights": "the weights", "training": "the training state"}
 CONTINUATION_WORDS = {"yes": "the run goes on as if it had never stopped", "no": "the run goes on differently"}
 MODEL_LOSSES: dict[Loss, tuple[str, str]] = {
     "weights": ("loses weights with no error", "lose weights with no error"),
-    "error": ("fails to save or load its weights", "fail to save or load their weights"),
-    "training": ("does not get its training state back", "do not get their training state back"),
+    "error": ("fails with an error", "fail with an error"),
+    "training": ("loses training state with no error", "lose training state with no error"),
     "continuation": ("goes on differently", "go on differently"),
     "nothing": ("loses nothing", "lose nothing"),
 }

@@ -164,7 +164,7 @@ class Returned(Done):
     requested: Record | None  # the target of a load
     tolerance: Mapping[str, tuple[float, float]]
     note: str
-    diagnosis: str  # why the state may differ, as far as a scenario of ours can tell
+    diagnosis: Mapping[str, str]  # why each part of the state would differ, as far as a scenario of ours can tell
     memory: int  # the peak above the rank's idle size, if it was measured
 
 

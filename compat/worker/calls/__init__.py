@@ -33,7 +33,7 @@ def success(
     tolerance: Mapping[str, tuple[float, float]] | None = None,
     note: str = "",
     memory: int = 0,
-    diagnosis: str = "",
+    diagnosis: Mapping[str, str] | None = None,
 ) -> Returned:
     return Returned(
         status="ok",
@@ -41,6 +41,6 @@ def success(
         requested=requested,
         tolerance=tolerance or {},
         note=storable(note),
-        diagnosis=diagnosis,
+        diagnosis=diagnosis or {},
         memory=memory,
     )

@@ -38,7 +38,7 @@ def perform(call: ScenarioCall, context: Context) -> Response:
     def record(state: Any) -> Returned:
         # These are read after the call, which may set them.
         tolerance, note = _tolerance(module), str(getattr(module, "NOTE", ""))
-        diagnosis = getattr(module, "DIAGNOSIS", "") if matrix else ""
+        diagnosis = getattr(module, "DIAGNOSIS", None) if matrix else None
         return success(context.record(state), tolerance=tolerance, note=note, diagnosis=diagnosis)
 
     step = [context.job["step"]] if context.job["step"] else []

@@ -21,7 +21,7 @@ REQUIRES = ["accelerate", "transformers.Trainer", "transformers.AutoConfig"]
 SETUP = None
 SHARES_RANKS = True
 TOLERANCE = hf_comparing.TOLERANCE
-DIAGNOSIS = ""
+DIAGNOSIS = {"training/placed/*": "the optimiser's state lies at other weights"}
 
 
 class AnyModelTrainer(Trainer):
@@ -54,7 +54,8 @@ class Observer(TrainerCallback):
         self.order = np.lexsort((moments["exp_avg"], weights) if is_aligned else (weights,))
         self.found["weights"] = hf_comparing.values_of(model, self.blank)
         self.found["training"] = {
-            **{key: each[self.order] if is_aligned else each for key, each in moments.items()},
+            "sorted": {key: np.sort(each) for key, each in moments.items()},
+            "placed": {key: each[self.order] if is_aligned else each for key, each in moments.items()},
             "rates": [group["lr"] for group in optimizer.param_groups],
             "steps": sorted({state.global_step, *(int(each["step"]) for each in states if each)}),
         }
@@ -119,16 +120,14 @@ def save(directory: Path, model: str, steps: int = 3, from_pretrained: bool = Fa
 
 @as_a_plain_process()
 def load(directory: Path, model: str, steps: int = 3, upto: str = "continuation", from_pretrained: bool = False) -> Any:
-    global DIAGNOSIS
     checkpoint = directory / f"checkpoint-{steps}"
     config, blank = hf_comparing.read_config(model, checkpoint)
     built = converted = hf_comparing.new_model(model, config, 2)
-    DIAGNOSIS = hf_comparing.describe_renaming(built, checkpoint)
-    if DIAGNOSIS:
+    if loss := hf_comparing.describe_renaming(built, checkpoint):
         with contextlib.suppress(Exception):  # whether from_pretrained works is a workload of its own
             converted, report = hf_comparing.from_pretrained(model, checkpoint)
-            DIAGNOSIS = hf_comparing.describe_missing(report) or DIAGNOSIS
-    DIAGNOSIS = DIAGNOSIS or hf_comparing.describe_config(checkpoint)
+            loss = hf_comparing.describe_missing(report) or loss
+    DIAGNOSIS.update(hf_comparing.diagnose(loss, checkpoint))
     # The workaround: the Trainer's own load then finds none of the converted names, and leaves those weights alone.
     trainer = trainer_of(converted if from_pretrained else built, Path(tempfile.gettempdir()), steps)
     if upto != "weights":

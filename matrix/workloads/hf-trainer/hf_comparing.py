@@ -116,7 +116,9 @@ def describe_missing(report: dict[str, Any]) -> str:
     return "from_pretrained finds no place for some weights" if report["unexpected_keys"] else ""
 
 
-def describe_config(checkpoint: Path) -> str:
+def diagnose(loss: str, checkpoint: Path) -> dict[str, str]:
+    """Give the cause of a difference at each path, where all that comes before it is the same."""
     has_setting = b'"rope_parameters": {' in (checkpoint / "config.json").read_bytes()
-    is_too_old = transformers.__version__.startswith("4.")
-    return "this release does not read rope_parameters" if has_setting and is_too_old else ""
+    is_ignored = has_setting and transformers.__version__.startswith("4.")
+    output = "this release does not read rope_parameters" if is_ignored else "the same weights give another output"
+    return {"weights/*": loss, "next_output": loss or output, "next_step": "the same state takes another step"}

@@ -11,7 +11,7 @@ import hf_models
 REQUIRES = ["transformers.PreTrainedModel", "transformers.AutoConfig"]
 SHARES_RANKS = True
 TOLERANCE = hf_comparing.TOLERANCE
-DIAGNOSIS = ""
+DIAGNOSIS: dict[str, str] = {}
 USUAL = "gpt2.GPT2LMHeadModel"
 
 
@@ -33,8 +33,7 @@ def save(directory: Path, model: str = USUAL, steps: int = 3) -> Any:
 
 
 def load(directory: Path, model: str = USUAL, steps: int = 3) -> Any:
-    global DIAGNOSIS
     _, blank = hf_comparing.read_config(model, checkpoint := directory / "model")
     loaded, report = hf_comparing.from_pretrained(model, checkpoint)
-    DIAGNOSIS = hf_comparing.describe_missing(report) or hf_comparing.describe_config(checkpoint)
+    DIAGNOSIS.update(hf_comparing.diagnose(hf_comparing.describe_missing(report), checkpoint))
     return describe(loaded, blank)
