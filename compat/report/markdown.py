@@ -60,11 +60,18 @@ def summary_markdown(report: Report) -> str:
         "Since the previous run": [f"{change.change}: {change.title}" for change in results.changes],
         "Stale expectations": [f"{stale.id}: {describe_cells(stale.cells, order)}" for stale in results.stale],
         "Expected findings": [f"{each.verdict}: {each.title}" for each in results.findings if each.expected],
+        "Models that could not be measured": _unmeasured_models(results),
         "Stacks": list(version_lines(results)),
     }
     for heading, items in sections.items():
         lines += ["", f"## {heading}", "", *(f"- {_escape(item)}" for item in items)] if items else []
     return "\n".join(lines) + "\n"
+
+
+def _unmeasured_models(results: Results) -> list[str]:
+    """List the models without a verdict within a stack, each with its reason."""
+    within = (each for each in results.results if each.model and each.save == each.load)
+    return list(dict.fromkeys(f"{r.load}, {r.model}: {r.detail}" for r in within if r.verdict == "unsupported"))
 
 
 def _rehearsal_blocks(view: RehearsalView) -> Iterator[str]:

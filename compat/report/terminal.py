@@ -20,7 +20,15 @@ from compat.report.cells import axes, describe_cells
 from compat.report.contents import Report
 from compat.report.fault_table import fault_table
 from compat.report.trainer_table import trainer_table
-from compat.report.words import LABELS, NATURES, cause_lines, printable, resemblance_lines, version_lines
+from compat.report.words import (
+    LABELS,
+    NATURES,
+    cause_lines,
+    census_sentence,
+    printable,
+    resemblance_lines,
+    version_lines,
+)
 from compat.worker.messages import shorten_error
 
 T = TypeVar("T")
@@ -112,6 +120,8 @@ def _print_workloads(report: Report, cell: Cell) -> None:
     if moves:
         rows = ((name, ", ".join(moves[name, *words]), *words) for name, *words in moves)
         print_table(("Workload", "Devices", "Can I resume?", *(part.capitalize() for part in PARTS)), rows)
+    for workload, census in {answer.workload: answer.census for answer in answers if answer.census}.items():
+        console().print(f"{workload}: {census_sentence(census)}.")
     risks = dict.fromkeys((answer.workload, risk) for answer in answers for risk in answer.risks)
     if risks:
         console().print("The answers also count what is known of other models and code than ours:")

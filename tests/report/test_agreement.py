@@ -123,7 +123,8 @@ def test_the_picture_says_what_ask_says(report, cells, answers):
 
 
 def failed_results(report, cells):
-    return [r for r in report.results.results if r.workload and r.verdict not in FINE and (r.save, r.load) in cells]
+    own_model = (each for each in report.results.results if each.workload and not each.model)
+    return [r for r in own_model if r.verdict not in FINE and (r.save, r.load) in cells]
 
 
 def test_no_yes_stands_where_a_result_of_that_workload_failed(report, cells, answers):

@@ -1,0 +1,76 @@
+"""Answer for one model of a registry, or count what all the measured models lose."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from compat.answers.answer import Answer, Census, Loss, PartWord, part_words
+from compat.findings.known import known_findings
+from compat.model.architectures import Architecture, type_of
+from compat.model.measurements import Verdicts
+from compat.model.setup import Part
+from compat.model.verdicts import NOT_MEASURED, Verdict
+from compat.subjects.stored import stored_setups
+
+LOSSES_WORST_FIRST: tuple[Loss, ...] = ("weights", "error", "training", "continuation", "unknown", "nothing")
+LOUD: tuple[Verdict, ...] = ("save-error", "load-error", "crash")
+PART_WORDS_WORST_FIRST: tuple[PartWord, ...] = ("no", "unknown", "yes")
+
+
+def loss_of(verdicts: Verdicts) -> Loss:
+    parts = verdicts.parts
+    if not parts or set(parts.values()) & set(NOT_MEASURED):
+        return "unknown"
+    if _error_in([verdicts]):
+        return "error"
+    return next(
+        (part for part in parts if parts[part] == "corrupt"), "continuation" if verdicts.findings else "nothing"
+    )
+
+
+def _error_in(measured: Iterable[Verdicts]) -> Verdict | None:
+    """Return the error that a resume meets. What it would have lost silently after that error shows in the parts."""
+    return next((each for verdicts in measured for each in verdicts.parts.values() if each in LOUD), None)
+
+
+def census_of(measured: Mapping[str, Verdicts]) -> Census:
+    """Count each type of model once, by the worst of its classes."""
+    worst_last = sorted(measured, key=lambda member: -LOSSES_WORST_FIRST.index(loss_of(measured[member])))
+    counts = Counter({type_of(member): loss_of(measured[member]) for member in worst_last}.values())
+    return tuple((loss, counts[loss]) for loss in LOSSES_WORST_FIRST if counts[loss])
+
+
+def answer_for_model(general: Answer, model: Architecture, measured: Mapping[str, Verdicts]) -> Answer:
+    """Narrow a workload's answer to one model. What fails with the workload's own model is taken to fail with any."""
+    members = model.among(list(measured))
+    parts = [part for part, _ in general.parts]
+    by_member = [part_words(measured[member].parts, parts) for member in members] or [part_words({}, parts)]
+    words: dict[Part, PartWord] = {
+        part: min(own, *(each[part] for each in by_member), key=PART_WORDS_WORST_FIRST.index)
+        for part, own in general.parts
+    }
+    shown = [name for member in members for name in measured[member].findings]
+    kept = [name for name in general.findings if name in shown or _holds_for(name, model, is_measured=bool(members))]
+    is_lost = any("no" in each.values() for each in by_member)
+    reasons = (f"{member}: {detail}" for member in members if (detail := measured[member].detail))
+    gap = next(reasons, "" if members else f"the model {model.type} was not measured between these releases")
+    return replace(
+        general,
+        parts=tuple(words.items()),
+        findings=tuple(dict.fromkeys([*shown, *kept])),
+        risks=tuple(risk for risk in general.risks if risk.finding in kept),
+        failure=_error_in(map(measured.__getitem__, members)) or ("corrupt" if is_lost else general.failure),
+        gap=general.gap or gap,
+        measured_on=general.measured_on if set(words.values()) != {"unknown"} else None,
+        census=(),
+        model=model.type,
+        classes=tuple(member.partition(".")[2] for member in members if not measured[member].detail),
+    )
+
+
+def _holds_for(finding: str, model: Architecture, is_measured: bool) -> bool:
+    """What is known of other models says nothing of this one. A finding's range is that of the model in its setup."""
+    if finding not in known_findings() or not known_findings()[finding].needs_a_model:
+        return True
+    setup = stored_setups().get(finding)
+    return bool(not is_measured and setup and model.among([setup.model]))
