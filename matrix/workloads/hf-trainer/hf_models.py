@@ -45,7 +45,9 @@ def model_class(member: str) -> Any:
 
 
 def default_config(member: str) -> Any:
-    return transformers.CONFIG_MAPPING[member.rpartition(".")[0]]()
+    """Return the library's default config, or the part of it that this class takes, such as the text model's."""
+    config, wanted = transformers.CONFIG_MAPPING[member.rpartition(".")[0]](), model_class(member).config_class
+    return next((part for part in (config, *vars(config).values()) if type(part) is wanted), config)
 
 
 def tiny_config(member: str) -> Any:
@@ -82,14 +84,18 @@ def logits(model: Any) -> torch.Tensor:
     takes_text = "input_ids" in parameters or model.main_input_name == "input_ids"
     if takes_text:
         inputs["input_ids"] = tokens
-    if "decoder_input_ids" in parameters:
-        inputs["decoder_input_ids"] = tokens.flip(1)
+    if "bbox" in parameters and "decoder_input_ids" in parameters:
+        inputs["bbox"] = torch.zeros(BATCH, LENGTH, 4)
+    for name in {"decoder_input_ids", "qformer_input_ids"} & set(parameters):
+        inputs[name] = tokens.flip(1)
     if not takes_text or model.main_input_name == "pixel_values":
-        inputs["pixel_values"] = _images(getattr(model.config, "vision_config", model.config))
-    return model(**inputs).logits
+        inputs["pixel_values"] = _images(model.config)
+    output = model(**inputs)
+    return output.logits if "logits" in output else output[0]
 
 
 def _images(config: Any) -> torch.Tensor:
+    config = getattr(config, "vision_config", None) or getattr(config, "encoder", config)
     size = getattr(config, "image_size", None) or IMAGE_SIZE
     shape = (BATCH, getattr(config, "num_channels", 3), *((size, size) if isinstance(size, int) else size))
     return (torch.arange(math.prod(shape)) ** 2 % 251 / 128 - 1).reshape(shape)
@@ -104,10 +110,11 @@ def _through_json(config: Any) -> Any:
 def _prove(member: str, config: Any) -> None:
     with _AllocationLimit():
         model = build(member, config, seed=0)
-    output = logits(model.train())
-    if not output.isfinite().all():
-        raise ValueError("its logits are not finite")
-    output.square().mean().backward()
+    for _ in range(2):  # a model that keeps state between steps fails only in the second
+        output = logits(model.train())
+        if not output.isfinite().all():
+            raise ValueError("its logits are not finite")
+        output.square().mean().backward()
     if not all(weight.grad.isfinite().all() for weight in model.parameters() if weight.grad is not None):
         raise ValueError("its gradients are not finite")
 
