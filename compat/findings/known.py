@@ -2,8 +2,9 @@
 
 import functools
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from compat.findings.expectations import Expectation, Text
 from compat.model.errors import UsageError
@@ -29,6 +30,15 @@ class ConvertTest(Frozen):
     checkpoint: str = ""  # This pattern finds the checkpoint in the saved folder, if it is not the folder itself.
 
 
+class BugReport(Frozen):
+    """A library's bug needs these words for its report.md. All else in that file is derived or measured."""
+
+    project: Annotated[str, StringConstraints(pattern=r"^[\w.-]+/[\w.-]+$")]  # as in github.com/OWNER/NAME
+    expected: Text
+    cause: Text
+    title: Text | None = None  # By default, it is the finding's.
+
+
 class KnownFinding(Expectation):
     """docs/adding-a-finding.md describes the fields of a finding.toml."""
 
@@ -37,6 +47,7 @@ class KnownFinding(Expectation):
     script: str | None = None
     variant: Variant | None = None
     convert_test: ConvertTest | None = None
+    report: BugReport | None = None
 
     def script_text(self) -> str:
         return read_text(FINDINGS / self.id / self.script) if self.script else ""

@@ -104,11 +104,16 @@ def unpinned_findings(measurements: Measurements, besides: Collection[str]) -> l
         named = find_stacks(label for label in entry.seen_with if not RELEASE.fullmatch(label))
         stacks = swept | {label: stack for label, [stack] in named.items()}
         if stacks.keys() >= set(entry.seen_with):
-            (save, load), quote = entry.seen_with, entry.symptom[0]
-            example = Example(save=save, load=load, save_on="1x1", load_on="1x1", case=entry.id, detail=quote)
-            fields = entry.finding_fields | {"signature": quote, "verdict": entry.verdict, "occurrences": ()}
-            found.append(Finding.model_validate(fields | {"example": _with_short_script(example, entry, stacks)}))
+            found.append(scripted_finding(entry, *entry.seen_with, stacks))
     return found
+
+
+def scripted_finding(entry: KnownFinding, save: str, load: str, stacks: Mapping[str, Stack]) -> Finding:
+    """Return a known finding that no run has seen, with its short script and the commands for these two stacks."""
+    quote = entry.symptom[0]
+    example = Example(save=save, load=load, save_on="1x1", load_on="1x1", case=entry.id, detail=quote)
+    fields = entry.finding_fields | {"signature": quote, "verdict": entry.verdict, "occurrences": ()}
+    return Finding.model_validate(fields | {"example": _with_short_script(example, entry, stacks)})
 
 
 def imported_modules(files: Mapping[str, str]) -> list[str]:

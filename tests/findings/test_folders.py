@@ -1,10 +1,11 @@
 """Each known finding is one folder, and a mistake in it gives an error that names the file."""
 
+import re
 from collections import Counter
 
 import pytest
 
-from compat.findings.expectations import has_feature
+from compat.findings.expectations import Where, has_feature
 from compat.findings.known import (
     known_findings,
     known_workarounds,
@@ -15,10 +16,11 @@ from compat.findings.known import (
 )
 from compat.findings.recognition import findings_matching
 from compat.model.errors import UsageError
-from compat.model.files import MATRIX
+from compat.model.files import MATRIX, revise
 from compat.subjects import stored
 from compat.subjects.stored import FINDINGS
 from compat.subjects.workloads import catalog
+from tests.findings import bug_reports
 
 ENTRY = """
 title = "It does not load"
@@ -106,6 +108,7 @@ def test_two_workarounds_cannot_share_a_name(read):
 
 def test_each_folder_holds_only_files_that_are_read():
     names = {"finding.toml", "case.json", "setup.toml", "scenario.toml", "workaround.toml", "traceback.txt"}
+    names |= {"report.md"}
     assert [path for path in FINDINGS.glob("*/*.*") if path.suffix != ".py" and path.name not in names] == []
 
 
@@ -120,6 +123,35 @@ def test_each_finding_has_a_subject_that_has_all_it_needs():
             assert all(has_feature(subjects[finding.id].features(), need) for need in finding.needs), finding.id
         elif not finding.needs_a_fault:
             assert all(has_feature(named, need) for need in by_name), finding.id
+
+
+def test_each_bug_of_the_newest_stack_has_an_upstream_report_or_one_that_is_ready_to_file():
+    present = [entry for entry in bug_reports.unreported_bugs() if bug_reports.choose_stacks(entry).has_bug]
+    names = {entry.id for entry in present}
+    assert {entry.id for entry in known_findings().values() if entry.report} == names, "see [report] in the docs"
+    assert {path.parent.name for path in FINDINGS.glob("*/report.md")} == names, "run `nox -s bug-reports -- ID`"
+    for entry in present:
+        text, parts = bug_reports.report_path(entry).read_text(encoding="utf-8"), bug_reports.written_parts(entry)
+        assert bug_reports.is_filled_with(text, parts), f"run `nox -s bug-reports -- {entry.id}`"
+        assert not bug_reports.is_filled_with(text, parts | {"script": parts["script"].partition("\n")[2]})
+        assert len(parts["script"].splitlines()) <= bug_reports.LONGEST_SCRIPT, entry.id
+        assert not re.search(r"ckpt.compat|site-packages|(?<![\w.])/(tmp|home|root|Users)/", text), entry.id
+
+
+@pytest.mark.parametrize(
+    ("verdict", "where", "has_bug"),
+    [
+        ("load-error", {"save": "torch", "load": "torch"}, True),
+        ("load-error", {"save": "torch<2.5", "load": "torch>=2.5"}, True),
+        ("load-error", {"save": "torch>=98"}, True),
+        ("load-error", {"save": "torch", "load": "torch<2.5"}, False),
+        ("load-error", {"save": "torch<2.5", "load": "torch"}, False),
+        ("save-error", {"save": "torch<2.5"}, False),
+    ],
+)
+def test_a_range_tells_whether_the_newest_stack_is_to_blame(verdict, where, has_bug):
+    entry = revise(known_findings()["dcp-tuple-shards"], verdict=verdict, where=(Where(**where),))
+    assert bug_reports.choose_stacks(entry).has_bug == has_bug
 
 
 def test_each_workaround_belongs_to_a_finding():

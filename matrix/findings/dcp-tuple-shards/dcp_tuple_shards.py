@@ -18,8 +18,7 @@ def run(rank: int, store: str, step: str, directory: str) -> None:
     if step == "save":
         dcp.save({"weights": (weight,)}, checkpoint_id=directory)
     else:
-        template = distribute_tensor(torch.zeros(4), mesh, [Shard(0)])
-        state = {"weights": (template,)}
+        state = {"weights": (distribute_tensor(torch.zeros(4), mesh, [Shard(0)]),)}
         dcp.load(state, checkpoint_id=directory)
         loaded, saved = state["weights"][0].to_local(), weight.to_local()
         assert torch.equal(loaded, saved), f"differs: loaded {loaded}, saved {saved} on rank {rank}"

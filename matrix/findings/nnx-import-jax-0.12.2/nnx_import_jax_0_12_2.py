@@ -1,4 +1,4 @@
-"""Flax NNX does not import beside JAX 0.12.2. Either step fails at once."""
+"""Flax NNX does not import beside JAX 0.12.2."""
 
 from flax import nnx
 
