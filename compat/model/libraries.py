@@ -55,9 +55,15 @@ class Library(Frozen):
     in_every_layer: tuple[str, ...] = ()
     is_companion: bool = False
     is_base_only: bool = False
+    is_source_only: bool = False
     is_helper: bool = False
     saves_through: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
+    imported_by: tuple[str, ...] = ()
+
+    @property
+    def top_modules(self) -> tuple[str, ...]:
+        return self.modules or (self.package.replace("-", "_"),)
 
     def needs(self, framework: str | None, release: str | None = None) -> tuple[str, ...]:
         """Return what is installed beside it. Without a release, return only what every release needs."""
@@ -94,7 +100,14 @@ def library_named(name: str) -> Library:
 def libraries_of_modules(modules: Iterable[str]) -> set[str]:
     """Return the libraries that provide any of these top-level modules."""
     wanted = set(modules)
-    return {name for name, each in libraries().items() if wanted & set(each.modules or [name.replace("-", "_")])}
+    return {name for name, each in libraries().items() if wanted & set(each.top_modules)}
+
+
+def modules_imported_by(modules: Iterable[str], installed: Iterable[str]) -> list[str]:
+    """Return the modules of the installed libraries that these modules import unasked, once they are at work."""
+    tops = {name.partition(".")[0] for name in modules}
+    found = (each for each in map(libraries().get, installed) if each and tops.intersection(each.imported_by))
+    return [module for each in found for module in each.top_modules]
 
 
 def companion_libraries(framework: str | None) -> list[Library]:
@@ -108,6 +121,7 @@ class Package(Frozen):
     libraries: tuple[str, ...] = ()  # it saves or loads through these, beside its framework's main packages
     is_measured: bool = False  # the named stacks run it, so it is covered up to their newest release of it
     measured_as: str | None = None  # it is covered wherever this package stands beside it
+    is_add_on: bool = False  # it is covered between the very releases with which a workload of its own ran
 
 
 class PackageFile(Frozen):
@@ -118,12 +132,14 @@ class PackageFile(Frozen):
 
 @functools.cache
 def watched_packages(framework: str) -> dict[str, Package]:
-    """Return the helper libraries, the aliases of libraries, and then the packages of matrix/packages.toml."""
+    """Return the libraries that are helpers or add-ons, their aliases, and the packages of matrix/packages.toml."""
     measured: dict[str, Package] = {}
     for name, library in libraries().items():
         if framework in library.frameworks:
             measured |= {alias: Package(measured_as=name) for alias in library.aliases}
             if library.is_helper:
                 measured[name] = Package(libraries=library.saves_through, is_measured=True)
+            elif library.saves_through:
+                measured[name] = Package(libraries=library.saves_through, is_add_on=True)
     unmeasured: dict[str, Package] = getattr(read_toml(MATRIX / "packages.toml", PackageFile), framework)
     return dict(sorted(measured.items())) | unmeasured

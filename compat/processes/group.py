@@ -16,6 +16,7 @@ from typing import Literal, cast
 
 from compat.model.errors import HarnessError
 from compat.model.files import WORKER, id_of
+from compat.model.libraries import modules_imported_by
 from compat.model.runtimes import RUNTIMES
 from compat.model.topology import Topology, local_devices, processes
 from compat.stacks.environments import Environment, process_environment
@@ -51,11 +52,14 @@ WORKER_VARIABLES = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "JAX_PLATFORMS": "cpu",
+    "DS_ACCELERATOR": "cpu",
     "CUDA_VISIBLE_DEVICES": "",
     "PYTHONUNBUFFERED": "1",
     "PYTHONFAULTHANDLER": "1",
     "GLOO_SOCKET_IFNAME": next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), "lo"),
 }
+# Without these, importing DeepSpeed writes into the user's home folder, and so does compiling an extension of torch.
+CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 # Failures this close together count as simultaneous, and then the lowest rank's decides.
 TIE_SECONDS = 0.15
 
@@ -70,6 +74,7 @@ class Server:
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(timeout)
         variables = {**process_environment(environment.stack), **WORKER_VARIABLES, "TMPDIR": str(scratch)}
+        variables |= {name: str(scratch / name.lower()) for name in CACHE_VARIABLES}
         variables.pop("JAX_NUM_CPU_DEVICES", None)
         self._shares_nothing = bool(os.environ.get("CKPT_COMPAT_NO_FORK"))
         own_folder = scratch / "compiled" / id_of(str(environment.interpreter))
@@ -92,6 +97,7 @@ class Server:
                 runtimes, held = [RUNTIMES[name] for name in self._frameworks], self._environment.packages
                 required = [name for r in runtimes for package, name in r.required_imports.items() if package in held]
                 optional = [*(name for runtime in runtimes for name in runtime.early_imports), *more]
+                optional += modules_imported_by(more, held)
                 self._imported[more] = self._request(ImportRequest(do="import", required=required, optional=optional))
             return self._imported[more]
 

@@ -40,7 +40,9 @@ class Place:
             if not self.environment.stack.interpreter:  # or each launch might compile all of its libraries again
                 found["CKPT_COMPAT_STACKS"] = str(self.environment.interpreter.parents[2])
         if self.environment or self.topology:
-            found |= {name: WORKER_VARIABLES[name] for name in ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES")}
+            found |= {
+                name: WORKER_VARIABLES[name] for name in ("JAX_PLATFORMS", "DS_ACCELERATOR", "CUDA_VISIBLE_DEVICES")
+            }
             found.setdefault("GLOO_SOCKET_IFNAME", WORKER_VARIABLES["GLOO_SOCKET_IFNAME"])
         if self.topology:
             flag = "--xla_force_host_platform_device_count"

@@ -210,7 +210,7 @@ def check_free_disk(stack: Stack, resolution: uv.Resolution, place: Path) -> Non
 def disk_needed(resolution: uv.Resolution) -> float:
     """Estimate the bytes needed. Wheels unpack to about twice their size, but not every index gives sizes."""
     names = resolution.versions
-    floor = 6.5e9 if any(name.startswith("nvidia-") for name in names) else 1e9 if frameworks_in(names) else 1e8
+    floor = 6.5e9 if any(name.startswith("nvidia-cu") for name in names) else 1e9 if frameworks_in(names) else 1e8
     return max(floor, 2.2 * resolution.download_bytes)
 
 

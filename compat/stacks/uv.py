@@ -25,6 +25,7 @@ from uv import find_uv_bin
 
 from compat.model.errors import HarnessError, UsageError
 from compat.model.files import cache_directory, read_text, revise, write_text
+from compat.model.libraries import libraries
 from compat.model.secrets import has_secret_address, note_variables, redact, reveal, secret_variables
 from compat.stacks.catalog import Stack, as_pins, end_of, exact_versions, package_name, public_versions
 from compat.stacks.indexes import PUBLIC, index_variables, indexes, settings_folder
@@ -154,7 +155,7 @@ def temporary_download_cache() -> Iterator[None]:
 
 
 def sync(versions: Mapping[str, str], python: Path, cache: Path) -> None:
-    options = [*_links(), *_backend(), "--only-binary=:all:", "--cache-dir", str(cache), "--python", str(python)]
+    options = [*_links(), *_backend(), *_wheels_only(), "--cache-dir", str(cache), "--python", str(python)]
     run_uv("pip", "sync", *options, "-", stdin="\n".join(as_pins(versions)), cwd=settings_folder())
 
 
@@ -183,6 +184,14 @@ def date_options(stack: Stack) -> list[str]:
 def sources() -> list[str]:
     """Return all that decides where packages come from."""
     return [*indexes(), *_links(), *_backend()]
+
+
+def _wheels_only() -> list[str]:
+    """Return the options that forbid a build from source, except for a library that publishes no wheel."""
+    return [
+        "--only-binary=:all:",
+        *(f"--no-binary={name}" for name, each in libraries().items() if each.is_source_only),
+    ]
 
 
 def _links() -> list[str]:
@@ -219,7 +228,7 @@ def _pip(stack: Stack, command: str, options: list[str | Path], constraints: str
         # Building an old release from source takes many minutes, and would not be what its users had.
         options += date_options(stack)
         if stack.pins and not stack.extras:
-            options.append("--only-binary=:all:")
+            options += _wheels_only()
     if stack.stands_alone:
         # The lock decides these. A local project's other sources still hold, as for what its build needs.
         locked = {each.name for each in map(requirement_in, stack.lines) if each} | {o.package for o in stack.origins}

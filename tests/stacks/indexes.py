@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 import http.server
+import shutil
 import subprocess
 import threading
 import zipfile
@@ -99,6 +100,11 @@ class Index(http.server.ThreadingHTTPServer):
         """Publish a wheel, and return its URL and its hash."""
         wheel = write_wheel(self.folder / "simple" / name, name, self.folder.name, **details)
         return f"{self.url}/{name}/{quote(wheel.name)}", hashlib.sha256(wheel.read_bytes()).hexdigest()
+
+    def add_source(self, name):
+        """Publish a source archive, and no wheel."""
+        write_project(self.folder / "work" / f"{name}-1.0", name, "source")
+        shutil.make_archive(self.folder / "simple" / name / f"{name}-1.0", "gztar", self.folder / "work", f"{name}-1.0")
 
     def add_repository(self, name, subdirectory):
         """Publish a git repository with a project in a subdirectory, and return its URL and its commit."""

@@ -105,7 +105,7 @@ def stack(public, monkeypatch, tmp_path):
     known = {"orbax-checkpoint": libraries()["orbax-checkpoint"]}
     for name, more in {"light": {"is_companion": True}, "misfit": {}, "ranged": {"beside": needs}}.items():
         known[name] = Library(package=name, title=name, frameworks=["jax"], first_release="1", **more)
-    for module in (model, layers):
+    for module in (model, layers, uv):
         monkeypatch.setattr(module, "libraries", lambda: known)
     matrix = shutil.copytree(catalog.MATRIX / "stacks", tmp_path / "matrix/stacks").parent
     (matrix / "stacks/0.6.txt").write_text("common==1.0\norbax-checkpoint==1.0\n")
@@ -130,6 +130,23 @@ def test_a_layer_holds_only_what_its_base_lacks_in_the_locked_versions(stack, pu
     moved = layer.interpreter.parents[2].rename(tmp_path / "moved") / layer.interpreter.parents[1].name / "bin/python"
     code = "import common, light, json, sys; print(json.dumps(sys.executable))"
     assert json.loads(subprocess.check_output([moved, "-c", code])) == str(moved)
+
+
+@pytest.mark.parametrize("lock_name", ["0.6", None])
+def test_only_a_library_that_says_so_is_built_from_source(stack, public, lock_name):
+    for name in ("built", "unbuilt"):
+        public.add_source(name)
+        fields = {"frameworks": ["jax"], "first_release": "1", "is_source_only": name == "built"}
+        model.libraries()[name] = Library(package=name, title=name, **fields)
+    said, stack = [], revise(stack, pins=(*stack.pins, "common==1.0"), lock_name=lock_name)
+    assert prepare(with_libraries(stack, ["built", "unbuilt"]), said.append).packages == BASE | {"built": "1.0"}
+    assert any("unbuilt is left out" in line for line in said)
+
+
+def test_a_library_that_another_imports_unasked_is_preloaded_with_it():
+    assert model.modules_imported_by(["accelerate.utils"], ["accelerate", "deepspeed", "numpy"]) == ["deepspeed"]
+    assert model.modules_imported_by(["accelerate"], ["accelerate"]) == []
+    assert model.modules_imported_by(["lightning"], ["accelerate", "deepspeed"]) == []
 
 
 @pytest.mark.parametrize("lock_name", ["0.6", None])
