@@ -19,6 +19,8 @@ OPTIMISER = re.compile(r"(?P<bf16>bf16_)?zero_pp_rank_(?P<dp>\d+)_mp_rank_(?P<mp
 EXPERT = re.compile(r"((?:layer_\d+_)?expert_)(\d+)(_mp_rank_\d+_model_states\.pt)")
 EXPERT_OPTIMISER = re.compile(r"(expp_rank_)(\d+)(_mp_rank_\d+_optim_states\.pt)")
 PIPELINE_LAYER = re.compile(r"(layer_\d+)(-.*model_states\.pt)")
+# A universal checkpoint has a folder for each parameter, with a file for each of the optimiser's values.
+UNIVERSAL_VALUE = re.compile(r"zero/([^/]+)/([^/]+)\.pt")
 FILES = (MODEL, OPTIMISER, EXPERT, EXPERT_OPTIMISER, PIPELINE_LAYER)
 
 
@@ -54,11 +56,10 @@ def check_deepspeed(folder: Folder, layout: Layout) -> None:
         layout.gaps.append(f"{folder.path} lacks the model_states.pt that DeepSpeed saves beside its optimiser's files")
         return
     wanted = dict.fromkeys(f"{data * is_stage_3}{model}_model_states.pt" for data, model in ranks)
-    if "zero" in folder.names and not optimisers:
-        layout.notes.append("it is a universal checkpoint, which loads at any world size")
-        layout.rank_files.append(ParallelFiles("DeepSpeed's universal checkpoint", 1))
-        return
     layout.lacks(folder.path, [name for name in wanted if name not in folder.names], "so DeepSpeed's load fails")
+    if "zero" in folder.names and not optimisers:
+        _check_universal(folder, layout, saved.get("parameters", ()), is_stage_3)
+        return
     is_zero = bool(optimisers or saved.get("param_shapes"))
     if is_zero:
         prefix = "bf16_" * any(m["bf16"] for m in optimisers)
@@ -72,7 +73,25 @@ def check_deepspeed(folder: Folder, layout: Layout) -> None:
             layout.gaps.append(f"{folder.path} lacks the optimiser: no optim_states.pt is there")
     _check_experts_and_layers(folder, layout)
     cure = "convert it with DeepSpeed's ds_to_universal.py"
+    if (folder.path.parent / UNIVERSAL).is_file():
+        cure += f". If {UNIVERSAL} already names a conversion of this step, give that tag's path"
     layout.rank_files.append(ParallelFiles("DeepSpeed's files", mp, dp if is_zero or is_stage_3 else None, cure))
+
+
+def _check_universal(folder: Folder, layout: Layout, recorded: Sequence[str], is_stage_3: bool) -> None:
+    """Require the weight and Adam's values of each parameter that trains. A frozen one can have its weight alone."""
+    but = ", though on more ranks only from DeepSpeed 0.18" * is_stage_3
+    layout.notes.append(f"it is a universal checkpoint, which loads at any world size{but}")
+    layout.rank_files.append(ParallelFiles("DeepSpeed's universal checkpoint", 1))
+    held = [match for name in folder.items if (match := UNIVERSAL_VALUE.fullmatch(name))]
+    trained = {match[1] for match in held if match[2] != "fp32"}
+    # A pipeline records other names than those of its folders.
+    if not held or any(match[1] in recorded for match in held):
+        trained.update(recorded)
+    values = ["fp32", "exp_avg", "exp_avg_sq", *{"step"}.intersection(match[2] for match in held)]
+    wanted = ["zero/optimizer_state.pt", *(f"zero/{name}/{value}.pt" for name in sorted(trained) for value in values)]
+    missing = [name for name in wanted if name not in folder.items]
+    layout.lacks(folder.path, missing, "so DeepSpeed does not restore the whole state")
 
 
 def _is_tag(path: Path) -> bool:

@@ -276,6 +276,8 @@ class _InertUnpickler(pickle.Unpickler):
 def _entries(top: dict[Any, Any]) -> dict[str, Any]:
     found = {key: top[key] for key in ("dp_world_size", "mp_world_size") if key in top}
     found |= {key: top[key] is not None for key in ("optimizer", "param_shapes") if key in top}
+    if isinstance(groups := top.get("param_shapes"), list):
+        found["parameters"] = [name for group in groups if isinstance(group, dict) for name in group]
     arguments = top["args"] if isinstance(top.get("args"), dict) else attributes_of(top.get("args"))
     return found | {"args": {name: value for name, value in arguments.items() if isinstance(value, int)}}
 
