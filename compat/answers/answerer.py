@@ -62,7 +62,7 @@ class Answerer:
         found = {
             self.answer(name, each.save, each.load, each.move, model): each
             for each in questions
-            for name in workloads or workloads_between(each.save.framework, each.load.framework)
+            for name in self._workloads_for(each, workloads)
         }
         return {answer: found[answer] for answer in best_first(by_workload(found).values())}
 
@@ -104,9 +104,11 @@ class Answerer:
         found = []
         for framework in dict.fromkeys((save.framework, load.framework)):
             for name, package in watched_packages(framework).items():
+                if package.is_add_on and self._measured_workloads(name, save, load):
+                    continue
                 if any(side.is_own and self._is_unmeasured(name, package, side) for side in (save, load)):
-                    names = name, *package.libraries, *RUNTIMES[framework].main_packages
-                    found.append(UnmeasuredPackage(name, changed_between(save, load, names), is_resized=move != "same"))
+                    changed = changed_between(save, load, _bearing_on(name, framework))
+                    found.append(UnmeasuredPackage(name, changed, is_resized=move != "same"))
         return found
 
     def edge_cases(self, answer: Answer, save: StackSide, load: StackSide) -> list[str]:
@@ -143,6 +145,34 @@ class Answerer:
                 yours, theirs = side.version_of(name), release_in(versions, name)
                 found += [f"{name} {theirs} for your {yours}"] if yours and theirs and yours != theirs else []
         return list(dict.fromkeys(found))
+
+    def _workloads_for(self, question: Question, chosen: Sequence[str]) -> list[str]:
+        """Add the workloads of the user's add-ons to the chosen ones, which say nothing of a job that uses those."""
+        save, load = question.save, question.load
+        if not chosen:
+            return workloads_between(save.framework, load.framework)
+        watched = watched_packages(save.framework) if save.is_own or load.is_own else {}
+        add_ons = (name for name, package in watched.items() if package.is_add_on)
+        added = (
+            workload
+            for name in add_ons
+            if question.move != "same" or changed_between(save, load, _bearing_on(name, save.framework))
+            for workload in self._measured_workloads(name, save, load)
+        )
+        return list(dict.fromkeys([*chosen, *added]))
+
+    def _measured_workloads(self, library: str, save: StackSide, load: StackSide) -> list[str]:
+        """Return the library's workloads that ran with both sides' releases of their libraries and the framework."""
+        return [
+            name
+            for name, workload in catalog().workloads.items()
+            if workload.libraries[0] == library and (measured := self._match(name, save, load))
+            if all(
+                side.version_of(package) == release_in(versions, package)
+                for side, versions in zip((save, load), measured.versions, strict=True)
+                for package in (*workload.libraries, side.framework)
+            )
+        ]
 
     def _missing_library(self, workload: str, side: StackSide) -> str:
         for name in catalog().workloads[workload].libraries:
@@ -187,6 +217,11 @@ def answerer_in(folder: Path) -> Answerer:
 def workloads_between(save: str, load: str) -> list[str]:
     known = catalog()
     return [name for name, each in known.workloads.items() if f"{save}-{load}" in known.trainers[each.trainer].families]
+
+
+def _bearing_on(package: str, framework: str) -> tuple[str, ...]:
+    """Return a watched package, and the packages whose change affects it."""
+    return package, *watched_packages(framework)[package].libraries, *RUNTIMES[framework].main_packages
 
 
 def changed_between(save: StackSide, load: StackSide, packages: Iterable[str]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ TORCHRUN = (
     "GLOO_SOCKET_IFNAME=lo TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 torchrun --nnodes 1 --nproc-per-node {processes}"
     " --rdzv-backend c10d --rdzv-conf store_type=file --local-addr 127.0.0.1"
 )
+ZERO = TORCHRUN + " zero_engine.py {dir}"
 
 
 def planted(kind, command, resume, saved_at, flaws, processes=1):
@@ -54,6 +55,11 @@ PLANTED = [
     *planted("trainer-no-dropout", "python hf_trainer.py --output_dir {dir} --dropout 0", None, 4, {
         "": "", "ignore-data-skip": "data", "only-model": "optimizer schedule",
         "from-pretrained": "optimizer schedule data"}),
+    *planted("lora", "python lora_trainer.py --output_dir {dir}", None, 4, {
+        "": "", "unsaved-norm": "weights", "default-beside-another": "weights"}),
+    *planted("zero-2", ZERO + " --stage 2", None, 4, {
+        "": "", "no-optimizer": "optimizer", "no-scheduler": "schedule"}, processes=2),
+    *planted("zero-3", ZERO + " --stage 3", None, 4, {"": ""}, processes=2),
     *planted("lightning", "python lit.py --root {dir}", "--ckpt_path {checkpoint}", 5, {
         "": "", "no-random-state": "random", "max-steps": "data", "init-on-start": "weights"}),
     *planted("lightning", "python lit.py --root {dir}", "--ckpt_path {checkpoint}", 3, {"mid-epoch": "data"}),

@@ -1,5 +1,7 @@
 """A user's own trainer is a cell of the matrix: another stack, another topology, or a kill."""
 
+import json
+
 import pytest
 
 from tests.conftest import slow
@@ -90,3 +92,10 @@ def test_orbax_survives_kills_during_an_asynchronous_save(rehearse):
     found = rehearse(*command_of("linen-sharded"), "--save", "0.11", "--fault", "kill", "--points", 5).found
     assert found["answer"] == "yes", found
     assert len(found["kills"]) == 5
+
+
+@pytest.mark.slow
+def test_zero_does_not_resume_on_fewer_ranks(rehearse):
+    found = rehearse(*command_of("zero-2"), "--save", "torch2.13", "--save-on", "2x1", "--load-on", "1x1").found
+    assert (found["answer"], found["cause"]) == ("no", "topology"), found
+    assert "ZeRORuntimeException" in json.dumps(found)
