@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import re
 import unittest
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -27,16 +28,20 @@ REQUIRED = {
     **dict.fromkeys(("decay", "gamma", "slow_step_size"), 0.9),
     **dict.fromkeys(("eta", "noise_multiplier"), 1e-4),
     **dict.fromkeys(("mask", "freeze_mask"), {"embed": False, "body": True, "head": False}),  # noqa: RUF024
+    **dict.fromkeys(("should_transform_fn", "should_update_fn"), lambda step: step % 2 == 1),
     "learning_rate": RATE,
     "sync_period": 2,
     "seed": 0,
-    "should_transform_fn": lambda step: step % 2 == 1,
     "param_labels": lambda params: {name: "frozen" if name == "body" else "trained" for name in params},
     "measure_name": "size",
-    "measure": lambda updates: sum(abs(leaf).sum() for leaf in jax.tree_util.tree_leaves(updates)),
+    "measure": lambda updates: tree_map(abs, updates),
     "f": lambda updates, params: updates,
 }
 INNER = ("inner", "opt", "optimizer", "base_optimizer", "fast_optimizer", "adv_optimizer", "tx")
+
+
+def _size(params: Any) -> Any:
+    return sum((leaf**2).sum() for leaf in jax.tree_util.tree_leaves(params))
 
 
 def _required(function: Any) -> set[str]:
@@ -145,8 +150,29 @@ def _with_slow_weights(lookahead: Any) -> Any:
     return optax.GradientTransformation(init, update)
 
 
-def update_with(optimizer: Any, gradients: Any, state: Any, params: Any, loss: Any, value: Any) -> Any:
-    """Line searches and their like get the loss too."""
-    takes_more = isinstance(optimizer, getattr(optax, "GradientTransformationExtraArgs", ()))
-    more = {"value": value, "grad": gradients, "value_fn": loss, "obj_fn": loss} if takes_more else {}
-    return optimizer.update(gradients, state, params, **more)
+class Demands(NamedTuple):
+    arguments: tuple[str, ...] = ()  # those of `update`, beyond the usual three
+    has_branches: bool = False  # JAX compiles a branch or a loop anew each time that it runs outside jit
+
+
+def extra_arguments(names: tuple[str, ...], loss: Any, value: Any, gradients: Any) -> dict[str, Any]:
+    known = {"value": value, "grad": gradients, "value_fn": loss, "obj_fn": loss}
+    return {name: known[name] for name in names}
+
+
+def demands(optimizer: Any, shapes: Any) -> Demands:
+    """Find out by trial what a step needs. A line search, for one, needs the loss, and refuses any other argument."""
+
+    def step(names: tuple[str, ...], params: Any) -> Any:
+        more = extra_arguments(names, _size, _size(params), params)
+        return optimizer.update(params, optimizer.init(params), params, **more)
+
+    errors = []
+    for names in ((), ("value",), ("value", "grad", "value_fn"), ("obj_fn",)):
+        try:
+            program = jax.make_jaxpr(functools.partial(step, names))(shapes)
+        except (TypeError, ValueError) as error:
+            errors.append(error)
+        else:
+            return Demands(names, bool(re.search(r"\b(cond|while|scan)\[", str(program))))
+    raise errors[0]

@@ -2,13 +2,15 @@
 
 import functools
 import importlib.util
+import inspect
 import os
+import unittest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import resuming
-from resuming import VOCABULARY, WIDTH, start_values, tokens_at
+from resuming import VOCABULARY, WIDTH, arguments_for, start_values, tokens_at
 
 REQUIRES = ["keras>=3"]
 SHARES_RANKS = True
@@ -17,8 +19,35 @@ RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 import keras  # noqa: E402  (it reads its back end on import)
 
+OPTIONS: dict[str, dict[str, Any]] = {
+    "": {},
+    "stateful": {"momentum": 0.9, "amsgrad": True, "centered": True, "use_ema": True, "dynamic_growth_steps": 2},
+}
 
-def build(seed: int) -> Any:
+
+def optimizers() -> list[str]:
+    classes = {name: each for name, each in vars(keras.optimizers).items() if inspect.isclass(each)}
+    return [name for name, each in classes.items() if keras.optimizers.Optimizer in each.__mro__[1:]]
+
+
+def build_optimizer(name: str, options: str) -> Any:
+    """Build any optimiser from its signature. One that goes round others gets Adam and SGD."""
+    if name not in optimizers():
+        raise unittest.SkipTest(f"Keras {keras.__version__} has no {name}")
+    kind = getattr(keras.optimizers, name)
+    known = {"learning_rate": keras.optimizers.schedules.CosineDecay(0.01, 12), **OPTIONS[options]}
+    # Under torch, the class that is named makes an instance of another, and its own signature hides the arguments.
+    constructor = functools.partial(kind.__init__, None)
+    parameters = inspect.signature(constructor).parameters
+    if "inner_optimizer" in parameters:
+        known["inner_optimizer"] = build_optimizer("Adam", options)
+    if "optimizer_map" in parameters:
+        others = {".*head.*": build_optimizer("SGD", options)}
+        known["optimizer_map"] = keras.optimizers.OptimizerMap(build_optimizer("Adam", options), others)
+    return kind(**arguments_for(constructor, known))
+
+
+def build(seed: int, optimizer: Any) -> Any:
     inputs = keras.Input((VOCABULARY,))
     hidden = keras.layers.Dense(WIDTH, "tanh", kernel_initializer="zeros", name="body")(inputs)
     # The dropout draws at each step, but another mask must not also show as another step.
@@ -26,7 +55,7 @@ def build(seed: int) -> Any:
     outputs = keras.layers.Dense(VOCABULARY, kernel_initializer="zeros", name="head")(keras.layers.add([hidden, muted]))
     model = keras.Model(inputs, outputs)
     model.set_weights([start_values(weight.shape, seed) for weight in model.weights])
-    model.compile(keras.optimizers.AdamW(keras.optimizers.schedules.CosineDecay(0.01, 12)), "mse")
+    model.compile(optimizer, "mse")
     return model
 
 
@@ -36,18 +65,20 @@ def as_numpy(variable: Any) -> Any:
 
 
 class Job(resuming.Job):
-    def __init__(self, seed: int, draw: bool = False) -> None:
+    def __init__(self, seed: int, draw: bool = False, optimizer: str = "AdamW", options: str = "") -> None:
         if BACKEND == "jax":
             keras.distribution.set_distribution(keras.distribution.DataParallel())
-        self.seed, self.draw = seed, draw
+        self.seed, self.draw, self.optimizer = seed, draw, build_optimizer(optimizer, options)
 
     @functools.cached_property
     def model(self) -> Any:
         """A job that loads never builds one, because the file holds the architecture too."""
-        return build(self.seed)
+        return build(self.seed, self.optimizer)
 
     def next_batch(self) -> Any:
-        return tokens_at(int(as_numpy(self.model.optimizer.iterations)))
+        # In an older Keras, only the inner optimiser of a wrapper counts the steps.
+        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        return tokens_at(int(as_numpy(optimizer.iterations)))
 
     def train(self, steps: int) -> None:
         for _ in range(steps):
@@ -82,9 +113,12 @@ class Job(resuming.Job):
         return {f"{layer.name}.{each.name}": as_numpy(each) for layer in self.model.layers for each in layer.weights}
 
     def training(self) -> Any:
-        # Versions and back ends count their steps in integers of other widths.
+        # Versions and back ends keep their counters in numbers of other types.
         steps, *moments = map(as_numpy, self.model.optimizer.variables)
-        return {"iterations": int(steps), "moments": moments}
+        return {
+            "iterations": int(steps),
+            "moments": [each if each.ndim else float(each) for each in moments],
+        }
 
     def next_inputs(self) -> dict[str, Any]:
         found = {"next_samples": self.next_batch()}

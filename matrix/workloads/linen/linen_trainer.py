@@ -14,7 +14,7 @@ import resuming
 from flax import jax_utils, serialization
 from jax.tree_util import tree_map
 from jax_training import by_path, draw_from, fill_shapes, keep_sharding, loss_of, make_optimizer, on_host, to_devices
-from optax_optimizers import update_with
+from optax_optimizers import demands, extra_arguments
 from orbax_manager import read_items, write_items
 from resuming import VOCABULARY, WIDTH, tokens_at
 
@@ -35,6 +35,7 @@ class Settings:
     schedule: str = ""
     parallel: str = "jit"
     split: str = "last"
+    eager: bool = False  # on one device, the optimiser runs uncompiled, which is quicker for a few steps
 
 
 class Model(nn.Module):
@@ -57,29 +58,45 @@ class Model(nn.Module):
 
 
 @functools.cache
+def differentiate(how: Settings) -> tuple[Any, Any, Any]:
+    """Return the shapes of the variables, the loss with the changed statistics, and that with its gradient."""
+    model = Model(how)
+
+    def loss(params: Any, variables: Any, batch: Any) -> Any:
+        logits, changed = model.apply({**variables, "params": params}, batch[:, 0], mutable=["batch_stats"])
+        return loss_of(logits, batch[:, 1]), changed
+
+    shapes = jax.eval_shape(lambda: model.init(jax.random.PRNGKey(0), tokens_at(0)[:, 0]))
+    with_gradient = jax.value_and_grad(loss, has_aux=True)
+    return shapes, loss, jax.jit(with_gradient) if how.eager else with_gradient
+
+
+@functools.cache
 def compile_step(how: Settings) -> tuple[Any, Any, Any]:
     """Return the shapes of the variables, the optimiser's `init`, and the step."""
-    model, optimizer = Model(how), make_optimizer(how.optimizer, how.wrap, how.schedule, how.options)
+    optimizer = make_optimizer(how.optimizer, how.wrap, how.schedule, how.options)
+    shapes, loss, with_gradient = differentiate(dataclasses.replace(how, optimizer="", options="", wrap=""))
+    needs = demands(optimizer, shapes["params"])
+    is_eager = how.eager and not needs.has_branches and how.parallel == "jit" and jax.device_count() == 1
 
     def step(state: Any, batch: Any) -> Any:
-        def loss(params: Any) -> Any:
-            logits, changed = model.apply({**state["model"], "params": params}, batch[:, 0], mutable=["batch_stats"])
-            return loss_of(logits, batch[:, 1]), changed
+        def value_of(params: Any) -> Any:
+            return loss(params, state["model"], batch)[0]
 
         params, training = state["model"]["params"], state["training"]
-        (value, changed), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+        (value, changed), gradients = with_gradient(params, state["model"], batch)
         if how.parallel == "pmap":
             gradients = jax.lax.pmean(gradients, "devices")
-        updates, opt_state = update_with(
-            optimizer, gradients, training["opt_state"], params, lambda p: loss(p)[0], value
-        )
+        more = extra_arguments(needs.arguments, value_of, value, gradients)
+        updates, opt_state = optimizer.update(gradients, training["opt_state"], params, **more)
         state = {
             "model": {**changed, "params": optax.apply_updates(params, updates)},
             "training": {**training, "opt_state": opt_state, "step": training["step"] + 1},
         }
-        return state if how.parallel == "pmap" else keep_sharding(state, how.split)
+        return state if is_eager or how.parallel == "pmap" else keep_sharding(state, how.split)
 
-    shapes = jax.eval_shape(lambda: model.init(jax.random.PRNGKey(0), tokens_at(0)[:, 0]))
+    if is_eager:
+        return shapes, optimizer.init, step
     return shapes, jax.jit(optimizer.init), jax.pmap(step, "devices") if how.parallel == "pmap" else jax.jit(step)
 
 
