@@ -64,6 +64,11 @@ def as_numpy(variable: Any) -> Any:
     return np.array(value.addressable_data(0) if BACKEND == "jax" else keras.ops.convert_to_numpy(value))
 
 
+def scalars_first(variables: Any) -> list[Any]:
+    """Versions differ in where they list an optimiser's scalars."""
+    return sorted(variables, key=lambda each: bool(each.shape))
+
+
 class Job(resuming.Job):
     def __init__(self, seed: int, draw: bool = False, optimizer: str = "AdamW", options: str = "") -> None:
         if BACKEND == "jax":
@@ -114,7 +119,7 @@ class Job(resuming.Job):
 
     def training(self) -> Any:
         # Versions and back ends keep their counters in numbers of other types.
-        steps, *moments = map(as_numpy, self.model.optimizer.variables)
+        steps, *moments = map(as_numpy, scalars_first(self.model.optimizer.variables))
         return {
             "iterations": int(steps),
             "moments": [each if each.ndim else float(each) for each in moments],
