@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compat.checkpoints.formats.huggingface import is_needed_to_resume
+from compat.checkpoints.formats.huggingface import TrainedModel, is_needed_to_resume
 from compat.checkpoints.inventory import Inventory
 from compat.checkpoints.item import Item
 from compat.checkpoints.remote import Location
@@ -38,12 +38,19 @@ class ItemLoads:
 
 
 @dataclass(frozen=True)
+class ModelResumes:
+    model: TrainedModel
+    outcomes: Mapping[str, Outcome]  # each stack whose Trainer was asked has one
+
+
+@dataclass(frozen=True)
 class CheckReport:
     inventory: Inventory
     results: Results
     stacks: Sequence[Stack]
     loads: Sequence[ItemLoads] = ()  # there are none if the user's own code loaded it
     left_out: Sequence[Path] = ()  # the copy that this code was given lacked these
+    models: Sequence[ModelResumes] = ()
 
     @property
     def unloaded(self) -> list[Item]:
@@ -57,7 +64,8 @@ class CheckReport:
 
     @property
     def status(self) -> int:
-        return exit_status(self.results) or int(bool(self.unknown) or any(map(is_needed_to_resume, self.unloaded)))
+        is_in_doubt = self.unknown or any(map(is_needed_to_resume, self.unloaded)) or self._resumes(["unsupported"])
+        return exit_status(self.results) or int(bool(is_in_doubt))
 
     def lines(self, source: Location, put_aside: Callable[[str], Path] | None = None) -> Iterator[str]:
         """Yield the report. `put_aside` takes code that would fill a screen, and returns where it has put it."""
@@ -97,6 +105,8 @@ class CheckReport:
             if causes in ({MANAGER_REFUSES}, {TRAINER_REFUSES}):
                 return f"FAIL: {causes.pop()} in {failing}."
             broken = [e.item.path for e in self.loads if any(o.verdict in FAILURES for o in e.outcomes.values())]
+            if self.models and not broken:
+                return f"FAIL: {self._resumes(FAILURES)}."
             what = self._names(broken) if self.loads[1:] else "it" if self.loads else "your code"
             return f"FAIL: {what} {'do' if broken[1:] else 'does'} not load, or not alike, in {failing}."
         if untried := [item.path for item in self.unloaded if is_needed_to_resume(item)]:
@@ -105,6 +115,8 @@ class CheckReport:
         if self.unknown:
             what = f"{self._names(self.unknown)} may hold state, in no format that is known here"
             return f"NOT CHECKED: {what}; the rest was read. To try it with your own load, give --scenario."
+        if doubt := self._resumes(["unsupported"]):
+            return f"NOT CHECKED: its files load, but {doubt}. To try it with your own model, give --scenario."
         if self.status:
             return "NOT CHECKED: no stack could try it; the table says why."
         if not self.loads:
@@ -123,7 +135,27 @@ class CheckReport:
             step = f"That is {self._names(found.steps)}. " if found.steps else ""
             warning += f" {step}Move the unfinished {self._names(found.unfinished)} aside, unless your code skips it."
         warning += "".join(f" Note that {caveat}." for caveat in dict.fromkeys(found.caveats))
+        warning = "".join(self._resume_sentences()) + warning
         return f"PASS: {self._what_loads(passing)}, and no damage shows. This covers {covers}{rest}.{warning}"
+
+    def _resumes(self, verdicts: Sequence[str]) -> str:
+        """Say what the first of the Trainers with such a verdict does, and name the stacks of the others."""
+        found = [(s, o.detail) for each in self.models for s, o in each.outcomes.items() if o.verdict in verdicts]
+        if not found:
+            return ""
+        alike = dict.fromkeys(stack for stack, detail in found if detail == found[0][1])
+        others = join_with_and(dict.fromkeys(stack for stack, _ in found if stack not in alike))
+        return f"in {join_with_and(alike)}, {found[0][1]}" + f" (for {others}, see the table)" * bool(others)
+
+    def _resume_sentences(self) -> Iterator[str]:
+        for each in self.models:
+            name, unasked = each.model.name, [s.label for s in self.stacks if s.label not in each.outcomes]
+            if each.outcomes:
+                yield f" The Trainer of {join_with_and(each.outcomes)} loads the weights of {name}."
+            if not name:
+                yield " Note that no config.json names its model, so no Trainer was asked to load the weights."
+            elif unasked:
+                yield f" Note that no Trainer was asked to load the weights of {name} in {join_with_and(unasked)}."
 
     def _what_loads(self, passing: str) -> str:
         """Say that it loads only of the stacks that load every item, and only of what its own library has read."""

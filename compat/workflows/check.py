@@ -1,12 +1,13 @@
 """Run `check`: load each item of a checkpoint in each stack, and compare the loads with each other."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from compat.checkpoints.formats.arrays import HDF5, KERAS_READER
-from compat.checkpoints.formats.huggingface import is_needed_to_resume
+from compat.checkpoints.formats.huggingface import is_needed_to_resume, trained_models
 from compat.checkpoints.formats.orbax import MANAGER_READER, ORBAX
 from compat.checkpoints.inventory import Inventory, take_inventory
 from compat.checkpoints.item import Item
@@ -16,6 +17,7 @@ from compat.findings.recognition import with_resemblances
 from compat.judge.differences import disagreements
 from compat.judge.records import nodes
 from compat.model.errors import UsageError
+from compat.model.files import revise
 from compat.model.history import Checkpoint
 from compat.model.results import Result, Results
 from compat.model.runtimes import RUNTIMES
@@ -24,7 +26,7 @@ from compat.model.verdicts import Outcome
 from compat.planning.config import Config
 from compat.planning.request import Prepared, Say, chosen_stacks, environments_in, prepare_stacks, stack_info
 from compat.processes.pool import Pool, cores, in_threads
-from compat.report.check_report import BY_H5PY, MANAGER_REFUSES, CheckReport, ItemLoads
+from compat.report.check_report import BY_H5PY, MANAGER_REFUSES, CheckReport, ItemLoads, ModelResumes
 from compat.stacks.catalog import Stack, with_imported_libraries, with_libraries
 from compat.subjects.scenario import ScenarioRun
 from compat.subjects.scenario_source import imported_names
@@ -32,6 +34,7 @@ from compat.worker.checkpoints.arrays import LOADED, NEEDS_KERAS, NEEDS_TRUST, W
 from compat.workflows import reading
 from compat.workflows.assembly import describe_run
 from compat.workflows.reading import KeepOptions, Place, ReadResult
+from compat.workflows.trainer_resume import findings_behind, resume_outcome
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,21 @@ class Check:
 
             reads = iter(in_threads(read, list(itertools.product(items, places)), cores()))
             loads = [_compare_loads(item, {place: next(reads) for place in places}) for item in items]
-        results = [
-            _result(place, "/".join(filter(None, [self.inventory.path.resolve().name, each.item.name])), outcome)
-            for each in loads
-            for place, outcome in each.outcomes.items()
+            models = list(self._resume_models(loads, evaluator))
+        rows = [
+            _result(place, self._case(each.item), outcome) for each in loads for place, outcome in each.outcomes.items()
         ]
-        return CheckReport(self.inventory, _results(stacks, prepared, results), stacks, loads)
+        results = _results(stacks, prepared, rows)
+        resumes = [
+            revise(
+                _result((label, "1x1"), f"{self._case(each.model.weights)} as {each.model.name}", outcome),
+                resembles=tuple(findings_behind(outcome, results.stacks[label])),
+            )
+            for each in models
+            for label, outcome in each.outcomes.items()
+        ]
+        results = revise(results, results=(*results.results, *resumes))
+        return CheckReport(self.inventory, results, stacks, loads, models=models)
 
     def load_with_scenario(self, start: Checkpoint, runs: Sequence[ScenarioRun]) -> CheckReport:
         """Run the user's `load` on a private copy, as in any scenario, so that it cannot change the original."""
@@ -89,6 +101,17 @@ class Check:
                 results.append(_result((label, run.load_on), run.id, outcome))
         return CheckReport(self.inventory, _results(stacks, prepared, results), stacks, left_out=start.left_out)
 
+    def _resume_models(self, loads: Sequence[ItemLoads], evaluator: Evaluator) -> Iterator[ModelResumes]:
+        """Ask the Trainer of each stack that has read a model's weights."""
+        for model in trained_models(self.inventory.items, self.trust):
+            [read] = (each.outcomes for each in loads if each.item is model.weights)
+            labels = list(dict.fromkeys(label for (label, _), o in read.items() if o.verdict == "pass" and model.name))
+            outcomes = in_threads(partial(resume_outcome, model, evaluator=evaluator), labels, cores())
+            yield ModelResumes(model, {label: o for label, o in zip(labels, outcomes, strict=True) if o})
+
+    def _case(self, item: Item) -> str:
+        return "/".join(filter(None, [self.inventory.path.resolve().name, item.name]))
+
     def _stacks(self) -> list[Stack]:
         needed = dict.fromkeys(filter(None, (item.framework for item in self.inventory.items)))
         return chosen_stacks(self.config, self.config.load or list(needed or RUNTIMES)[: len(needed) or 1])[0]
@@ -108,6 +131,9 @@ def quick_check(path: Path, stack: str, evaluator: Evaluator) -> Outcome:
         read = _read(item, inventory, (stack, "1x1"), True, evaluator)
         if read.outcome.verdict != "pass":
             return Outcome(read.outcome.verdict, read.outcome.detail)
+    for model in trained_models(inventory.items, trust=True):
+        if model.name and (outcome := resume_outcome(model, stack, evaluator)) and outcome.verdict != "pass":
+            return outcome
     if inventory.unknown:
         return Outcome("unsupported", f"{inventory.unknown[0]} is in no known format")
     return Outcome("pass")

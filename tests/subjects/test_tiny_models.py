@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
 FOLDER = Path(__file__).parents[2] / "matrix/workloads/hf-trainer"
 # The tiny model must keep a weight with each of these in its name.
 PARTS = {

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ from compat.worker.checkpoints.leaves import SHARD
 ARGUMENTS = "training_args.bin"
 INCOMPLETE = "checkpoint-is-incomplete.txt"
 DEEPSPEED, FSDP = r"global_step\d+", r"pytorch_model_fsdp(_\d+)?(_rank\d+)?(\.bin)?"
-WEIGHTS = r"(model\.safetensors|pytorch_model\.bin)(\.index\.json)?|adapter_model\.(safetensors|bin)"
+WHOLE_WEIGHTS = r"(model\.safetensors|pytorch_model\.bin)(\.index\.json)?"
+WEIGHTS = rf"{WHOLE_WEIGHTS}|adapter_model\.(safetensors|bin)"
 # The Trainer uses these names on its own, on SageMaker and under XLA's FSDP.
 OPTIMISER = r"optimizer\.pt(_.*)?|rank\d+-of-\d+-optimizer\.pt"
 ACCELERATE_OPTIMISER = r"optimizer(_\d+)?(_rank\d+)?\.bin|optimizer_\d+"
@@ -40,6 +41,20 @@ SET_FIELDS = {
 }
 # This asks a stack's own Trainer whether it reads a step's state.
 TRAINER_READER = Reader("json_files", "transformers.trainer_callback", "torch", ("ask_trainer",))
+# And this asks which weights of the step's model it fills.
+RESUME_READER = Reader(
+    "trainer_resume", "transformers.Trainer", "torch", ("ask_which_weights_resume",), preload=("transformers.Trainer",)
+)
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """This is the model that config.json names in a step which the Trainer would load by itself."""
+
+    name: str
+    weights: Item
+    obstacle: str = ""  # it says why no stack may build the model
+    has_remote_twin: bool = False  # config.json names code on a hub, which the run may have used instead
 
 
 def is_index(path: Path, contents: Any) -> bool:
@@ -127,6 +142,37 @@ def check_huggingface(folder: Folder, layout: Layout) -> None:
         layout.gaps.append(
             f"{folder.path} lacks the index of its shards, without which transformers does not find them"
         )
+
+
+def trained_models(items: Sequence[Item], trust: bool) -> Iterator[TrainedModel]:
+    """Yield the model of each of the Trainer's steps. One that config.json does not name has no name."""
+    folders: dict[Path, list[Item]] = defaultdict(list)
+    for item in items:
+        if re.fullmatch(WHOLE_WEIGHTS, item.path.name):
+            folders[item.path.parent].append(item)
+    for path, weights in folders.items():
+        if _is_loaded_by_the_trainer(path):
+            config = read_object(path / "config.json")
+            names, classes = config.get("architectures"), config.get("auto_map")
+            name = str(names[0]) if names and isinstance(names, list) else ""
+            modules = re.findall(rf"(\w+)\.{re.escape(name)}\b", str(classes))
+            obstacles = {
+                "it needs code of its own, which is never run": any((path / f"{m}.py").exists() for m in modules),
+                "it is quantised, so its layers depend on how you load it": config.get("quantization_config"),
+                "its weights are a pickle that needs --trust": any(each.untrusted for each in weights) and not trust,
+            }
+            obstacle = next((text for text, applies in obstacles.items() if applies), "")
+            # The Trainer takes a single file before an index, and safetensors before a pickle.
+            first = min(weights, key=lambda each: (each.path.suffix == ".json", each.path.name))
+            yield TrainedModel(name, first, obstacle, bool(modules))
+
+
+def _is_loaded_by_the_trainer(path: Path) -> bool:
+    """A finished model often keeps trainer_state.json beside it, but is no step. The other kinds have own loaders."""
+    folder = Folder(path, [child.name for child in path.iterdir()], {}, False)
+    is_step = re.fullmatch(r"checkpoint-\d+", last_name(path)) or folder.has(rf"{OPTIMISER}|scheduler\.pt")
+    is_other_kind = folder.has(rf"{DEEPSPEED}|{FSDP}|adapter_config\.json|modules\.json")
+    return bool(is_step) and not is_other_kind and "log_history" in read_object(path / "trainer_state.json")
 
 
 def is_needed_to_resume(item: Item) -> bool:
