@@ -21,6 +21,7 @@ EXPERT_OPTIMISER = re.compile(r"(expp_rank_)(\d+)(_mp_rank_\d+_optim_states\.pt)
 PIPELINE_LAYER = re.compile(r"(layer_\d+)(-.*model_states\.pt)")
 # A universal checkpoint has a folder for each parameter, with a file for each of the optimiser's values.
 UNIVERSAL_VALUE = re.compile(r"zero/([^/]+)/([^/]+)\.pt")
+UNIVERSAL_OPTIMISER = "zero/optimizer_state.pt"
 FILES = (MODEL, OPTIMISER, EXPERT, EXPERT_OPTIMISER, PIPELINE_LAYER)
 
 
@@ -42,7 +43,8 @@ def tracked_tag(folder: Path, children: Sequence[Path]) -> TrackedStep | None:
 
 
 def check_deepspeed(folder: Folder, layout: Layout) -> None:
-    if not (own := {match[0] for pattern in FILES for match in folder.matches(pattern)}):
+    own = {match[0] for pattern in FILES for match in folder.matches(pattern)}
+    if not own and UNIVERSAL_OPTIMISER not in folder.items:
         return
     layout.checked |= own
     models, optimisers = folder.matches(MODEL), folder.matches(OPTIMISER)
@@ -89,7 +91,7 @@ def _check_universal(folder: Folder, layout: Layout, recorded: Sequence[str], is
     if not held or any(match[1] in recorded for match in held):
         trained.update(recorded)
     values = ["fp32", "exp_avg", "exp_avg_sq", *{"step"}.intersection(match[2] for match in held)]
-    wanted = ["zero/optimizer_state.pt", *(f"zero/{name}/{value}.pt" for name in sorted(trained) for value in values)]
+    wanted = [UNIVERSAL_OPTIMISER, *(f"zero/{name}/{value}.pt" for name in sorted(trained) for value in values)]
     missing = [name for name in wanted if name not in folder.items]
     layout.lacks(folder.path, missing, "so DeepSpeed does not restore the whole state")
 
