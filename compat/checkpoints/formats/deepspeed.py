@@ -60,7 +60,7 @@ def check_deepspeed(folder: Folder, layout: Layout) -> None:
     wanted = dict.fromkeys(f"{data * is_stage_3}{model}_model_states.pt" for data, model in ranks)
     layout.lacks(folder.path, [name for name in wanted if name not in folder.names], "so DeepSpeed's load fails")
     if "zero" in folder.names and not optimisers:
-        _check_universal(folder, layout, saved.get("parameters", ()), is_stage_3)
+        _check_universal(folder, layout, saved.get("parameters", ()))
         return
     is_zero = bool(optimisers or saved.get("param_shapes"))
     if is_zero:
@@ -80,10 +80,9 @@ def check_deepspeed(folder: Folder, layout: Layout) -> None:
     layout.rank_files.append(ParallelFiles("DeepSpeed's files", mp, dp if is_zero or is_stage_3 else None, cure))
 
 
-def _check_universal(folder: Folder, layout: Layout, recorded: Sequence[str], is_stage_3: bool) -> None:
+def _check_universal(folder: Folder, layout: Layout, recorded: Sequence[str]) -> None:
     """Require the weight and Adam's values of each parameter that trains. A frozen one can have its weight alone."""
-    but = ", though on more ranks only from DeepSpeed 0.18" * is_stage_3
-    layout.notes.append(f"it is a universal checkpoint, which loads at any world size{but}")
+    layout.notes.append("it is a universal checkpoint, which loads at any world size")
     layout.rank_files.append(ParallelFiles("DeepSpeed's universal checkpoint", 1))
     held = [match for name in folder.items if (match := UNIVERSAL_VALUE.fullmatch(name))]
     trained = {match[1] for match in held if match[2] != "fp32"}
