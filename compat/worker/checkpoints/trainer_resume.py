@@ -132,6 +132,8 @@ def _matches(model: Any, patterns: str, name: str) -> bool:
 def _from_pretrained_fills(model: Any, folder: Path) -> bool | None:
     """Return whether from_pretrained finds every weight, or None if it cannot be asked."""
     options = {"config": model.config, "device_map": "meta", "attn_implementation": "eager", "trust_remote_code": False}
+    if hasattr(model, "use_kernels"):  # later releases would fetch kernels, and have none for the meta device
+        options["use_kernels"] = False
     try:
         _, report = type(model).from_pretrained(str(folder), output_loading_info=True, **options)
     except Exception:
