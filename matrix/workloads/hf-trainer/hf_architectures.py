@@ -27,9 +27,12 @@ DIAGNOSIS = {"training/placed/*": "the optimiser's state lies at other weights"}
 class AnyModelTrainer(Trainer):
     def compute_loss(self, model: Any, *_: Any, **__: Any) -> Any:
         """The penalty gives each weight a gradient, even one that our input does not reach."""
-        with no_checkpoint_involved():
-            penalty = sum(each.square().sum() for each in trainable(model).values())
-            return (hf_models.logits(model) - 0.5).tanh().square().mean() + 1e-3 * penalty
+        loss = (hf_models.logits(model) - 0.5).tanh().square().mean()
+        return loss + 1e-3 * sum(each.square().sum() for each in trainable(model).values())
+
+    def training_step(self, *arguments: Any, **options: Any) -> Any:
+        with no_checkpoint_involved():  # the optimiser's step is not part of this
+            return super().training_step(*arguments, **options)
 
 
 class Observer(TrainerCallback):

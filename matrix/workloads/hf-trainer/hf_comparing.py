@@ -7,6 +7,7 @@ import contextlib
 from collections import Counter
 from pathlib import Path
 from typing import Any
+from unittest import SkipTest
 
 import hf_models
 import torch
@@ -16,7 +17,7 @@ from safetensors.torch import load_file
 
 TOLERANCE = {"next_output": (1e-3, 1e-4), "next_step": (1e-4, 1e-5)}
 NOISE = 0.4  # the width; with less, a setting such as rope_theta would hardly show in the output
-FULL_SIZE = "full-size"
+FULL_SIZE, WEIGHTS = "full-size", "model.safetensors"
 
 
 def new_model(member: str, config: Any, seed: int) -> Any:
@@ -70,11 +71,13 @@ def read_config(member: str, checkpoint: Path) -> tuple[Any, Any]:
         config = transformers.AutoConfig.from_pretrained(str(checkpoint))
         blank = hf_models.build(member, config, 0)
         output_of(blank)
-    except Exception:
+    except Exception as error:
         if _refuses_full_size(member, checkpoint.parent / FULL_SIZE):
-            raise
-        with no_checkpoint_involved():
-            raise
+            raise RuntimeError("this release does not build the model from the saved config.json") from error
+        raise SkipTest(f"this release does not take our shrunk config: {hf_models.reason_of(error)}") from None
+    stored = load_file(str(checkpoint / WEIGHTS))
+    if any(name in stored and stored[name].numel() != each.numel() for name, each in blank.state_dict().items()):
+        raise SkipTest("this release reads other sizes from our shrunk config")
     return config, blank
 
 
@@ -99,7 +102,7 @@ def from_pretrained(member: str, checkpoint: Path) -> tuple[Any, dict[str, Any]]
 
 def describe_renaming(model: Any, checkpoint: Path) -> str:
     """Say how the files differ from the model, if they do not hold all its trainable weights under the same names."""
-    stored, own = load_file(str(checkpoint / "model.safetensors")), model.state_dict()
+    stored, own = load_file(str(checkpoint / WEIGHTS)), model.state_dict()
     filled = {own[name].data_ptr() for name in own if name in stored}
     absent = [each for each in trainable(model).values() if each.data_ptr() not in filled]
     spare = Counter(each.numel() for name, each in stored.items() if name not in own)
@@ -114,6 +117,21 @@ def describe_missing(report: dict[str, Any]) -> str:
     if report["missing_keys"]:
         return "from_pretrained finds no values for some weights"
     return "from_pretrained finds no place for some weights" if report["unexpected_keys"] else ""
+
+
+def describe_replacing(model: Any, checkpoint: Path) -> str:
+    """Say what stands in place of stored values, where the names agree and the library reports nothing."""
+    stored, own = load_file(str(checkpoint / WEIGHTS)), model.state_dict()
+    replaced = [own[name] for name, each in stored.items() if name in own and not own[name].equal(each)]
+    holders = Counter(each.data_ptr() for each in own.values())
+    if not replaced or any(holders[each.data_ptr()] == 1 for each in replaced):
+        return ""
+    is_zeroed = not any(each.any() for each in replaced)
+    return (
+        "from_pretrained sets a tied bias to zero"
+        if is_zeroed
+        else "from_pretrained ties weights that were saved apart"
+    )
 
 
 def diagnose(loss: str, checkpoint: Path) -> dict[str, str]:

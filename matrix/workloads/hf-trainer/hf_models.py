@@ -41,7 +41,7 @@ def model_class(member: str) -> Any:
     try:
         return getattr(transformers, member.rpartition(".")[2])
     except (AttributeError, ImportError, RuntimeError) as error:
-        raise SkipTest(f"could not be built: {_reason(error)}") from error
+        raise SkipTest(f"could not be built: {reason_of(error)}") from None
 
 
 def default_config(member: str) -> Any:
@@ -56,7 +56,7 @@ def tiny_config(member: str) -> Any:
     try:
         default = default_config(member)
     except Exception as error:
-        raise SkipTest(f"could not be built: it has no default config: {_reason(error)}") from error
+        raise SkipTest(f"could not be built: it has no default config: {reason_of(error)}") from None
     reasons, tried = [], []
     for rules in RULE_SETS:
         try:
@@ -66,7 +66,7 @@ def tiny_config(member: str) -> Any:
             config = _through_json(type(default).from_dict(fields))
             _prove(member, config)
         except Exception as error:
-            reasons.append(_reason(error))
+            reasons.append(reason_of(error))
         else:
             return config
     raise SkipTest(f"could not be built: {reasons[0]}")
@@ -134,6 +134,6 @@ class _AllocationLimit(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _reason(error: Exception) -> str:
+def reason_of(error: Exception) -> str:
     text = re.sub(r"(?<![\w:/])/[\w.+-]+/\S+", "…", " ".join(str(error).split()))
     return f"{type(error).__name__}: {text[:140]}"

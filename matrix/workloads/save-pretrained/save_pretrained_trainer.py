@@ -35,5 +35,6 @@ def save(directory: Path, model: str = USUAL, steps: int = 3) -> Any:
 def load(directory: Path, model: str = USUAL, steps: int = 3) -> Any:
     _, blank = hf_comparing.read_config(model, checkpoint := directory / "model")
     loaded, report = hf_comparing.from_pretrained(model, checkpoint)
-    DIAGNOSIS.update(hf_comparing.diagnose(hf_comparing.describe_missing(report), checkpoint))
+    loss = hf_comparing.describe_missing(report) or hf_comparing.describe_replacing(loaded, checkpoint)
+    DIAGNOSIS.update(hf_comparing.diagnose(loss, checkpoint))
     return describe(loaded, blank)
