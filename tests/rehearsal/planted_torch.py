@@ -57,8 +57,9 @@ PLANTED = [
         "from-pretrained": "optimizer schedule data"}),
     *planted("lora", "python lora_trainer.py --output_dir {dir}", None, 4, {
         "": "", "unsaved-norm": "weights", "default-beside-another": "weights"}),
+    # The rate of the next step lies in the optimiser's state, and DeepSpeed's scheduler does not set it on a load.
     *planted("zero-2", ZERO + " --stage 2", None, 4, {
-        "": "", "no-optimizer": "optimizer", "no-scheduler": "schedule"}, processes=2),
+        "": "", "no-optimizer": "optimizer schedule", "no-scheduler": "schedule"}, processes=2),
     *planted("zero-3", ZERO + " --stage 3", None, 4, {"": ""}, processes=2),
     *planted("lightning", "python lit.py --root {dir}", "--ckpt_path {checkpoint}", 5, {
         "": "", "no-random-state": "random", "max-steps": "data", "init-on-start": "weights"}),
