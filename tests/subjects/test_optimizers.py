@@ -112,12 +112,13 @@ def test_an_expectation_that_needs_a_former_hazard_applies_to_its_member_alone(w
     assert [entry.applies_to(subject.features()) for subject in subjects] == [True, False]
 
 
-def test_a_new_member_is_tried_without_an_edit_and_one_that_no_rule_fits_is_unsupported(plant):
+def test_a_new_member_is_tried_without_an_edit_and_one_that_no_rule_fits_is_skipped(plant):
     found = plant("torch_trainer", TORCH, "optimizer", ["Tomorrow", "Demanding"], more=NEW_MEMBERS, options="stateful")
     found |= plant("torch_trainer", TORCH, "schedule", ["Flat"], more=NEW_MEMBERS)
-    verdicts = {name: outcome.verdict for name, outcome in found.items()}
-    assert verdicts == {"Tomorrow": "pass", "Demanding": "unsupported", "Flat": "unsupported"}
-    assert ("curvature" in found["Demanding"].detail, "moving" in found["Flat"].detail) == (True, True)
+    assert found["Tomorrow"].verdict == "pass"
+    # The planted file is no trainer of ours, so here a skip shows as an error and not as `unsupported`.
+    assert "SkipTest: no rule gives a value for its argument curvature" in found["Demanding"].detail
+    assert "SkipTest: no rule gives Flat arguments with which it is moving" in found["Flat"].detail
 
 
 def test_each_torch_schedule_shows_the_loss_of_its_state(plant, evaluator):
@@ -126,7 +127,7 @@ def test_each_torch_schedule_shows_the_loss_of_its_state(plant, evaluator):
     forget = "    def others(self):\n        return {}"
     found = plant("torch_trainer", TORCH, "schedule", names, forget, saving="file", optimizer="SGD")
     assert [name for name in names if "training/schedule" not in lost(found[name])] == []
-    # These go by the optimiser's rate alone, so their next rate is right without their state.
+    # This one goes by the optimiser's rate alone, so its next rate is right without its state.
     same_rate = {name for name in names if "next_step/rates" not in lost(found[name])}
     assert same_rate == {"ExponentialLR"}
 

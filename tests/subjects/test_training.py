@@ -117,9 +117,10 @@ def test_an_optimiser_that_does_not_load_is_not_reported_as_lost_weights(evaluat
 def test_what_a_stack_cannot_train_is_not_blamed_on_its_checkpoints(evaluator):
     history = workload("torch-save-fewer").history(TORCH, TORCH)
     saving, loading = history.steps
-    odd = saving.save | {"parameters": {**saving.save["parameters"], "optimizer": "none such"}}
-    outcome = evaluator.ending(replace(history, steps=(replace(saving, save=odd), loading))).outcome
-    assert (outcome.verdict, "cannot train it" in outcome.detail) == ("unsupported", True)
+    for argument, reason in (("parallel", "cannot train it"), ("optimizer", "has no none such")):
+        odd = saving.save | {"parameters": {**saving.save["parameters"], argument: "none such"}}
+        outcome = evaluator.ending(replace(history, steps=(replace(saving, save=odd), loading))).outcome
+        assert (outcome.verdict, reason in outcome.detail) == ("unsupported", True)
 
 
 @pytest.mark.slow

@@ -19,12 +19,13 @@ OPTIONS: dict[str, dict[str, Any]] = {
 # With these, a schedule has moved when the job is saved, and moves again in the next step.
 SCHEDULE_ARGUMENTS = {
     **dict.fromkeys(("T_max", "total_steps", "step_size_up"), 12),
-    **dict.fromkeys(("step_size", "T_0", "T_mult"), 2),
+    **dict.fromkeys(("step_size", "T_0"), 2),
     **dict.fromkeys(("gamma", "factor"), 0.5),
     **dict.fromkeys(("base_lr", "swa_lr"), RATE / 2),
     "max_lr": 2 * RATE,
     "total_iters": STEPS + 1,
-    "milestones": [1, STEPS + 1],
+    "milestones": [2, STEPS + 1],
+    "T_mult": 3,
     "patience": 0,
     "lr_lambda": lambda step: (step + 1) / 12,
 }
