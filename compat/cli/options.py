@@ -115,7 +115,7 @@ selection = together(
     click.option("--examples", type=click.IntRange(0, 100_000), help="Generated cases for each cell.  [default: 200]"),
     click.option("--examples-across", type=click.IntRange(0, 100_000), help="Generated cases between JAX and torch."),
     click.option("--setups", type=click.IntRange(0, 10_000), help="Generated training setups for each cell."),
-    click.option("--pairs", is_flag=True, help="Only search every pair of each trainer's hazards."),
+    click.option("--pairs", is_flag=True, help="Only try every pair of hazards."),
     click.option("--workload", multiple=True, metavar="NAME", help="Only this workload. May be repeated."),
     click.option("--model", multiple=True, metavar="TYPE", help="Only this model_type of transformers, or `all`."),
     click.option("--seed", type=int, help="For generating cases.  [default: 0]"),

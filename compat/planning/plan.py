@@ -18,6 +18,7 @@ from compat.planning.selection import (
     Selection,
     check_names,
     select_cases,
+    select_paired_cases,
     select_pairs,
     select_scenarios,
     select_searches,
@@ -26,7 +27,7 @@ from compat.planning.selection import (
 from compat.stacks.catalog import Stack
 from compat.stacks.project_files import read_secrets_again, with_numbered_logins
 from compat.subjects.fault_search import FaultSearch
-from compat.subjects.pairs import PairSearch
+from compat.subjects.pairs import PairedCases, PairSearch
 from compat.subjects.registries import is_due, pattern_of
 from compat.subjects.scenario import ScenarioRun
 from compat.subjects.scenario_source import file_digest, imported_names
@@ -53,6 +54,7 @@ class Plan(Frozen):
     setups: dict[str, tuple[Setup, ...]] = Field(default_factory=dict, exclude_if=is_blank)  # workloads too
     searches: tuple[FaultSearch, ...] = Field(default=(), exclude_if=is_blank)  # with --fault, these replace all three
     pairs: tuple[PairSearch, ...] = Field(default=(), exclude_if=is_blank)
+    paired_cases: tuple[PairedCases, ...] = Field(default=(), exclude_if=is_blank)
     known: bool = True  # whether the shipped list of expected findings applies
 
     @property
@@ -92,6 +94,9 @@ class Plan(Frozen):
                 yield from (Trial(tree, *cell) for tree in trees.get(family, ()))
                 yield from (Trial(scenario, *cell) for scenario in self.scenarios.get(family, ()))
                 yield from (Trial(each, *cell) for each in setups.get(family, ()) if self._is_due(each.setup, cell))
+        for paired in self.paired_cases:
+            subjects = list(map(TreeSubject, paired.cases))
+            yield from (Trial(tree, *cell) for cell in cells if cell in paired.cells for tree in subjects)
         for search, cell in self.pair_searches(cells):
             yield from (Trial(TrainingSubject(search.setup(row)), *cell) for row in search.first_rows())
 
@@ -127,13 +132,15 @@ def make_plan(
     check_names(selection, families)
     cells = {family: [cell for cell in plan.cells if family in plan.families(cell)] for family in families}
     pairs = tuple(search for family in families for search in select_pairs(family, cells[family], selection))
+    paired = tuple(each for family in families for each in select_paired_cases(family, cells[family], selection))
+    plan = revise(plan, pairs=pairs, paired_cases=paired)
     if selection.pairs:
-        if not pairs:
-            raise UsageError("--pairs found no trainer with a pair of hazards for these stacks and options")
-        return revise(plan, pairs=pairs, cells=tuple(c for c in plan.cells if any(c in each.cells for each in pairs)))
+        due = {cell for each in pairs for cell in each.cells} | {cell for each in paired for cell in each.cells}
+        if not due:
+            raise UsageError("--pairs found no pair of hazards for these stacks and options")
+        return revise(plan, cells=tuple(cell for cell in plan.cells if cell in due))
     return revise(
         plan,
-        pairs=pairs,
         cases={family: select_cases(family, selection) for family in families},
         scenarios={family: select_scenarios(family, selection) for family in families},
         setups={family: select_setups(family, selection) for family in families},

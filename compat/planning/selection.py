@@ -16,7 +16,7 @@ from compat.model.topology import Topology
 from compat.stacks.catalog import pinned_stacks
 from compat.subjects import setup_generation
 from compat.subjects.fault_search import FaultSearch
-from compat.subjects.pairs import PairSearch
+from compat.subjects.pairs import PairedCases, PairSearch
 from compat.subjects.registries import registries_of, registry_setups, workloads_with_models
 from compat.subjects.scenario import ScenarioRun
 from compat.subjects.setups import TrainingSubject
@@ -58,6 +58,10 @@ class Selection:
         """Return whether it asks for all that a cell has, and for more than a quick look."""
         is_long = self.examples >= EXAMPLES_FOR_SIZES and self.setups is None
         return is_long and self.built_in_scenarios and not self.is_narrowed
+
+    @property
+    def wants_pairs(self) -> bool:
+        return self.pairs or (self.is_full and not (self.save_on or self.load_on))
 
     def covers(self, subject: Subject) -> bool:
         save_on, load_on = subject.topology("save"), subject.topology("load")
@@ -127,19 +131,33 @@ def _select_members(family: str, selection: Selection) -> list[Setup]:
 
 
 def select_pairs(family: str, cells: Sequence[Cell], selection: Selection) -> Iterator[PairSearch]:
-    """A full run searches within the oldest and the newest stack. `--pairs` does so in any cell that it names."""
-    if not selection.pairs and (not selection.is_full or selection.save_on or selection.load_on):
+    if not selection.wants_pairs:
         return
-    labels = _named_stacks(_frameworks_of(family)[0])
-    ends = [cell for cell in cells if cell[0] == cell[1] and cell[0] in (labels[0], labels[-1])]
-    is_grid = set(itertools.product(labels, repeat=2)) <= set(cells)
+    due = _cells_for_pairs(family, cells, selection)
     trainers = {catalog().workloads[name].trainer for name in selection.workloads}
     for name, trainer in setup_generation.trainers_of(family).items():
         only = () if name in trainers else tuple(h for h in trainer.hazards if f"{name}:{h}" in selection.hazards)
-        everywhere = not is_grid if selection.pairs else trainer.every_pair
-        search = PairSearch(trainer=name, cells=tuple(cells if everywhere else ends), only=only)
+        everywhere = trainer.every_pair and not selection.pairs
+        search = PairSearch(trainer=name, cells=tuple(cells) if everywhere else due, only=only)
         if (only or name in trainers or not selection.is_narrowed) and search.cells and search.pairs:
             yield search
+
+
+def select_paired_cases(family: str, cells: Sequence[Cell], selection: Selection) -> Iterator[PairedCases]:
+    from compat.subjects.trees.generate import paired_cases
+
+    is_wanted = selection.wants_pairs and (selection.hazards or not selection.is_narrowed)
+    due = _cells_for_pairs(family, cells, selection) if is_wanted else ()
+    if due and (cases := paired_cases(_frameworks_of(family), selection.seed, selection.hazards)):
+        yield PairedCases(cells=due, cases=tuple(cases))
+
+
+def _cells_for_pairs(family: str, cells: Sequence[Cell], selection: Selection) -> tuple[Cell, ...]:
+    """Return the cells within the oldest and the newest stack, or those that were named together with `--pairs`."""
+    save, load = map(_named_stacks, _frameworks_of(family))
+    if selection.pairs and not set(itertools.product(save, load)) <= set(cells):
+        return tuple(cells)
+    return tuple(cell for cell in cells if cell[0] == cell[1] and cell[0] in (save[0], save[-1]))
 
 
 def _workloads_with_models(selection: Selection) -> list[str]:

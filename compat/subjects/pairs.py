@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import get_args
 
+from compat.model.case import Case
 from compat.model.files import Frozen
 from compat.model.results import Cell, PairState, PairTally
 from compat.model.setup import Setup
@@ -21,6 +22,13 @@ PLAIN: Row = frozenset()
 FEWER, MORE = "(fewer)", "(more)"
 RESIZES = frozenset({FEWER, MORE})
 WIDTHS = (12, 4, 2)  # the most factors that a row has in each round
+
+
+class PairedCases(Frozen):
+    """Generated trees need no search, since each pair of their hazards gets a case of its own."""
+
+    cells: tuple[Cell, ...]
+    cases: tuple[Case, ...]
 
 
 class PairSearch(Frozen):

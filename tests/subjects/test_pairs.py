@@ -17,6 +17,10 @@ from compat.subjects.pairs import FEWER, MORE, PairSearch
 from compat.subjects.setup_generation import generate_setups
 from compat.subjects.setups import TrainingSubject
 from compat.subjects.subject import Trial
+from compat.subjects.trees import generate
+from compat.subjects.trees.generate import paired_cases
+from compat.subjects.trees.hazards import FAMILIES
+from compat.subjects.trees.subject import TreeSubject
 from compat.subjects.workloads import catalog
 
 CELL = "torch2.16", "torch2.16"
@@ -47,6 +51,7 @@ def searched(trainer, outcome_of, seed=0, **options):
 @pytest.fixture(autouse=True)
 def no_trees(monkeypatch):
     monkeypatch.setattr("compat.planning.plan.select_cases", lambda *_: ())  # they take seconds to draw
+    monkeypatch.setattr(generate, "paired_cases", lambda frameworks, *_: generate.generate(frameworks, 1, 0))
 
 
 def planned(saves, loads=None, **selection):
@@ -117,6 +122,7 @@ def test_the_grid_searches_within_the_oldest_and_the_newest_stacks():
     grid, alone = planned(labels), planned(labels, pairs=True)
     assert set(alone.cells) == ends
     assert (alone.cases, alone.setups, alone.scenarios) == ({}, {}, {})
+    assert {cell for paired in grid.paired_cases for cell in paired.cells} == ends
     cheap = {name for name, trainer in catalog().trainers.items() if trainer.every_pair}
     assert {cell for search in grid.pairs if search.trainer not in cheap for cell in search.cells} == ends
     assert set(alone.pair_searches(alone.cells)) == set(alone.pair_searches(grid.cells))
@@ -137,6 +143,17 @@ def test_the_option_searches_any_cell_and_can_be_narrowed(cli, tmp_path):
     assert {search.trainer: search.only for search in plan.pairs} == {"torch": ("tied",), "lightning": ()}
     assert "lightning" in plan.libraries
     assert [cli("plan", *cell, *more).status for more in (["--setups", 3], ["--workload", "keras"])] == [2, 2]
+
+
+def test_a_hazard_of_trees_meets_each_other_in_a_case_of_its_own():
+    family = FAMILIES["torch", "torch"]
+    partners = [(set(pair) - {"tuple"}).pop() for pair in generate.pairs_of(family) if "tuple" in pair]
+    cases = paired_cases(("torch", "torch"), 0, ["tuple"])
+    features = {name: TreeSubject(case).features() for name, case in zip(partners, cases, strict=True)}
+    assert features.keys() == set(family.mixable) - {"tuple"}
+    assert all("in:tuple" in each for each in features.values())
+    shown = {"bfloat16": "dtype:bfloat16", "tied": "leaf:tied", "consolidated": "save-format:consolidated"}
+    assert all(feature in features[name] for name, feature in shown.items())
 
 
 @pytest.mark.parametrize("seed", range(8))

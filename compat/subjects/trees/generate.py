@@ -76,16 +76,40 @@ def generate(
     return list(found.values())
 
 
+def pairs_of(family: CaseFamily) -> list[tuple[str, str]]:
+    """Return the pairs that one case can hold. It has one pair of formats and one mode, and an array has one dtype."""
+
+    def can_meet(pair: tuple[str, str]) -> bool:
+        formats = {frozenset((r.save, r.load) for r in family.routes[name]) for name in pair if name in family.routes}
+        return len(formats) < 2 and not any(set(pair) <= kind.keys() for kind in (MODES, DTYPES))
+
+    return list(filter(can_meet, itertools.combinations(dict.fromkeys(family.mixable), 2)))
+
+
+def paired_cases(frameworks: tuple[str, str], seed: int, only: Collection[str] = ()) -> list[Case]:
+    """Return a case for each pair of hazards. Cases are so cheap that no pair need share one, and so none is hidden."""
+    family = FAMILIES[frameworks]
+    pairs = [pair for pair in pairs_of(family) if not only or set(pair).intersection(only)]
+    return [next(draws(cases(family, one, (), (), other), f"{seed} {one} {other}", 1)) for one, other in pairs]
+
+
 def hazards_of(frameworks: tuple[str, str]) -> set[str]:
     return {"plain", *FAMILIES[frameworks].mixable, *FAMILIES[frameworks].alone}
 
 
 @st.composite
 def cases(
-    draw: st.DrawFn, family: CaseFamily, hazard: str, save_on: Sequence[Topology], load_on: Sequence[Topology]
+    draw: st.DrawFn,
+    family: CaseFamily,
+    hazard: str,
+    save_on: Sequence[Topology],
+    load_on: Sequence[Topology],
+    partner: str = "",
 ) -> Case:
     hazards = {hazard, IMPLIED.get(hazard, hazard)}
-    if hazard in family.mixable and draw(st.integers(0, 2)) == 2:
+    if partner:
+        hazards.add(partner)
+    elif hazard in family.mixable and draw(st.integers(0, 2)) == 2:
         hazards.add(draw(st.sampled_from(family.mixable)))
     routes = next((routes for name, routes in family.routes.items() if name in hazards), family.usual)
     # A route that is bound to other topologies than the user's makes way for the usual ones.
