@@ -62,17 +62,19 @@ class PairSearch(Frozen):
     def rounds(self, outcomes: Mapping[Row, Outcome], seed: int) -> Iterator[list[Row]]:
         """Yield the rows of each round. The caller adds their outcomes to `outcomes` before it asks for the next.
 
-        A factor that fails alone would hide the other pairs of a row. So its own pairs come last, in rows of their own.
+        A factor that fails alone, or leaves less to compare, would hide the other pairs of a row. So its pairs come
+        last, in rows of their own.
         """
         yield self.first_rows()
         trainer, chance = catalog().trainers[self.trainer], random.Random(seed)
         plain = _marks(outcomes[PLAIN])
-        failing = PLAIN.union(*(row for row, outcome in outcomes.items() if not _marks(outcome) <= plain))
-        for with_failing, width in itertools.product((False, True), WIDTHS):
+        apart = {factor for row, outcome in outcomes.items() if not _marks(outcome) <= plain for factor in row}
+        apart |= {name for name, hazard in trainer.hazards.items() if hazard.apart}
+        for is_apart, width in itertools.product((False, True), WIDTHS):
             states, groups = self.states(outcomes), defaultdict(list)
             for pair in self.pairs:
-                if pair not in states and bool(pair & failing) == with_failing:
-                    groups[pair & failing].append(pair)
+                if pair not in states and bool(pair & apart) == is_apart:
+                    groups[pair & apart].append(pair)
             spoilers = {pair for pair, state in states.items() if state != "pass" and _is_new(pair, outcomes)}
 
             def fits(one: str, other: str, spoilers: set[Row] = spoilers) -> bool:

@@ -54,6 +54,7 @@ class Hazard(Frozen):
     unless: tuple[str, ...] = ()  # hazards that it makes no sense with, although they set other arguments
     pitfall: bool = False  # many people write it, but the library does not document it, or warns against it
     own_ranks: bool = False  # its load can change the process for good, so its ranks are not used again
+    apart: bool = False  # it leaves less to compare, so no pair of other hazards is tried beside it
     resized: bool = False  # it only matters if the number of devices changes
 
 

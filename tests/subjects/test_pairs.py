@@ -109,6 +109,12 @@ def test_a_hazard_that_fails_alone_still_meets_the_one_that_cures_it():
     assert search.states(outcomes)[frozenset({"unused", "mmap"})] == "pass"
 
 
+def test_a_hazard_that_leaves_less_to_compare_hides_no_pair():
+    search, outcomes = searched("torch", lambda _: PASS)
+    without = {row: outcome for row, outcome in outcomes.items() if "sgd" not in row}
+    assert search.states(without).keys() == {pair for pair in search.pairs if "sgd" not in pair}
+
+
 def test_a_pair_whose_own_run_is_a_harness_error_stays_open():
     search, outcomes = searched("torch", first_of({f"tied {FEWER}": Outcome("harness-error")}), only=("tied",))
     tally = search.tally(CELL, outcomes)

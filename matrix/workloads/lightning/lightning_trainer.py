@@ -77,6 +77,7 @@ class Watching(lightning.Callback):
 
     def on_train_batch_start(self, trainer: Any, model: Any, batch: Any, index: int) -> None:
         if trainer.ckpt_path or trainer.global_step >= self.steps:
+            trainer.checkpoint_callback.save_top_k = 0  # or a later save would replace the one that is tested
             counters = {"steps": trainer.global_step, "epoch": trainer.current_epoch}
             self.watcher.state(model, trainer.optimizers[0], schedule=model.lr_schedulers().last_epoch, **counters)
         self.watcher.batch(batch)
@@ -123,7 +124,7 @@ def run(
         plugins=[LightningEnvironment()],
         max_epochs=2,
         callbacks=[
-            ModelCheckpoint(output, "model", every_n_train_steps=steps if how.mid_epoch else None, save_top_k=-1),
+            ModelCheckpoint(output, "model", every_n_train_steps=steps if how.mid_epoch else None),
             *callbacks,
             Watching(watcher, saves_at),
         ],
