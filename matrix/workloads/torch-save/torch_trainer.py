@@ -44,6 +44,8 @@ class Job(resuming.Job):
         how = self.how
         early = how.resume == "optimizer-before-wrapping" and make_optimizer(self.model, how)
         self.running = self.wrapped = in_parallel(self.model, how)
+        if how.frozen == "start":  # tensor parallelism of torch 2.3 makes new parameters, which are all trainable
+            self.model.body.requires_grad_(False)
         if how.wrapper == "compile":  # the wrapper is what is saved; the steps run eagerly, to save time
             self.wrapped = torch.compile(self.running)
         self.optimizer = early or make_optimizer(self.model, how)
