@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from resuming import NEXT_STEP, VOCABULARY, WIDTH
+from accelerate.utils import extract_model_from_parallel
+from resuming import NEXT_STEP, VOCABULARY, WIDTH, no_checkpoint_involved
 from torch_watching import EpochWatcher, Watcher, compiled, without_layer
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback, TrainingArguments
 from transformers.optimization import get_linear_schedule_with_warmup
@@ -74,6 +75,8 @@ def build_model(how: Settings, checkpoint: Any) -> Any:
         model = tiny_llama(layers)
     if how.compiled == side:
         model.model.layers[0] = compiled(model.model.layers[0], how.in_place)
+        with no_checkpoint_involved():  # accelerate 1.10 cannot unwrap such a model, which every Trainer asks of it
+            extract_model_from_parallel(model)
     return model
 
 
