@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compat.checkpoints.formats.huggingface import TrainedModel, is_needed_to_resume
+from compat.checkpoints.formats.huggingface import Trained, TrainedAdapters, is_needed_to_resume
 from compat.checkpoints.inventory import Inventory
 from compat.checkpoints.item import Item
 from compat.checkpoints.remote import Location
@@ -39,7 +39,7 @@ class ItemLoads:
 
 @dataclass(frozen=True)
 class ModelResumes:
-    model: TrainedModel
+    model: Trained
     outcomes: Mapping[str, Outcome]  # each stack whose Trainer was asked has one
 
 
@@ -150,7 +150,10 @@ class CheckReport:
     def _resume_sentences(self) -> Iterator[str]:
         for each in self.models:
             name, unasked = each.model.name, [s.label for s in self.stacks if s.label not in each.outcomes]
-            if each.outcomes:
+            if each.outcomes and isinstance(each.model, TrainedAdapters):
+                yield f" The Trainer of {join_with_and(each.outcomes)} asks PEFT to load {name}."
+                yield " Note that no base model was built, so no adapter was fitted to one."
+            elif each.outcomes:
                 yield f" The Trainer of {join_with_and(each.outcomes)} loads the weights of {name}."
             if not name:
                 yield " Note that no config.json names its model, so no Trainer was asked to load the weights."

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from compat.checkpoints.formats.arrays import HDF5, KERAS_READER
-from compat.checkpoints.formats.huggingface import is_needed_to_resume, trained_models
+from compat.checkpoints.formats.huggingface import is_needed_to_resume
 from compat.checkpoints.formats.orbax import MANAGER_READER, ORBAX
 from compat.checkpoints.inventory import Inventory, take_inventory
 from compat.checkpoints.item import Item
@@ -34,7 +34,7 @@ from compat.worker.checkpoints.arrays import LOADED, NEEDS_KERAS, NEEDS_TRUST, W
 from compat.workflows import reading
 from compat.workflows.assembly import describe_run
 from compat.workflows.reading import KeepOptions, Place, ReadResult
-from compat.workflows.trainer_resume import findings_behind, resume_outcome
+from compat.workflows.trainer_resume import findings_behind, resume_outcome, trained_in
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Check:
 
     def _resume_models(self, loads: Sequence[ItemLoads], evaluator: Evaluator) -> Iterator[ModelResumes]:
         """Ask the Trainer of each stack that has read a model's weights."""
-        for model in trained_models(self.inventory.items, self.trust):
+        for model in trained_in(self.inventory, self.trust):
             [read] = (each.outcomes for each in loads if each.item is model.weights)
             labels = list(dict.fromkeys(label for (label, _), o in read.items() if o.verdict == "pass" and model.name))
             outcomes = in_threads(partial(resume_outcome, model, evaluator=evaluator), labels, cores())
@@ -131,7 +131,7 @@ def quick_check(path: Path, stack: str, evaluator: Evaluator) -> Outcome:
         read = _read(item, inventory, (stack, "1x1"), True, evaluator)
         if read.outcome.verdict != "pass":
             return Outcome(read.outcome.verdict, read.outcome.detail)
-    for model in trained_models(inventory.items, trust=True):
+    for model in trained_in(inventory, trust=True):
         if model.name and (outcome := resume_outcome(model, stack, evaluator)) and outcome.verdict != "pass":
             return outcome
     if inventory.unknown:

@@ -11,7 +11,7 @@ from compat.checkpoints.files import DamageError, canonical_json, last_name, rea
 from compat.checkpoints.formats.torch_files import Inert, attributes_of
 from compat.checkpoints.item import Item, Reader
 from compat.checkpoints.layouts import Folder, Layout
-from compat.model.wording import count_of
+from compat.model.wording import count_of, join_with_and
 from compat.worker.checkpoints.leaves import SHARD
 
 # The Trainer writes this file, and never reads it.
@@ -19,7 +19,8 @@ ARGUMENTS = "training_args.bin"
 INCOMPLETE = "checkpoint-is-incomplete.txt"
 DEEPSPEED, FSDP = r"global_step\d+", r"pytorch_model_fsdp(_\d+)?(_rank\d+)?(\.bin)?"
 WHOLE_WEIGHTS = r"(model\.safetensors|pytorch_model\.bin)(\.index\.json)?"
-WEIGHTS = rf"{WHOLE_WEIGHTS}|adapter_model\.(safetensors|bin)"
+ADAPTER_WEIGHTS = r"adapter_model\.(safetensors|bin)"
+WEIGHTS = f"{WHOLE_WEIGHTS}|{ADAPTER_WEIGHTS}"
 # The Trainer uses these names on its own, on SageMaker and under XLA's FSDP.
 OPTIMISER = r"optimizer\.pt(_.*)?|rank\d+-of-\d+-optimizer\.pt"
 ACCELERATE_OPTIMISER = r"optimizer(_\d+)?(_rank\d+)?\.bin|optimizer_\d+"
@@ -45,6 +46,8 @@ TRAINER_READER = Reader("json_files", "transformers.trainer_callback", "torch", 
 RESUME_READER = Reader(
     "trainer_resume", "transformers.Trainer", "torch", ("ask_which_weights_resume",), preload=("transformers.Trainer",)
 )
+# And this asks which of the step's adapters it loads.
+ADAPTERS_READER = replace(RESUME_READER, module="trainer_adapters", recipes=("ask_which_adapters_resume",))
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,26 @@ class TrainedModel:
     weights: Item
     obstacle: str = ""  # it says why no stack may build the model
     has_remote_twin: bool = False  # config.json names code on a hub, which the run may have used instead
+
+
+@dataclass(frozen=True)
+class TrainedAdapters:
+    """These are the PEFT adapters in a step which the Trainer would load by itself."""
+
+    step: Path
+    weights: Item  # it is the file of the first
+    names: Mapping[str, str]  # each is under its folder, relative to the step
+
+    @property
+    def name(self) -> str:
+        return name_adapters(list(self.names.values()))
+
+
+Trained = TrainedModel | TrainedAdapters
+
+
+def name_adapters(names: Sequence[str]) -> str:
+    return f"the adapter{'s' * (len(names) > 1)} " + join_with_and(f'"{name}"' for name in names)
 
 
 def is_index(path: Path, contents: Any) -> bool:
@@ -151,7 +174,7 @@ def trained_models(items: Sequence[Item], trust: bool) -> Iterator[TrainedModel]
         if re.fullmatch(WHOLE_WEIGHTS, item.path.name):
             folders[item.path.parent].append(item)
     for path, weights in folders.items():
-        if _is_loaded_by_the_trainer(path):
+        if _is_loaded_by_the_trainer(path) and not (path / "adapter_config.json").exists():
             config = read_object(path / "config.json")
             names, classes = config.get("architectures"), config.get("auto_map")
             name = str(names[0]) if names and isinstance(names, list) else ""
@@ -167,11 +190,26 @@ def trained_models(items: Sequence[Item], trust: bool) -> Iterator[TrainedModel]
             yield TrainedModel(name, first, obstacle, bool(modules))
 
 
+def trained_adapters(items: Sequence[Item], root: Path) -> Iterator[TrainedAdapters]:
+    """Yield the adapters of each of the Trainer's steps that is `root` or lies below it."""
+    steps: dict[Path, list[Item]] = defaultdict(list)
+    for item in sorted(items, key=lambda each: each.path.parent):
+        if re.fullmatch(ADAPTER_WEIGHTS, item.path.name):
+            above = (folder for folder in item.path.parents if folder.is_relative_to(root))
+            if step := next((folder for folder in above if (folder / "trainer_state.json").exists()), None):
+                steps[step].append(item)
+    for step, weights in steps.items():
+        if _is_loaded_by_the_trainer(step):
+            # PEFT saves "default" at the top, and any other adapter in a folder of its name, which may have a slash.
+            folders = (each.path.parent.relative_to(step).as_posix() for each in weights)
+            yield TrainedAdapters(step, weights[0], {each: "default" if each == "." else each for each in folders})
+
+
 def _is_loaded_by_the_trainer(path: Path) -> bool:
     """A finished model often keeps trainer_state.json beside it, but is no step. The other kinds have own loaders."""
     folder = Folder(path, [child.name for child in path.iterdir()], {}, False)
     is_step = re.fullmatch(r"checkpoint-\d+", last_name(path)) or folder.has(rf"{OPTIMISER}|scheduler\.pt")
-    is_other_kind = folder.has(rf"{DEEPSPEED}|{FSDP}|adapter_config\.json|modules\.json")
+    is_other_kind = folder.has(rf"{DEEPSPEED}|{FSDP}|modules\.json")
     return bool(is_step) and not is_other_kind and "log_history" in read_object(path / "trainer_state.json")
 
 
@@ -291,7 +329,7 @@ def _check_diffusers_model(model: Path, layout: Layout) -> None:
 
 def _check_adapter(folder: Folder, layout: Layout) -> None:
     config = read_object(folder.path / "adapter_config.json")
-    if not folder.has(r"adapter_model\.(safetensors|bin)"):
+    if not folder.has(ADAPTER_WEIGHTS):
         layout.gaps.append(f"{folder.path} lacks the adapter's weights: adapter_model.safetensors is missing")
     elif "adapter_config.json" not in folder.names:
         layout.lacks(folder.path, ["adapter_config.json"], "without which PEFT cannot load the adapter")

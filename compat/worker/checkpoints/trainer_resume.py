@@ -12,7 +12,7 @@ import re
 import tempfile
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -36,23 +36,33 @@ class NotExaminedError(Exception):
 
 def ask_which_weights_resume(path: Path) -> Iterator[tuple[Any, Any]]:
     """Yield one key, which is the JSON of what was seen. `path` is the weights' file, or their index."""
+    return answer_of(_watch_resume, path)
+
+
+def answer_of(watch: Callable[[Path, Path], dict[str, Any]], path: Path) -> Iterator[tuple[Any, Any]]:
+    """Call `watch` with the path and a scratch folder, cut off from the hub, and yield what it saw as a key."""
     seen: dict[str, Any]
     try:
         with tempfile.TemporaryDirectory() as scratch, _contained():
-            seen = _watch_resume(path, Path(scratch))
+            seen = watch(path, Path(scratch))
     except NotExaminedError as error:
         seen = {"obstacle": str(error)}
     yield (json.dumps(seen),), None
 
 
-def _watch_resume(path: Path, scratch: Path) -> dict[str, Any]:
-    with _or_not_examined("it cannot build the model"):
-        model = _empty_model(path.parent, scratch)
-    with _or_not_examined("its Trainer cannot be set up"):
+def trainer_load(model: Any, scratch: Path) -> tuple[Any, Callable[[str], None]]:
+    """Return a Trainer of the model, and the method with which it loads the weights when it resumes."""
+    with or_not_examined("its Trainer cannot be set up"):
         arguments = transformers.TrainingArguments(str(scratch), use_cpu=True, report_to=[])
         trainer = transformers.Trainer(model=torch.nn.Identity(), args=arguments)  # it would move a model to the CPU
         trainer.model = trainer.model_wrapped = model
-        load = trainer._load_from_checkpoint
+        return trainer, trainer._load_from_checkpoint
+
+
+def _watch_resume(path: Path, scratch: Path) -> dict[str, Any]:
+    with or_not_examined("it cannot build the model"):
+        model = _empty_model(path.parent, scratch)
+    trainer, load = trainer_load(model, scratch)
     try:
         with FileValues(model.state_dict().values()) as values:
             load(str(path.parent))
@@ -156,7 +166,7 @@ def _contained() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _or_not_examined(obstacle: str) -> Iterator[None]:
+def or_not_examined(obstacle: str) -> Iterator[None]:
     try:
         yield
     except NotExaminedError:
