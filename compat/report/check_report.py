@@ -108,6 +108,9 @@ class CheckReport:
             if self.models and not broken:
                 return f"FAIL: {self._resumes(FAILURES)}."
             what = self._names(broken) if self.loads[1:] else "it" if self.loads else "your code"
+            if loss := self._resumes(FAILURES):  # a stack may lose weights and yet load every file
+                places = (place for e in self.loads for place, o in e.outcomes.items() if o.verdict in FAILURES)
+                failing = f"{join_with_and(dict.fromkeys(stack for stack, _ in places))}. Also, {loss}"
             return f"FAIL: {what} {'do' if broken[1:] else 'does'} not load, or not alike, in {failing}."
         if untried := [item.path for item in self.unloaded if is_needed_to_resume(item)]:
             what = self._names(untried) if self.loads[1:] else "it"

@@ -83,3 +83,11 @@ def test_the_command_says_so(stack, status, texts, steps, cli):
     done = cli("check", steps / "two", "--load", stack)
     assert done.status == status and done.stdout.startswith(texts[0]), done.output
     assert all(text in " ".join(done.output.split()) for text in texts), done.output
+
+
+def test_a_file_that_one_stack_refuses_does_not_hide_the_loss(steps, cli):
+    done = cli("check", steps / "two", "--load", "torch2.3", "--load", "torch2.13")
+    assert done.stdout.startswith(
+        "FAIL: checkpoint-2/optimizer.pt does not load, or not alike, in torch2.3. Also, in torch2.3 and torch2.13, "
+        'the Trainer would train on without loading the adapter "default"'
+    ), done.output
