@@ -64,8 +64,13 @@ class _Excuses:
             self._note(sighting)
             return entry
         if not self._proven(sighting, hazards) and self.journal:
-            self._note(_shrink(sighting, self.journal, lambda _: True))
+            self._note(_shrink(sighting, self.journal, lambda narrower: not self._is_another(narrower, sighting)))
         return self._proven(sighting, hazards)
+
+    def _is_another(self, narrower: Sighting, wide: Sighting) -> bool:
+        """Return whether the narrower setup has another known failure, though the two share a fingerprint."""
+        entry = self.expected.entry_for(narrower)
+        return entry is not None and not entry.quotes(wide.symptom)
 
     def _note(self, sighting: Sighting) -> None:
         if (entry := self.expected.entry_for(sighting)) and (setup := sighting.trial.subject.setup):

@@ -179,11 +179,15 @@ class Library:
         return [(trial, self.outcome_of(set(trial.subject.setup.hazards))) for trial in trials]
 
 
-def findings_of(rows, causes, explain=True, known=True):
-    entry = Expectation(
-        id="known", title="t", reason="r", verdict="corrupt", symptom="wrong value", needs="hazard:tied"
+def known_finding(name, hazard, **more):
+    return Expectation(
+        id=name, title="t", reason="r", verdict="corrupt", symptom="wrong value", needs=f"hazard:{hazard}", **more
     )
-    expected = ExpectedFindings({CELL[0]: StackInfo()}, [entry] if known else [])
+
+
+def findings_of(rows, causes, explain=True, known=None):
+    known = [known_finding("known", "tied")] if known is None else known
+    expected = ExpectedFindings({CELL[0]: StackInfo()}, known)
     library = Library(causes)
     trials = [Trial(TrainingSubject(Setup(trainer="torch", hazards=row.split())), *CELL) for row in rows]
     clusters = cluster_sightings(sightings_in(library.evaluate(trials)), expected, library if explain else None, print)
@@ -206,6 +210,12 @@ def test_a_known_finding_excuses_a_wide_row_only_if_a_narrower_one_shows_it(rows
     assert findings_of(rows, {cause: wrong("weights/a")}, explain) == findings
 
 
+def test_a_wide_row_is_not_shrunk_into_another_known_finding_that_has_its_fingerprint():
+    known = [known_finding("a", "tied", paths="weights/a"), known_finding("b", "tied", paths="weights/b")]
+    causes = {"tied compiled": wrong("weights/a"), "tied": wrong("weights/b")}
+    assert findings_of([WIDE, "tied"], causes, known=known) == ["b", "a"]
+
+
 def test_a_fresh_search_tells_wrong_samples_from_the_wrong_draws_of_every_setup():
     causes = {"tied": wrong("next_draw", "next_samples", "next_step/a"), "": wrong("next_draw")}
-    assert findings_of(["", "tied"], causes, known=False) == [[], ["hazard:tied"]]
+    assert findings_of(["", "tied"], causes, known=[]) == [[], ["hazard:tied"]]
