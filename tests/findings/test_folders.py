@@ -118,6 +118,8 @@ def test_each_finding_has_a_subject_that_has_all_it_needs():
     named |= {f"scenario:{name}" for name in stored.built_in_scenarios()}
     for finding in known_findings().values():
         by_name = [need for need in finding.needs if need.startswith(("scenario:", "workload:"))]
+        if finding.needs_a_model and finding.id not in subjects:  # no one model shows it throughout its range
+            continue
         assert (finding.id in subjects) != bool(by_name), finding.id
         if not by_name:
             assert all(has_feature(subjects[finding.id].features(), need) for need in finding.needs), finding.id

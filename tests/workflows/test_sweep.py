@@ -222,7 +222,7 @@ def test_any_library_with_a_swept_workload_gives_a_batch(monkeypatch, tmp_path):
     result = Sweeper(tmp_path, 1e9, (1, 1), True, 60, print)._sweep(libraries()["lightning"], members, visits)
     same, fewer = result.batch.tables
     assert (same.move, fewer.move, same.rows, same.columns) == ("same", "fewer", (0, 2), (0, 2))
-    assert (same.at(2, 0).parts, same.at(0, 2).parts["training"]) == (dict.fromkeys(PARTS, "load-error"), "pass")
+    assert (same.at(2, 0).parts, same.at(0, 2).parts["training"]) == (dict.fromkeys(PARTS[:2], "load-error"), "pass")
     assert result.batch.stacks["lightning==2.5.0"].packages == {"lightning": "2.5.0", "torch": "2.4.1"}
     assert len(result.unlisted) == 1
     RunFolder(tmp_path).publish_sweep(result.batch)

@@ -21,7 +21,7 @@ REQUIRES = ["accelerate", "transformers.Trainer", "transformers.AutoConfig"]
 SETUP = None
 SHARES_RANKS = True
 TOLERANCE = hf_comparing.TOLERANCE
-DIAGNOSIS = {"training/placed/*": "the optimiser's state lies at other weights"}
+DIAGNOSIS: dict[str, str] = {}
 
 
 class AnyModelTrainer(Trainer):
@@ -127,10 +127,11 @@ def load(directory: Path, model: str, steps: int = 3, upto: str = "continuation"
     config, blank = hf_comparing.read_config(model, checkpoint)
     built = converted = hf_comparing.new_model(model, config, 2)
     if loss := hf_comparing.describe_renaming(built, checkpoint):
-        with contextlib.suppress(Exception):  # whether from_pretrained works is a workload of its own
+        with contextlib.suppress(RuntimeError, ValueError):  # whether from_pretrained works is a workload of its own
             converted, report = hf_comparing.from_pretrained(model, checkpoint)
             loss = hf_comparing.describe_missing(report) or loss
     DIAGNOSIS.update(hf_comparing.diagnose(loss, checkpoint))
+    DIAGNOSIS["training/placed/*"] = loss or "the optimiser's state lies at other weights"
     # The workaround: the Trainer's own load then finds none of the converted names, and leaves those weights alone.
     trainer = trainer_of(converted if from_pretrained else built, Path(tempfile.gettempdir()), steps)
     if upto != "weights":

@@ -4,6 +4,7 @@ The values of all weights are reported as one sorted list. The model's output sh
 """
 
 import contextlib
+import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from safetensors.torch import load_file
 
 TOLERANCE = {"next_output": (1e-3, 1e-4), "next_step": (1e-4, 1e-5)}
 NOISE = 0.4  # the width; with less, a setting such as rope_theta would hardly show in the output
+OTHER_SIZES = "this release reads other sizes from our shrunk config"
 FULL_SIZE, WEIGHTS = "full-size", "model.safetensors"
 
 
@@ -68,7 +70,7 @@ def read_config(member: str, checkpoint: Path) -> tuple[Any, Any]:
     """Return the checkpoint's configuration and a blank model. An error counts only if the full size has one too."""
     hf_models.model_class(member)
     try:
-        config = transformers.AutoConfig.from_pretrained(str(checkpoint))
+        config = _stored_config(member, checkpoint)
         blank = hf_models.build(member, config, 0)
         output_of(blank)
     except Exception as error:
@@ -77,8 +79,15 @@ def read_config(member: str, checkpoint: Path) -> tuple[Any, Any]:
         raise SkipTest(f"this release does not take our shrunk config: {hf_models.reason_of(error)}") from None
     stored = load_file(str(checkpoint / WEIGHTS))
     if any(name in stored and stored[name].numel() != each.numel() for name, each in blank.state_dict().items()):
-        raise SkipTest("this release reads other sizes from our shrunk config")
+        raise SkipTest(OTHER_SIZES)
     return config, blank
+
+
+def _stored_config(member: str, folder: Path) -> Any:
+    """A few classes save a type that AutoConfig does not know. Their own from_pretrained does without it."""
+    is_known = json.loads((folder / "config.json").read_bytes())["model_type"] in transformers.CONFIG_MAPPING
+    reader = transformers.AutoConfig if is_known else hf_models.model_class(member).config_class
+    return reader.from_pretrained(str(folder))
 
 
 def _refuses_full_size(member: str, folder: Path) -> bool:
@@ -90,14 +99,20 @@ def _refuses_full_size(member: str, folder: Path) -> bool:
             return False
         return True
 
-    saved, own = lambda: transformers.AutoConfig.from_pretrained(str(folder)), lambda: hf_models.default_config(member)
+    saved, own = lambda: _stored_config(member, folder), lambda: hf_models.default_config(member)
     return (folder / "config.json").exists() and not builds(saved) and builds(own)
 
 
 def from_pretrained(member: str, checkpoint: Path) -> tuple[Any, dict[str, Any]]:
     """Return the model, and what the library says was missing or left over."""
     load = hf_models.model_class(member).from_pretrained
-    return load(str(checkpoint), output_loading_info=True, attn_implementation="eager")  # type: ignore[no-any-return]
+    try:
+        model, report = load(str(checkpoint), output_loading_info=True, attn_implementation="eager")
+    except RuntimeError as error:
+        if "size mismatch" in str(error) or "ignore_mismatched_sizes" in str(error):
+            raise SkipTest(OTHER_SIZES) from None
+        raise
+    return model, report
 
 
 def describe_renaming(model: Any, checkpoint: Path) -> str:
