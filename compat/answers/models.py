@@ -51,20 +51,25 @@ def answer_for_model(general: Answer, model: Architecture, measured: Mapping[str
     }
     shown = [name for member in members for name in measured[member].findings]
     kept = [name for name in general.findings if name in shown or _holds_for(name, model, is_measured=bool(members))]
+    risks = tuple(risk for risk in general.risks if risk.finding in kept)
+    # Where this very model's finding holds, it needs no measurement.
+    certain = (each for each in risks if each.loses_state and known_findings()[each.finding].needs_a_model)
+    words |= {risk.variant.breaks: "no" for risk in certain if risk.variant.breaks and not members}
     is_lost = any("no" in each.values() for each in by_member)
+    classes = tuple(member.partition(".")[2] for member in members if not measured[member].detail)
     reasons = (f"{member}: {detail}" for member in members if (detail := measured[member].detail))
     gap = next(reasons, "" if members else f"the model {model.type} was not measured between these releases")
     return replace(
         general,
         parts=tuple(words.items()),
         findings=tuple(dict.fromkeys([*shown, *kept])),
-        risks=tuple(risk for risk in general.risks if risk.finding in kept),
+        risks=risks,
         failure=_error_in(map(measured.__getitem__, members)) or ("corrupt" if is_lost else general.failure),
         gap=general.gap or gap,
-        measured_on=general.measured_on if set(words.values()) != {"unknown"} else None,
+        measured_on=general.measured_on if classes or "no" in dict(general.parts).values() else None,
         census=(),
         model=model.type,
-        classes=tuple(member.partition(".")[2] for member in members if not measured[member].detail),
+        classes=classes,
     )
 
 

@@ -134,7 +134,7 @@ def _basis(answer: Answer, question: Question) -> str:
     """Tell whether an answer was measured on the question's topologies, or only for the same class of move."""
     if not answer.measured_on:
         return "unknown"
-    return "here" if question.on in (None, answer.measured_on) else "class"
+    return "here" if question.on in (None, ("1x1", "1x1") if answer.classes else answer.measured_on) else "class"
 
 
 def _measured_with(answer: Answer) -> str:

@@ -160,7 +160,7 @@ def answer_sentence(answer: Answer) -> str:
     variants = (risk.variant for risk in answer.risks)
     risks = [each.says.rstrip(".") for each in variants if each.breaks in restored or (restored and not failing)]
     scope = "with our model and trainer, " if risks or answer.unmeasured or answer.census else ""
-    scope = f"with {answer.model} in our trainer, " if answer.model else scope
+    scope = f"with {answer.model}, " if answer.model else scope
     sentences = [scope + ", ".join(clauses)] if clauses else []
     if answer.gap and not failing and "unknown" in words.values():
         what = "the rest is not known" if unknown_parts else "how the run goes on is not known"
@@ -205,6 +205,8 @@ def basis_sentence(answer: Answer, basis: str, frameworks: tuple[str, str]) -> s
     )
     move = f"on {before}" if before == after else f"from {before} to {after}"
     beside = f", beside {join_with_and(dict.fromkeys(answer.stand_ins))}" if answer.stand_ins else ""
+    if answer.classes:
+        return f"The model was measured in one process, and the workload's own model {move}{beside}."
     if answer.fails_unmoved:
         return f"It fails even when the devices stay the same, as measured {move}{beside}."
     return f"Measured {'here' if basis == 'here' else 'for this class of move'}, {move}{beside}."
