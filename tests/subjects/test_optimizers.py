@@ -155,7 +155,9 @@ def test_each_optax_member_with_a_state_shows_its_loss(plant, evaluator, argumen
         super().read(*given, **named)
         self.state["training"]["opt_state"] = fresh"""
     found = plant("linen_trainer", "0.11", argument, names, forget, options="stateful", eager=True)
-    assert {name for name in names if not any("opt_state" in path for path in lost(found[name]))} == stateless
+    unsaved = {name for name in names if found[name].verdict == "save-error"}
+    assert unsaved <= {"contrib.galore"}  # its state holds arrays of size zero, which Orbax refuses
+    assert {name for name in names if not any("opt_state" in path for path in lost(found[name]))} - unsaved == stateless
 
 
 @pytest.mark.slow
