@@ -78,7 +78,7 @@ def with_trainers(results: Results, rehearsed: Results) -> Results:
     _refuse_rehearsals("used with --trainers", results, rehearsed)
     if not rehearsed.trainers:
         raise UsageError("--trainers takes the file that `ckpt-compat trainers` wrote")
-    return revise(results, trainers=rehearsed.trainers)
+    return revise(results, version=rehearsed.version, trainers=rehearsed.trainers)  # an earlier version has no table
 
 
 def _refuse_rehearsals(use: str, *given: Results) -> None:

@@ -37,3 +37,7 @@ def test_each_loud_finding_is_recognised_from_its_own_error(report):
     assert len(loud) > 50
     quoting = {f.id: [e.id for e in findings_matching(f"{f.example.traceback}\n{f.example.detail}")] for f in loud}
     assert [name for name, found in quoting.items() if name not in found] == []
+
+
+def test_the_results_state_the_version_that_has_models_pairs_and_trainers(report):
+    assert report.results.version == 3
