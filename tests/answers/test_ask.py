@@ -94,9 +94,10 @@ def test_a_framework_that_is_newer_than_all_leaves_the_libraries_on_it_unknown(w
     versions = read_measurements(PUBLISHED).run.stacks[stack].packages | {framework: "9.0.0"}
     answers = ask(stack, write("requirements.txt", "\n".join(map("==".join, versions.items()))))
     assert len(answers) > 5
-    assert {
-        (each["answer"], each["sentence"].partition(". ")[0].rstrip(".")) for each in only_published(answers).values()
-    } == {("unknown", f"Not known: {framework} 9.0.0 is newer than all that was measured")}
+    add_ons = {"jax": "", "torch": " What this change does to deepspeed and peft was not measured."}[framework]
+    assert {(each["answer"], each["sentence"]) for each in only_published(answers).values()} == {
+        ("unknown", f"Not known: {framework} 9.0.0 is newer than all that was measured.{add_ons}")
+    }
 
 
 def test_versions_that_do_not_import_together_are_named(write):
