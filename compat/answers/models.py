@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from compat.answers.answer import Answer, Census, Loss, PartWord, part_words
+from compat.answers.answer import WORST_FIRST, Answer, Census, Loss, PartWord, part_words
 from compat.findings.known import known_findings
 from compat.model.architectures import Architecture, type_of
 from compat.model.measurements import Verdicts
@@ -14,7 +14,6 @@ from compat.subjects.stored import stored_setups
 
 LOSSES_WORST_FIRST: tuple[Loss, ...] = ("weights", "error", "training", "continuation", "unknown", "nothing")
 LOUD: tuple[Verdict, ...] = ("save-error", "load-error", "crash")
-PART_WORDS_WORST_FIRST: tuple[PartWord, ...] = ("no", "unknown", "yes")
 
 
 def loss_of(verdicts: Verdicts) -> Loss:
@@ -35,8 +34,9 @@ def _error_in(measured: Iterable[Verdicts]) -> Verdict | None:
 
 def census_of(measured: Mapping[str, Verdicts]) -> Census:
     """Count each type of model once, by the worst of its classes."""
-    worst_last = sorted(measured, key=lambda member: -LOSSES_WORST_FIRST.index(loss_of(measured[member])))
-    counts = Counter({type_of(member): loss_of(measured[member]) for member in worst_last}.values())
+    losses = ((type_of(member), loss_of(verdicts)) for member, verdicts in measured.items())
+    worst_last = sorted(losses, key=lambda pair: -LOSSES_WORST_FIRST.index(pair[1]))
+    counts = Counter(dict(worst_last).values())
     return tuple((loss, counts[loss]) for loss in LOSSES_WORST_FIRST if counts[loss])
 
 
@@ -46,8 +46,7 @@ def answer_for_model(general: Answer, model: Architecture, measured: Mapping[str
     parts = [part for part, _ in general.parts]
     by_member = [part_words(measured[member].parts, parts) for member in members] or [part_words({}, parts)]
     words: dict[Part, PartWord] = {
-        part: min(own, *(each[part] for each in by_member), key=PART_WORDS_WORST_FIRST.index)
-        for part, own in general.parts
+        part: min(own, *(each[part] for each in by_member), key=WORST_FIRST.index) for part, own in general.parts
     }
     shown = [name for member in members for name in measured[member].findings]
     kept = [name for name in general.findings if name in shown or _holds_for(name, model, is_measured=bool(members))]
@@ -67,7 +66,6 @@ def answer_for_model(general: Answer, model: Architecture, measured: Mapping[str
         failure=_error_in(map(measured.__getitem__, members)) or ("corrupt" if is_lost else general.failure),
         gap=general.gap or gap,
         measured_on=general.measured_on if classes or "no" in dict(general.parts).values() else None,
-        census=(),
         model=model.type,
         classes=classes,
     )
@@ -77,5 +75,5 @@ def _holds_for(finding: str, model: Architecture, is_measured: bool) -> bool:
     """What is known of other models says nothing of this one. A finding's range is that of the model in its setup."""
     if finding not in known_findings() or not known_findings()[finding].needs_a_model:
         return True
-    setup = stored_setups().get(finding)
-    return bool(not is_measured and setup and model.among([setup.model]))
+    setup = None if is_measured else stored_setups().get(finding)
+    return bool(setup and model.among([setup.model]))

@@ -18,7 +18,7 @@ from compat.model.results import StackInfo
 from compat.model.runtimes import RUNTIMES, runtime_of
 from compat.model.setup import Move
 from compat.model.topology import Topology, devices, parse_topology
-from compat.stacks.catalog import Stack, pinned_stacks
+from compat.stacks.catalog import Stack, pinned_labels
 from compat.stacks.environments import inspect_interpreter
 from compat.stacks.lock_files import lock_of
 from compat.stacks.references import RELEASE, find_stacks, usual_spelling
@@ -157,7 +157,7 @@ def _no_version_error(reference: str, stack: Stack) -> UsageError:
             f"{reference} gives no exact version of {LEADS}, and `ask` resolves nothing. "
             "Give a lock file or a release such as torch==2.7.1, or measure it with `ckpt-compat run`"
         )
-    newest = [each.label for each in pinned_stacks() if each.framework == stack.framework][-1]
+    newest = pinned_labels(stack.framework)[-1]
     return UsageError(
         f"{reference} is whatever is newest today, and `ask` uses no network. Ask about {newest}, the newest named "
         f"stack, or about a release, or measure {reference} with `ckpt-compat run`"

@@ -13,7 +13,7 @@ from compat.model.faults import FAULTS, POINTS, Fault
 from compat.model.results import Cell
 from compat.model.setup import MODEL, Setup
 from compat.model.topology import Topology
-from compat.stacks.catalog import pinned_stacks
+from compat.stacks.catalog import pinned_labels, pinned_stacks
 from compat.subjects import setup_generation
 from compat.subjects.fault_search import FaultSearch
 from compat.subjects.pairs import PairedCases, PairSearch
@@ -154,7 +154,7 @@ def select_paired_cases(family: str, cells: Sequence[Cell], selection: Selection
 
 def _cells_for_pairs(family: str, cells: Sequence[Cell], selection: Selection) -> tuple[Cell, ...]:
     """Return the cells within the oldest and the newest stack, or those that were named together with `--pairs`."""
-    save, load = map(_named_stacks, _frameworks_of(family))
+    save, load = map(pinned_labels, _frameworks_of(family))
     if selection.pairs and not set(itertools.product(save, load)) <= set(cells):
         return tuple(cells)
     return tuple(cell for cell in cells if cell[0] == cell[1] and cell[0] in (save[0], save[-1]))
@@ -211,9 +211,5 @@ def _sort_faults(faults: set[str]) -> tuple[Fault, ...]:
 
 def _usual_cells(entry: FaultScenario) -> Sequence[Cell]:
     """Return the cells that it names, or else the oldest and the newest stack of each of its frameworks."""
-    by_framework = map(_named_stacks, entry.frameworks)
+    by_framework = map(pinned_labels, entry.frameworks)
     return entry.cells or [(label, label) for labels in by_framework for label in (labels[0], labels[-1])]
-
-
-def _named_stacks(framework: str) -> list[str]:
-    return [stack.label for stack in pinned_stacks() if stack.framework == framework]

@@ -173,3 +173,8 @@ def companion_requirements(framework: str | None) -> tuple[str, ...]:
 
 def pinned_stacks() -> list[Stack]:
     return [stack for stack in named_stacks().values() if not stack.floats]
+
+
+def pinned_labels(framework: str | None) -> list[str]:
+    """Return the labels of a framework's pinned stacks, the oldest first."""
+    return [stack.label for stack in pinned_stacks() if stack.framework == framework]

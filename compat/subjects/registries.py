@@ -3,13 +3,14 @@
 A plan holds a pattern, such as `optimizer=*`. Only a stack can tell its members, so a run expands the pattern.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from compat.model.files import revise
 from compat.model.results import Cell
+from compat.model.runtimes import RUNTIMES
 from compat.model.setup import MODEL, Setup
-from compat.stacks.catalog import pinned_stacks
+from compat.stacks.catalog import pinned_labels
 from compat.subjects.workloads import Registry, catalog
 
 EVERY_MEMBER = "*"
@@ -55,14 +56,9 @@ def is_due(registry: Registry, cell: Cell, planned: Collection[Cell]) -> bool:
 
     A plan with all named stacks of a framework takes each stack by itself, to the next, and to the newest.
     """
-    labels = _named_stacks_like(cell[0])
+    labels = next((each for each in map(pinned_labels, RUNTIMES) if cell[0] in each), [])
     if cell[1] not in labels or not all((save, load) in planned for save in labels for load in labels):
         return True
     save, load = map(labels.index, cell)
     older, newer = sorted((save, load))
     return (save <= load or registry.both_ways) and (newer - older <= 1 or newer == len(labels) - 1)
-
-
-def _named_stacks_like(label: str) -> Sequence[str]:
-    frameworks = {stack.label: stack.framework for stack in pinned_stacks()}
-    return [name for name, framework in frameworks.items() if framework == frameworks.get(label)]
