@@ -91,15 +91,15 @@ def trainers(session: nox.Session) -> None:
 
 @nox.session
 def releases(session: nox.Session) -> None:
-    """Measure every release of Orbax and of torch against every other. Give `-- --out reports` to publish it."""
+    """Measure every release of every library that a workload rests on. Give `-- --out reports` to publish it."""
     compat(session, "releases")
 
 
 @nox.session(name="releases-check")
 def releases_check(session: nox.Session) -> None:
-    """Run thirty random pairs of the published sweep again, from fresh environments."""
+    """Answer sixty random questions that move several libraries, and then run each in new environments."""
     session.install("-e", ".")
-    session.run("python", "-m", "tests.benchmarks.sweep_agreement", *session.posargs)
+    session.run("python", "-m", "tests.benchmarks.fresh_answers", *session.posargs)
 
 
 @nox.session

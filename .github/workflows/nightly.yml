@@ -118,7 +118,7 @@ jobs:
           restore-keys: sweep-
       - run: mkdir sweep && cp reports/measurements.json reports/releases.md sweep
       - run: ckpt-compat releases --disk 8 --out sweep
-        timeout-minutes: 330
+        timeout-minutes: 300
       - if: ${{ !cancelled() }}
         uses: actions/cache/save@v5
         with:
@@ -132,6 +132,9 @@ jobs:
           name: sweep
           path: sweep
           overwrite: true
+      - name: Test a few of tonight's answers against fresh runs. One false yes turns the night red
+        if: ${{ !cancelled() }}
+        run: python -m tests.benchmarks.fresh_answers --results sweep --questions 8 --seed "$GITHUB_RUN_NUMBER"
 
   # One leaf above 2 GiB through each format. They run one at a time, and still need more than a plain runner has.
   huge:

@@ -1,8 +1,8 @@
 """Turn the verdicts of a workload's parts into an answer: yes, with care, no or unknown."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 from compat.findings.known import Variant
 from compat.model.measurements import Heading, Verdicts
@@ -16,6 +16,7 @@ STORED: tuple[Part, ...] = ("weights", "training")
 # A model's resume raises an error, or else this is the first part that it silently loses.
 Loss = Literal["weights", "error", "training", "continuation", "unknown", "nothing"]
 Census = tuple[tuple[Loss, int], ...]
+NO_SUCH_MOVE = "this move was not measured"
 NOT_THIS_MOVE = "this move was not measured for these releases"
 
 
@@ -43,6 +44,9 @@ class Answer:
     also: tuple[tuple[Move, Word], ...] = ()  # other moves that keep the topology: a rollback, or another split
     also_findings: tuple[str, ...] = ()  # those of `findings` that only these show
     gap: str = ""  # why something was not measured
+    is_composed: bool = False  # it was put together from the axes of several libraries
+    conflict: str = ""  # which two libraries on one side do not work together
+    blamed: tuple[str, ...] = field(default=(), compare=False)  # the libraries on whose axes it fails
     is_absent: bool = False  # these versions do not have the workload at all
     risks: tuple[Risk, ...] = ()
     unmeasured: tuple[str, ...] = ()  # the user's packages that no measurement covers, and that the change affects
@@ -70,6 +74,11 @@ class Answer:
         word = word_of(self.parts_with_risks, needs_care=bool(self.findings or others & {"no", "care"}))
         is_open = (word == "yes" and "unknown" in others) or (word != "no" and self.unmeasured)
         return "unknown" if is_open else word
+
+    def with_conflict(self, conflict: str) -> Self:
+        """Return a no, because the libraries of one side do not work together."""
+        words: dict[Part, PartWord] = {part: "no" if part in STORED else "unknown" for part, _ in self.parts}
+        return replace(self, parts=tuple(words.items()), conflict=conflict)
 
 
 def word_of(parts: Mapping[Part, Word], needs_care: bool) -> Word:
@@ -107,8 +116,10 @@ def answer_from_verdicts(
     is_refused = has_other_move and _is_unsupported(measured[by_move[blank.move]])
     refused = measured[by_move.pop(blank.move)] if is_refused else None
     if not (heading := by_move.get(blank.move) or by_move.get("same")):
-        return replace(blank, gap="this move was not measured")
+        return replace(blank, gap=NO_SUCH_MOVE)
     verdicts = measured[heading]
+    if set(verdicts.parts.values()) == {"broken-stack"}:
+        return blank.with_conflict(f"one side does not install or import ({' '.join(verdicts.detail.split())})")
     words, gap = part_words(verdicts.parts, parts), ""
     failure = next((verdicts.parts[part] for part in parts if words[part] == "no"), None)
     if verdicts.detail or not verdicts.parts:

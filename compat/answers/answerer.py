@@ -2,23 +2,28 @@
 
 import difflib
 import functools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
 
-from compat.answers.answer import Answer, PartWord, answer_from_verdicts, best_first, by_workload
-from compat.answers.matching import Matcher, settle
-from compat.answers.models import answer_for_model, census_of
-from compat.answers.question import Question, StackSide, is_exact, is_location, release_in
+from compat.answers.answer import NO_SUCH_MOVE, STORED, Answer, PartWord, answer_from_verdicts, best_first, by_workload
+from compat.answers.axes import Axes, parse_version
+from compat.answers.composing import Composer
+from compat.answers.fit import Fit, Trouble
+from compat.answers.matching import Match, Matcher
+from compat.answers.models import answer_for_model, census_of, family_of
+from compat.answers.question import Question, StackSide, release_in
 from compat.answers.rules import FindingRules, Situation
+from compat.answers.sides import KnownSides
+from compat.answers.stated import is_exact, is_location
 from compat.findings.known import known_findings
 from compat.model.architectures import Architecture
 from compat.model.errors import UsageError
 from compat.model.history import ACTIONS
 from compat.model.libraries import Package, watched_packages
-from compat.model.measurements import EARLIER_RUN, EARLIER_SWEEP, STORE, Measurements, read_measurements
+from compat.model.measurements import STORE, Batch, Measurements, Verdicts, read_measurements
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move, Part
 from compat.model.wording import join_with_and
@@ -40,12 +45,24 @@ class UnmeasuredPackage:
 
 
 class Answerer:
-    def __init__(self, measurements: Measurements) -> None:
-        self.measurements, self._matcher = measurements, Matcher(measurements)
-        self.sides = self._matcher.distinct_sides()
-        self._match = functools.lru_cache(maxsize=16)(self._matcher.match)
-        self._newest = functools.cache(self._matcher.newest_release)
+    def __init__(self, measurements: Measurements, own_runs: Sequence[Batch] = ()) -> None:
+        """The user's `own_runs` come before all else, for the very versions that they had."""
+        self._own = list(map(Matcher, own_runs))
+        self.measurements, self._matcher = measurements, Matcher(measurements.run)
+        self.axes = functools.cache(lambda framework: Axes(measurements, framework))
+        self.known = KnownSides(measurements, self._matcher.sides, self.axes)
+        self.completed = functools.cache(self.known.completed)
+        self._match = functools.lru_cache(maxsize=16)(self._find_match)
+        self._newest = functools.cache(self.known.newest_release)
         self._rules = functools.cache(lambda workload: FindingRules(workload, measurements))
+        self._composer = functools.cache(
+            lambda name, framework: Composer(name, self.axes(framework), self._rules(name))
+        )
+        self.fit = functools.cache(lambda name, framework: Fit(name, self.axes(framework), measurements.batches))
+
+    @property
+    def sides(self) -> list[StackSide]:
+        return self.known.listed
 
     def answer_all(
         self, questions: Sequence[Question], workloads: Sequence[str], model: Architecture | None = None
@@ -72,8 +89,33 @@ class Answerer:
         answer = self._answer_with_own_model(workload, save, load, move)
         if answer.is_absent:
             return answer
-        measured = self._matcher.match_models(workload, save, load) if answer.measured_on else {}
-        return answer_for_model(answer, model, measured) if model else replace(answer, census=census_of(measured))
+        runs = (*self._own, self._matcher) if answer.measured_on else ()
+        measured = {name: each for run in runs[::-1] for name, each in run.match_models(workload, save, load).items()}
+        if not model:
+            return replace(answer, census=census_of(measured))
+        members = model.among(list(measured))
+        own = {member: measured[member] for member in members} or self._swept_models(workload, save, load, model)
+        return answer_for_model(answer, model, own)
+
+    def worth_measuring(self, answers: Iterable[Answer], question: Question) -> list[str]:
+        """Return the workloads whose run could make these answers known, those of the user's add-ons included."""
+        names = []
+        for answer in (each for each in answers if each.word == "unknown" and not each.is_absent):
+            names += [answer.workload] if replace(answer, unmeasured=()).word == "unknown" else []
+            names += [name for name, each in catalog().workloads.items() if each.libraries[0] in answer.unmeasured]
+        sides = question.save, question.load
+        return [name for name in dict.fromkeys(names) if not any(self._missing_library(name, side) for side in sides)]
+
+    def blamed(self, workload: str, save: StackSide, load: StackSide, move: Move) -> tuple[str, ...]:
+        """Return the libraries on whose axes the state is lost, whether or not each side works by itself."""
+        asked = Situation(self.completed(save).versions, self.completed(load).versions, move)
+        is_whole = not (self._gap_in_axes(workload, save) or self._gap_in_axes(workload, load))
+        composition = self._composer(workload, save.framework).compose(asked) if is_whole else None
+        return composition.blamed if composition else ()
+
+    def trouble(self, workload: str, side: StackSide) -> Trouble | None:
+        """Say why a side's libraries may not work together."""
+        return self.fit(workload, side.framework).trouble(self.completed(side).versions.packages)
 
     def similar_models(self, model: Architecture) -> list[str]:
         """Return the measured types that a type may be a misspelling of, if no stack registers it."""
@@ -84,21 +126,86 @@ class Answerer:
         described = catalog().workloads[workload]
         unknown: dict[Part, PartWord] = dict.fromkeys(described.parts, "unknown")
         blank = Answer(workload, move, tuple(unknown.items()))
-        if workload not in workloads_between(save.framework, load.framework):
+        if workload not in catalog().workloads_between(save.framework, load.framework):
             return replace(blank, gap=f"it does not go from {save.framework} to {load.framework}", is_absent=True)
         if lacking := self._missing_library(workload, save) or self._missing_library(workload, load):
             return replace(blank, gap=lacking, is_absent=True)
         rules, asked = self._rules(workload), self._situation(workload, save, load, move)
         gap = self._beyond_measurement(workload, save) or self._beyond_measurement(workload, load)
-        if gap or not (measured := self._match(workload, save, load)):
-            gap = gap or f"it was not measured between these releases of {described.libraries[0]}"
+        if gap and not self._own_match(workload, save, load):
             answer = replace(blank, findings=tuple(rules.deciding_findings(asked)), gap=gap)
-        elif (answer := answer_from_verdicts(blank, measured.verdicts, measured.stand_ins)).is_absent:
+        elif (answer := self._best_answer(blank, save, load, asked)).is_absent:
             return answer
-        else:
-            answer = rules.apply(answer, asked, Situation(*measured.versions, move))
         affected = tuple(each.package for each in self.unmeasured_packages(save, load, move) if each.is_affected)
         return replace(rules.with_risks(answer, asked), unmeasured=affected)
+
+    def _find_match(self, workload: str, save: StackSide, load: StackSide) -> Match | None:
+        return self._own_match(workload, save, load) or self._matcher.match(workload, save, load)
+
+    def _own_match(self, workload: str, save: StackSide, load: StackSide) -> Match | None:
+        """Join the user's runs, each of which has one move. The latest counts."""
+        found = [match for run in self._own if (match := run.match(workload, save, load)) and match.is_exact]
+        verdicts = {heading: each for match in reversed(found) for heading, each in match.verdicts.items()}
+        return replace(found[0], verdicts=verdicts) if found else None
+
+    def _best_answer(self, blank: Answer, save: StackSide, load: StackSide, asked: Situation) -> Answer:
+        """Take the run's measurement of these very releases, or else compose. A stand-in of the run comes last."""
+        rules, match = self._rules(blank.workload), self._match(blank.workload, save, load)
+        of_run = match and answer_from_verdicts(blank, match.verdicts, match.stand_ins)
+        if match and of_run and not of_run.is_absent:
+            of_run = rules.apply(of_run, asked, Situation(*match.versions, asked.move))
+        composed = self._composed_answer(blank, save, load, asked)
+        if not composed:
+            gap = f"it was not measured between these releases of {catalog().workloads[blank.workload].libraries[0]}"
+            return of_run or replace(blank, findings=tuple(rules.deciding_findings(asked)), gap=gap)
+        if match and of_run and match.is_exact and of_run.gap != NO_SUCH_MOVE:
+            # If an axis has measured the very same versions, a failure of either stands.
+            is_overruled = not composed.is_composed and _lost(composed) > _lost(of_run)
+            return composed if is_overruled else replace(of_run, blamed=composed.blamed)
+        # No axis splits the same devices otherwise.
+        return of_run if of_run and composed.fails_unmoved and not _lost(composed) else composed
+
+    def _composed_answer(self, blank: Answer, save: StackSide, load: StackSide, asked: Situation) -> Answer | None:
+        workload, rules = blank.workload, self._rules(blank.workload)
+        if save.framework != load.framework or not (composer := self._composer(workload, save.framework)).has_axes:
+            return None
+        findings = tuple(rules.deciding_findings(asked))
+        unknown = replace(blank, findings=findings, is_composed=True)
+        if gap := self._gap_in_axes(workload, save) or self._gap_in_axes(workload, load):
+            return replace(unknown, gap=gap)
+        asked = Situation(self.completed(save).versions, self.completed(load).versions, asked.move)
+        if not (composition := composer.compose(asked)):
+            return None
+        if (answer := answer_from_verdicts(blank, composition.by_move, None)).is_absent:
+            return answer
+        troubles = (
+            [] if composition.is_measured else [t for side in (save, load) if (t := self.trouble(workload, side))]
+        )
+        broken = (known_findings()[name] for name in findings if known_findings()[name].verdict == "broken-stack")
+        if conflict := next((t.sentence for t in troubles if t.stage), "") or next((e.title for e in broken), ""):
+            named = tuple(name for name in findings if known_findings()[name].verdict == "broken-stack")
+            return replace(unknown.with_conflict(conflict), findings=named)
+        answer = replace(rules.apply(answer, asked, asked), is_composed=not composition.is_measured)
+        if troubles and not _lost(answer):
+            return replace(unknown, findings=answer.findings, gap=troubles[0].sentence)
+        return replace(answer, blamed=composition.blamed)
+
+    def _gap_in_axes(self, workload: str, side: StackSide) -> str:
+        return self._composer(workload, side.framework).gap(self.completed(side).versions)
+
+    def _swept_models(
+        self, workload: str, save: StackSide, load: StackSide, model: Architecture
+    ) -> dict[str, Verdicts]:
+        """Return what the axis of the workload's library measured of a model, or else lost of the model's family."""
+        library = catalog().workloads[workload].libraries[0]
+        one, other = (self.axes(side.framework).stop(library, side.version_of(library)) for side in (save, load))
+        if not (one and other):
+            return {}
+        tables = (each for each in one.batch.tables if each.model and each.workload == workload)
+        measured = {each.model: found for each in tables if (found := each.at(one.position, other.position))}
+        losing = {name: each for name, each in measured.items() if each.lost}
+        chosen = model.among(list(measured)) or family_of(model, workload, losing, self.measurements.run)
+        return {name: measured[name] for name in chosen}
 
     def unmeasured_packages(self, save: StackSide, load: StackSide, move: Move) -> list[UnmeasuredPackage]:
         found = []
@@ -127,30 +234,43 @@ class Answerer:
 
     def cache_key(self, workload: str, side: StackSide) -> Hashable:
         """Return a key that two sides share only if they get the same answers, whatever the other side is."""
-        stand_ins = self._matcher.stand_ins(workload, side).values()
-        blocks = tuple(
-            self._rules(workload).matching_blocks(action, each)
-            for measured in (side.versions, *(stack.side.versions for stack in stand_ins))
-            for each in (measured, side.completed_by(measured))
-            for action in ACTIONS
-        )
+        whole, stand_in = self.completed(side).versions, self._matcher.stand_in(workload, side)
+        judged = [whole, *([stand_in.versions, side.completed_by(stand_in.versions)] if stand_in else ())]
+        blocks = tuple(self._rules(workload).matching_blocks(action, each) for each in judged for action in ACTIONS)
         gaps = self._missing_library(workload, side), self._beyond_measurement(workload, side)
-        return side.framework, gaps, self._matcher.cache_key(workload, side), blocks
+        composer = self._composer(workload, side.framework)
+        axes = composer.has_axes and (composer.gap(whole), composer.key(whole), self.trouble(workload, side))
+        return side.framework, gaps, self._matcher.cache_key(workload, side), blocks, axes
 
-    def other_versions(self, workload: str, save: StackSide, load: StackSide) -> list[str]:
-        """List the packages that bear on checkpoints, and of which a side has another version than was measured."""
-        measured, described, found = self._match(workload, save, load), catalog().workloads[workload], []
-        for side, versions in zip((save, load), measured.versions if measured else (), strict=False):
-            for name in (*described.libraries, *described.helpers, *RUNTIMES[side.framework].family):
+    def other_versions(self, answer: Answer, save: StackSide, load: StackSide) -> list[str]:
+        """List the packages that bear on checkpoints, and of which a side has another version than the run had."""
+        measured, found = self._match(answer.workload, save, load), []
+        for side, versions in zip(
+            (save, load), measured.versions if measured and not answer.is_composed else (), strict=False
+        ):
+            for name in (
+                *catalog().workloads[answer.workload].rests_on(side.framework),
+                *RUNTIMES[side.framework].family,
+            ):
                 yours, theirs = side.version_of(name), release_in(versions, name)
-                found += [f"{name} {theirs} for your {yours}"] if yours and theirs and yours != theirs else []
+                is_guess = name not in self.axes(side.framework).stops and not side.is_whole
+                found += (
+                    [f"{name} {theirs} for your {yours}"]
+                    if yours and theirs and yours != theirs and not is_guess
+                    else []
+                )
         return list(dict.fromkeys(found))
+
+    def releases_of(self, workload: str, side: StackSide) -> Mapping[str, str]:
+        """Return the releases that a composed answer takes a side to have."""
+        names, whole = catalog().workloads[workload].rests_on(side.framework), self.completed(side)
+        return {name: version for name in names if (version := whole.version_of(name))}
 
     def _workloads_for(self, question: Question, chosen: Sequence[str]) -> list[str]:
         """Add the workloads of the user's add-ons to the chosen ones, which say nothing of a job that uses those."""
         save, load = question.save, question.load
         if not chosen:
-            return workloads_between(save.framework, load.framework)
+            return catalog().workloads_between(save.framework, load.framework)
         watched = watched_packages(save.framework) if save.is_own or load.is_own else {}
         add_ons = (name for name, package in watched.items() if package.is_add_on)
         added = (
@@ -162,16 +282,14 @@ class Answerer:
         return list(dict.fromkeys([*chosen, *added]))
 
     def _measured_workloads(self, library: str, save: StackSide, load: StackSide) -> list[str]:
-        """Return the library's workloads that ran with both sides' releases of their libraries and the framework."""
+        """Return the library's workloads that were measured with both sides' releases of all that they rest on."""
         return [
             name
             for name, workload in catalog().workloads.items()
-            if workload.libraries[0] == library and (measured := self._match(name, save, load))
-            if all(
-                side.version_of(package) == release_in(versions, package)
-                for side, versions in zip((save, load), measured.versions, strict=True)
-                for package in (*workload.libraries, side.framework)
-            )
+            if workload.libraries[0] == library and save.framework == load.framework
+            if all(side.version_of(each) for side in (save, load) for each in (*workload.libraries, side.framework))
+            if ((match := self._match(name, save, load)) and match.is_exact)
+            or not (self._gap_in_axes(name, save) or self._gap_in_axes(name, load))
         ]
 
     def _missing_library(self, workload: str, side: StackSide) -> str:
@@ -186,6 +304,11 @@ class Answerer:
         # The framework counts too: a release of JAX alone can break the libraries on it, or change the next step.
         for library in (*catalog().workloads[workload].libraries, side.framework):
             version, newest = side.version_of(library), self._newest(library)
+            if version and parse_version(version).is_prerelease and not self._matcher.stack_of_run(side):
+                return (
+                    f"{library} {version} is a development build, and only releases are measured. "
+                    f"It lies between {parse_version(version).base_version} and the release before, so ask about both"
+                )
             if version and newest and Version(version) > newest:
                 return f"{library} {version} is newer than all that was measured"
             if not version and library != side.framework and side.stated(library) is not None:
@@ -197,26 +320,29 @@ class Answerer:
             return False
         if package.is_measured and (newest := self._newest(name)):
             version = side.version_of(name)
-            return bool(version and Version(version) > newest)
+            has_run = any(
+                version == each.version_of(name) for run in self._own for each in run.sides if name in run.libraries
+            )
+            return bool(version and Version(version) > newest and not has_run)
         return True
 
     def _situation(self, workload: str, save: StackSide, load: StackSide, move: Move) -> Situation:
-        if not (measured := self._match(workload, save, load)):
-            return Situation(save.versions, load.versions, move)
-        return Situation(save.completed_by(measured.versions[0]), load.completed_by(measured.versions[1]), move)
+        """A side gets what it leaves open from the run's stack that has its releases, or else as of its day."""
+        match = self._match(workload, save, load)
+        if match and (match.is_exact or not self._composer(workload, save.framework).has_axes):
+            return Situation(save.completed_by(match.versions[0]), load.completed_by(match.versions[1]), move)
+        return Situation(self.completed(save).versions, self.completed(load).versions, move)
 
 
 def answerer_in(folder: Path) -> Answerer:
     measurements = read_measurements(folder, strict=not (folder / STORE).exists())
     if not measurements.batches:
         raise UsageError(f"{folder} holds no {STORE}; give the --out of a run")
-    is_migrated = (folder / EARLIER_RUN).exists() or (folder / EARLIER_SWEEP).exists()
-    return Answerer(settle(measurements) if is_migrated else measurements)
+    return Answerer(measurements)
 
 
-def workloads_between(save: str, load: str) -> list[str]:
-    known = catalog()
-    return [name for name, each in known.workloads.items() if f"{save}-{load}" in known.trainers[each.trainer].families]
+def _lost(answer: Answer) -> set[Part]:
+    return {part for part, word in answer.parts if word == "no" and part in STORED}
 
 
 def _bearing_on(package: str, framework: str) -> tuple[str, ...]:

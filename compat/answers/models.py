@@ -7,7 +7,7 @@ from dataclasses import replace
 from compat.answers.answer import WORST_FIRST, Answer, Census, Loss, PartWord, part_words
 from compat.findings.known import known_findings
 from compat.model.architectures import Architecture, type_of
-from compat.model.measurements import Verdicts
+from compat.model.measurements import Batch, Place, Verdicts
 from compat.model.setup import Part
 from compat.model.verdicts import NOT_MEASURED, Verdict
 from compat.subjects.stored import stored_setups
@@ -41,8 +41,11 @@ def census_of(measured: Mapping[str, Verdicts]) -> Census:
 
 
 def answer_for_model(general: Answer, model: Architecture, measured: Mapping[str, Verdicts]) -> Answer:
-    """Narrow a workload's answer to one model. What fails with the workload's own model is taken to fail with any."""
-    members = model.among(list(measured))
+    """Narrow a workload's answer to the measured classes that speak for a model.
+
+    What fails with the workload's own model is taken to fail with any.
+    """
+    members = list(measured)
     parts = [part for part, _ in general.parts]
     by_member = [part_words(measured[member].parts, parts) for member in members] or [part_words({}, parts)]
     words: dict[Part, PartWord] = {
@@ -69,6 +72,20 @@ def answer_for_model(general: Answer, model: Architecture, measured: Mapping[str
         model=model.type,
         classes=classes,
     )
+
+
+def family_of(model: Architecture, workload: str, losing: Mapping[str, Verdicts], run: Batch) -> list[str]:
+    """Return those of the `losing` models whose findings this one showed in every cell of the run that has both."""
+    tables = {each.model: each for each in run.tables if each.model and each.workload == workload}
+    own = [tables[member].unfold(len(run.stacks)) for member in model.among(list(tables))]
+
+    def is_alike(other: str, cells: Mapping[Place, Verdicts]) -> bool:
+        findings = set(losing[other].findings)
+        theirs = (item for item in tables[other].unfold(len(run.stacks)).items() if findings & set(item[1].findings))
+        both = [(each, cells[place]) for place, each in theirs if place in cells and not cells[place].detail]
+        return bool(both) and all(findings & set(each.findings) <= set(ours.findings) for each, ours in both)
+
+    return [other for other in losing if other in tables and any(is_alike(other, cells) for cells in own)]
 
 
 def _holds_for(finding: str, model: Architecture, is_measured: bool) -> bool:

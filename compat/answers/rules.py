@@ -10,12 +10,13 @@ from compat.findings.known import known_findings, variants_of
 from compat.model.history import ACTIONS
 from compat.model.measurements import Measurements
 from compat.model.results import StackInfo
-from compat.model.setup import Move, Part
+from compat.model.setup import PARTS, Move, Part
 from compat.model.verdicts import NOT_MEASURED, SILENT
-from compat.stacks.catalog import package_name
 from compat.subjects.subject import topology_features
 from compat.subjects.workloads import catalog
 from compat.worker.messages import Action
+
+FINDING_BETWEEN = "a known finding lies between your versions and the measured ones"
 
 
 @dataclass(frozen=True)
@@ -30,19 +31,18 @@ class Situation:
 class FindingRules:
     def __init__(self, workload: str, measurements: Measurements) -> None:
         self._workload, self._run = workload, measurements.run
-        tables = (table for batch in measurements.batches for table in batch.tables_of(workload))
-        shown = {name for table in tables for name in table.findings}
+        self._tables = [table for batch in measurements.batches for table in batch.tables_of(workload)]
+        shown = {name for table in self._tables for name in table.findings}
         without_faults = (entry for entry in known_findings().values() if not entry.needs_a_fault)
         self._entries = [entry for entry in without_faults if workload in entry.workloads or entry.id in shown]
         # Only what the workload itself has shown, or what its ordinary user meets, can decide its answer.
         self._deciding = {entry.id for entry in self._entries if entry.id in shown or entry.ordinary}
         self._blocks = [(entry.id, block) for entry in self._entries for block in entry.where]
-        self._packages = sorted(
-            {package_name(text) for _, block in self._blocks for text in (*block.save, *block.load)}
-        )
+        self._packages = sorted({name for entry in self._entries for name in entry.packages})
         self._matching: dict[Hashable, frozenset[int]] = {}
         self._findings_of_move = functools.cache(self._find_findings_of_move)
         self._broken_parts = functools.cache(self._find_broken_parts)
+        self.parts_lost_to = functools.cache(self._find_parts_lost_to)
 
     def findings_in(self, situation: Situation) -> list[str]:
         blocks = self.matching_blocks("save", situation.save) & self.matching_blocks("load", situation.load)
@@ -79,6 +79,8 @@ class FindingRules:
 
     def apply(self, answer: Answer, asked: Situation, measured: Situation) -> Answer:
         """Carry an answer over from the versions that were measured to those that were asked about."""
+        if answer.conflict:
+            return answer
         here, there = set(self.deciding_findings(asked)), set(self.deciding_findings(measured))
         answer = self._cast_doubt(answer, (there - here) & set(answer.findings), here - there, here & there)
         words, findings = dict(answer.parts), list(answer.findings)
@@ -107,8 +109,13 @@ class FindingRules:
             answer,
             parts=tuple((part, "unknown" if part in doubted else word) for part, word in answer.parts),
             findings=tuple(name for name in answer.findings if name not in gone),
-            gap="a known finding lies between your versions and the measured ones",
+            gap=FINDING_BETWEEN,
         )
+
+    def _find_parts_lost_to(self, finding: str) -> tuple[Part, ...]:
+        """Return the parts that failed wherever our trainer showed the finding."""
+        showing = [set(each.lost) for table in self._tables for each in table.verdicts if finding in each.findings]
+        return tuple(part for part in PARTS if showing and all(part in each for each in showing))
 
     def _find_broken_parts(self, finding: str) -> tuple[Part, ...]:
         """Return the parts that failed in every measurement of the run that the finding's rule covers."""
@@ -125,7 +132,7 @@ class FindingRules:
             if finding in self._findings_of_move(stacks[save].framework, stacks[load].framework, table.move)
         ]
         if not any(finding in each.findings for each in covered):
-            return ()
+            return () if covered else self.parts_lost_to(finding)  # no named stack has the releases that show it
         parts = catalog().workloads[self._workload].parts
         words = [part_words(each.parts, parts) for each in covered]
         # A run that could not load says nothing of how it would have gone on.

@@ -46,9 +46,9 @@ class Commands(click.Group):
 def cli() -> None:
     """Save a checkpoint under one pinned stack and topology, load it under another, and compare every bit.
 
-    A STACK is a name (0.6, 0.11, torch2.6; jax, torch or all for several), a release (torch==2.7.1), a
-    requirements file, a lock file, an environment.yml or a Python interpreter. NAME@3.12 is that stack under
-    another Python. PxD is P processes with D devices each.
+    A STACK is a name (0.6, 0.11, torch2.6; jax, torch or all for several), one or more releases
+    (transformers==4.51.3,torch==2.7.1), a requirements file, a lock file, an environment.yml or a Python
+    interpreter. NAME@3.12 is that stack under another Python. PxD is P processes with D devices each.
 
     \b
     Exit status: 0 nothing unexpected, 1 an unexpected finding or nothing to compare,

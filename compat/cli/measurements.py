@@ -1,58 +1,82 @@
 """Define the commands for the store of measurements: `ask` reads it, and `releases` adds sweeps to it."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
 from compat.cli import options
+from compat.model.errors import UsageError
 
 
 @click.command()
 @click.option("--save", metavar="STACK", required=True, help="The versions that saved.")
-@click.option("--load", metavar="STACK", required=True, help="The versions that are to resume.")
+@click.option("--load", metavar="STACK", help="The versions that are to resume.")
+@click.option("--newest", is_flag=True, help="In place of --load: say how far each library can go.")
 @click.option("--save-on", metavar="PxD", help="Where it was saved. A bare number counts devices or ranks.")
 @click.option("--load-on", metavar="PxD", help="Where it is to resume.  [default: where it was saved]")
 @click.option("--workload", multiple=True, metavar="NAME", help="Only this workload. May be repeated.")
 @click.option("--model", metavar="TYPE|config.json|FOLDER", help="Answer for this model of transformers.")
+@click.option("--measure", is_flag=True, help="Run what is not known, in your cache, and then answer.")
 @click.option("--edge-cases", is_flag=True, help="List the findings that need something unusual, too.")
 @click.option("--results", type=options.FOLDER, help="Answer from the folder of your own run, not the published one.")
 @click.option("--json", "in_json", is_flag=True, help="Print JSON.")
 def ask(
     save: str,
-    load: str,
+    load: str | None,
+    newest: bool,
     save_on: str | None,
     load_on: str | None,
     workload: tuple[str, ...],
     model: str | None,
+    measure: bool,
     edge_cases: bool,
     results: Path | None,
     in_json: bool,
 ) -> int:
     """Can I resume? Say yes, with care, no or unknown for each workload, and what to do about it.
 
-    It builds nothing and uses no network. The status is 1 if any answer is no, if all are unknown, or if the change
-    affects a package of yours that no measurement covers.
+    Without --measure, it builds nothing and uses no network. The status is 1 if any answer is no, if all are unknown,
+    or if the change affects a package of yours that no measurement covers.
     """
     from compat.answers.answerer import answerer_in
-    from compat.answers.question import parse_questions
+    from compat.answers.limits import limit_of, newest_releases
     from compat.model.architectures import read_model
     from compat.model.files import PUBLISHED
     from compat.planning.config import read_config
     from compat.report.ask import as_json, as_lines, status_of
-    from compat.report.words import printable
+    from compat.report.newest import newest_as_json, newest_as_lines
+    from compat.workflows.asking import Asking
 
-    answerer = answerer_in(results or PUBLISHED)
-    questions = parse_questions((save, load), (save_on, load_on), answerer.sides, read_config(None).own_stacks)
+    if newest == (load is not None):
+        raise UsageError(
+            "give either --load with the versions that are to resume, or --newest to see how far they can go"
+        )
+    if newest and measure:
+        raise UsageError("--newest answers from the measured releases; give --measure with a --load")
+    answerer, config = answerer_in(results or PUBLISHED), read_config(None)
+    questions = answerer.known.questions((save, save if load is None else load), (save_on, load_on), config.own_stacks)
     architecture = None if model is None else read_model(model)
-    answers = answerer.answer_all(questions, workload, architecture)
+    if newest:
+        together, each = newest_releases(answerer, questions, workload, architecture)
+        _show(newest_as_json(together, each) if in_json else newest_as_lines([q.save for q in questions], each))
+        return 0 if each and all(each.values()) else 1
+    asking = Asking(answerer, questions, workload, architecture)
+    if measure:
+        asking.measure_the_rest(config)
+    answerer, answers = asking.answerer, asking.answers()
     if architecture and (similar := answerer.similar_models(architecture)):
         click.echo(f"No measured stack registers {architecture.type}. Similar types: {', '.join(similar)}", err=True)
-    if in_json:
-        click.echo(json.dumps(as_json(answerer, answers), indent=1))
-    else:
-        click.echo(printable("\n".join(as_lines(answerer, answers, edge_cases))))
+    limits = {answer: limit_of(answerer, answer, question, architecture) for answer, question in answers.items()}
+    _show(as_json(answerer, answers, limits) if in_json else as_lines(answerer, answers, limits, edge_cases))
     return status_of(answers)
+
+
+def _show(output: dict[str, object] | Iterable[str]) -> None:
+    from compat.report.words import printable
+
+    click.echo(json.dumps(output, indent=1) if isinstance(output, dict) else printable("\n".join(output)))
 
 
 @click.command()
@@ -74,19 +98,20 @@ def releases(
 ) -> int:
     """Load what every release saved with every release, and write measurements.json and releases.md.
 
-    It takes every library that has a swept workload, or a part such as 'torch>=2.8'. What was measured before is
-    kept in the cache and not run again, so a sweep that was stopped goes on where it was.
+    It takes every library that a workload rests on, or a part such as transformers or 'torch>=2.8'. What was
+    measured before is kept in the cache and not run again, so a sweep that was stopped goes on where it was.
     """
     from compat.model.files import cache_directory
     from compat.report.folder import RELEASES, RunFolder
     from compat.report.terminal import Progress
     from compat.report.words import printable
-    from compat.workflows.sweep.flow import Sweeper, chosen_releases
+    from compat.workflows.sweep.axes import chosen_axes
+    from compat.workflows.sweep.flow import Sweeper
 
-    chosen, folder, status = chosen_releases(requirements), cache_directory() / "sweep", 0
+    chosen, folder, status = chosen_axes(requirements), cache_directory() / "sweep", 0
     RunFolder(out).check_for_sweep()
     for swept in Sweeper(folder, disk * 1e9, shard, not no_findings, timeout, Progress().say).run(chosen):
-        click.echo(f"{swept.library}: {swept.saves} saves and {swept.loads} loads had to run")
+        click.echo(f"{swept.axis}: {swept.saves} saves and {swept.loads} loads had to run")
         if swept.batch:
             RunFolder(out).publish_sweep(swept.batch)
         for symptom in swept.unlisted:

@@ -110,22 +110,27 @@ def doctor(reference: str, timeout: float, write: Path | None) -> int:
 @click.option(
     "--out", type=options.FILE, default="drift.json", show_default=True, help="The file for `report --drift`."
 )
-def drift(references: tuple[str, ...], timeout: float, out: Path) -> None:
-    """Try each Orbax of these named stacks with each JAX, and each stack with its other dependencies floating."""
+@click.option("--results", type=options.FOLDER, help="Take the pairs from this folder's sweep, not the published one.")
+def drift(references: tuple[str, ...], timeout: float, out: Path, results: Path | None) -> None:
+    """Say which Orbax of these named stacks works with which JAX, and try each with its other dependencies floating."""
+    from compat.answers.answerer import answerer_in
+    from compat.model.files import PUBLISHED
     from compat.model.results import Results, write_results
     from compat.report.ownership import check_json
     from compat.report.terminal import Progress, print_table
     from compat.stacks.references import find_stacks
     from compat.workflows.assembly import describe_run
-    from compat.workflows.drift import drift_stacks, measure_drift
+    from compat.workflows.drift import drift_in_store, drift_stacks, measure_drift
 
     stacks = [stack for found in find_stacks(references or ["jax"]).values() for stack in found]
     if loose := [stack.label for stack in stacks if not stack.lock]:
         raise UsageError(f"{loose[0]} is not a dated, named stack; `doctor` takes any stack")
     check_json(out, Results)
     planned = drift_stacks(stacks)
-    rows = []
-    for row in Progress().track("Trying versions", measure_drift(planned, timeout), len(planned)):
+    known = drift_in_store(planned, answerer_in(results or PUBLISHED))
+    rest = {row: stack for row, stack in planned.items() if row not in known}
+    rows = list(known.values())
+    for row in Progress().track("Trying versions", measure_drift(rest, timeout), len(rest)):
         rows.append(row)
         write_results(out, Results(run=describe_run(), stacks={}, results=(), drift=tuple(rows)))
     table = ((row.row, row.column, f"{row.stage or '-'} {row.detail[:100]}") for row in rows)
@@ -160,7 +165,7 @@ def bisect(
 
     The other packages of its day move with it, so the line above the last says which package is responsible.
     """
-    from compat.report.markdown import describe_packages
+    from compat.report.releases import describe_packages
     from compat.report.terminal import Progress
     from compat.workflows.bisect import Bisection
 

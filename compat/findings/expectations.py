@@ -134,6 +134,11 @@ class Expectation(Frozen):
         other = ", or the versions in `where`" if self._quotes_an_error else ""
         return f"{self.id} is too wide: name its scenario or the feature behind it in `needs`{other}"
 
+    @property
+    def packages(self) -> set[str]:
+        """Return the packages that its range names."""
+        return {_package_in(text) for block in self.where for text in (*block.save, *block.load)}
+
     def covers(self, save: StackInfo, load: StackInfo) -> bool:
         return any(block.holds(save, load) for block in self.where)
 

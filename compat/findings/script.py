@@ -1,11 +1,14 @@
 """Write the standalone script of a finding, which needs the libraries alone, and the commands to run it."""
 
+import datetime
 import itertools
 import re
 import shlex
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
+
+from packaging.version import Version
 
 from compat.findings.causes import Sighting
 from compat.findings.expectations import Expectation
@@ -20,9 +23,10 @@ from compat.model.results import Example, Finding, StackInfo
 from compat.model.runtimes import frameworks_in
 from compat.model.topology import local_devices, processes
 from compat.model.verdicts import SILENT, Symptom
-from compat.stacks.catalog import Stack, as_pins, end_of, exact_versions
+from compat.stacks.catalog import Stack, exact_versions
 from compat.stacks.commands import python_command
-from compat.stacks.references import RELEASE, find_stacks
+from compat.stacks.references import RELEASES, find_stacks
+from compat.stacks.releases import Release, release_stack
 from compat.subjects.excerpt import Excerpt
 from compat.subjects.subject import SCRIPT, Trial
 
@@ -93,16 +97,17 @@ def unpinned_findings(measurements: Measurements, besides: Collection[str]) -> l
     if not measurements.sweeps:
         return []
     swept = {
-        label: Stack(label=label, pins=as_pins(info.packages), python=info.python, cutoff=end_of(release.day))
+        label: (str(sweep.library), Release(Version(release.version), datetime.date.fromisoformat(release.day), False))
         for sweep in measurements.sweeps.values()
-        for (label, info), release in zip(sweep.stacks.items(), sweep.releases, strict=True)
+        for label, release in zip(sweep.stacks, sweep.releases, strict=True)
     }
     found = []
     for entry in known_findings().values():
         if not entry.seen_with or entry.id in besides:
             continue
-        named = find_stacks(label for label in entry.seen_with if not RELEASE.fullmatch(label))
-        stacks = swept | {label: stack for label, [stack] in named.items()}
+        named = find_stacks(label for label in entry.seen_with if not RELEASES.fullmatch(label))
+        stacks = {label: release_stack(*swept[label]) for label in entry.seen_with if label in swept}
+        stacks |= {label: stack for label, [stack] in named.items()}
         if stacks.keys() >= set(entry.seen_with):
             found.append(scripted_finding(entry, *entry.seen_with, stacks))
     return found

@@ -50,6 +50,7 @@ class Library(Frozen):
     frameworks: tuple[Framework, ...] = Field(min_length=1)
     first_release: Annotated[str, AfterValidator(lambda text: str(Version(text)))]
     versions: VersionRange = ""
+    never_held: VersionRange = ""
     modules: tuple[str, ...] = ()
     beside: tuple[_DependencyOrText, ...] = ()
     in_every_layer: tuple[str, ...] = ()
@@ -57,6 +58,7 @@ class Library(Frozen):
     is_base_only: bool = False
     is_source_only: bool = False
     is_helper: bool = False
+    is_foundation: bool = False
     saves_through: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
     imported_by: tuple[str, ...] = ()
@@ -113,6 +115,11 @@ def modules_imported_by(modules: Iterable[str], installed: Iterable[str]) -> lis
 def companion_libraries(framework: str | None) -> list[Library]:
     """Return the libraries that a stack provides to code whose needs are unknown, such as a user's scenario."""
     return [each for each in libraries().values() if each.is_companion and framework in each.frameworks]
+
+
+def foundations() -> list[str]:
+    """Return the libraries under every workload that write no checkpoint, and need only work beside the others."""
+    return [name for name, each in libraries().items() if each.is_foundation]
 
 
 class Package(Frozen):

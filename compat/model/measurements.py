@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from compat.model.errors import UsageError
 from compat.model.files import Frozen, is_blank, read_json, revise, write_text
+from compat.model.libraries import libraries
 from compat.model.migrations import migrate_measurements
 from compat.model.results import Results, StackInfo
 from compat.model.setup import Move, Part
@@ -35,19 +36,10 @@ class Verdicts(Frozen):
     findings: tuple[str, ...] = Field(default=(), exclude_if=is_blank)
     unlisted: tuple[str, ...] = Field(default=(), exclude_if=is_blank)  # symptoms that no finding accounts for
     detail: str = Field(default="", exclude_if=is_blank)  # why it could not be measured
-    own: "Verdicts | None" = Field(default=None, exclude_if=is_blank)  # as measured, if another batch overruled it
 
-    def with_failures_of(self, other: "Verdicts") -> Self:
-        """Settle two measurements of the same pair: a part that failed in the other fails here, with its findings."""
-        lost = {
-            part: other.parts[part]
-            for part, verdict in self.parts.items()
-            if verdict not in LOSSES and other.parts.get(part) in LOSSES
-        }
-        if not lost:
-            return self
-        findings = tuple(dict.fromkeys([*self.findings, *other.findings]))
-        return revise(self, parts=self.parts | lost, findings=findings, own=self.own or self)
+    @property
+    def lost(self) -> list[Part]:
+        return [part for part, verdict in self.parts.items() if verdict in LOSSES]
 
 
 class Heading(NamedTuple):
@@ -73,6 +65,8 @@ class Table(Frozen):
     columns: tuple[int, ...]
     cells: tuple[tuple[int | None, ...], ...]  # positions in `verdicts`, or None where nothing was measured
     verdicts: tuple[Verdicts, ...]
+    # Each stack loaded only its own checkpoint. The table then has one column, which stands for the row's own stack.
+    own_only: bool = Field(default=False, exclude_if=is_blank)
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
@@ -90,8 +84,7 @@ class Table(Frozen):
 
     @property
     def findings(self) -> set[str]:
-        """Return the findings that its own measurements showed."""
-        return {name for each in self.verdicts for name in (each.own or each).findings}
+        return {name for each in self.verdicts for name in each.findings}
 
     def locate(self, save: int, load: int) -> tuple[int, int]:
         """Return the row and the column that hold the stacks at these positions."""
@@ -99,7 +92,8 @@ class Table(Frozen):
 
     def at(self, save: int, load: int) -> Verdicts | None:
         row, column = self.locate(save, load)
-        return None if (cell := self.cells[row][column]) is None else self.verdicts[cell]
+        cell = None if self.own_only and save != load else self.cells[row][column]
+        return None if cell is None else self.verdicts[cell]
 
     def unfold(self, stacks: int) -> dict[Place, Verdicts]:
         places = itertools.product(range(stacks), range(stacks))
@@ -116,6 +110,14 @@ def fold_table(heading: Heading, stacks: int, measured: Mapping[Place, Verdicts]
     return Table(**heading._asdict(), rows=rows, columns=columns, cells=kept, verdicts=tuple(distinct.values()))
 
 
+def fold_own_table(heading: Heading, measured: Sequence[Verdicts]) -> Table:
+    """Make the table in which each stack has loaded only what it saved."""
+    texts = [each.model_dump_json() for each in measured]
+    distinct, rows = dict(zip(texts, measured, strict=True)), starts_of_ranges(texts)
+    cells, verdicts = tuple((list(distinct).index(texts[row]),) for row in rows), tuple(distinct.values())
+    return Table(**heading._asdict(), rows=rows, columns=(0,), cells=cells, verdicts=verdicts, own_only=True)
+
+
 def starts_of_ranges(values: Sequence[object]) -> tuple[int, ...]:
     """Return the position of each value that differs from the one before it."""
     return tuple(at for at, value in enumerate(values) if at == 0 or value != values[at - 1])
@@ -129,7 +131,20 @@ class SweptRelease(Frozen):
     version: str
     day: str
     yanked: bool = Field(default=False, exclude_if=is_blank)
-    broken: str = Field(default="", exclude_if=is_blank)  # why it does not install or import as of its own day
+    broken: str = Field(default="", exclude_if=is_blank)  # why it does not install or import, even as of its own day
+    requires: dict[str, str] = Field(default_factory=dict, exclude_if=is_blank)  # what it asks of other libraries
+
+
+class Misfit(Frozen):
+    """A release installs beside the release `fails_with` of another library, and the two do not work together."""
+
+    release: str
+    other: str
+    fails_with: str
+    works_with: str  # the next release of the other library, upwards or downwards
+    workloads: tuple[str, ...]
+    stage: Literal["import", "train", "save", "load"]
+    error: str
 
 
 class FindingSeries(Frozen):
@@ -164,8 +179,9 @@ class Batch(Frozen):
     # Only a run has these: by finding and saving stack, the loading stacks in which its workaround passed.
     cured: dict[str, dict[str, tuple[str, ...]]] = Field(default_factory=dict, exclude_if=is_blank)
     titles: dict[str, str] = Field(default_factory=dict, exclude_if=is_blank)  # of the findings in its tables
-    # Only a sweep has these: the release of each stack, in the same order, and the range of each finding.
+    # Only a sweep has these: the release of each stack, in the same order, its misfits, and the range of each finding.
     releases: tuple[SweptRelease, ...] = Field(default=(), exclude_if=is_blank)
+    misfits: tuple[Misfit, ...] = Field(default=(), exclude_if=is_blank)
     ranges: dict[str, FindingRange] = Field(default_factory=dict, exclude_if=is_blank)
 
     @model_validator(mode="after")
@@ -175,6 +191,16 @@ class Batch(Frozen):
         if self.library and not 0 < len(self.releases) == len(self.stacks):
             raise ValueError("a sweep must list one release for each of its stacks")
         return self
+
+    @property
+    def framework(self) -> str:
+        """Return the framework of a sweep."""
+        return str(next(iter(self.stacks.values())).framework)
+
+    @property
+    def axis(self) -> str | None:
+        """Return the name of a sweep, or None for a run."""
+        return self.library and axis_name(self.library, self.framework)
 
     def spans(self, starts: Sequence[int]) -> list[Span]:
         """Return the releases of a sweep that each of these rows or columns holds."""
@@ -199,16 +225,29 @@ class Measurements(Frozen):
 
     @property
     def sweeps(self) -> dict[str, Batch]:
-        return {batch.library: batch for batch in self.batches if batch.library}
+        return {axis: batch for batch in self.batches if (axis := batch.axis)}
 
 
 NO_MEASUREMENTS = Measurements(batches=())
 
 
 def store_of(batches: Iterable[Batch]) -> Measurements:
-    """Keep the last batch of each kind, and put them in order. Nothing is settled yet."""
-    latest = {batch.library or "": batch for batch in batches}
-    return Measurements(batches=tuple(latest[library] for library in sorted(latest)))
+    """Keep the last batch of each kind, and put them in order."""
+    latest = {batch.axis or "": batch for batch in batches}
+    return Measurements(batches=tuple(latest[axis] for axis in sorted(latest)))
+
+
+def add_batch(measurements: Measurements, batch: Batch) -> Measurements:
+    """Put a run or a sweep in the place of the one before it. A sweep without the findings' ranges keeps the last."""
+    if (earlier := measurements.sweeps.get(batch.axis or "")) and not batch.ranges:
+        batch = revise(batch, ranges=earlier.ranges)
+    return store_of([*measurements.batches, batch])
+
+
+def axis_name(library: str, framework: str) -> str:
+    """Name the sweep of a library. One that runs on two frameworks has two, such as `keras` and `keras on torch`."""
+    described = libraries().get(library)
+    return f"{library} on {framework}" if described and framework in described.frameworks[1:] else library
 
 
 def batch_of_run(results: Results) -> Batch:

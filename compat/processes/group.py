@@ -67,7 +67,9 @@ TIE_SECONDS = 0.15
 class Server:
     """This is the host's end of a stack's parent process, which forks that stack's ranks."""
 
-    def __init__(self, environment: Environment, frameworks: tuple[str, ...], scratch: Path, timeout: float) -> None:
+    def __init__(
+        self, environment: Environment, frameworks: tuple[str, ...], scratch: Path, compiled: Path, timeout: float
+    ) -> None:
         self._environment, self._frameworks = environment, frameworks
         self._lock = threading.RLock()
         self._imported: dict[tuple[str, ...], Response] = {}
@@ -77,7 +79,7 @@ class Server:
         variables |= {name: str(scratch / name.lower()) for name in CACHE_VARIABLES}
         variables.pop("JAX_NUM_CPU_DEVICES", None)
         self._shares_nothing = bool(os.environ.get("CKPT_COMPAT_NO_FORK"))
-        own_folder = scratch / "compiled" / id_of(str(environment.interpreter))
+        own_folder = compiled / id_of(str(environment.interpreter))
         variables[COMPILED_FOLDER_VARIABLE] = "" if self._shares_nothing else str(own_folder)
         with theirs:
             self._process = subprocess.Popen(

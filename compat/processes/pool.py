@@ -6,7 +6,8 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self, TypeVar
 
 from compat.judge.errors import error_signature
@@ -77,12 +78,16 @@ class Work:
 
 
 class Pool:
-    def __init__(self, timeout: float, jobs: int, start_timeout: float = START_SECONDS) -> None:
+    def __init__(
+        self, timeout: float, jobs: int, start_timeout: float = START_SECONDS, compiled: Path | None = None
+    ) -> None:
+        """JAX's compiled programs last as long as the pool, unless `compiled` gives them a folder."""
         self.timeout, self.jobs, self._start_timeout = timeout, jobs, start_timeout
         self._folders = contextlib.ExitStack()
         self.scratch = self._folders.enter_context(scratch_folder())
         # This is for generated cases only. Anyone's own checkpoint may be too large for memory.
         self.quick_scratch = self._folders.enter_context(scratch_folder(quick_place()))
+        self._compiled = compiled or self.scratch / "compiled"
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(jobs)
         self._servers: dict[tuple[Environment, tuple[str, ...], int], Server] = {}
@@ -170,7 +175,10 @@ class Pool:
     def _start(self, key: GroupKey, preload: tuple[str, ...]) -> Group | Failure:
         if key in self._refusals:
             return self._refusals[key]
-        server = self._server(key)
+        # Code of ours that starts no framework still imports one, so it needs no parent of its own.
+        server = self._server(
+            replace(key, frameworks=key.environment.frameworks) if preload and not key.frameworks else key
+        )
         imported = server.preload(preload)
         if imported["status"] != "ok":
             refusal: Failure = {**imported, "during": "import", "origin": ""}
@@ -197,7 +205,7 @@ class Pool:
             self._check_open()
             server = self._servers.get((key.environment, key.frameworks, key.position))
             if server is None or not server.alive:
-                server = Server(key.environment, key.frameworks, self.scratch, self._start_timeout)
+                server = Server(key.environment, key.frameworks, self.scratch, self._compiled, self._start_timeout)
                 self._servers[key.environment, key.frameworks, key.position] = server
             return server
 

@@ -3,14 +3,17 @@
 import shlex
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from compat.answers.answer import Answer
 from compat.answers.answerer import Answerer, UnmeasuredPackage, changed_between
-from compat.answers.question import Question, StackSide, is_location
+from compat.answers.limits import Limit
+from compat.answers.question import Question, StackSide
+from compat.answers.stated import is_location
 from compat.findings.expectations import Expectation
 from compat.findings.known import known_findings, workaround_of
+from compat.model.history import ACTIONS
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import PARTS
 from compat.model.topology import Topology, describe_topology
@@ -20,6 +23,7 @@ from compat.subjects.workloads import catalog
 
 INDENT = 11
 WIDTH = 110
+Limits = Mapping[Answer, Limit | None]
 UnmeasuredByQuestion = list[tuple[UnmeasuredPackage, Question]]
 
 
@@ -38,7 +42,7 @@ def _is_unsafe(answer: Answer, question: Question) -> bool:
     return bool(is_update or answer.unmeasured or answer.model or any(risk.loses_state for risk in answer.risks))
 
 
-def as_json(answerer: Answerer, answers: Mapping[Answer, Question]) -> dict[str, Any]:
+def as_json(answerer: Answerer, answers: Mapping[Answer, Question], limits: Limits) -> dict[str, Any]:
     workloads = {
         answer.workload: {
             "answer": answer.word,
@@ -51,7 +55,11 @@ def as_json(answerer: Answerer, answers: Mapping[Answer, Question]) -> dict[str,
             "basis": _basis(answer, question),
             "measured_on": answer.measured_on,
             "measured_with": _measured_with(answer) or None,
-            "other_versions": answerer.other_versions(answer.workload, question.save, question.load),
+            "other_versions": answerer.other_versions(answer, question.save, question.load),
+            "releases": {
+                action: answerer.releases_of(answer.workload, getattr(question, action)) for action in ACTIONS
+            },
+            "limit": (limit := limits.get(answer)) and asdict(limit),
             "models": dict(answer.census) or None,
             "classes": answer.classes or None,
             "sentence": answer_sentence(answer),
@@ -70,7 +78,7 @@ def as_json(answerer: Answerer, answers: Mapping[Answer, Question]) -> dict[str,
     return {"measured": answerer.measurements.batches[0].date, "workloads": workloads, "unmeasured": unmeasured}
 
 
-def as_lines(answerer: Answerer, answers: Mapping[Answer, Question], edge_cases: bool) -> Iterator[str]:
+def as_lines(answerer: Answerer, answers: Mapping[Answer, Question], limits: Limits, edge_cases: bool) -> Iterator[str]:
     for question in dict.fromkeys(answers.values()):
         save_on, load_on = question.on or (None, None)
         same = "" if question.on else ", on the same devices"
@@ -80,7 +88,7 @@ def as_lines(answerer: Answerer, answers: Mapping[Answer, Question], edge_cases:
     for answer, question in answers.items():
         yield ""
         yield f"{LABELS[answer.word]:{INDENT}}{catalog().workloads[answer.workload].title} [{answer.workload}]"
-        yield from _answer_lines(answerer, answer, question)
+        yield from _answer_lines(answerer, answer, question, limits.get(answer))
         edges.update(found := answerer.edge_cases(answer, question.save, question.load))
         yield from _finding_lines(answerer, found if edge_cases else (), question, "Edge case: ")
     if edges and not edge_cases:
@@ -93,7 +101,7 @@ def as_lines(answerer: Answerer, answers: Mapping[Answer, Question], edge_cases:
         command = ["ckpt-compat", "run", "--save", question.save.reference, "--load", question.load.reference]
         command += [f"--workload={answer.workload}" for answer in unknown]
         command += [f"--model={unknown[0].model}"] if unknown[0].model else []
-        yield "\nTo measure what is unknown, run this, and ask again with --results reports/local:"
+        yield "\nTo measure what is unknown, ask again with --measure. For a whole report, run:"
         yield shlex.join(command)
 
 
@@ -132,23 +140,53 @@ def _describe_version(side: StackSide, package: str) -> str | None:
 
 def _basis(answer: Answer, question: Question) -> str:
     """Tell whether an answer was measured on the question's topologies, or only for the same class of move."""
+    if answer.is_composed and answer.word != "unknown":
+        return "composed"
     if not answer.measured_on:
         return "unknown"
     return "here" if question.on in (None, ("1x1", "1x1") if answer.classes else answer.measured_on) else "class"
 
 
 def _measured_with(answer: Answer) -> str:
-    return measured_with(answer.workload, answer.classes) if answer.measured_on or answer.word == "no" else ""
+    return (
+        measured_with(answer.workload, answer.classes)
+        if answer.measured_on or (answer.word == "no" and not answer.conflict)
+        else ""
+    )
 
 
-def _answer_lines(answerer: Answerer, answer: Answer, question: Question) -> Iterator[str]:
+def _answer_lines(answerer: Answerer, answer: Answer, question: Question, limit: Limit | None) -> Iterator[str]:
     basis = basis_sentence(answer, _basis(answer, question), (question.save.framework, question.load.framework))
-    others = answer.measured_on and answerer.other_versions(answer.workload, question.save, question.load)
-    yield from wrap(_describe_library(answer, question))
+    others = answer.measured_on and answerer.other_versions(answer, question.save, question.load)
+    yield from wrap(
+        _describe_releases(answerer, answer, question) if answer.is_composed else _describe_library(answer, question)
+    )
     yield from wrap(answer_sentence(answer))
+    yield from wrap(_limit_sentence(limit) if limit else "")
     yield from wrap(basis + (f" That was with {join_with_and(others)}." if others else ""))
     yield from wrap(_measured_with(answer))
     yield from _finding_lines(answerer, answer.findings, question)
+
+
+def _limit_sentence(limit: Limit) -> str:
+    side, change = ("under", "upgrade") if limit.is_upgrade else ("above", "downgrade")
+    if limit.then:
+        care = " with care" * (limit.then == "care")
+        return f"Keep {limit.library} {side} {limit.fails_from}, at {limit.last_good}, and this {change} works{care}."
+    return (
+        f"This begins with {limit.library} {limit.fails_from}, so keep it {side} that. "
+        "That alone is not enough: another library has to stay too."
+    )
+
+
+def _describe_releases(answerer: Answerer, answer: Answer, question: Question) -> str:
+    """Give each release that a composed answer rests on, and say which of them the user's files leave open."""
+    sides = question.save, question.load
+    before, after = (answerer.releases_of(answer.workload, side) for side in sides)
+    moves = [f"{n} {v}" + (f" to {after[n]}" if after[n] != v else "") for n, v in before.items() if n in after]
+    left_open = [name for name in before if any(side.is_own and not side.version_of(name) for side in sides)]
+    assumed = f" Your files leave {join_with_and(left_open)} open, so that is as of their day." if left_open else ""
+    return f"With {join_with_and(moves)}.{assumed}" if moves else ""
 
 
 def _describe_library(answer: Answer, question: Question) -> str:

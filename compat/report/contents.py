@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from compat.answers.answer import STORED, Answer, best_first, by_workload, part_words, worst
-from compat.answers.answerer import Answerer, workloads_between
-from compat.answers.matching import add_batch
+from compat.answers.answerer import Answerer
 from compat.answers.question import StackSide, moves_between, pairs_of
 from compat.model.libraries import library_named
-from compat.model.measurements import NO_MEASUREMENTS, Batch, Measurements, Table, batch_of_run
+from compat.model.measurements import NO_MEASUREMENTS, Batch, Measurements, Table, add_batch, batch_of_run
 from compat.model.results import Cell, Results
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move
@@ -18,6 +17,7 @@ from compat.report.cells import CellSummary, summarise
 from compat.report.words import LABELS, MARKS, MOVES, answer_sentence, basis_sentence, measured_with, stack_title
 from compat.subjects.workloads import catalog
 
+LEADS = {runtime.lead_package for runtime in RUNTIMES.values()}
 FAMILIES = [(save, load) for save in RUNTIMES for load in RUNTIMES]
 
 
@@ -81,7 +81,7 @@ class Report:
         return by_workload(
             self.answerer.answer(name, save, load, move if move in moves_between(save, load) else "same")
             for save, load in self.pairs(cell)
-            for name in workloads_between(save.framework, load.framework)
+            for name in catalog().workloads_between(save.framework, load.framework)
             if name in self.workloads
         )
 
@@ -134,14 +134,16 @@ def answer_data(report: Report) -> dict[str, Any]:
         "measuredWith": measured_with(),
         "moves": catalog().moves,
         "usualMove": report.move,
-        "sweep": [_sweep_data(report, name, sweep) for name, sweep in report.measurements.sweeps.items()],
+        "sweep": [
+            _sweep_data(report, name, sweep) for name, sweep in report.measurements.sweeps.items() if name in LEADS
+        ],
     }
 
 
 def _workload_data(report: Report, name: str, numbered: Numbering) -> dict[str, Any]:
     """Tabulate a workload's answers. Releases that get the same answers share a row and a column."""
     answerer = report.answerer
-    families = [family for family in FAMILIES if name in workloads_between(*family)]
+    families = [family for family in FAMILIES if name in catalog().workloads_between(*family)]
     frameworks = {framework for family in families for framework in family}
     distinct = Numbering()
     rows = [distinct[side.framework in frameworks and answerer.cache_key(name, side)] for side in answerer.sides]

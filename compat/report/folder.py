@@ -10,7 +10,6 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from compat.answers.matching import add_batch
 from compat.findings.script import files_under
 from compat.model.case import CaseFile
 from compat.model.errors import HarnessError, UsageError
@@ -21,6 +20,7 @@ from compat.model.measurements import (
     STORE,
     Batch,
     Measurements,
+    add_batch,
     read_measurements,
     write_measurements,
 )
@@ -28,8 +28,9 @@ from compat.model.results import Results, read_results, write_results
 from compat.planning.plan import Plan, read_plan
 from compat.report.contents import Report
 from compat.report.documents import junit, page, svg
-from compat.report.markdown import releases_markdown, summary_markdown
+from compat.report.markdown import summary_markdown
 from compat.report.ownership import add_stamp, check_json, check_replaceable, is_document, not_ours_error, opens_as
+from compat.report.releases import releases_markdown
 
 DOCUMENTS = {"index.html": page, "grid.svg": svg, "summary.md": summary_markdown, "junit.xml": junit}
 RELEASES = "releases.md"
@@ -90,7 +91,7 @@ class RunFolder:
             self._remove_findings()
             write_results(self.path / "results.json", results)
             if not results.rehearsal:  # it measures the user's trainer, so the store keeps the run that it has
-                self._store_run(report.measurements)
+                self._store(report.measurements, EARLIER_RUN)
         for name, draw in DOCUMENTS.items():
             write_text(self.path / name, add_stamp(draw(report)))
         # The names of findings are not known beforehand, so all else is written first.
@@ -135,11 +136,6 @@ class RunFolder:
                 yield
         except (NotADirectoryError, FileExistsError, PermissionError) as error:
             raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
-
-    def _store_run(self, measurements: Measurements) -> None:
-        self._store(measurements, EARLIER_RUN)
-        if measurements.sweeps and (file := self.path / RELEASES).is_file() and is_document(file):
-            write_text(file, add_stamp(releases_markdown(measurements)))  # the run may overrule a pass
 
     def _store(self, measurements: Measurements, outdated: str) -> None:
         """Write the store, and delete the file of an earlier release that would now give outdated answers."""

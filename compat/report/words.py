@@ -101,7 +101,8 @@ def state_of_result(verdict: str, detail: str) -> str:
 
 def stack_title(label: str, info: StackInfo) -> str:
     """Return `Orbax 0.11.40` for `0.11`. A label that is not a version is the user's own, so it stays."""
-    is_a_version = re.fullmatch(r"(torch|[\w-]+==)?[\d.]+", label)
+    lead = info.runtime.lead_package if info.runtime else ""
+    is_a_version = re.fullmatch(rf"(torch|{lead}==)?[\d.]+", label)
     return info.title if info.title and is_a_version else f"{label} ({info.title})" if info.title else label
 
 
@@ -144,6 +145,8 @@ def _requirements_in_words(texts: Iterable[str]) -> str:
 
 def answer_sentence(answer: Answer) -> str:
     """Explain an answer, beginning with what works."""
+    if answer.conflict:
+        return f"Nothing can be resumed: {answer.conflict.rstrip('.')}."
     words = dict(answer.parts)
     restored, failing, unknown_parts = (
         [part for part in STORED if words.get(part) == word] for word in ("yes", "no", "unknown")
@@ -199,7 +202,7 @@ def measured_with(workload: str | None = None, classes: Sequence[str] = ()) -> s
 
 def basis_sentence(answer: Answer, basis: str, frameworks: tuple[str, str]) -> str:
     if not answer.measured_on:
-        return "It follows from the measured range of a finding." if answer.word == "no" else ""
+        return "It follows from the measured range of a finding." if answer.word == "no" and not answer.conflict else ""
     before, after = (
         describe_topology(on, RUNTIMES[f].several_devices) for on, f in zip(answer.measured_on, frameworks, strict=True)
     )
@@ -207,6 +210,8 @@ def basis_sentence(answer: Answer, basis: str, frameworks: tuple[str, str]) -> s
     beside = f", beside {join_with_and(dict.fromkeys(answer.stand_ins))}" if answer.stand_ins else ""
     if answer.classes:
         return f"The model was measured in one process, and the workload's own model {move}{beside}."
+    if answer.is_composed:
+        return f"Composed from each library's own releases, measured {move}, and from the known findings."
     if answer.fails_unmoved:
         return f"It fails even when the devices stay the same, as measured {move}{beside}."
     return f"Measured {'here' if basis == 'here' else 'for this class of move'}, {move}{beside}."

@@ -99,7 +99,7 @@ def process_environment(stack: Stack) -> dict[str, str]:
 
 
 def folder_name(label: str) -> str:
-    return re.sub(r"[^\w.]", "_", label, flags=re.ASCII)
+    return re.sub(r"[^\w.]", "_", label, flags=re.ASCII)[:100]  # several releases make a long label
 
 
 def _lock(folder: Path) -> FileLock:
@@ -282,40 +282,3 @@ def _delete(folder: Path) -> None:
 def _size(folder: Path) -> str:
     size = sum(path.lstat().st_size for path in folder.rglob("*"))
     return f"{size / 1e9:.1f} GB" if size >= 1e8 else f"{size / 1e6:.0f} MB"
-
-
-class RotatingEnvironment:
-    """This environment becomes each of many stacks in turn, and fetches only the packages that differ.
-
-    uv's cache for it lasts for one change, so nothing piles up.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._held: Environment | None = None
-        self.is_fresh = False  # whether it has been no other stack since it was made
-
-    def become(self, stack: Stack, resolution: uv.Resolution, room: float) -> Environment:
-        """Switch to another stack. The old packages stay until the new ones are there, if those fit in `room` bytes."""
-        held, self._held = self._held, None
-        self.is_fresh = not held or held.stack.python != stack.python or disk_needed(resolution) > room
-        interpreter = self._folder / "env/bin/python"
-        if self.is_fresh:
-            self.clear()
-            self._folder.mkdir(parents=True)
-            uv.run_uv("venv", "--no-project", "--python", uv.find_python(stack.python), self._folder / "env")
-        check_free_disk(stack, resolution, self._folder)
-        try:
-            uv.sync(resolution.versions, interpreter, self._folder / "downloads")
-        finally:
-            shutil.rmtree(self._folder / "downloads", ignore_errors=True)
-        environment = inspect_interpreter(stack, interpreter)
-        if environment.packages != resolution.versions:
-            differing = sorted(environment.packages.items() ^ resolution.versions.items())
-            raise HarnessError(f"the environment of {stack.label} does not hold what was resolved: {differing}")
-        self._held = environment
-        return environment
-
-    def clear(self) -> None:
-        self._held = None
-        shutil.rmtree(self._folder, ignore_errors=True)

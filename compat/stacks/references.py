@@ -7,17 +7,23 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 from compat.model.errors import UsageError
 from compat.model.files import parse_toml, revise
-from compat.model.runtimes import RUNTIMES, runtime_of
+from compat.model.libraries import libraries
+from compat.model.runtimes import RUNTIMES, framework_of_package
 from compat.model.secrets import conceal
-from compat.stacks.catalog import PYTHON_VERSION, Stack, companion_requirements, named_stacks, pinned_stacks
+from compat.model.wording import join_with_and
+from compat.stacks.catalog import PYTHON_VERSION, Stack, as_pins, companion_requirements, named_stacks, pinned_stacks
 from compat.stacks.project_files import stack_of
-from compat.stacks.releases import release_of, release_stack
+from compat.stacks.releases import newest_of_series, release_of, releases_stack
 from compat.stacks.requirements import name_in, with_operator, with_usual_builds
 
-RELEASE = re.compile(r"([\w.-]+) *== *([\w.+]+)")
+_PIN = r"\s*([A-Za-z][\w.-]*)(?: *== *| +(?=v?\d))v?([\w.+*!-]+)\s*"
+RELEASES = re.compile(rf"{_PIN}(?:,{_PIN})*,?")
+SERIES = re.compile(r"(\d+(?:\.\d+)*)\.[xX*]")
+SHORT_NAMES = {"orbax": "orbax-checkpoint", "pytorch": "torch"}
 # This matches a stack as the reports call it, such as `torch 2.6` or `Orbax 0.11.19`.
 TITLE = re.compile(r"\s*(?:(?:py)?(?P<torch>torch)|orbax(?:[-_]checkpoint)?)\s+(?P<version>\d[\w.+]*)(@.*?)?\s*", re.I)
 
@@ -51,7 +57,7 @@ def usual_spelling(reference: str) -> str:
 def is_reference(label: str, own: Mapping[str, Stack]) -> bool:
     """Say whether a stack can be found again from its label in a report."""
     base = label.partition("@")[0]
-    return base in named_stacks() or base in own or bool(RELEASE.fullmatch(base))
+    return base in named_stacks() or base in own or bool(RELEASES.fullmatch(base))
 
 
 def under_python(stack: Stack, python: str) -> Stack:
@@ -112,16 +118,53 @@ def _local_name(path: Path) -> str:
     return str(data.get("project", data.get("tool", {}).get("poetry", {})).get("name", ""))
 
 
+def pins_in(reference: str) -> dict[str, str]:
+    """Return the releases of a stack such as `jax==0.4.33,flax==0.9.x`, or nothing for a stack of another form."""
+    if not RELEASES.fullmatch(reference) or os.path.isfile(reference):  # noqa: PTH113
+        return {}
+    pins: dict[str, str] = {}
+    for name, version in re.findall(_PIN, reference):
+        package = SHORT_NAMES.get(name.lower()) or str(canonicalize_name(name))
+        if pins.setdefault(package, version) != version:
+            raise UsageError(f"{reference} gives {package} twice; a stack has one release of each library")
+        try:
+            Version(series[1] if (series := SERIES.fullmatch(version)) else version)
+        except InvalidVersion as error:
+            raise UsageError(f"{version!r} is not a version of {package}") from error
+    return pins
+
+
+def framework_of_pins(pins: Mapping[str, str]) -> str:
+    """Return the framework on which all these libraries run. If both would do, it is the first of the first."""
+    possible = {
+        name: libraries()[name].frameworks if name in libraries() else (framework_of_package(name),) for name in pins
+    }
+    stack = ",".join(as_pins(pins))
+    usable = [name for name, each in libraries().items() if not each.is_foundation]
+    if unknown := [name for name, each in possible.items() if not each[0]]:
+        raise UsageError(
+            f"{stack} is no stack, since {unknown[0]} is no library that is measured. There are "
+            f"{join_with_and(usable)}. Add other packages with --with, or give a lock file"
+        )
+    if all(name in libraries() and name not in usable for name in pins):
+        raise UsageError(f"{stack} is no stack by itself: name a library too, as in torch==2.7.1,{stack}")
+    common = [name for name in next(iter(possible.values())) if all(name in each for each in possible.values())]
+    if not common:
+        raise UsageError(f"{stack} has libraries of both JAX and torch; give those of one, or a lock file")
+    return str(common[0])
+
+
 def _from_release(reference: str) -> Stack | None:
-    """Return the stack of a release such as `torch==2.7.1`. The versions of its layer are chosen when it is built."""
-    if not (match := RELEASE.fullmatch(reference.strip())) or os.path.isfile(reference):  # noqa: PTH113
+    """Return the stack of releases such as `torch==2.7.1`. The versions of its layer are chosen when it is built."""
+    if not (pins := pins_in(reference)):
         return None
-    package = canonicalize_name(match[1])
-    if not runtime_of(package):
-        leads = " or ".join(f"{each.lead_package}==VERSION" for each in RUNTIMES.values())
-        raise UsageError(f"{reference} is no stack: write {leads}, and add other packages with --with")
-    stack = release_stack(package, release_of(package, match[2]))
-    return revise(stack, companions=companion_requirements(stack.framework), notes=with_usual_builds([match[0]]).notes)
+    framework = framework_of_pins(pins)
+    chosen = {
+        name: newest_of_series(name, series[1]) if (series := SERIES.fullmatch(version)) else release_of(name, version)
+        for name, version in pins.items()
+    }
+    notes = with_usual_builds(as_pins({name: each for name, each in pins.items() if "+" in each})).notes
+    return revise(releases_stack(chosen, framework), companions=companion_requirements(framework), notes=notes)
 
 
 def _from_path(reference: str, named: Mapping[str, Stack], by_path: dict[Path, Stack]) -> Stack:

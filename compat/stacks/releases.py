@@ -5,9 +5,11 @@ import functools
 import os
 import ssl
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -59,24 +61,46 @@ def release_of(package: str, version: str) -> Release:
     for release in releases(package):
         if release.version == wanted:
             return release
+    if wanted.is_prerelease:
+        raise UsageError(
+            f"{package} {version} is a development build that the package index does not have. "
+            f"Give the bin/python of its environment, or a release such as {package}=={wanted.base_version}"
+        )
     raise UsageError(f"{package} has no release {version}; its newest is {releases(package)[-1].version}")
 
 
-def release_stack(package: str, release: Release, python: str | None = None, framework: str | None = None) -> Stack:
-    """Return the stack of one release, with all else as of its day, by default under the next named stack's Python.
+def newest_of_series(package: str, series: str) -> Release:
+    wanted = SpecifierSet(f"=={series}.*")
+    usable = (each for each in reversed(releases(package)) if not (each.yanked or each.version.is_prerelease))
+    if not (found := next((each for each in usable if each.version in wanted), None)):
+        raise UsageError(f"{package} has no release {series}.x; its newest is {releases(package)[-1].version}")
+    return found
 
-    A package of a framework's own family always gets that framework. Any other gets one only if `framework` names it.
-    """
-    name, cutoff = canonicalize_name(package), end_of(release.day)
-    pins = [f"{package}=={release.version}"]
-    if framework := framework_of_package(name) or framework:
+
+def release_stack(package: str, release: Release, python: str | None = None) -> Stack:
+    """Return the stack of one release. It gets a framework only if the package is of that framework's own family."""
+    return releases_stack({package: release}, framework_of_package(canonicalize_name(package)), python)
+
+
+def releases_stack(chosen: Mapping[str, Release], framework: str | None, python: str | None = None) -> Stack:
+    """Return the stack of these releases, with all else as of the newest one's day."""
+    cutoff = end_of(max(release.day for release in chosen.values()))
+    versions = {str(canonicalize_name(name)): str(release.version) for name, release in chosen.items()}
+    own = [f"{name}=={release.version}" for name, release in chosen.items()]
+    pins = list(own)
+    if framework:
         lead = libraries()[RUNTIMES[framework].lead_package]
-        pins += lead.requirements(framework, str(release.version) if lead.package == name else None)
-        if name != lead.package and name in libraries():
-            pins += libraries()[name].needs(framework, str(release.version))
-        named = [stack for stack in pinned_stacks() if stack.framework == framework]
-        python = python or next((stack for stack in named if str(stack.cutoff) >= cutoff), named[-1]).python
-    return Stack(label=pins[0], pins=tuple(pins), python=python, cutoff=cutoff)
+        pins += lead.requirements(framework, versions.get(lead.package))
+        for name in (name for name in versions if name != lead.package and name in libraries()):
+            pins += libraries()[name].needs(framework, versions[name])
+        python = python or python_of(framework, cutoff)
+    return Stack(label=",".join(own), pins=tuple(dict.fromkeys(pins)), python=python, cutoff=cutoff)
+
+
+def python_of(framework: str, cutoff: str) -> str | None:
+    """Return the Python of the framework's first named stack that is not older than this moment."""
+    named = [stack for stack in pinned_stacks() if stack.framework == framework]
+    return next((stack for stack in named if str(stack.cutoff) >= cutoff), named[-1]).python
 
 
 def _files(package: str) -> "list[pypi_simple.DistributionPackage]":

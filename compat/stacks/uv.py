@@ -30,7 +30,7 @@ from compat.model.secrets import has_secret_address, note_variables, redact, rev
 from compat.stacks.catalog import Stack, as_pins, end_of, exact_versions, package_name, public_versions
 from compat.stacks.indexes import PUBLIC, index_variables, indexes, settings_folder
 from compat.stacks.origins import file_urls, located_requirements, project_options, spare_files, with_origins_applied
-from compat.stacks.requirements import lines_of, requirement_in, with_constraints
+from compat.stacks.requirements import DRIVER, lines_of, requirement_in, with_constraints
 
 RESOLVE_SECONDS, INSTALL_SECONDS = 600, 7200
 STACK_ERROR = re.compile(r"No solution found|Failed to build|doesn't have a source distribution or wheel")
@@ -155,8 +155,19 @@ def temporary_download_cache() -> Iterator[None]:
 
 
 def sync(versions: Mapping[str, str], python: Path, cache: Path) -> None:
+    """Make an environment hold exactly these versions. The cache keeps only the wheels that had to be built."""
     options = [*_links(), *_backend(), *_wheels_only(), "--cache-dir", str(cache), "--python", str(python)]
-    run_uv("pip", "sync", *options, "-", stdin="\n".join(as_pins(versions)), cwd=settings_folder())
+    try:
+        pins = "\n".join(as_pins(versions))
+        run_uv("pip", "sync", *options, "--allow-empty-requirements", "-", stdin=pins, cwd=settings_folder())
+    finally:
+        run_uv("cache", "prune", "--ci", "--cache-dir", cache)
+
+
+def nearest_resolution(stack: Stack, preferring: Mapping[str, str]) -> Resolution:
+    """Resolve a base as `versions_of` does. A build of torch for another device needs none of the usual drivers."""
+    versions = versions_of(stack, preferring).items()
+    return Resolution({name: version for name, version in versions if not (_backend() and DRIVER.fullmatch(name))}, 0)
 
 
 def versions_of(stack: Stack, preferring: Mapping[str, str] | None = None) -> dict[str, str]:

@@ -175,18 +175,22 @@ class _Description(Frozen):
     format: Literal[1] = 1
     title: str
     model: str = "a tiny model"  # as an answer names it
-    # A measurement holds for the very release of the first. All of them must be there for the workload to exist.
+    # All of them must be there for the workload to exist. The first is the one that it is named after.
     libraries: Libraries = Field(min_length=1)
-    helpers: Libraries = ()  # further packages; an answer says when these differ from the measured ones
+    helpers: Libraries = ()  # further libraries that it runs on
     hazards: tuple[str, ...] = ()  # those of the trainer that are always on
     parts: tuple[Part, ...] = PARTS
     resplit: str | None = None  # the hazard that splits the state otherwise on the same topology
     rollback: bool = False
-    swept: bool = False  # `ckpt-compat releases` measures it on every release
+    never_read: tuple[str, ...] = ()  # files that its save writes and no load opens, so they tell no checkpoints apart
 
 
 class Workload(_Description):
     trainer: str
+
+    def rests_on(self, framework: str) -> tuple[str, ...]:
+        """Return the libraries whose releases decide its answer. Each is an axis of the sweep."""
+        return tuple(dict.fromkeys((*self.libraries, *self.helpers, framework)))
 
 
 class WorkloadFile(_Description):
@@ -223,6 +227,12 @@ class Catalog:
         if not (trainer and known):
             raise UsageError(f"this ckpt-compat has no training setup {setup.id}")
         return trainer
+
+    def workloads_between(self, save: str, load: str) -> list[str]:
+        """Return the workloads that can save under one framework and load under the other."""
+        return [
+            name for name, each in self.workloads.items() if f"{save}-{load}" in self.trainers[each.trainer].families
+        ]
 
     def workload_setups(self, family: str) -> Iterator[Setup]:
         for name, workload in self.workloads.items():

@@ -40,6 +40,9 @@ class BrokenImportError(Exception):
         self.ours = ours
 
 
+NOT_AVAILABLE = "is not available"
+
+
 def require(names: Iterable[str]) -> None:
     """Raise UnsupportedError unless the stack has each module, attribute, or package such as `torch>=2.7`."""
     for name in names:
@@ -49,7 +52,7 @@ def require(names: Iterable[str]) -> None:
         except BaseException as error:
             raise BrokenImportError(name) from error
         if not is_there:
-            raise UnsupportedError(f"{name} is not available")
+            raise UnsupportedError(f"{name} {NOT_AVAILABLE}")
 
 
 def _has_version(package: str, lowest: str) -> bool:

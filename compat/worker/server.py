@@ -41,6 +41,7 @@ def serve(channel: socket.socket) -> None:
 
 
 def _preload(request: ImportRequest) -> Response:
+    gc.disable()  # an import leaves little garbage, and looking for it takes a fifth of the time
     try:
         for name in request["required"]:
             importlib.import_module(name)
@@ -50,6 +51,7 @@ def _preload(request: ImportRequest) -> Response:
         with contextlib.suppress(failures.UnsupportedError, failures.BrokenImportError):
             failures.require([name])
     gc.freeze()  # without this, the collector would touch, and so copy, every page in every rank
+    gc.enable()
     return Done(status="ok")
 
 

@@ -1,15 +1,18 @@
 """Measure which Orbax works with which JAX, and what becomes of each stack when its other dependencies float."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.version import Version
 
+from compat.answers.answerer import Answerer
 from compat.model.files import revise
 from compat.model.results import Drift
 from compat.model.runtimes import RUNTIMES
 from compat.processes.pool import cores, in_threads
 from compat.stacks.catalog import Stack, package_name
 from compat.stacks.uv import temporary_download_cache
+from compat.subjects.workloads import catalog
 from compat.worker.messages import shorten_error
 from compat.workflows.doctor import examine
 
@@ -35,6 +38,21 @@ def drift_stacks(stacks: Sequence[Stack]) -> dict[Drift, Stack]:
             pins = [pin.replace("jax==", "jax[cpu]==") for pin in stack.pins if package_name(pin) in names]
             floating = Stack(label="drift", pins=(*pins, "numpy"), python=stack.python)
             found[Drift(group="floating", row=stack.label, column=column)] = floating
+    return found
+
+
+def drift_in_store(rows: Iterable[Drift], answerer: Answerer) -> dict[Drift, Drift]:
+    """Return what the sweep says of each pair of Orbax and JAX, where it says something."""
+    lead, found = RUNTIMES["jax"].lead_package, {}
+    workload = next(name for name, each in catalog().workloads.items() if each.libraries == (lead,))
+    for row in (row for row in rows if row.group == "pair"):
+        pins = {lead: row.row, "jax": row.column}
+        if all(itertools.starmap(answerer.axes("jax").stop, pins.items())):
+            trouble = answerer.fit(workload, "jax").trouble(pins)
+            if not trouble or trouble.stage:
+                found[row] = (
+                    revise(row, stage=trouble.stage, detail=shorten_error(trouble.sentence, 300)) if trouble else row
+                )
     return found
 
 

@@ -21,7 +21,7 @@ from compat.model.results import StackInfo
 from compat.model.runtimes import RUNTIMES
 from compat.processes.scrub import scrub
 from compat.stacks.catalog import Stack, as_pins, exact_versions, package_name, pinned_stacks, public_versions
-from compat.stacks.references import RELEASE, find_stacks
+from compat.stacks.references import RELEASES, find_stacks
 from compat.stacks.uv import find_python, resolve
 from compat.subjects.stored import FINDINGS, stored_subjects
 from compat.subjects.subject import SCRIPT
@@ -121,7 +121,7 @@ def imported_libraries(entry):
 
 def choose_stacks(entry):
     """Return the newest stacks in which the bug shows, or the newest of their frameworks if it has been fixed."""
-    if entry.seen_with and not any(map(RELEASE.fullmatch, entry.seen_with)):
+    if entry.seen_with and not any(map(RELEASES.fullmatch, entry.seen_with)):
         found = find_stacks(entry.seen_with)
         save, load = (found[label][0] for label in entry.seen_with)
         if is_newest(load):

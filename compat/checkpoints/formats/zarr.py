@@ -37,7 +37,7 @@ class ArrayStore:
 
 def examine_store(folder: Path, stores_zeros: bool = False) -> ArrayStore:
     """Verify a folder that is an OCDBT database, or is an array, or has a folder for each array."""
-    store = _database(folder) if (folder / MANIFEST).exists() else _folders(folder)
+    store = read_database(folder) if (folder / MANIFEST).exists() else _folders(folder)
     for key, text in store.descriptions.items():
         array = key.rpartition("/")[0]
         try:
@@ -79,7 +79,7 @@ def _is_part(name: str) -> bool:
     return name in ARRAY_FILES or bool(re.fullmatch(r"c|[\d.]+", name))
 
 
-def _database(folder: Path) -> ArrayStore:
+def read_database(folder: Path) -> ArrayStore:
     """Follow the merged database down to each value. No load reads more than that of each process's own database."""
     import tensorstore  # it takes a while, and only Orbax needs it
 

@@ -84,6 +84,11 @@ def share_compiled_programs() -> None:
     folder, jax = os.environ.get(COMPILED_FOLDER_VARIABLE), sys.modules.get("jax")
     # Ranks of JAX 0.12 can hang in a collective if they take their program from the cache.
     is_alone = os.environ["WORLD_SIZE"] == "1"
-    if folder and jax and is_alone and jax.version.__version_info__ >= FIRST_SOUND_JAX:
+    if folder and jax and is_alone and (jax.version.__version_info__ >= FIRST_SOUND_JAX or _donates_nothing()):
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _donates_nothing() -> bool:
+    """Of all the code that we run, only Keras donates arguments."""
+    return importlib.util.find_spec("keras") is None

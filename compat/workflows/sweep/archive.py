@@ -10,6 +10,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from packaging.version import Version
+
 from compat.engine.journal import OutcomeLog
 from compat.judge.errors import failure_outcome
 from compat.model.errors import UsageError
@@ -32,7 +34,8 @@ from compat.worker.records import RECORD_FORMAT
 
 # Raise this when a change to the worker or the judge can give an archived pair another verdict or other symptoms.
 # All is then measured again. A new RECORD_FORMAT has the same effect.
-JUDGING_VERSION = 1
+JUDGING_VERSION = 2
+REQUIREMENTS = "requirements.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,32 +55,48 @@ class Member:
     def version(self) -> str:
         return str(self.release and self.release.version)
 
+    @property
+    def order(self) -> tuple[str, Version, str]:
+        """Return its place in a tour. Neighbours in time have the most packages in common."""
+        return str(self.stack.cutoff), Version(self.version if self.release else "0"), self.label
+
     @functools.cached_property
     def key(self) -> str:
         return id_of(json.dumps([self.stack.python, sorted(self.resolution.versions.items()), self.error]))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Member) and (self.key, self.label) == (other.key, other.label)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
     @property
     def info(self) -> StackInfo:
         return StackInfo(python=self.stack.python, packages=self.resolution.versions)
 
 
+def resolve_member(stack: Stack, release: Release | None, locks: Path, near: Mapping[str, str] | None = None) -> Member:
+    """Resolve a stack without building it. The versions of a day that is over are kept in the folder `locks`.
+
+    The packages of `near` keep those versions unless the stack's pins rule them out.
+    """
+    asked = [stack.model_dump_json(), stack.locked_versions, uv.sources(), *([sorted(near.items())] if near else ())]
+    file = locks / f"{id_of(json.dumps(asked))}.json"
+    if file.is_file():
+        versions, size, *error = json.loads(file.read_text())
+        return Member(stack, uv.Resolution(versions, size), release, *error)
+    try:
+        found = uv.resolve(stack, find_python(stack.python)) if near is None else uv.nearest_resolution(stack, near)
+        member = Member(stack, found, release)
+    except uv.BrokenStackError as refusal:
+        member = Member(stack, uv.Resolution({}, 0), release, scrub(str(refusal)))
+    if str(stack.cutoff) < datetime.datetime.now(datetime.UTC).isoformat():
+        write_text(file, json.dumps([member.resolution.versions, member.resolution.download_bytes, member.error]))
+    return member
+
+
 def resolve_members(stacks: Iterable[tuple[Stack, Release | None]], locks: Path) -> list[Member]:
-    """Resolve stacks without building them. The versions of a day that is over are kept in the folder `locks`."""
-
-    def member(stack: Stack, release: Release | None) -> Member:
-        asked = [stack.model_dump_json(), stack.locked_versions, uv.sources()]
-        file = locks / f"{id_of(json.dumps(asked))}.json"
-        if file.is_file():
-            return Member(stack, uv.Resolution(*json.loads(file.read_text())), release)
-        try:
-            resolution = uv.resolve(stack, find_python(stack.python))
-        except uv.BrokenStackError as error:
-            return Member(stack, uv.Resolution({}, 0), release, scrub(str(error)))
-        if str(stack.cutoff) < datetime.datetime.now(datetime.UTC).isoformat():
-            write_text(file, json.dumps([resolution.versions, resolution.download_bytes]))
-        return Member(stack, resolution, release)
-
-    return list(in_threads(lambda pair: member(*pair), stacks, default_jobs()))
+    return list(in_threads(lambda pair: resolve_member(*pair, locks), stacks, default_jobs()))
 
 
 class Archive:
@@ -115,15 +134,22 @@ class Archive:
         owner = max(releases, key=lambda member: member.release.version if member.release else 0, default=loader)
         self._add(owner, _load_key(subject, saver, loader), outcome)
 
-    def room_within(self, budget: float) -> float:
-        """Return the bytes that it leaves free. If they run short, delete what other judging versions measured."""
+    def requirements(self, member: Member) -> dict[str, str]:
+        """Return what a member's release asks of other libraries, if it was ever installed."""
+        file = self._folder_of(member) / REQUIREMENTS
+        return dict(json.loads(file.read_text())) if file.is_file() else {}
+
+    def add_requirements(self, member: Member, requirements: Mapping[str, str]) -> None:
+        write_text(self._folder_of(member) / REQUIREMENTS, json.dumps(requirements))
+
+    def keep_within(self, budget: float) -> None:
+        """If room runs short, delete what other judging versions measured."""
         if (room := budget - _size(self.root)) < budget / 2:
             for other in {file.parents[1] for file in self.root.glob("*/*/outcomes-*.jsonl")} - {self.folder}:
                 shutil.rmtree(other)
             room = budget - _size(self.root)
         if room < 0:
             raise UsageError(f"the archive alone takes {(budget - room) / 1e9:.2f} GB; raise --disk to go on")
-        return room
 
     def _add(self, owner: Member, key: str, outcome: Outcome) -> None:
         self._log.add(self._folder_of(owner) / f"outcomes-{self._writer}.jsonl", key, outcome)
@@ -133,7 +159,7 @@ class Archive:
         return self._folder_of(saver) / id_of(save_key(subject, saver)) / _names_key(subject)
 
     def _folder_of(self, member: Member) -> Path:
-        return self.folder / folder_name(member.label).replace("__", "_")[:120]
+        return self.folder / folder_name(member.label).replace("__", "_")
 
 
 def save_key(subject: Subject, saver: Member) -> str:

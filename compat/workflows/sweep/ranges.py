@@ -85,6 +85,7 @@ def lines_through(entry: Expectation, pair: Pair) -> list[Line]:
 def ranges_of(
     package: str, lines: Sequence[Line], releases: Sequence[Member], visits: Visits, locks: Path
 ) -> dict[str, FindingRange]:
+    visits.measure(line.pair(release) for line in lines for release in releases)
     series: dict[str, list[FindingSeries]] = {line.entry.id: [] for line in lines}
     crossings: dict[tuple[str, Member, Member], _Crossing] = {}
     # If several lines cross one boundary, follow the one whose trials need the fewest environments.

@@ -1,0 +1,162 @@
+"""Walk through a library's releases while all other packages stay, as far as they allow.
+
+Where a release no longer works beside another library, that one moves to its nearest release that does.
+"""
+
+import bisect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from compat.answers.answer import STORED
+from compat.findings.parts import subjects_for_parts, verdict_of
+from compat.model.libraries import libraries
+from compat.model.measurements import Misfit
+from compat.model.verdicts import Outcome
+from compat.stacks.catalog import Stack, as_pins, end_of, pinned_stacks
+from compat.stacks.releases import Release, python_of, releases
+from compat.subjects.setups import TrainingSubject
+from compat.worker.failures import NOT_AVAILABLE
+from compat.worker.messages import shorten_error
+from compat.workflows.sweep.archive import Member, resolve_member
+from compat.workflows.sweep.axes import Axis
+from compat.workflows.sweep.visits import Pair, Visits
+
+Versions = Mapping[str, str]
+Failures = dict[TrainingSubject, Outcome]
+STAGES: dict[str, Literal["import", "train", "save"]] = {
+    "broken-stack": "import",
+    "unsupported": "train",
+    "save-error": "save",
+}
+
+
+@dataclass
+class Walk:
+    axis: Axis
+    visits: Visits
+    locks: Path
+    misfits: list[Misfit] = field(default_factory=list)
+    _cutoff: str = ""
+    # These failures stayed when the other libraries were those of the release's day.
+    _hopeless: set[object] = field(default_factory=set)
+
+    def members(self) -> Iterator[Member]:
+        """Yield a member for each release, the oldest first. The others begin as in the oldest named stack."""
+        self._cutoff = next(str(each.cutoff) for each in pinned_stacks() if each.framework == self.axis.framework)
+        held: Versions = {}
+        given_up: Versions = {}
+        for release in self.axis.releases:
+            self._cutoff = max(self._cutoff, end_of(release.day))
+            # What the release before could not work beside may be fine again.
+            if not given_up or self._failures(member := self._resolve(release, given_up)):
+                member = self._resolve(release, held)
+            only_this_moved = not held or self._others_in(held) == self._others_in(member.resolution.versions)
+            mended = self._mend(member, release, only_this_moved)
+            given_up = {} if mended is member or member.error else _worth_holding(member.resolution.versions)
+            held = _worth_holding(mended.resolution.versions) or held
+            yield mended
+
+    def _mend(self, member: Member, release: Release, only_this_moved: bool) -> Member:
+        """Move as little as it takes for each workload to work that does so as of the release's day."""
+        if not (failures := self._failures(member)):
+            return member
+        of_its_day = resolve_member(self._stack(release, end_of(release.day)), release, self.locks, {})
+        target = self._others_in(of_its_day.resolution.versions)
+        attempt = frozenset((each, outcome.detail) for each, outcome in failures.items()), tuple(target.items())
+        if attempt in self._hopeless or not (curable := failures.keys() - self._failures(of_its_day, failures).keys()):
+            self._hopeless.add(attempt)
+            return member
+        errors, before = " ".join(f"{failures[each].detail} {failures[each].traceback}" for each in curable), failures
+        for name in sorted(target, key=lambda name: name.partition("-")[0] not in errors.lower()):
+            if (failures := self._failures(member, curable)) and not member.error:
+                member = self._move(member, release, name, target[name], failures, only_this_moved)
+        return member if self._failures(member).keys() <= before.keys() - curable else of_its_day
+
+    def _move(
+        self, member: Member, release: Release, name: str, target: str, failures: Failures, is_to_blame: bool
+    ) -> Member:
+        """Move one library towards `target`, to the first release that cures something. Note the pair that failed."""
+        start = member.resolution.versions
+
+        def moved(version: str) -> Member:
+            return self._resolve(release, start, {name: version})
+
+        if start[name] == target or not (cured := failures.keys() - self._failures(moved(target), failures).keys()):
+            return member
+        steps = _releases_between(name, start[name], target)
+        at = _first_true(steps, lambda version: not self._failures(moved(version), cured))
+        found, last = moved(steps[at]), moved(steps[at - 1]) if at else member
+        left = self._failures(last, cured)
+        outcome = next(iter(left.values()))
+        moved_alone = self._others_in(found.resolution.versions) == self._others_in(start) | {name: steps[at]}
+        is_real = outcome.verdict != "harness-error" and not outcome.detail.endswith(NOT_AVAILABLE) and not last.error
+        if is_to_blame and moved_alone and is_real:
+            misfit = Misfit(
+                release=str(release.version),
+                other=name,
+                fails_with=last.resolution.versions[name],
+                works_with=steps[at],
+                workloads=tuple(sorted(str(each.setup.workload) for each in left)),
+                stage=STAGES.get(outcome.verdict, "load"),
+                error=shorten_error(outcome.detail, 300),
+            )
+            self.misfits.append(misfit)
+        return found
+
+    def _failures(self, member: Member, among: Iterable[TrainingSubject] | None = None) -> Failures:
+        """Return the workloads whose weights or training state a member cannot save and load again."""
+        subjects = [each for each in self.axis.subjects("same") if among is None or each in among]
+        self.visits.measure(pairs := [Pair(subject, member, member) for subject in subjects])
+        found = {}
+        for subject, whole in zip(subjects, map(self.visits.outcome, pairs), strict=True):
+            stored = (each for each in subjects_for_parts(subject, whole).items() if each[0] in STORED)
+            verdicts = {verdict_of(part, self.visits.outcome(Pair(each, member, member))) for part, each in stored}
+            if verdicts - {"pass", "changed"}:
+                found[subject] = whole
+        return found
+
+    def _resolve(self, release: Release, near: Versions, pinned: Versions | None = None) -> Member:
+        """Resolve a release beside these versions. A library that it rules out moves no further than it must."""
+        pins = dict(pinned or {})
+
+        def resolve(more: Versions) -> Member:
+            return resolve_member(self._stack(release, self._cutoff, pins | dict(more)), release, self.locks, near)
+
+        member = resolve({})
+        for name in reversed(self.axis.others):
+            now = member.resolution.versions.get(name)
+            if now and name not in pins and name in near and Version(now) > Version(near[name]):
+                steps = _releases_between(name, near[name], now)
+                pins[name] = steps[_first_true(steps, lambda version: not resolve({name: version}).error)]  # noqa: B023
+                member = resolve({})
+        return member
+
+    def _stack(self, release: Release, cutoff: str, pinned: Versions | None = None) -> Stack:
+        pins = (*self.axis.requirements(release), *as_pins(pinned or {}))
+        return Stack(label=pins[0], pins=pins, python=python_of(self.axis.framework, cutoff), cutoff=cutoff)
+
+    def _others_in(self, versions: Versions) -> dict[str, str]:
+        return {name: versions[name] for name in self.axis.others if name in versions}
+
+
+def _worth_holding(versions: Versions) -> Versions:
+    shunned = {name: SpecifierSet(each.never_held) for name, each in libraries().items() if each.never_held}
+    return {name: version for name, version in versions.items() if version not in shunned.get(name, ())}
+
+
+def _releases_between(package: str, start: str, end: str) -> list[str]:
+    """Return the releases after `start`, in the order that leads to `end`, which is the last."""
+    low, high = sorted(map(Version, (start, end)))
+    usable = (each.version for each in releases(package) if not (each.yanked or each.version.is_prerelease))
+    between = [str(version) for version in usable if low < version < high]
+    return [*(between if high == Version(end) else reversed(between)), end]
+
+
+def _first_true(steps: Sequence[str], holds: Callable[[str], bool]) -> int:
+    """Return the position of the first step that holds. The last is known to."""
+    return bisect.bisect_left(steps, True, hi=len(steps) - 1, key=holds)
