@@ -162,8 +162,9 @@ class Answerer:
             # If an axis has measured the very same versions, a failure of either stands.
             is_overruled = not composed.is_composed and _lost(composed) > _lost(of_run)
             return composed if is_overruled else replace(of_run, blamed=composed.blamed)
-        # No axis splits the same devices otherwise.
-        return of_run if of_run and composed.fails_unmoved and not _lost(composed) else composed
+        # No axis splits the same devices otherwise, and a user's own store may lack some axes.
+        is_beyond_axes = composed.fails_unmoved or not self._composer(blank.workload, save.framework).has_every_axis
+        return of_run if of_run and is_beyond_axes and composed.word == "unknown" else composed
 
     def _composed_answer(self, blank: Answer, save: StackSide, load: StackSide, asked: Situation) -> Answer | None:
         workload, rules = blank.workload, self._rules(blank.workload)

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from compat.answers.axes import Axes, Stop
+from compat.answers.question import release_in
 from compat.answers.rules import FINDING_BETWEEN, FindingRules, Situation
 from compat.findings.known import known_findings
 from compat.model.history import ACTIONS
@@ -48,13 +49,17 @@ class Composer:
     def has_axes(self) -> bool:
         return bool(self._tables)
 
+    @property
+    def has_every_axis(self) -> bool:
+        return len(self._tables) == len(self.libraries)
+
     def gap(self, versions: StackInfo) -> str:
         """Say why the axes cannot speak for a side, if they cannot."""
         stops = self._stops(versions)
         for name in self.libraries:
             if not (version := versions.packages.get(name)):
                 return f"no release of {name} is given"
-            is_carried = any(stop.versions.packages.get(name) == version for stop in stops.values())
+            is_carried = any(release_in(stop.versions, name) == version for stop in stops.values())
             if name not in stops and (name in self._tables or not is_carried):
                 return f"{name} {version} was not measured"
         return ""
@@ -90,7 +95,7 @@ class Composer:
         return {name: stop for name in self._tables if (stop := self._axes.stop(name, versions.packages.get(name)))}
 
     def _is_exactly(self, stop: Stop, versions: StackInfo) -> bool:
-        return all(stop.versions.packages.get(name) == versions.packages.get(name) for name in self.libraries)
+        return all(release_in(stop.versions, name) == versions.packages.get(name) for name in self.libraries)
 
     def _cell(self, save: Stop, load: Stop, move: Move) -> _Cell | None:
         table = self._tables[save.library].get(move)

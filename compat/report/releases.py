@@ -96,4 +96,5 @@ def _finding_lines(name: str, found: FindingRange) -> Iterator[str]:
 
 def _describe_series(series: FindingSeries) -> str:
     unclear = f". It cannot tell in {', '.join(map(span_in_words, series.unclear))}" if series.unclear else ""
-    return f"It shows when {SIDES[series.moving].format(series.other)} {', '.join(map(span_in_words, series.shows))}{unclear}"
+    shows = ", ".join(map(span_in_words, series.shows))
+    return f"It shows when {SIDES[series.moving].format(series.other)} {shows}{unclear}"

@@ -3,9 +3,7 @@
 import pytest
 
 from compat.answers.answerer import Answerer
-from compat.answers.matching import add_batch
-from compat.answers.question import parse_questions
-from compat.model.measurements import NO_MEASUREMENTS, Batch, Heading, Verdicts, fold_table
+from compat.model.measurements import NO_MEASUREMENTS, Batch, Heading, Verdicts, add_batch, fold_table
 from compat.model.results import StackInfo
 from compat.report.ask import status_of
 
@@ -30,7 +28,7 @@ def ask(write):
     def answer(workload, before, after, on=(None, None)):
         texts = ("\n".join(map("==".join, versions.items())) for versions in (before, after))
         files = tuple(str(write(f"{n}.txt", text)) for n, text in enumerate(texts))
-        found = answerer.answer_all(parse_questions(files, on, answerer.sides, {}), [workload])
+        found = answerer.answer_all(answerer.known.questions(files, on), [workload])
         return status_of(found), {each.workload: (each.word, each.unmeasured) for each in found}
 
     return answer

@@ -8,17 +8,18 @@ from pathlib import Path
 import pytest
 
 from compat.answers.answerer import Answerer, answerer_in
-from compat.answers.matching import add_batch
-from compat.answers.question import find_sides
 from compat.model.errors import UsageError
 from compat.model.files import revise
 from compat.model.measurements import (
     NO_MEASUREMENTS,
     STORE,
     Batch,
+    FindingRange,
     Heading,
     SweptRelease,
     Verdicts,
+    add_batch,
+    fold_own_table,
     fold_table,
     read_measurements,
     write_measurements,
@@ -29,7 +30,7 @@ from compat.report.folder import RunFolder
 HEADING = Heading("nnx", "", "same", "1x4", "1x4")
 PASS = Verdicts(parts={"weights": "pass", "training": "pass"})
 WHOLE_PASS = Verdicts(parts=PASS.parts | {"continuation": "pass"})
-FAILURE = Verdicts(parts={"weights": "pass", "training": "load-error"}, findings=("nnx-optimizer",))
+FAILURE = Verdicts(parts={"weights": "pass", "training": "load-error"}, unlisted=("KeyError",))
 OLD_SWEEP = Path(__file__).parents[1] / "report/sample_run/releases.json"
 OLD_RUN = {
     "format": 1,
@@ -58,11 +59,13 @@ OLD_RUN = {
 
 def stack(orbax, flax):
     return StackInfo(
-        python="3.11", packages={"orbax-checkpoint": orbax, "jax": "0.4.35", "flax": flax}, framework="jax"
+        python="3.11",
+        packages={"orbax-checkpoint": orbax, "jax": "0.4.35", "flax": flax, "optax": "0.2.3"},
+        framework="jax",
     )
 
 
-def run(verdicts, flax="0.10.1"):
+def run(verdicts, flax="0.10.0"):
     table = fold_table(HEADING, 1, {(0, 0): verdicts})
     return Batch(date="2026", stacks={"own": stack("0.8.0", flax)}, tables=[table])
 
@@ -89,18 +92,14 @@ def store_with(*batches):
 
 def word(store, reference, workload="nnx"):
     answerer = Answerer(store)
-    [side] = find_sides(reference, answerer.sides, {})
+    [side] = answerer.known.find(reference)
     return answerer.answer(workload, side, side, "same").word
 
 
 @pytest.mark.parametrize(("of_run", "of_sweep"), [(WHOLE_PASS, FAILURE), (FAILURE, PASS)])
-def test_a_failure_of_either_batch_stands_in_both_whichever_is_added_first(of_run, of_sweep):
+def test_a_failure_of_either_batch_stands_whichever_is_added_first(of_run, of_sweep):
     store = store_with(run(of_run), sweep(of_sweep))
     assert store == store_with(sweep(of_sweep), run(of_run))
-    [ours], [theirs] = (batch.tables for batch in store.batches)
-    for verdicts in (ours.at(0, 0), theirs.at(1, 1)):
-        assert (verdicts.parts["training"], verdicts.findings) == ("load-error", ("nnx-optimizer",))
-    assert (theirs.at(0, 1), theirs.at(2, 2)) == (PASS, PASS)
     assert word(store, "orbax-checkpoint==0.8.0") == "no"
 
 
@@ -110,9 +109,14 @@ def test_a_failure_goes_when_the_batch_that_showed_it_is_replaced(tmp_path):
     assert store_with(sweep(FAILURE), run(WHOLE_PASS), sweep(PASS)).batches == (run(WHOLE_PASS), sweep(PASS))
 
 
-def test_stacks_with_a_known_finding_between_their_packages_are_not_the_same_pair():
-    older = run(WHOLE_PASS, flax="0.9.0")
-    assert store_with(older, sweep(FAILURE)).batches == (older, sweep(FAILURE))
+def test_a_sweep_without_the_findings_ranges_keeps_those_of_the_one_before():
+    ranges = {"loader-0.4": FindingRange(series=(), boundaries=())}
+    assert store_with(revise(sweep(FAILURE), ranges=ranges), sweep(PASS)).batches[0].ranges == ranges
+
+
+def test_a_run_is_not_overruled_by_a_sweep_that_had_another_release_of_a_library(write):
+    file = write("pins.txt", "orbax-checkpoint==0.8.0\njax==0.4.35\nflax==0.12.0")
+    assert word(store_with(run(WHOLE_PASS, flax="0.12.0"), sweep(FAILURE)), str(file)) == "care"  # for typed keys
 
 
 def test_a_pass_does_not_fill_in_what_the_other_batch_could_not_measure():
@@ -135,7 +139,7 @@ def test_a_sweep_of_any_library_answers_for_the_releases_of_that_library(write):
         date="2026",
         stacks={f"lightning=={p['lightning']}": StackInfo(packages=p, framework="torch") for p in packages},
         releases=[SweptRelease(version=each, day="2024-10-01") for each in versions],
-        tables=[fold_table(Heading("lightning", "", "same", "2x1", "2x1"), 2, {(1, 1): revise(FAILURE, findings=())})],
+        tables=[fold_table(Heading("lightning", "", "same", "2x1", "2x1"), 2, {(1, 1): FAILURE})],
     )
     files = [str(write(f"{each}.txt", f"torch==2.4.1\nlightning=={each}")) for each in versions]
     assert [word(store_with(batch), file, "lightning") for file in files] == ["unknown", "no"]
@@ -146,6 +150,11 @@ def test_a_table_keeps_every_measurement_in_few_rows():
     table = fold_table(HEADING, 100, measured)
     assert (table.rows, table.columns, table.unfold(100)) == ((0, 60), (0, 60, 99), measured)
     assert len(table.model_dump_json()) < 400
+
+
+def test_a_table_of_each_stacks_own_checkpoint_says_nothing_of_the_others():
+    table = fold_own_table(HEADING, [PASS] * 60 + [FAILURE] * 40)
+    assert (table.rows, table.unfold(100)) == ((0, 60), {(n, n): PASS if n < 60 else FAILURE for n in range(100)})
 
 
 def test_an_old_answers_file_opens_whole(write):
@@ -188,9 +197,11 @@ def old_folder(write):
     return folder
 
 
-def test_the_two_old_files_are_settled_when_they_are_opened(old_folder):
-    [table, _] = answerer_in(old_folder).measurements.run.tables
-    assert (table.at(1, 0).findings, table.at(1, 0).own) == (("dcp-from-2.15",), WHOLE_PASS)
+def test_the_old_sweeps_failure_stands_against_the_old_runs_pass(old_folder):
+    answerer = answerer_in(old_folder)
+    old, new, *_ = answerer.sides
+    assert answerer.measurements.run.tables[0].at(1, 0) == WHOLE_PASS
+    assert answerer.answer("dcp", new, old, "same").findings == ("dcp-from-2.15",)
 
 
 def test_a_sweep_into_an_old_folder_keeps_its_run_and_its_other_library(old_folder):

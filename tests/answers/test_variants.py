@@ -5,7 +5,6 @@ import itertools
 import pytest
 
 from compat.answers.answer import STORED, part_words
-from compat.answers.question import find_sides
 from compat.findings.known import known_findings, workaround_of
 from compat.model.results import StackInfo
 from compat.subjects.subject import Trial

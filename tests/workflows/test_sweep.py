@@ -1,30 +1,25 @@
 """The sweep is tried on real releases of small packages, whose environments take only a moment to build."""
 
 import contextlib
-import datetime
 import shutil
-from types import SimpleNamespace
 
 import pytest
-from packaging.version import Version
 
 from compat.findings.expectations import Expectation
 from compat.model.errors import UsageError
-from compat.model.files import MATRIX, id_of, revise
+from compat.model.files import MATRIX, id_of
 from compat.model.libraries import libraries
-from compat.model.measurements import read_measurements, spans_from, starts_of_ranges
+from compat.model.measurements import axis_name, read_measurements, spans_from, starts_of_ranges
 from compat.model.setup import PARTS
-from compat.model.verdicts import Outcome, Symptom
 from compat.planning.config import ScenarioEntry
-from compat.report.folder import RunFolder
-from compat.stacks.catalog import Stack
-from compat.stacks.releases import Release, release_of, release_stack
-from compat.stacks.uv import Resolution
+from compat.stacks.releases import release_of, release_stack
+from compat.stacks.rotation import RotatingEnvironment
 from compat.subjects.stored import stored_cases
 from compat.subjects.workloads import catalog
 from compat.workflows.sweep import archive
-from compat.workflows.sweep.archive import Archive, Member, code_key, resolve_members
-from compat.workflows.sweep.flow import Sweeper, chosen_releases, swept_subjects
+from compat.workflows.sweep.archive import Archive, code_key, resolve_members
+from compat.workflows.sweep.axes import chosen_axes
+from compat.workflows.sweep.classes import Classes
 from compat.workflows.sweep.ranges import Line, ranges_of
 from compat.workflows.sweep.visits import Pair, Visits
 
@@ -56,9 +51,12 @@ def subject(write):
 @pytest.fixture
 def sweep(tmp_path):
     @contextlib.contextmanager
-    def visits(timeout=60, budget=1e9, writer="all", folder="archive"):
-        made = Visits(Archive(tmp_path / folder, writer), tmp_path / "envs", 1, budget, timeout, said.append)
-        with contextlib.closing(made):
+    def visits(timeout=60, writer="all", folder="archive"):
+        environment = RotatingEnvironment(tmp_path / "lane", tmp_path / "shared")
+        made = Visits(Archive(tmp_path / folder, writer), environment, timeout, said.append)
+        with contextlib.ExitStack() as ending:
+            ending.callback(environment.clear)
+            ending.callback(made.leave)
             yield made
 
     said = visits.said = []
@@ -76,7 +74,7 @@ def test_each_release_loads_all_in_two_visits_and_a_new_one_costs_its_row_and_co
     verdicts = [visits.outcome(pair).verdict for pair in pairs]
     assert verdicts == ["corrupt", "pass", "pass", "load-error", "pass", "pass", "load-error", "load-error", "pass"]
     assert (visits.saves, visits.loads, len(sweep.said)) == (3, 9, 5)
-    assert list((tmp_path / "envs").iterdir()) == []
+    assert not (tmp_path / "lane").exists()
 
     with sweep() as visits:
         visits.measure(pairs)
@@ -149,8 +147,9 @@ def test_the_key_of_a_trainer_changes_with_the_code_of_any_of_its_files(changed)
 def test_the_keys_of_the_swept_subjects_differ_and_hold_no_path(monkeypatch):
     hashed = []
     monkeypatch.setattr(archive, "id_of", lambda text: hashed.append(text) or id_of(text))
-    subjects = [each for name in chosen_releases([]) for each in swept_subjects(libraries()[name])]
-    assert {each.last for each in subjects} == {"training"}
+    subjects = list(
+        dict.fromkeys(s for axis in chosen_axes([]) for s in (*axis.subjects("same", "more"), *axis.families))
+    )
     subjects += list(stored_cases().values())[:3]
     keys = {tuple(archive._step_key.__wrapped__(each, action) for action in ("save", "load")) for each in subjects}
     assert len(keys) == len(subjects) > 3
@@ -166,8 +165,8 @@ def test_the_archives_of_two_shards_make_one(sweep, subject, members, tmp_path):
     with sweep() as visits:
         visits.measure(pairs)
     assert (visits.loads, visits.outcome(pairs[2]).verdict) == (0, "load-error")
-    with pytest.raises(UsageError, match="raise --disk"), sweep(budget=100) as visits:
-        visits.measure(square(subject(), members))
+    with pytest.raises(UsageError, match="raise --disk"):
+        visits.archive.keep_within(100)
 
 
 def test_a_step_that_outlasts_the_timeout_is_not_held_against_the_release(sweep, subject, members):
@@ -186,12 +185,11 @@ def test_a_release_that_does_not_resolve_is_a_result(sweep, subject, members, tm
     assert [visits.outcome(pair).verdict for pair in unsaved] == [*["broken-stack"] * 3, "save-error"]
 
 
-def test_a_findings_range_names_the_companion_that_is_responsible(sweep, subject, members):
+def test_a_findings_range_names_the_companion_that_is_responsible(sweep, subject, members, tmp_path):
     entry = Expectation(id="f", title="t", reason="r", verdict="corrupt", symptom="wrong value", needs="scenario:s")
     line = Line(entry, subject(), "both")
     with sweep() as visits:
-        visits.measure(map(line.pair, members))
-        found = ranges_of("python-dateutil", [line], members, visits, visits.folder / "locks")["f"]
+        found = ranges_of("python-dateutil", [line], members, visits, tmp_path / "locks")["f"]
     [series], [boundary] = found.series, found.boundaries
     assert series.shows == (("2.7.5", "2.7.5"),)
     assert (boundary.after, boundary.comes, boundary.responsible) == ("2.8.0", False, {"six": "1.12.0"})
@@ -202,31 +200,46 @@ def test_only_neighbours_are_folded():
     assert starts_of_ranges("aba") == (0, 1, 2)
 
 
-def test_any_library_with_a_swept_workload_gives_a_batch(monkeypatch, tmp_path):
-    monkeypatch.setitem(catalog().workloads, "lightning", revise(catalog().workloads["lightning"], swept=True))
-    assert list(chosen_releases(["Lightning<2.6"])) == ["lightning"]
-    members = [
-        Member(
-            Stack(label=f"lightning=={each}", python="3.11"),
-            Resolution(packages, 0),
-            Release(Version(each), datetime.date(2025, 1, 1), yanked=False),
-        )
-        for each in ("2.3.0", "2.4.0", "2.5.0")
-        for packages in [{"lightning": each, "torch": "2.4.1", "tqdm": "4.0"}]
-    ]
-    failure = Outcome("load-error", "too new", (Symptom("load-error", "OSError: too new", "too new"),))
-    visits = SimpleNamespace(
-        measure=list, close=list, harness_errors=list, saves=0, loads=0,
-        outcome=lambda pair: failure if pair.saver is members[2] is not pair.loader else Outcome("pass"),
-    )  # fmt: skip
-    result = Sweeper(tmp_path, 1e9, (1, 1), True, 60, print)._sweep(libraries()["lightning"], members, visits)
-    same, fewer = result.batch.tables
-    assert (same.move, fewer.move, same.rows, same.columns) == ("same", "fewer", (0, 2), (0, 2))
-    assert (same.at(2, 0).parts, same.at(0, 2).parts["training"]) == (dict.fromkeys(PARTS[:2], "load-error"), "pass")
-    assert result.batch.stacks["lightning==2.5.0"].packages == {"lightning": "2.5.0", "torch": "2.4.1"}
-    assert len(result.unlisted) == 1
-    RunFolder(tmp_path).publish_sweep(result.batch)
-    assert "| **2.5.0** | 1 | ✓ |" in (tmp_path / "releases.md").read_text()
+def test_every_library_that_a_workload_rests_on_is_an_axis_on_each_of_its_frameworks():
+    axes = {axis.name: axis for axis in chosen_axes([])}
+    for framework in ("jax", "torch"):
+        for name in catalog().workloads_between(framework, framework):
+            for library in catalog().workloads[name].rests_on(framework):
+                assert name in axes[axis_name(library, framework)].workloads
+    assert axes["accelerate"].workloads == ["hf-trainer", "peft"]
+    assert [axis.name for axis in chosen_axes(["Keras<3.5"])] == ["keras", "keras on torch"]
+    assert "mixtral.MixtralForCausalLM" in {each.setup.model for each in axes["transformers"].families}
+
+
+def test_releases_share_a_class_if_they_write_the_same_and_their_runs_go_alike(sweep, subject, members):
+    def firsts(written, returned):
+        save = f"    (directory / 'a.json').write_text(json.dumps({written}))\n    return {returned}"
+        run = subject(f"import json, six\ndef save(directory):\n{save}\ndef load(directory):\n    return 1")
+        with sweep() as visits:
+            visits.measure(Pair(run, member, member) for member in members)
+        classes = Classes(run, visits.archive)
+        for member in members:
+            classes.add(member)
+        return [members.index(classes.first_of[member]) for member in members]
+
+    is_new = "hasattr(six, 'ensure_str')"
+    assert firsts("{'by': six.__version__}", "1") == [0, 0, 0]
+    assert firsts(f"{{'is_new': {is_new}}}", "1") == firsts("{}", is_new) == [0, 1, 1]
+
+
+def test_a_release_keeps_its_bytecode_and_says_what_it_requires(sweep, subject, members, tmp_path, monkeypatch):
+    monkeypatch.setitem(libraries(), "six", libraries()["optax"])
+    run = subject(
+        "import six\ndef save(directory):\n    return six.add_move.__code__.co_filename == six.__file__\nload = save"
+    )
+    counts = []
+    for folder in ("first", "second"):
+        with sweep(folder=folder) as visits:
+            visits.measure([pair := Pair(run, members[0], members[0])])
+        counts.append({file: file.stat().st_mtime_ns for file in (tmp_path / "shared/bytecode").iterdir()})
+        assert visits.outcome(pair).verdict == "pass"
+    assert counts[0] == counts[1] != {}
+    assert visits.archive.requirements(members[0]) == {"six": ">=1.5"}
 
 
 @pytest.mark.slow
@@ -234,12 +247,12 @@ def test_the_command_measures_a_real_boundary(cli, tmp_path):
     done = cli("releases", "orbax-checkpoint>=0.5.20,<=0.5.21", "--no-findings", CKPT_COMPAT_CACHE=str(tmp_path / "c"))
     assert done.status == 0, done.output
     batch = read_measurements(done.out).sweeps["orbax-checkpoint"]
-    table = next(table for table in batch.tables if (table.workload, table.move) == ("linen", "fewer"))
-    assert table.at(0, 1).parts == {"weights": "pass", "training": "pass"}
-    assert table.at(1, 0).findings == ("loader-0.4",)
+    same, fewer, more = batch.tables_of("linen")
+    assert same.at(0, 1).parts == fewer.at(1, 1).parts == more.at(0, 0).parts == dict.fromkeys(PARTS, "pass")
+    assert (same.at(1, 0).findings, fewer.at(0, 1)) == (("loader-0.4",), None)
     assert "`loader-0.4`" in (done.out / "releases.md").read_text()
 
 
-@pytest.mark.parametrize("wanted", ["flax", "torch>=99", "torch>>2"])
+@pytest.mark.parametrize("wanted", ["grain", "torch>=99", "torch>>2"])
 def test_a_wrong_choice_of_releases_is_refused(cli, wanted):
     assert cli("releases", wanted).status == 2

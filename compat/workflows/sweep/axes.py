@@ -82,7 +82,8 @@ def chosen_axes(requirements: Sequence[str]) -> list[Axis]:
         for name, library in libraries().items()
         for framework in library.frameworks
     )
-    possible = [axis for axis in every if axis.workloads]
+    # Those with the most workloads come first, so that no long one is left to run alone at the end.
+    possible = sorted((axis for axis in every if axis.workloads), key=lambda axis: -len(axis.workloads))
     names = list(dict.fromkeys(axis.package for axis in possible))
     wanted: dict[str, SpecifierSet] = {}
     for text in requirements or names:
@@ -91,7 +92,9 @@ def chosen_axes(requirements: Sequence[str]) -> list[Axis]:
         except InvalidRequirement:
             requirement = None
         if not requirement or (name := canonicalize_name(requirement.name)) not in names:
-            raise UsageError(f"{text!r} is none of {join_with_and(names)}, with or without a range such as >=2.6")
+            raise UsageError(
+                f"{text!r} is none of {join_with_and(sorted(names))}, with or without a range such as >=2.6"
+            )
         if name in wanted:
             raise UsageError(f"{requirement.name} is given twice; give one range, such as '>=2.6,<2.9'")
         wanted[name] = requirement.specifier

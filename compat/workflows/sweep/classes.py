@@ -18,8 +18,7 @@ from compat.checkpoints.formats.zarr import MANIFEST, read_database
 from compat.judge.ranks import judge
 from compat.judge.trees import ComparisonRules
 from compat.model.history import Checkpoint
-from compat.subjects.setups import TrainingSubject
-from compat.subjects.workloads import catalog
+from compat.subjects.subject import Subject
 from compat.workflows.sweep.archive import Archive, Member
 
 # Another release may sum in another order, so trained values differ in their last bits.
@@ -34,8 +33,9 @@ NO_CONTENT = ("FRAME", "MEMOIZE", "BINPUT", "LONG_BINPUT", "BINGET", "LONG_BINGE
 class Classes:
     """These are the classes of one subject's checkpoints. The first member of each stands for it."""
 
-    subject: TrainingSubject
+    subject: Subject
     archive: Archive
+    never_read: Collection[str] = ()
     first_of: dict[Member, Member] = field(default_factory=dict)
     _firsts: list[tuple[Member, object, Checkpoint]] = field(default_factory=list)
 
@@ -48,8 +48,7 @@ class Classes:
         if not self.archive.has_checkpoint(self.subject, member):
             return
         saved = self.archive.checkpoint(self.subject, member)
-        never_read = catalog().workloads[str(self.subject.setup.workload)].never_read
-        outline = Outliner(set(member.resolution.versions.values())).of_folder(saved.path, never_read)
+        outline = Outliner(set(member.resolution.versions.values())).of_folder(saved.path, self.never_read)
         alike = (first for first, its, other in self._firsts if its == outline and _went_alike(other, saved))
         self.first_of[member] = next(alike, member)
         if self.first_of[member] is member:

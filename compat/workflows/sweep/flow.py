@@ -18,6 +18,7 @@ from compat.model.runtimes import RUNTIMES
 from compat.planning.request import Say
 from compat.stacks.releases import release_stack
 from compat.stacks.rotation import RotatingEnvironment
+from compat.subjects.workloads import catalog
 from compat.workflows.sweep.archive import Archive, Member, resolve_members
 from compat.workflows.sweep.axes import RESIZES, Axis
 from compat.workflows.sweep.classes import Classes
@@ -55,10 +56,8 @@ class Sweeper:
     say: Say
 
     def run(self, axes: Sequence[Axis]) -> Iterator[SweepResult]:
-        """Yield the result of each axis as soon as it is done. The longest begin first."""
-        ours = sorted(axes, key=lambda axis: -len(axis.releases) * len(axis.workloads))[
-            self.shard[0] - 1 :: self.shard[1]
-        ]
+        """Begin the axes in their order, and yield the result of each as soon as it is done."""
+        ours = axes[self.shard[0] - 1 :: self.shard[1]]
         lanes, stopped = 2 if self.budget >= SIDE_BY_SIDE_BYTES else 1, threading.Event()
         with self._lock(), contextlib.ExitStack() as ending:
             archive = Archive(self.folder / "archive", "{}-of-{}".format(*self.shard))
@@ -88,7 +87,9 @@ class Sweeper:
         # A foundation writes no checkpoint, so the walk alone finds all that is asked of it.
         subjects = [] if axis.library.is_foundation else [*axis.subjects("same"), *axis.families]
         resizes = axis.subjects(*RESIZES) if subjects else []
-        classes = [Classes(subject, visits.archive) for subject in subjects]
+        classes = [
+            Classes(each, visits.archive, catalog().workloads[str(each.setup.workload)].never_read) for each in subjects
+        ]
 
         def loads_of(member: Member) -> Iterator[Pair]:
             return (Pair(each.subject, first, member) for each in classes for first in each.firsts)
@@ -104,7 +105,9 @@ class Sweeper:
             self.say(f"Classes of checkpoint in {axis.name}: {counts}")
         visits.measure(pair for member in members for pair in loads_of(member))
         tabulator = Tabulator(axis, members, visits)
-        batch = tabulator.batch(classes, walk.misfits)
+        batch = tabulator.batch(
+            {subject: each.first_of for subject, each in zip(subjects, classes, strict=True)}, walk.misfits
+        )
         if self.with_findings and axis.package == RUNTIMES[axis.framework].lead_package:
             batch = revise(batch, ranges=self._ranges(axis, tabulator.examples, visits))
         errors = visits.harness_errors()

@@ -29,7 +29,6 @@ from compat.worker.messages import shorten_error
 from compat.workflows.assembly import describe_run
 from compat.workflows.sweep.archive import Member
 from compat.workflows.sweep.axes import RESIZES, Axis
-from compat.workflows.sweep.classes import Classes
 from compat.workflows.sweep.visits import Pair, Visits
 
 
@@ -43,8 +42,9 @@ class Tabulator:
     def __post_init__(self) -> None:
         self._known = ExpectedFindings({m.label: m.info for m in self.members}, list(known_findings().values()))
 
-    def batch(self, classes: Sequence[Classes], misfits: Sequence[Misfit]) -> Batch:
-        tables = [self._table(each.subject, each.first_of) for each in classes]
+    def batch(self, classes: Mapping[TrainingSubject, Mapping[Member, Member]], misfits: Sequence[Misfit]) -> Batch:
+        """For each subject, `classes` gives the first member of each member's class."""
+        tables = list(itertools.starmap(self._table, classes.items()))
         tables += map(self._own_table, self.axis.subjects(*RESIZES) if classes else self.axis.subjects("same"))
         return Batch(
             library=self.axis.package,

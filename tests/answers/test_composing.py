@@ -1,0 +1,179 @@
+"""An answer for two lock files is composed from the axes, and says yes only where they have seen enough."""
+
+import pytest
+
+from compat.answers.answerer import Answerer
+from compat.answers.limits import Limit, limit_of, reaches
+from compat.answers.question import Question
+from compat.model.measurements import (
+    Batch,
+    Heading,
+    Misfit,
+    SweptRelease,
+    Verdicts,
+    fold_own_table,
+    fold_table,
+    store_of,
+)
+from compat.model.results import StackInfo
+from compat.model.setup import PARTS
+from compat.report.words import answer_sentence
+
+PASS = Verdicts(parts=dict.fromkeys(PARTS, "pass"))
+OTHER_DRAW = Verdicts(parts=PASS.parts | {"continuation": "corrupt"}, findings=("prng-default",))
+NEW_ERROR = Verdicts(parts=PASS.parts | {"training": "load-error", "continuation": "load-error"}, unlisted=("Boom",))
+# For each library: its releases with their days, and the JAX beside which each was measured.
+AXES = {
+    "equinox": {
+        "0.11.3": ("2024-01-01", "0.4.30"),
+        "0.11.9": ("2024-11-01", "0.4.30"),
+        "0.13.0": ("2025-07-01", "0.6.0"),
+    },
+    "optax": {"0.2.0": ("2024-01-01", "0.4.30"), "0.2.4": ("2024-11-01", "0.4.30"), "0.2.5": ("2025-06-01", "0.6.0")},
+    "jax": {"0.4.30": ("2024-01-01", "0.4.30"), "0.4.38": ("2024-12-01", "0.4.38"), "0.6.0": ("2025-04-01", "0.6.0")},
+}
+TOO_OLD = Misfit(
+    release="0.4.38",
+    other="equinox",
+    fails_with="0.11.3",
+    works_with="0.11.9",
+    workloads=("equinox",),
+    stage="import",
+    error="AttributeError: jax.core has no Thing",
+)
+
+
+def axis(library, failures=None, resized=None, misfits=()):
+    """The others stay as far as they allow: from JAX 0.4.38, Equinox must be 0.11.9."""
+    stacks = [
+        {"jax": jax, "equinox": "0.11.3" if jax == "0.4.30" else "0.11.9", "optax": "0.2.0", library: version}
+        for version, (_, jax) in AXES[library].items()
+    ]
+    cells = {
+        (row, column): OTHER_DRAW if (one["jax"] < "0.5") != (other["jax"] < "0.5") else PASS
+        for row, one in enumerate(stacks)
+        for column, other in enumerate(stacks)
+    }
+    needs = {("equinox", "0.13.0"): {"jax": ">=0.6"}, ("optax", "0.2.5"): {"jax": ">=0.4.38"}}
+    return Batch(
+        library=library,
+        date="2026",
+        stacks={f"{library}=={each[library]}": StackInfo(packages=each, framework="jax") for each in stacks},
+        releases=[
+            SweptRelease(version=v, day=day, requires=needs.get((library, v), {}))
+            for v, (day, _) in AXES[library].items()
+        ],
+        misfits=misfits,
+        tables=[
+            fold_table(Heading("equinox", "", "same", "1x4", "1x4"), 3, cells | (failures or {})),
+            fold_own_table(Heading("equinox", "", "fewer", "1x4", "1x2"), resized or [PASS] * 3),
+        ],
+    )
+
+
+def answerer_with(*changed):
+    return Answerer(store_of([axis("equinox"), axis("optax"), axis("jax", misfits=[TOO_OLD]), *changed]))
+
+
+def ask(answerer, save, load, move="same"):
+    [question] = answerer.known.questions((save, load), (None, None))
+    return answerer.answer("equinox", question.save, question.load, move), question
+
+
+OLD, MIDDLE, NEW = (
+    "jax==0.4.30,equinox==0.11.3,optax==0.2.0",
+    "jax==0.4.38,equinox==0.11.9,optax==0.2.4",
+    "equinox==0.13.0",
+)
+
+
+def test_what_a_stack_leaves_open_is_as_of_its_newest_release_and_obeys_the_requirements():
+    known = answerer_with().known
+    assert known.find("optax==0.2.4")[0].versions.packages == {"optax": "0.2.4", "jax": "0.4.30", "equinox": "0.11.9"}
+    assert known.find(NEW)[0].versions.packages == {"equinox": "0.13.0", "jax": "0.6.0", "optax": "0.2.5"}
+    assert known.find(f"{NEW},jax==0.4.30")[0].version_of("optax") == "0.2.4"
+
+
+def test_three_libraries_that_move_at_once_get_a_composed_yes():
+    answer, _ = ask(answerer_with(), OLD, MIDDLE)
+    assert (answer.word, answer.is_composed) == ("yes", True)
+    assert not ask(answerer_with(), OLD, "jax==0.4.30,equinox==0.11.9,optax==0.2.0")[0].is_composed
+
+
+def test_a_failure_counts_only_where_its_finding_covers_the_question():
+    answer, _ = ask(answerer_with(), MIDDLE, NEW)
+    assert (answer.word, answer.findings) == ("care", ("prng-default",))
+    # On its own axis, optax 0.2.5 has a JAX that draws other numbers. This question holds JAX still.
+    still = "jax==0.6.0,equinox==0.11.9,optax=="
+    assert ask(answerer_with(), still + "0.2.0", still + "0.2.5")[0].word == "yes"
+
+
+def test_a_failure_that_no_finding_explains_always_counts_and_names_the_release_to_stay_below():
+    answerer = answerer_with(axis("optax", {(0, 1): NEW_ERROR, (0, 2): NEW_ERROR}))
+    answer, question = ask(answerer, OLD, MIDDLE)
+    assert (answer.word, dict(answer.parts)["weights"], answer.blamed) == ("no", "yes", ("optax",))
+    assert limit_of(answerer, answer, question) == Limit("optax", "0.2.4", "0.2.0", "yes")
+
+
+def test_a_limit_does_not_promise_what_a_second_library_breaks():
+    answerer = answerer_with(axis("optax", {(0, 1): NEW_ERROR}), axis("equinox", {(0, 1): NEW_ERROR}))
+    assert limit_of(answerer, *ask(answerer, OLD, MIDDLE)).then is None
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_resize_that_fails_in_either_release_is_a_no(failing):
+    answerer = answerer_with(axis("optax", resized=[NEW_ERROR if at == failing else PASS for at in range(3)]))
+    assert [ask(answerer, OLD, MIDDLE, move)[0].word for move in ("same", "fewer", "more")] == ["yes", "no", "unknown"]
+
+
+@pytest.mark.parametrize("verdict", ["harness-error", "unsupported", "broken-stack"])
+def test_an_axis_that_could_not_run_is_not_outvoted_by_the_others(verdict):
+    lost = Verdicts(parts=dict.fromkeys(PARTS, verdict), detail="it did not run")
+    assert ask(answerer_with(axis("optax", {(0, 1): lost})), OLD, MIDDLE)[0].word == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("load", "word", "words"),
+    [
+        ("jax==0.4.38,equinox==0.11.3", "no", "jax 0.4.38 and equinox 0.11.3 install, but do not import together"),
+        ("jax==0.6.0,equinox==0.11.3", "no", "as measured with jax 0.4.38 and equinox 0.11.3: AttributeError"),
+        ("jax==0.4.38,equinox==0.13.0", "no", "equinox 0.13.0 requires jax>=0.6"),
+        (
+            "jax==0.4.38,equinox==0.11.9,optax==0.2.5",
+            "unknown",
+            "optax 0.2.5 was never measured beside a release of jax",
+        ),
+        ("jax==0.4.38,equinox==0.11.9,optax==0.2.1", "unknown", "optax 0.2.1 was not measured"),
+    ],
+)
+def test_libraries_that_do_not_work_together_are_named(load, word, words):
+    answer, _ = ask(answerer_with(), OLD, load)
+    assert (answer.word, words in answer_sentence(answer)) == (word, True), answer_sentence(answer)
+
+
+def test_the_newest_release_stops_before_a_failure_and_brings_what_it_needs():
+    answerer = answerer_with(axis("optax", {(0, 2): NEW_ERROR}))
+    [side] = answerer.known.find(OLD)
+    found = {each.library: each for each in reaches(answerer, ["equinox"], side, "same")}
+    assert {name: each.release for name, each in found.items()} == {
+        "equinox": "0.13.0",
+        "optax": "0.2.4",
+        "jax": "0.6.0",
+    }
+    assert (found["jax"].moving, found["jax"].word, found["optax"].stopped_by.word) == (
+        {"equinox": "0.11.9"},
+        "care",
+        "no",
+    )
+    assert {ask(answerer, OLD, each.stack)[0].word for each in found.values()} == {"yes", "care"}
+
+
+def test_sides_with_one_key_get_the_same_answers():
+    answerer = answerer_with(axis("optax", {(0, 1): NEW_ERROR}))
+    sides = [answerer.known.find(f"{name}=={version}")[0] for name in AXES for version in AXES[name]]
+    by_keys = {}
+    for question in (Question(save, load) for save in sides for load in sides):
+        keys = tuple(answerer.cache_key("equinox", side) for side in (question.save, question.load))
+        answer = answerer.answer("equinox", question.save, question.load, "same")
+        assert by_keys.setdefault(keys, answer) == answer
+    assert len(by_keys) < len(sides) ** 2

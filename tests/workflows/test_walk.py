@@ -1,0 +1,57 @@
+"""The walk is tried on the real releases of two small packages, with outcomes that follow from their versions."""
+
+from types import SimpleNamespace
+
+import pytest
+from packaging.version import Version
+
+from compat.judge.errors import failure_outcome
+from compat.model.verdicts import Outcome
+from compat.stacks.releases import release_of
+from compat.workflows.sweep.axes import chosen_axes
+from compat.workflows.sweep.walk import Walk
+
+pytestmark = pytest.mark.costly
+RELEASES = "8.1.7", "8.1.8", "8.2.1", "8.3.0"  # of click. The walk begins beside packaging 23.2
+
+
+@pytest.fixture
+def walk(tmp_path):
+    def run(works):
+        def outcome(pair):
+            click, packaging = (Version(pair.saver.resolution.versions[name]) for name in ("click", "packaging"))
+            return (
+                Outcome("pass") if works(str(click), packaging) else failure_outcome("broken-stack", "ImportError: x")
+            )
+
+        subjects = chosen_axes(["equinox"])[0].subjects("same")
+        axis = SimpleNamespace(
+            framework="jax",
+            others=["packaging"],
+            releases=[release_of("click", version) for version in RELEASES],
+            requirements=lambda release: (f"click=={release.version}", "packaging"),
+            subjects=lambda _: subjects,
+        )
+        walked = Walk(axis, SimpleNamespace(measure=list, outcome=outcome), tmp_path)
+        held = [member.resolution.versions["packaging"] for member in walked.members()]
+        return held, [(each.release, each.fails_with, each.works_with, each.stage) for each in walked.misfits]
+
+    return run
+
+
+def test_the_other_library_stays_while_all_works(walk):
+    assert walk(lambda *_: True) == (["23.2"] * 4, [])
+
+
+def test_it_moves_to_the_first_release_that_works_and_the_pair_is_named(walk):
+    held, misfits = walk(lambda click, packaging: click < "8.2" or packaging >= Version("24.2"))
+    assert (held, misfits) == (["23.2", "23.2", "24.2", "24.2"], [("8.2.1", "24.1", "24.2", "import")])
+
+
+def test_it_comes_back_if_only_one_release_could_not_work_beside_it(walk):
+    held, misfits = walk(lambda click, packaging: click != "8.1.8" or packaging >= Version("24.0"))
+    assert (held, misfits) == (["23.2", "24.0", "23.2", "23.2"], [("8.1.8", "23.2", "24.0", "import")])
+
+
+def test_a_release_that_fails_as_of_its_own_day_too_moves_nothing_and_blames_no_pair(walk):
+    assert walk(lambda click, _: click != "8.1.8") == (["23.2"] * 4, [])
