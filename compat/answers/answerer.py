@@ -115,7 +115,10 @@ class Answerer:
 
     def trouble(self, workload: str, side: StackSide) -> Trouble | None:
         """Say why a side's libraries may not work together."""
-        return self.fit(workload, side.framework).trouble(self.completed(side).versions.packages)
+        versions = self.completed(side).versions
+        unswept = self._composer(workload, side.framework).unswept(versions)
+        trouble = self.fit(workload, side.framework).trouble(versions.packages)
+        return Trouble(unswept, None) if unswept and not (trouble and trouble.stage) else trouble
 
     def similar_models(self, model: Architecture) -> list[str]:
         """Return the measured types that a type may be a misspelling of, if no stack registers it."""
@@ -179,9 +182,8 @@ class Answerer:
             return None
         if (answer := answer_from_verdicts(blank, composition.by_move, None)).is_absent:
             return answer
-        troubles = (
-            [] if composition.is_measured else [t for side in (save, load) if (t := self.trouble(workload, side))]
-        )
+        sides = () if composition.is_measured else (save, load)
+        troubles = [trouble for side in sides if (trouble := self.trouble(workload, side))]
         broken = (known_findings()[name] for name in findings if known_findings()[name].verdict == "broken-stack")
         if conflict := next((t.sentence for t in troubles if t.stage), "") or next((e.title for e in broken), ""):
             named = tuple(name for name in findings if known_findings()[name].verdict == "broken-stack")
@@ -192,7 +194,8 @@ class Answerer:
         return replace(answer, blamed=composition.blamed)
 
     def _gap_in_axes(self, workload: str, side: StackSide) -> str:
-        return self._composer(workload, side.framework).gap(self.completed(side).versions)
+        composer = self._composer(workload, side.framework)
+        return composer.gap(self.completed(side).versions) if composer.has_axes else "it was not swept"
 
     def _swept_models(
         self, workload: str, save: StackSide, load: StackSide, model: Architecture
@@ -290,7 +293,10 @@ class Answerer:
             if workload.libraries[0] == library and save.framework == load.framework
             if all(side.version_of(each) for side in (save, load) for each in (*workload.libraries, side.framework))
             if ((match := self._match(name, save, load)) and match.is_exact)
-            or not (self._gap_in_axes(name, save) or self._gap_in_axes(name, load))
+            or not any(
+                self._gap_in_axes(name, side) or not self._composer(name, side.framework).has_every_axis
+                for side in (save, load)
+            )
         ]
 
     def _missing_library(self, workload: str, side: StackSide) -> str:

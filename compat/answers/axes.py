@@ -72,8 +72,11 @@ class Axes:
         chosen = dict(pins)
         for name in names:
             chosen |= next(self._fitting(name, newest.release.day, chosen), {})
-        # What has no axis is as it was measured beside that release.
-        rest = {name: version for name, version in newest.versions.packages.items() if name not in self.stops}
+        # An earlier ckpt-compat swept each release with all else as of its day, so it has what has no axis.
+        is_of_its_day = not any(table.own_only for table in newest.batch.tables)
+        rest = {
+            name: each for name, each in newest.versions.packages.items() if is_of_its_day and name not in self.stops
+        }
         return StackInfo(python=newest.versions.python, packages=rest | chosen, framework=self.framework)
 
     def _fitting(self, name: str, day: str, chosen: Versions) -> Iterator[dict[str, str]]:

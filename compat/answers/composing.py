@@ -47,21 +47,26 @@ class Composer:
 
     @property
     def has_axes(self) -> bool:
-        return bool(self._tables)
+        """Say whether the library that the workload is named after was swept. A store may lack some of the others."""
+        return self.libraries[0] in self._tables
 
     @property
     def has_every_axis(self) -> bool:
         return len(self._tables) == len(self.libraries)
 
     def gap(self, versions: StackInfo) -> str:
-        """Say why the axes cannot speak for a side, if they cannot."""
-        stops = self._stops(versions)
-        for name in self.libraries:
-            if not (version := versions.packages.get(name)):
-                return f"no release of {name} is given"
-            is_carried = any(release_in(stop.versions, name) == version for stop in stops.values())
-            if name not in stops and (name in self._tables or not is_carried):
-                return f"{name} {version} was not measured"
+        """Say which of a side's releases is not on its axis, if one is not."""
+        for name in (name for name in self._tables if name not in self._stops(versions)):
+            version = versions.packages.get(name)
+            return f"{name} {version} was not measured" if version else f"no measured release of {name} is given"
+        return ""
+
+    def unswept(self, versions: StackInfo) -> str:
+        """Name a library that has no axis, unless another axis had the side's very release of it."""
+        beside = [stop.versions for stop in self._stops(versions).values()]
+        for name in (name for name in self.libraries if name not in self._tables):
+            if not any(release_in(each, name) == versions.packages.get(name, "") for each in beside):
+                return f"the releases of {name} have not been swept"
         return ""
 
     def key(self, versions: StackInfo) -> Hashable:
@@ -123,6 +128,7 @@ class Composer:
             blamed += [cell.library] if set(counting) - {"continuation"} else []
         findings = tuple(dict.fromkeys(name for cell in cells for name in cell.verdicts.findings if name in covering))
         doubted = set(self._parts if unrun else self._doubted_parts(cells, asked, findings))
+        doubted |= {part for cell in cells for part in self._parts if part not in cell.verdicts.parts}
         parts: dict[Part, Verdict] = {}
         for part in self._parts:
             is_seen = all(any(_shows_the_rest(cell.verdicts, part) for cell in group) for group in groups)

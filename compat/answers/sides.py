@@ -54,17 +54,14 @@ class KnownSides:
         return same or [replace(side, is_own=True, others=not_installed) for side in stated]
 
     def of_releases(self, pins: Mapping[str, str], framework: str) -> StackSide:
-        """Return these releases with all else as of the newest one's day, or else as a stack of the run has it."""
+        """Return these releases with all else as of the newest one's day."""
         axes = self.axes(framework)
         exact = {name: self._release(name, version, axes) for name, version in pins.items()}
         versions = axes.as_of_their_day(exact)
-        if versions.packages == exact:
-            holding = (
-                side.versions
-                for side in self.of_run
-                if exact.items() <= public_versions(side.versions.packages).items()
-            )
-            versions = next((each for each in holding if each.framework == framework), versions)
+        holding = (public_versions(side.versions.packages) for side in self.of_run if side.framework == framework)
+        # What no axis has is as in a stack of the run with these releases, if there is one.
+        if of_run := next((each for each in holding if exact.items() <= each.items()), None):
+            versions = revise(versions, packages=of_run | versions.packages)
         return StackSide(",".join(as_pins(exact)), versions, pins=exact)
 
     def completed(self, side: StackSide) -> StackSide:

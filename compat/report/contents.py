@@ -179,7 +179,7 @@ def _side_data(side: StackSide) -> dict[str, Any]:
 
 
 def _sweep_data(report: Report, library: str, sweep: Batch) -> dict[str, Any]:
-    """Lay out a sweep's pictures. It takes no step after a load, so they show only whether the state comes back."""
+    """Lay out a sweep's pictures. They show only whether the state comes back."""
     labels, sides = list(sweep.stacks), report.answerer.sides
     references = {side.version_of(library): side.reference for side in sides if not side.unlike_release}
     positions = {release.version: at for at, release in enumerate(sweep.releases)}

@@ -24,6 +24,7 @@ class RotatingEnvironment:
 
     def __init__(self, folder: Path, shared: Path) -> None:
         self._folder, self._shared = folder, shared
+        self._downloads = shared / f"downloads-{folder.name}"
         self.compiled = folder / "compiled"  # for JAX's programs, whose keys hold the version of jaxlib
         self._held: Environment | None = None
         self.is_fresh = False  # whether all that it holds, apart from torch, was installed for this very stack
@@ -32,7 +33,6 @@ class RotatingEnvironment:
         """Switch to another stack. The old packages go first, so that two copies of torch never exist at once."""
         held, self._held = self._held, None
         interpreter, wanted = self._folder / "env/bin/python", public_versions(resolution.versions)
-        downloads = self._shared / f"downloads-{self._folder.name}"
         if not held or held.stack.python != stack.python:
             self._create(stack)
             self.is_fresh = True
@@ -41,9 +41,9 @@ class RotatingEnvironment:
             common = sorted(public_versions(held.packages).items() & wanted.items())
             staying = {name: version for name, version in common if not afresh or _is_heavy(name)}
             if any(_is_heavy(name) or afresh for name in held.packages.keys() - staying.keys()):
-                uv.sync(staying, interpreter, downloads)
+                uv.sync(staying, interpreter, self._downloads)
         check_free_disk(stack, resolution, self._folder)
-        uv.sync(resolution.versions, interpreter, downloads)
+        uv.sync(resolution.versions, interpreter, self._downloads)
         environment = inspect_interpreter(stack, interpreter)
         if differing := sorted(public_versions(environment.packages).items() ^ wanted.items()):
             raise HarnessError(f"the environment of {stack.label} does not hold what was resolved: {differing}")
@@ -64,6 +64,8 @@ class RotatingEnvironment:
     def clear(self) -> None:
         self._held = None
         shutil.rmtree(self._folder, ignore_errors=True)
+        if self._downloads.is_dir():  # it keeps a file for as long as an environment has it
+            uv.prune(self._downloads)
 
     def _create(self, stack: Stack) -> None:
         self.clear()

@@ -155,13 +155,18 @@ def temporary_download_cache() -> Iterator[None]:
 
 
 def sync(versions: Mapping[str, str], python: Path, cache: Path) -> None:
-    """Make an environment hold exactly these versions. The cache keeps only the wheels that had to be built."""
+    """Make an environment hold exactly these versions, and leave no download in the cache."""
     options = [*_links(), *_backend(), *_wheels_only(), "--cache-dir", str(cache), "--python", str(python)]
     try:
         pins = "\n".join(as_pins(versions))
         run_uv("pip", "sync", *options, "--allow-empty-requirements", "-", stdin=pins, cwd=settings_folder())
     finally:
-        run_uv("cache", "prune", "--ci", "--cache-dir", cache)
+        prune(cache)
+
+
+def prune(cache: Path) -> None:
+    """Delete the downloads in a cache of uv's. The wheels that it had to build stay."""
+    run_uv("cache", "prune", "--ci", "--cache-dir", cache)
 
 
 def nearest_resolution(stack: Stack, preferring: Mapping[str, str]) -> Resolution:

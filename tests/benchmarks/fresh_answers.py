@@ -19,7 +19,7 @@ from compat.model.files import PUBLISHED
 from compat.model.runtimes import RUNTIMES
 from compat.planning.config import Config
 from compat.report.terminal import Progress
-from compat.stacks.uv import run_uv
+from compat.stacks.uv import prune
 from compat.subjects.workloads import catalog
 from compat.worker.bytecode import SHARED
 from compat.workflows.measuring import run_question
@@ -91,7 +91,7 @@ def run_afresh(question, workload, cache):
         if folder.is_dir() and folder.name != SHARED:
             shutil.rmtree(folder)
     if shutil.disk_usage(cache).free < LEAST_FREE_BYTES:
-        run_uv("cache", "prune", "--ci")
+        prune(cache / "uv")
     return next(each for each in results.results if each.move == question.move)
 
 

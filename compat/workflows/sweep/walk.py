@@ -4,6 +4,7 @@ Where a release no longer works beside another library, that one moves to its ne
 """
 
 import bisect
+import datetime
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +17,7 @@ from compat.answers.answer import STORED
 from compat.findings.parts import subjects_for_parts, verdict_of
 from compat.model.libraries import libraries
 from compat.model.measurements import Misfit
-from compat.model.verdicts import Outcome
+from compat.model.verdicts import COMPARED, Outcome
 from compat.stacks.catalog import Stack, as_pins, end_of, pinned_stacks
 from compat.stacks.releases import Release, python_of, releases
 from compat.subjects.setups import TrainingSubject
@@ -28,6 +29,7 @@ from compat.workflows.sweep.visits import Pair, Visits
 
 Versions = Mapping[str, str]
 Failures = dict[TrainingSubject, Outcome]
+CATCHING_UP = datetime.timedelta(days=30)  # what a library may take to import beside a new release of its framework
 STAGES: dict[str, Literal["import", "train", "save"]] = {
     "broken-stack": "import",
     "unsupported": "train",
@@ -65,12 +67,17 @@ class Walk:
         """Move as little as it takes for each workload to work that does so as of the release's day."""
         if not (failures := self._failures(member)):
             return member
-        of_its_day = resolve_member(self._stack(release, end_of(release.day)), release, self.locks, {})
+        of_its_day = self._as_of(release, release.day)
+        if self.axis.package == self.axis.framework and any(
+            each.verdict == "broken-stack" for each in self._failures(of_its_day, failures).values()
+        ):
+            of_its_day = self._as_of(release, release.day + CATCHING_UP)
         target = self._others_in(of_its_day.resolution.versions)
         attempt = frozenset((each, outcome.detail) for each, outcome in failures.items()), tuple(target.items())
         if attempt in self._hopeless or not (curable := failures.keys() - self._failures(of_its_day, failures).keys()):
             self._hopeless.add(attempt)
             return member
+        self._cutoff = max(self._cutoff, str(of_its_day.stack.cutoff))
         errors, before = " ".join(f"{failures[each].detail} {failures[each].traceback}" for each in curable), failures
         for name in sorted(target, key=lambda name: name.partition("-")[0] not in errors.lower()):
             if (failures := self._failures(member, curable)) and not member.error:
@@ -109,14 +116,14 @@ class Walk:
         return found
 
     def _failures(self, member: Member, among: Iterable[TrainingSubject] | None = None) -> Failures:
-        """Return the workloads whose weights or training state a member cannot save and load again."""
+        """Return the workloads that a member cannot resume from its own checkpoint, or whose state it loses."""
         subjects = [each for each in self.axis.subjects("same") if among is None or each in among]
         self.visits.measure(pairs := [Pair(subject, member, member) for subject in subjects])
         found = {}
         for subject, whole in zip(subjects, map(self.visits.outcome, pairs), strict=True):
             stored = (each for each in subjects_for_parts(subject, whole).items() if each[0] in STORED)
             verdicts = {verdict_of(part, self.visits.outcome(Pair(each, member, member))) for part, each in stored}
-            if verdicts - {"pass", "changed"}:
+            if verdicts - {"pass", "changed"} or whole.verdict not in COMPARED:
                 found[subject] = whole
         return found
 
@@ -135,6 +142,9 @@ class Walk:
                 pins[name] = steps[_first_true(steps, lambda version: not resolve({name: version}).error)]  # noqa: B023
                 member = resolve({})
         return member
+
+    def _as_of(self, release: Release, day: datetime.date) -> Member:
+        return resolve_member(self._stack(release, end_of(day)), release, self.locks, {})
 
     def _stack(self, release: Release, cutoff: str, pinned: Versions | None = None) -> Stack:
         pins = (*self.axis.requirements(release), *as_pins(pinned or {}))
