@@ -112,7 +112,8 @@ class Composer:
         """On other devices, each of the two releases has loaded its own checkpoint."""
         table = self._tables[save.library].get(move)
         pairs = ((save, save), (load, load)) if table and table.own_only else ((save, load),)
-        return [cell for pair in pairs if (cell := self._cell(*pair, move))]
+        cells = [cell for pair in pairs if (cell := self._cell(*pair, move))]
+        return cells if len(cells) == len(pairs) else []
 
     def _combine(self, groups: Sequence[Sequence[_Cell]], asked: Situation) -> tuple[Verdicts, tuple[str, ...]]:
         """A part holds only if it was seen to hold in each group of cells."""
@@ -138,10 +139,15 @@ class Composer:
         return Verdicts(parts=parts, findings=findings, detail=why if is_open else ""), tuple(dict.fromkeys(blamed))
 
     def _counting_losses(self, verdicts: Verdicts, covering: set[str]) -> list[Part]:
+        """Return the lost parts, but for those that only findings with other versions account for."""
         standing = covering.intersection(verdicts.findings)
-        if verdicts.unlisted or len(standing) == len(verdicts.findings):
+        if verdicts.unlisted or not verdicts.findings:
             return verdicts.lost
-        return [part for part in verdicts.lost if any(part in self._rules.parts_lost_to(name) for name in standing)]
+        ours, others = (
+            {part for name in names for part in self._rules.parts_lost_to(name)}
+            for names in (standing, set(verdicts.findings) - standing)
+        )
+        return [part for part in verdicts.lost if standing and (part in ours or part not in others)]
 
     def _doubted_parts(self, cells: Sequence[_Cell], asked: Situation, shown: Sequence[str]) -> Iterator[Part]:
         """A finding can need two libraries at once. If it covers the question, only its own axis can rule it out."""

@@ -110,11 +110,11 @@ def fold_table(heading: Heading, stacks: int, measured: Mapping[Place, Verdicts]
     return Table(**heading._asdict(), rows=rows, columns=columns, cells=kept, verdicts=tuple(distinct.values()))
 
 
-def fold_own_table(heading: Heading, measured: Sequence[Verdicts]) -> Table:
+def fold_own_table(heading: Heading, measured: Sequence[Verdicts | None]) -> Table:
     """Make the table in which each stack has loaded only what it saved."""
-    texts = [each.model_dump_json() for each in measured]
-    distinct, rows = dict(zip(texts, measured, strict=True)), starts_of_ranges(texts)
-    cells, verdicts = tuple((list(distinct).index(texts[row]),) for row in rows), tuple(distinct.values())
+    verdicts = tuple({each.model_dump_json(): each for each in measured if each}.values())
+    rows = starts_of_ranges(measured)
+    cells = tuple((verdicts.index(each) if (each := measured[row]) else None,) for row in rows)
     return Table(**heading._asdict(), rows=rows, columns=(0,), cells=cells, verdicts=verdicts, own_only=True)
 
 

@@ -116,6 +116,7 @@ def _from_call(error: BaseException, ours: OwnCode) -> Failure:
         response = from_exception("error", cause)
     if cause is not error:  # it came from another rank without its frames, and the user sees what wraps it
         response["traceback"] = storable(_trace(error))
+        response["origin"] = response["origin"] or _place_of(_frames_sent_with(error))
     if getattr(error, "in_export", False):
         response["error"] += "\n(during the export)"
         response["during"] = "export"
@@ -159,7 +160,15 @@ def failure(status: FailureStatus, error: str, trace: str = "", origin: str = ""
 
 def _origin(error: BaseException) -> str:
     """Say where it was raised. A library's lines change from one version to the next, so only others are quoted."""
-    frames = traceback.extract_tb(error.__traceback__)
+    return _place_of(traceback.extract_tb(error.__traceback__))
+
+
+def _frames_sent_with(error: Any) -> traceback.StackSummary:
+    """A CheckpointException holds each rank's frames beside its error."""
+    return traceback.StackSummary(error.failures[min(error.failures)][1])
+
+
+def _place_of(frames: traceback.StackSummary) -> str:
     if not frames:
         return ""
     last = frames[-1]

@@ -15,6 +15,9 @@ from compat.model.measurements import (
     fold_table,
     store_of,
 )
+from compat.findings.expectations import Where
+from compat.findings.known import known_findings
+from compat.model.files import revise
 from compat.model.results import StackInfo
 from compat.model.setup import PARTS
 from compat.report.words import answer_sentence
@@ -106,6 +109,17 @@ def test_a_failure_counts_only_where_its_finding_covers_the_question():
     # On its own axis, optax 0.2.5 has a JAX that draws other numbers. This question holds JAX still.
     still = "jax==0.6.0,equinox==0.11.9,optax=="
     assert ask(answerer_with(), still + "0.2.0", still + "0.2.5")[0].word == "yes"
+
+
+def test_a_finding_of_other_versions_does_not_excuse_the_parts_that_another_loses(monkeypatch):
+    anywhere = revise(known_findings()["prng-default"], id="anywhere", where=(Where(),), first_changed=None)
+    monkeypatch.setitem(known_findings(), "anywhere", anywhere)
+    # This finding loses the weights in one cell, and in the other only changes the next step.
+    lost = Verdicts(parts=dict.fromkeys(PARTS, "corrupt"), findings=("prng-default", "anywhere"))
+    milder = Verdicts(parts=OTHER_DRAW.parts, findings=("anywhere",))
+    answerer, still = answerer_with(axis("optax", {(0, 2): lost, (1, 1): milder})), "jax==0.6.0,equinox==0.11.9,optax=="
+    answer, _ = ask(answerer, still + "0.2.0", still + "0.2.5")
+    assert (answer.word, answer.findings) == ("no", ("anywhere",))
 
 
 def test_a_failure_that_no_finding_explains_always_counts_and_names_the_release_to_stay_below():

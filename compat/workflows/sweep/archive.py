@@ -156,7 +156,10 @@ class Archive:
 
     def _kept(self, subject: Subject, saver: Member) -> Path:
         # A pickle holds the names of modules. So after a rename the outcomes stay, but a new load needs a new save.
-        return self._folder_of(saver) / id_of(save_key(subject, saver)) / _names_key(subject)
+        place = Path(id_of(save_key(subject, saver)), _names_key(subject))
+        own = self._folder_of(saver) / place
+        # Two axes can meet in one stack, whose checkpoint then lies with the release that came first.
+        return own if own.exists() else next(self.folder.glob(f"*/{place}"), own)
 
     def _folder_of(self, member: Member) -> Path:
         return self.folder / folder_name(member.label).replace("__", "_")

@@ -5,7 +5,7 @@ import queue
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -23,7 +23,7 @@ from compat.workflows.sweep.archive import Archive, Member, resolve_members
 from compat.workflows.sweep.axes import RESIZES, Axis
 from compat.workflows.sweep.classes import Classes
 from compat.workflows.sweep.ranges import lines_of, lines_through, ranges_of
-from compat.workflows.sweep.tables import Tabulator
+from compat.workflows.sweep.tables import Tabulator, can_be_resized
 from compat.workflows.sweep.visits import Pair, Visits
 from compat.workflows.sweep.walk import Walk
 
@@ -47,6 +47,25 @@ class SweepResult:
 
 
 @dataclass(frozen=True)
+class _Waiting:
+    """Axes begin in their order, but one of another framework goes first, since two copies of torch fill the disk."""
+
+    axes: list[Axis]
+    _running: list[str] = field(default_factory=list)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @contextlib.contextmanager
+    def take(self) -> Iterator[Axis]:
+        with self._lock:
+            self.axes.remove(axis := min(self.axes, key=lambda each: each.framework in self._running))
+            self._running.append(axis.framework)
+        try:
+            yield axis
+        finally:
+            self._running.remove(axis.framework)
+
+
+@dataclass(frozen=True)
 class Sweeper:
     folder: Path
     budget: float
@@ -56,7 +75,7 @@ class Sweeper:
     say: Say
 
     def run(self, axes: Sequence[Axis]) -> Iterator[SweepResult]:
-        """Begin the axes in their order, and yield the result of each as soon as it is done."""
+        """Yield the result of each axis as soon as it is done."""
         ours = axes[self.shard[0] - 1 :: self.shard[1]]
         lanes, stopped = 2 if self.budget >= SIDE_BY_SIDE_BYTES else 1, threading.Event()
         with self._lock(), contextlib.ExitStack() as ending:
@@ -67,11 +86,13 @@ class Sweeper:
                 free.put(environment := RotatingEnvironment(self.folder / f"lane-{number}", self.folder / "shared"))
                 ending.callback(environment.clear)
             begun: list[Visits] = []
+            waiting = _Waiting(list(ours))
 
-            def sweep_in_a_lane(axis: Axis) -> SweepResult:
+            def sweep_in_a_lane() -> SweepResult:
                 begun.append(visits := Visits(archive, free.get(), self.timeout, self.say, stopped))
                 try:
-                    return self.sweep(axis, visits)
+                    with waiting.take() as axis:
+                        return self.sweep(axis, visits)
                 finally:
                     visits.leave()
                     free.put(visits.environment)
@@ -79,7 +100,7 @@ class Sweeper:
             executor = ending.enter_context(ThreadPoolExecutor(lanes))
             ending.callback(_stop, begun, stopped)
             ending.callback(executor.shutdown, wait=False, cancel_futures=True)
-            yield from (future.result() for future in as_completed([executor.submit(sweep_in_a_lane, a) for a in ours]))
+            yield from (future.result() for future in as_completed([executor.submit(sweep_in_a_lane) for _ in ours]))
 
     def sweep(self, axis: Axis, visits: Visits) -> SweepResult:
         self.say(f"Sweeping {len(axis.releases)} releases of {axis.name}")
@@ -96,7 +117,8 @@ class Sweeper:
 
         for member in walk.members():
             members.append(member)
-            visits.measure(Pair(subject, member, member) for subject in (*subjects, *resizes))
+            own = (Pair(subject, member, member) for subject in (*subjects, *resizes))
+            visits.measure(pair for pair in own if can_be_resized(pair, visits))
             for each in classes:
                 each.add(member)
             visits.measure(loads_of(member))

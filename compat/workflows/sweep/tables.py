@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from compat.findings.clusters import ExpectedFindings
 from compat.findings.known import known_findings
 from compat.findings.parts import parts_hit, subjects_for_parts, verdict_of
+from compat.model.files import revise
 from compat.model.measurements import (
     Batch,
     Heading,
@@ -72,7 +73,10 @@ class Tabulator:
 
     def _own_table(self, subject: TrainingSubject) -> Table:
         pairs = (Pair(subject, member, member) for member in self.members)
-        return fold_own_table(_heading(subject), [self._verdicts(pair, self._outcomes(pair)) for pair in pairs])
+        return fold_own_table(
+            _heading(subject),
+            [self._verdicts(p, self._outcomes(p)) if can_be_resized(p, self.visits) else None for p in pairs],
+        )
 
     def _outcomes(self, pair: Pair) -> dict[str, Outcome]:
         """Return the outcome that decides each part."""
@@ -90,6 +94,8 @@ class Tabulator:
             return Verdicts(parts=parts, detail=shorten_error(own.sub("this release ", whole.detail), 300))
         is_alone = len(by_part) == 1  # then its next output counts too, although no part stands for it
         symptoms = [s for part, each in by_part.items() for s in each.symptoms if is_alone or part in parts_hit(s)]
+        if pair.subject.setup and pair.subject.setup.model:  # as in a run, its error is the finding
+            symptoms = list(whole.symptoms)
         explained = {symptom: self._findings_behind(symptom, pair) for symptom in symptoms}
         self.examples |= {name: pair for names in explained.values() for name in names if name not in self.examples}
         return Verdicts(
@@ -119,6 +125,15 @@ class Tabulator:
             broken=shorten_error(own[0].detail, 1000) if all(each.verdict == "broken-stack" for each in own) else "",
             requires=self.visits.archive.requirements(member),
         )
+
+
+def can_be_resized(pair: Pair, visits: Visits) -> bool:
+    """Ranks that have lost their weights on the same devices may disagree, and then a resize has nothing to expect."""
+    setup = pair.subject.setup
+    if not setup or setup.move not in RESIZES:
+        return True
+    unmoved = TrainingSubject(revise(setup, move="same", load_on=setup.save_on))
+    return verdict_of("weights", visits.outcome(replace(pair, subject=unmoved))) != "corrupt"
 
 
 def _heading(subject: TrainingSubject) -> Heading:

@@ -79,10 +79,31 @@ class Walk:
             return member
         self._cutoff = max(self._cutoff, str(of_its_day.stack.cutoff))
         errors, before = " ".join(f"{failures[each].detail} {failures[each].traceback}" for each in curable), failures
+        start = member.resolution.versions
         for name in sorted(target, key=lambda name: name.partition("-")[0] not in errors.lower()):
             if (failures := self._failures(member, curable)) and not member.error:
                 member = self._move(member, release, name, target[name], failures, only_this_moved)
-        return member if self._failures(member).keys() <= before.keys() - curable else of_its_day
+        if self._failures(member).keys() <= before.keys() - curable:
+            return member
+        member = of_its_day  # no library cures it alone, so all move, and then each goes back as far as it can
+        for name in reversed(self._others_in(start)):
+            member = self._move_back(member, release, name, start[name])
+        return member
+
+    def _move_back(self, member: Member, release: Release, name: str, start: str) -> Member:
+        """Move one library back towards `start`, as far as no workload fails for it."""
+        versions, failing = member.resolution.versions, self._failures(member).keys()
+        if versions.get(name, start) == start:
+            return member
+
+        def moved(version: str) -> Member:
+            return member if version == versions[name] else self._resolve(release, versions, {name: version})
+
+        def works(version: str) -> bool:
+            return self._failures(moved(version)).keys() <= failing
+
+        steps = _releases_between(name, start, versions[name])
+        return moved(start if works(start) else steps[_first_true(steps, works)])
 
     def _move(
         self, member: Member, release: Release, name: str, target: str, failures: Failures, is_to_blame: bool

@@ -46,10 +46,10 @@ class ThroughDcp:
         if self.job.how.variant == "async":
             dcp.async_save({"job": self}, checkpoint_id=directory).result()
         else:
-            dcp.save({"job": self}, checkpoint_id=directory)
+            dcp.save({"job": self}, storage_writer=dcp.FileSystemWriter(directory))  # 2.2 takes no checkpoint_id
 
     def read(self, directory: Path) -> None:
-        dcp.load({"job": self}, checkpoint_id=directory)
+        dcp.load({"job": self}, storage_reader=dcp.FileSystemReader(directory))
 
 
 class ThroughFullStateDicts(ThroughDcp):

@@ -36,7 +36,10 @@ class Job(resuming.Job):
             self.model.body = checkpoint_wrapper(self.model.body)
         if how.resume != "built-after-load":
             self.wrap_and_build()
-        self.scaler = torch.amp.GradScaler("cpu", growth_interval=2, enabled=how.precision == "autocast")
+        if hasattr(torch.amp, "GradScaler"):
+            self.scaler = torch.amp.GradScaler("cpu", growth_interval=2, enabled=how.precision == "autocast")
+        else:  # before 2.3 there is one for CUDA only
+            self.scaler = torch.cuda.amp.GradScaler(enabled=False)
         if how.precision != "float32":
             self.tolerance = resuming.NEXT_STEP_IN_16_BITS
 
