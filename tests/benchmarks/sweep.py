@@ -27,11 +27,10 @@ def main(folder, arguments):
         before = time.monotonic() - figures["seconds"]
         while sweep.poll() is None:
             time.sleep(SAMPLE_SECONDS)
-            size = subprocess.run(["du", "-sk", folder], capture_output=True, text=True).stdout.split()[0]
-            figures |= {
-                "seconds": time.monotonic() - before,
-                "peak_bytes": max(figures["peak_bytes"], int(size) * 1024),
-            }
+            # `du` gives no sum if a folder is deleted under it, and that sample is then left out.
+            size = subprocess.run(["du", "-sk", folder], capture_output=True, text=True).stdout.partition("\t")[0]
+            peak = max(figures["peak_bytes"], int(size or 0) * 1024)
+            figures |= {"seconds": time.monotonic() - before, "peak_bytes": peak}
             file.write_text(json.dumps(figures))
     minutes, gigabytes = figures["seconds"] / 60, figures["peak_bytes"] / 1e9
     print(f"{minutes:.0f} minutes in {figures['starts']} starts, and at most {gigabytes:.1f} GB")

@@ -26,6 +26,7 @@ def walk(tmp_path):
 
         subjects = chosen_axes(["equinox"])[0].subjects("same")
         axis = SimpleNamespace(
+            package="click",
             framework="jax",
             others=["packaging"],
             releases=[release_of("click", version) for version in RELEASES],

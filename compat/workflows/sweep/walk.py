@@ -91,9 +91,9 @@ class Walk:
         return member
 
     def _move_back(self, member: Member, release: Release, name: str, start: str) -> Member:
-        """Move one library back towards `start`, as far as no workload fails for it."""
+        """Move one library back towards the earlier release `start`, as far as no workload fails for it."""
         versions, failing = member.resolution.versions, self._failures(member).keys()
-        if versions.get(name, start) == start:
+        if Version(versions.get(name, start)) <= Version(start):
             return member
 
         def moved(version: str) -> Member:
