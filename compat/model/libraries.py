@@ -51,6 +51,7 @@ class Library(Frozen):
     first_release: Annotated[str, AfterValidator(lambda text: str(Version(text)))]
     versions: VersionRange = ""
     never_held: VersionRange = ""
+    errors_without_a_gpu: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
     beside: tuple[_DependencyOrText, ...] = ()
     in_every_layer: tuple[str, ...] = ()

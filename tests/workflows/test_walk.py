@@ -17,12 +17,10 @@ RELEASES = "8.1.7", "8.1.8", "8.2.1", "8.3.0"  # of click. The walk begins besid
 
 @pytest.fixture
 def walk(tmp_path):
-    def run(works):
+    def run(works, error="ImportError: x"):
         def outcome(pair):
             click, packaging = (Version(pair.saver.resolution.versions[name]) for name in ("click", "packaging"))
-            return (
-                Outcome("pass") if works(str(click), packaging) else failure_outcome("broken-stack", "ImportError: x")
-            )
+            return Outcome("pass") if works(str(click), packaging) else failure_outcome("broken-stack", error)
 
         subjects = chosen_axes(["equinox"])[0].subjects("same")
         axis = SimpleNamespace(
@@ -56,3 +54,8 @@ def test_it_comes_back_if_only_one_release_could_not_work_beside_it(walk):
 
 def test_a_release_that_fails_as_of_its_own_day_too_moves_nothing_and_blames_no_pair(walk):
     assert walk(lambda click, _: click != "8.1.8") == (["23.2"] * 4, [])
+
+
+def test_an_error_that_only_a_machine_without_a_gpu_has_blames_no_pair(walk):
+    found = walk(lambda click, packaging: click < "8.2" or packaging >= Version("24.2"), "RuntimeError: 0 active drivers")
+    assert found == (["23.2", "23.2", "24.2", "24.2"], [])

@@ -122,8 +122,7 @@ class Walk:
         left = self._failures(last, cured)
         outcome = next(iter(left.values()))
         moved_alone = self._others_in(found.resolution.versions) == self._others_in(start) | {name: steps[at]}
-        is_real = outcome.verdict != "harness-error" and not outcome.detail.endswith(NOT_AVAILABLE) and not last.error
-        if is_to_blame and moved_alone and is_real:
+        if is_to_blame and moved_alone and not last.error and _would_fail_for_users(outcome):
             misfit = Misfit(
                 release=str(release.version),
                 other=name,
@@ -173,6 +172,13 @@ class Walk:
 
     def _others_in(self, versions: Versions) -> dict[str, str]:
         return {name: versions[name] for name in self.axis.others if name in versions}
+
+
+def _would_fail_for_users(outcome: Outcome) -> bool:
+    """Say whether a failure is neither ours nor this machine's, and not a mere lack of the workload."""
+    ours = (quote for each in libraries().values() for quote in each.errors_without_a_gpu)
+    is_ours = outcome.verdict == "harness-error" or any(quote in outcome.detail for quote in ours)
+    return not (is_ours or outcome.detail.endswith(NOT_AVAILABLE))
 
 
 def _worth_holding(versions: Versions) -> Versions:
