@@ -19,7 +19,7 @@ from compat.report.loss_chart import loss_table
 from compat.report.rehearsal_data import RehearsalView
 from compat.report.trainer_table import trainer_table
 from compat.report.words import stack_title, version_lines
-from compat.stacks.catalog import as_pins
+from compat.stacks.catalog import as_pins, public_versions
 from compat.subjects.workloads import catalog
 from compat.worker.messages import shorten_error
 
@@ -165,7 +165,7 @@ def _sweep_news(measurements: Measurements) -> Iterator[News]:
                     for symptom in () if cell is None else table.verdicts[cell].unlisted:
                         key = f"{table.workload}, in the sweep: {symptom}"
                         ranges[key].append(f"saved by {span_in_words(row)}, loaded by {span_in_words(column)}")
-                        held = (stacks[at].packages for at in (start, first))
+                        held = (public_versions(stacks[at].packages) for at in (start, first))
                         save, load = (",".join(as_pins({n: each[n] for n in names if n in each})) for each in held)
                         commands[key] = f"ckpt-compat run --save {save} --load {load} {_options_of(table)}"
         for heading, spans in ranges.items():

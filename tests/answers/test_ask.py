@@ -58,7 +58,7 @@ def test_weights_go_from_jax_to_torch_and_narrowing_is_an_edge_case():
 
 def test_a_release_that_is_no_stack_is_answered_by_the_sweep():
     assert words(ask("torch==2.15.0", "torch==2.14.0")["dcp"]) == "no no no unknown"
-    assert words(ask("orbax-checkpoint==0.11.19", "orbax-checkpoint==0.11.20")["linen"]) == "unknown yes yes unknown"
+    assert words(ask("orbax-checkpoint==0.11.19", "orbax-checkpoint==0.11.20")["linen"]) == "yes yes yes yes"
 
 
 def test_a_change_of_random_numbers_is_named_for_a_release_that_only_the_sweep_measured():

@@ -5,6 +5,9 @@ import pytest
 from compat.answers.answerer import Answerer
 from compat.answers.limits import Limit, limit_of, reaches
 from compat.answers.question import Question
+from compat.findings.expectations import Where
+from compat.findings.known import known_findings
+from compat.model.files import revise
 from compat.model.measurements import (
     Batch,
     Heading,
@@ -15,9 +18,6 @@ from compat.model.measurements import (
     fold_table,
     store_of,
 )
-from compat.findings.expectations import Where
-from compat.findings.known import known_findings
-from compat.model.files import revise
 from compat.model.results import StackInfo
 from compat.model.setup import PARTS
 from compat.report.words import answer_sentence

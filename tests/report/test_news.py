@@ -26,4 +26,4 @@ def test_a_failure_that_only_the_sweep_meets_is_news_too(report):
     [(heading, facts)] = news_of(Report(report.results, store_of([revise(sweep, tables=tables)])))
     assert heading == "dcp, in the sweep: new"
     assert "saved by 2.15.0 to 2.16.0" in facts["Range"]
-    assert facts["Script"].startswith("ckpt-compat run --save torch==2.16.0 --load torch==2.13.0")
+    assert facts["Script"].startswith("ckpt-compat run --save torch==2.15.0 --load torch==2.13.0 ")

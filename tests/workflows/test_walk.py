@@ -57,5 +57,5 @@ def test_a_release_that_fails_as_of_its_own_day_too_moves_nothing_and_blames_no_
 
 
 def test_an_error_that_only_a_machine_without_a_gpu_has_blames_no_pair(walk):
-    found = walk(lambda click, packaging: click < "8.2" or packaging >= Version("24.2"), "RuntimeError: 0 active drivers")
+    found = walk(lambda click, packaging: click < "8.2" or packaging >= Version("24.2"), "0 active drivers")
     assert found == (["23.2", "23.2", "24.2", "24.2"], [])

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
@@ -17,15 +18,15 @@ def train(rank, directory):
     model = LlamaForCausalLM(config)
     data = [{"input_ids": [n % 8, n // 8, 2], "labels": [n % 8, n // 8, 2]} for n in range(64)]
     options = {"use_cpu": True, "ddp_backend": "gloo", "report_to": [], "learning_rate": 0.01}
-    arguments = TrainingArguments(directory, max_steps=2, save_steps=2, **options)
+    arguments = TrainingArguments(str(directory), max_steps=2, save_steps=2, **options)
     Trainer(model=model, args=arguments, train_dataset=data).train()
     torch.save(model.lm_head.weight.detach(), f"{directory}/rank-{rank}.pt")
 
 
 if __name__ == "__main__":
-    step, directory = sys.argv[1], os.path.abspath(sys.argv[2])
+    step, directory = sys.argv[1], Path(sys.argv[2]).resolve()
     if step == "save":
-        os.makedirs(directory)
+        directory.mkdir()
         torch.multiprocessing.spawn(train, (directory,), nprocs=2)
     else:
         loaded = load_file(f"{directory}/checkpoint-2/model.safetensors")["lm_head.weight"]
