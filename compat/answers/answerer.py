@@ -325,13 +325,12 @@ class Answerer:
     def _is_unmeasured(self, name: str, package: Package, side: StackSide) -> bool:
         if side.stated(name) is None or (package.measured_as and side.version_of(package.measured_as)):
             return False
-        if package.is_measured and (newest := self._newest(name)):
-            version = side.version_of(name)
-            has_run = any(
-                version == each.version_of(name) for run in self._own for each in run.sides if name in run.libraries
-            )
-            return bool(version and Version(version) > newest and not has_run)
-        return True
+        if not package.is_measured:
+            return True
+        version, newest = side.version_of(name), self._newest(name)
+        if any(version == each.version_of(name) for run in self._own for each in run.sides if name in run.libraries):
+            return False
+        return not newest or bool(version and Version(version) > newest)
 
     def _situation(self, workload: str, save: StackSide, load: StackSide, move: Move) -> Situation:
         """A side gets what it leaves open from the run's stack that has its releases, or else as of its day."""

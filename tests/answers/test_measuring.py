@@ -2,20 +2,20 @@
 
 import json
 
-from compat.model.files import cache_directory
-from compat.model.measurements import STORE, Batch, store_of, write_measurements
+from compat.model.files import PUBLISHED, cache_directory, revise
+from compat.model.measurements import STORE, read_measurements, store_of, write_measurements
 
 
 def test_what_is_unknown_is_run_once_and_known_from_then_on(cli, environments, tmp_path):
+    assert environments["0.6"] != environments["0.11"]  # this builds both in the usual cache
     (results := tmp_path / "results").mkdir()
-    write_measurements(results, store_of([Batch(date="2026", stacks={}, tables=())]))
+    write_measurements(results, store_of([revise(read_measurements(PUBLISHED).run, tables=())]))
     stored = (results / STORE).read_bytes()
     (cache := tmp_path / "cache").mkdir()
     (cache / "envs").symlink_to(cache_directory() / "envs")
 
     def answer(*more):
-        stacks = "--save", environments["0.6"].interpreter, "--load", environments["0.11"].interpreter
-        arguments = *stacks, "--workload", "msgpack", "--results", results, "--json", *more
+        arguments = "--save", "0.6", "--load", "0.11", "--workload", "msgpack", "--results", results, "--json", *more
         done = cli("ask", *arguments, CKPT_COMPAT_CACHE=str(cache))
         found = json.loads(done.stdout)["workloads"]["msgpack"]
         return done.status, found["answer"], found["findings"]
