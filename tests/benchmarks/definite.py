@@ -29,6 +29,7 @@ def words_for(answerer, workload, framework, seed=0):
     sides = {
         name: list(filter(has_the_workload, (side(name, stop) for stop in stops[name] if is_swept_in_full(stop))))
         for name in catalog().workloads[workload].rests_on(framework)
+        if name in stops
     }
     pairs = [draw.choices(sides[draw.choice(list(sides))], k=2) for _ in range(PAIRS)]
     return {move: Counter(answerer.answer(workload, *pair, move).word for pair in pairs) for move in MOVES}

@@ -58,8 +58,10 @@ def main(results, count, seed, frameworks, cache):
 
 
 def draw_questions(answerer, frameworks, draw):
-    """Take the workloads and the moves in turn. A side has a day, and each library lags behind that by chance."""
+    """Take the swept workloads and the moves in turn. A side has a day, and each library lags behind it by chance."""
     kinds = [(name, each) for each in frameworks for name in catalog().workloads_between(each, each)]
+    swept = {each: answerer.axes(each).stops.keys() for each in frameworks}
+    kinds = [(name, each) for name, each in kinds if set(catalog().workloads[name].rests_on(each)) <= swept[each]]
     draw.shuffle(kinds)
     for number, (workload, framework) in enumerate(itertools.cycle(kinds)):
         moves = catalog().moves[f"{framework}-{framework}"]
