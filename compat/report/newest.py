@@ -45,7 +45,7 @@ def newest_as_lines(sides: Sequence[StackSide], by_workload: ByWorkload) -> Iter
                 if reach.release == reach.saved_with
                 else f"{reach.saved_with} to {reach.release}"
             )
-            yield f"  {LABELS[reach.word]:11}{reach.library} {how_far}{f', if {moving} come with it' if moving else ''}"
+            yield f"  {LABELS[reach.word]:11}{reach.library} {how_far}{f', together with {moving}' if moving else ''}"
             if stopped := reach.stopped_by:
                 findings = "".join(f" [{each}]" for each in stopped.findings)
                 yield from wrap(f"With the next release: {answer_sentence(stopped)}{findings}", indent=13)

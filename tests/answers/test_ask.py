@@ -103,7 +103,7 @@ def test_a_framework_that_is_newer_than_all_leaves_the_libraries_on_it_unknown(w
 def test_versions_that_do_not_import_together_are_named(write):
     new = write("requirements.txt", "orbax-checkpoint==0.12.13\njax==0.12.2\nflax==0.12.12")
     answers = ask("0.12", new)["nnx"]
-    assert (answers["answer"], answers["findings"]) == ("unknown", ["nnx-import-jax-0.12.2"])
+    assert (answers["answer"], answers["findings"]) == ("no", ["nnx-import-jax-0.12.2"])
 
 
 def test_a_release_is_found_however_it_is_spelt(write):

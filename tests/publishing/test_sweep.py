@@ -21,7 +21,8 @@ def test_each_published_axis_is_whole_and_the_known_findings_agree_with_it():
         assert Version(sweep.releases[0].version) <= Version(libraries()[sweep.library].first_release)
         assert not [a for a in verdicts if a.unlisted or "harness-error" in a.parts.values()]
         assert {name for each in verdicts for name in each.findings} <= entries.keys()
-        for name, found in sweep.ranges.items():
+        # Without a series, no release has shown it, so the sweep says nothing of its range.
+        for name, found in ((name, found) for name, found in sweep.ranges.items() if found.series):
             measured = {" and ".join(map(" ".join, each.responsible.items())) for each in found.boundaries}
             stated = entries[name].first_changed
             assert set(stated.split("; ") if stated else ()) == measured, name
