@@ -65,3 +65,9 @@ def test_a_run_gets_the_releases_with_all_else_as_of_the_newest_ones_day():
     [stack] = find_stacks(["jax==0.4.33,flax==0.9.x"])["jax==0.4.33,flax==0.9.x"]
     assert {"jax==0.4.33", "flax==0.9.0"} <= set(stack.pins)
     assert stack.cutoff.startswith("2024-09-1")
+
+
+@pytest.mark.parametrize("workload", ["linen", "msgpack", "equinox"])
+def test_a_release_that_fails_beside_a_newer_jax_is_a_no_although_an_older_one_works(workload):
+    words = [ask(each, each)[workload]["answer"] for each in (f"optax==0.2.{n},jax==0.10.1" for n in (6, 7, 8))]
+    assert words == ["yes", "no", "yes"]
