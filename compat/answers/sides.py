@@ -13,6 +13,7 @@ from compat.findings.known import known_findings
 from compat.model.errors import UsageError
 from compat.model.files import revise
 from compat.model.history import ACTIONS
+from compat.model.libraries import libraries
 from compat.model.measurements import Measurements
 from compat.model.results import StackInfo
 from compat.model.runtimes import RUNTIMES
@@ -109,7 +110,7 @@ class KnownSides:
             return any(each.admits(action, one) != each.admits(action, moved) for each in blocks for action in ACTIONS)
 
         differing = (name for name, version in one.packages.items() if other.packages.get(name, version) != version)
-        return [name for name in differing if name in self.axes(str(one.framework)).stops and decides(name)]
+        return [name for name in differing if name in libraries() and decides(name)]
 
     def _release(self, package: str, version: str, axes: Axes) -> str:
         """Spell a release as it was measured. A series stands for its newest release, and a build for its release."""

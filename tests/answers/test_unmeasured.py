@@ -110,7 +110,7 @@ def test_another_system_and_the_measured_stacks_name_nothing(write):
 
 @pytest.mark.parametrize(
     ("after", "gap"),
-    [("lightning==2.5.6", "not measured between these releases"), ("lightning>=2", "one exact release of lightning")],
+    [("lightning==2.5.99", "lightning 2.5.99 was not measured"), ("lightning>=2", "one exact release of lightning")],
 )
 def test_an_update_of_a_workloads_library_to_an_unmeasured_release_is_not_outweighed(write, after, gap):
     old, new = (write(f"{n}.txt", f"torch==2.13.0\n{each}") for n, each in enumerate(("lightning==2.4.0", after)))

@@ -111,7 +111,7 @@ def test_a_folder_that_is_named_as_a_library_cannot_hide_it():
 
 
 def test_a_plan_needs_only_the_libraries_of_what_it_runs():
-    assert plan_of(workloads=["hf-trainer"]).libraries == {"transformers", "accelerate"}
+    assert plan_of(workloads=["hf-trainer"]).libraries == {"transformers", "accelerate", "safetensors"}
     assert plan_of(hazards=["accelerate:stateful"], examples=1).libraries == {"accelerate", "torchdata"}
     assert plan_of(workloads=["lightning"], faults=["kill"]).libraries == {"lightning"}
 
