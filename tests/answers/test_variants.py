@@ -95,12 +95,12 @@ def test_the_stacks_of_an_axis_are_answered_as_its_table_has_them():
     for save, load in itertools.product(stops, repeat=2):
         answer = answerer.answer("nnx", sides[save], sides[load], "same")
         swept = part_words(table.at(save.position, load.position).parts, STORED)
-        stored = {part: word.replace("care", "yes") for part, word in answer.parts if part in STORED}
+        stored = {part: word for part, word in answer.parts if part in STORED}
         assert (stored, answer.is_composed) == (swept, False)
 
 
 def test_a_named_stack_says_how_it_differs_from_its_release():
-    assert "Saved with Orbax 0.7.0 with flax 0.10.0" in asked("0.7", "0.8").text
+    assert "Saved with Orbax 0.7.0 with flax 0.10.0, resumed with Orbax 0.8.0" in asked("0.7", "0.8").text
 
 
 @pytest.mark.parametrize(
