@@ -215,9 +215,8 @@ class Answerer:
         found = []
         for framework in dict.fromkeys((save.framework, load.framework)):
             for name, package in watched_packages(framework).items():
-                if package.is_add_on and self._measured_workloads(name, save, load):
-                    continue
-                if any(side.is_own and self._is_unmeasured(name, package, side) for side in (save, load)):
+                is_held = any(side.is_own and self._is_unmeasured(name, package, side) for side in (save, load))
+                if is_held and not (package.is_add_on and self._measured_workloads(name, save, load)):
                     changed = changed_between(save, load, _bearing_on(name, framework))
                     found.append(UnmeasuredPackage(name, changed, is_resized=move != "same"))
         return found

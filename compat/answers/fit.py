@@ -1,7 +1,8 @@
 """Say whether the libraries on one side work together at all, and name the pair that does not.
 
 A library that is too old for a release of another is taken to be too old for the later ones too. So two releases
-count as working together if a wider gap between them was seen to work, in each direction.
+count as working together if a wider gap between them was seen to work, in each direction. A release that is
+known to break that rule counts as working only beside what it was itself seen with, or older.
 """
 
 import functools
@@ -60,7 +61,20 @@ class Fit:
                 f"{newer} {versions[newer]} was never measured beside a release of {older} as old as {versions[older]}"
             )
             return Trouble(sentence, None)
+        for name, other in itertools.permutations(versions, 2):
+            if self._is_outgrown_by(name, other, versions):
+                return Trouble(
+                    f"{name} {versions[name]} fails beside newer libraries, "
+                    f"and was never seen to work beside a release of {other} as new as {versions[other]}",
+                    None,
+                )
         return None
+
+    def _is_outgrown_by(self, name: str, other: str, versions: Versions) -> bool:
+        if not (stop := self._axes.stop(name, versions[name])) or self._workload not in stop.release.outgrown:
+            return False
+        ours, theirs = _rank(name, versions[name]), _rank(other, versions[other])
+        return not any(one == ours and beside >= theirs for one, beside in self._seen(name, other))
 
     def _was_seen(self, newer: str, older: str, versions: Versions) -> bool:
         seen, ours, theirs = self._seen(newer, older), _rank(newer, versions[newer]), _rank(older, versions[older])
@@ -79,6 +93,8 @@ class Fit:
 
     def _working_in(self, batch: Batch) -> Iterator[Versions]:
         stored = [part for part in catalog().workloads[self._workload].parts if part in STORED]
+        if batch.working and batch.framework == self._axes.framework:
+            yield from (each.packages for each in batch.working if self._workload in each.workloads)
         for table in (each for each in batch.tables_of(self._workload) if each.move == "same"):
             works = {id(each) for each in table.verdicts if set(part_words(each.parts, stored).values()) == {"yes"}}
             for at, stack in enumerate(batch.stacks.values()):

@@ -1,5 +1,6 @@
 """Define the `ckpt-compat` command. Each subcommand imports what it needs when it runs, so `--help` is quick."""
 
+import gc
 import io
 import itertools
 import signal
@@ -63,6 +64,7 @@ for module in (rehearse, measurements, runs, checkpoints, reports, stacks):
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # what is imported and read stays to the end, so looking through it often is wasted
     # SIGINT needs this too, because a shell starts background jobs with that signal ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

@@ -102,6 +102,7 @@ def releases(
     measured before is kept in the cache and not run again, so a sweep that was stopped goes on where it was.
     """
     from compat.model.files import cache_directory
+    from compat.model.measurements import read_measurements
     from compat.report.folder import RELEASES, RunFolder
     from compat.report.terminal import Progress
     from compat.report.words import printable
@@ -110,8 +111,10 @@ def releases(
 
     chosen, folder, status = chosen_axes(requirements), cache_directory() / "sweep", 0
     RunFolder(out).check_for_sweep()
-    for swept in Sweeper(folder, disk * 1e9, shard, not no_findings, timeout, Progress().say).run(chosen):
-        click.echo(f"{swept.axis}: {swept.saves} saves and {swept.loads} loads had to run")
+    sweeper = Sweeper(folder, disk * 1e9, shard, not no_findings, timeout, Progress().say)
+    for swept in sweeper.run(chosen, read_measurements(out)):
+        what = f"{swept.axis} beside the oldest and newest others" if swept.is_of_edges else swept.axis
+        click.echo(f"{what}: {swept.saves} saves and {swept.loads} loads had to run")
         if swept.batch:
             RunFolder(out).publish_sweep(swept.batch)
         for symptom in swept.unlisted:

@@ -23,7 +23,8 @@ from compat.stacks.catalog import package_name, pinned_stacks
 from compat.subjects.subject import FAULT, PITFALL, Features
 from compat.worker.messages import Action
 
-Range = Annotated[str, AfterValidator(lambda text: str(Requirement(text)))]
+_requirement = functools.cache(Requirement)
+Range = Annotated[str, AfterValidator(lambda text: str(_requirement(text)))]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 SHORTEST_SYMPTOM = 10
 MOVE_PREFIXES = ("topology:", "devices:", "processes:")
@@ -102,7 +103,7 @@ class Expectation(Frozen):
             raise ValueError(f"{self.id} is too wide: quote at least {SHORTEST_SYMPTOM} characters of the symptom")
         # A stricter rule here would refuse files that users have stored. `warning` has the stricter rules.
         fits_all = all(has_feature(frozenset(UNIVERSAL), need) for need in self.needs)
-        if fits_all and (self.verdict in SILENT or not self._each_block_has(lambda r: Requirement(r).specifier)):
+        if fits_all and (self.verdict in SILENT or not self._each_block_has(lambda r: _requirement(r).specifier)):
             raise ValueError(self._too_wide_message())
         return self
 
@@ -203,7 +204,11 @@ def read_own_expectations(paths: Iterable[Path], warn: Callable[[str], object]) 
 
 
 def has_feature(features: Features, need: str) -> bool:
-    return any(fnmatchcase(feature, choice) for choice in need.split("|") for feature in features)
+    """Most needs have no wildcard, and matching one would compile an expression for it."""
+    return any(
+        any(fnmatchcase(feature, choice) for feature in features) if WILDCARD.search(choice) else choice in features
+        for choice in need.split("|")
+    )
 
 
 def _meets(stack: StackInfo, requirement: str) -> bool:
@@ -217,7 +222,7 @@ _package_in = functools.cache(package_name)
 
 @functools.cache
 def _allows(requirement: str, version: str) -> bool:
-    return Requirement(requirement).specifier.contains(version, prereleases=True)
+    return _requirement(requirement).specifier.contains(version, prereleases=True)
 
 
 def _is_specific(pattern: str) -> bool:

@@ -30,7 +30,12 @@ class Frozen(BaseModel):
     """This data is immutable and validated. A misspelt field is an error, not a silent default."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True, hide_input_in_errors=True
+        frozen=True,
+        extra="forbid",
+        validate_by_name=True,
+        serialize_by_alias=True,
+        hide_input_in_errors=True,
+        defer_build=True,
     )
 
 

@@ -133,6 +133,15 @@ class SweptRelease(Frozen):
     yanked: bool = Field(default=False, exclude_if=is_blank)
     broken: str = Field(default="", exclude_if=is_blank)  # why it does not install or import, even as of its own day
     requires: dict[str, str] = Field(default_factory=dict, exclude_if=is_blank)  # what it asks of other libraries
+    # These workloads failed beside newer releases of the other libraries, with which an earlier release works.
+    outgrown: tuple[str, ...] = Field(default=(), exclude_if=is_blank)
+
+
+class WorkingStack(Frozen):
+    """With these releases, each of the workloads got the state of its own checkpoint back."""
+
+    packages: dict[str, str]
+    workloads: tuple[str, ...]
 
 
 class Misfit(Frozen):
@@ -182,6 +191,7 @@ class Batch(Frozen):
     # Only a sweep has these: the release of each stack, in the same order, its misfits, and the range of each finding.
     releases: tuple[SweptRelease, ...] = Field(default=(), exclude_if=is_blank)
     misfits: tuple[Misfit, ...] = Field(default=(), exclude_if=is_blank)
+    working: tuple[WorkingStack, ...] = Field(default=(), exclude_if=is_blank)  # tried besides its `stacks`
     ranges: dict[str, FindingRange] = Field(default_factory=dict, exclude_if=is_blank)
 
     @model_validator(mode="after")

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 from urllib.request import url2pathname
 
-import yaml
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, canonicalize_name
@@ -35,6 +34,8 @@ BUILD_FOLDER = re.compile(r"/work(/|$)|/croot/|conda-bld|feedstock_root")
 
 
 def read_environment(path: Path) -> ProjectRequirements:
+    import yaml  # it is slow to import, and most questions come without such a file
+
     try:
         data = yaml.safe_load(read_text(path))
     except yaml.YAMLError as error:

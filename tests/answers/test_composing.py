@@ -2,87 +2,22 @@
 
 import pytest
 
-from compat.answers.answerer import Answerer
+from compat.answers.answerer import answerer_in
 from compat.answers.limits import Limit, limit_of, reaches
 from compat.answers.question import Question
 from compat.findings.expectations import Where
 from compat.findings.known import known_findings
-from compat.model.files import revise
+from compat.model.files import PUBLISHED, revise
 from compat.model.measurements import (
-    Batch,
-    Heading,
-    Misfit,
-    SweptRelease,
     Verdicts,
-    fold_own_table,
-    fold_table,
-    store_of,
 )
-from compat.model.results import StackInfo
+from compat.model.results import Drift
 from compat.model.setup import PARTS
 from compat.report.words import answer_sentence
+from compat.workflows.drift import drift_in_store
+from tests.answers.small_axes import AXES, OTHER_DRAW, PASS, answerer_with, ask, axis
 
-PASS = Verdicts(parts=dict.fromkeys(PARTS, "pass"))
-OTHER_DRAW = Verdicts(parts=PASS.parts | {"continuation": "corrupt"}, findings=("prng-default",))
 NEW_ERROR = Verdicts(parts=PASS.parts | {"training": "load-error", "continuation": "load-error"}, unlisted=("Boom",))
-# For each library: its releases with their days, and the JAX beside which each was measured.
-AXES = {
-    "equinox": {
-        "0.11.3": ("2024-01-01", "0.4.30"),
-        "0.11.9": ("2024-11-01", "0.4.30"),
-        "0.13.0": ("2025-07-01", "0.6.0"),
-    },
-    "optax": {"0.2.0": ("2024-01-01", "0.4.30"), "0.2.4": ("2024-11-01", "0.4.30"), "0.2.5": ("2025-06-01", "0.6.0")},
-    "jax": {"0.4.30": ("2024-01-01", "0.4.30"), "0.4.38": ("2024-12-01", "0.4.38"), "0.6.0": ("2025-04-01", "0.6.0")},
-}
-TOO_OLD = Misfit(
-    release="0.4.38",
-    other="equinox",
-    fails_with="0.11.3",
-    works_with="0.11.9",
-    workloads=("equinox",),
-    stage="import",
-    error="AttributeError: jax.core has no Thing",
-)
-
-
-def axis(library, failures=None, resized=None, misfits=()):
-    """The others stay as far as they allow: from JAX 0.4.38, Equinox must be 0.11.9."""
-    stacks = [
-        {"jax": jax, "equinox": "0.11.3" if jax == "0.4.30" else "0.11.9", "optax": "0.2.0", library: version}
-        for version, (_, jax) in AXES[library].items()
-    ]
-    cells = {
-        (row, column): OTHER_DRAW if (one["jax"] < "0.5") != (other["jax"] < "0.5") else PASS
-        for row, one in enumerate(stacks)
-        for column, other in enumerate(stacks)
-    }
-    needs = {("equinox", "0.13.0"): {"jax": ">=0.6"}, ("optax", "0.2.5"): {"jax": ">=0.4.38"}}
-    return Batch(
-        library=library,
-        date="2026",
-        stacks={f"{library}=={each[library]}": StackInfo(packages=each, framework="jax") for each in stacks},
-        releases=[
-            SweptRelease(version=v, day=day, requires=needs.get((library, v), {}))
-            for v, (day, _) in AXES[library].items()
-        ],
-        misfits=misfits,
-        tables=[
-            fold_table(Heading("equinox", "", "same", "1x4", "1x4"), 3, cells | (failures or {})),
-            fold_own_table(Heading("equinox", "", "fewer", "1x4", "1x2"), resized or [PASS] * 3),
-        ],
-    )
-
-
-def answerer_with(*changed):
-    return Answerer(store_of([axis("equinox"), axis("optax"), axis("jax", misfits=[TOO_OLD]), *changed]))
-
-
-def ask(answerer, save, load, move="same"):
-    [question] = answerer.known.questions((save, load), (None, None))
-    return answerer.answer("equinox", question.save, question.load, move), question
-
-
 OLD, MIDDLE, NEW = (
     "jax==0.4.30,equinox==0.11.3,optax==0.2.0",
     "jax==0.4.38,equinox==0.11.9,optax==0.2.4",
@@ -191,3 +126,11 @@ def test_sides_with_one_key_get_the_same_answers():
         answer = answerer.answer("equinox", question.save, question.load, "same")
         assert by_keys.setdefault(keys, answer) == answer
     assert len(by_keys) < len(sides) ** 2
+
+
+def test_drift_takes_its_pairs_from_the_published_sweep_and_leaves_the_others_to_be_tried():
+    pairs = ("0.6.4", "0.4.38"), ("0.6.4", "0.5.0"), ("0.11.6", "0.4.30"), ("0.6.4", "0.3.25")
+    rows = [Drift(group="pair", row=orbax, column=jax) for orbax, jax in pairs]
+    found = drift_in_store(rows, answerer_in(PUBLISHED))
+    assert [found[row].stage if row in found else "open" for row in rows] == [None, "save", "resolve", "open"]
+    assert "enable_memories" in found[rows[1]].detail

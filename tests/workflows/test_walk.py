@@ -9,6 +9,7 @@ from compat.judge.errors import failure_outcome
 from compat.model.verdicts import Outcome
 from compat.stacks.releases import release_of
 from compat.workflows.sweep.axes import chosen_axes
+from compat.workflows.sweep.trials import Trials
 from compat.workflows.sweep.walk import Walk
 
 pytestmark = pytest.mark.costly
@@ -31,7 +32,7 @@ def walk(tmp_path):
             requirements=lambda release: (f"click=={release.version}", "packaging"),
             subjects=lambda _: subjects,
         )
-        walked = Walk(axis, SimpleNamespace(measure=list, outcome=outcome), tmp_path)
+        walked = Walk(axis, Trials(axis, SimpleNamespace(measure=list, outcome=outcome)), tmp_path)
         held = [member.resolution.versions["packaging"] for member in walked.members()]
         return held, [(each.release, each.fails_with, each.works_with, each.stage) for each in walked.misfits]
 

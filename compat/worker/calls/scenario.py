@@ -84,9 +84,18 @@ def share_compiled_programs() -> None:
     folder, jax = os.environ.get(COMPILED_FOLDER_VARIABLE), sys.modules.get("jax")
     # Ranks of JAX 0.12 can hang in a collective if they take their program from the cache.
     is_alone = os.environ["WORLD_SIZE"] == "1"
-    if folder and jax and is_alone and (jax.version.__version_info__ >= FIRST_SOUND_JAX or _donates_nothing()):
+    is_sound = jax and (jax.version.__version_info__ >= FIRST_SOUND_JAX or _donates_nothing())
+    if folder and jax and is_alone and is_sound and _can_open_a_cache():
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _can_open_a_cache() -> bool:
+    """JAX opens it with `etils.epath` if there is an etils, and optax 0.2.4 brings one without what that imports."""
+    try:
+        return not importlib.util.find_spec("etils") or bool(importlib.import_module("etils.epath"))
+    except ImportError:
+        return False
 
 
 def _donates_nothing() -> bool:

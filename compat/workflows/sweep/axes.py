@@ -1,7 +1,7 @@
 """Say what the sweep measures: each library on each of its frameworks, with the workloads that rest on it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -14,7 +14,8 @@ from compat.model.measurements import axis_name
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move
 from compat.model.wording import join_with_and
-from compat.stacks.releases import Release, releases
+from compat.stacks.catalog import Stack, as_pins
+from compat.stacks.releases import Release, python_of, releases
 from compat.subjects.setups import TrainingSubject
 from compat.subjects.stored import stored_setups
 from compat.subjects.workloads import catalog
@@ -62,6 +63,14 @@ class Axis:
         others = (line for name in self.others for line in libraries()[name].requirements(self.framework))
         always = libraries()[RUNTIMES[self.framework].lead_package].in_every_layer
         return tuple(dict.fromkeys((*own, *others, *always)))
+
+    def stack_of(self, pins: Mapping[str, str], cutoff: str) -> Stack:
+        """Return the stack of these releases and of what they need. It goes by the release of this axis among them."""
+        needs = (line for name, version in pins.items() for line in libraries()[name].needs(self.framework, version))
+        always = libraries()[RUNTIMES[self.framework].lead_package].in_every_layer
+        lines = tuple(dict.fromkeys((*sorted(as_pins(pins)), *sorted(needs), *always)))
+        label = f"{self.package}=={pins[self.package]}"
+        return Stack(label=label, pins=lines, python=python_of(self.framework, cutoff), cutoff=cutoff)
 
     def subjects(self, *moves: Move) -> list[TrainingSubject]:
         setups = catalog().workload_setups(f"{self.framework}-{self.framework}")

@@ -3,7 +3,7 @@
 import contextlib
 import queue
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from compat.findings.known import known_findings
 from compat.model.errors import HarnessError
 from compat.model.files import revise
-from compat.model.measurements import Batch, FindingRange
+from compat.model.measurements import Batch, FindingRange, Measurements, add_batch
 from compat.model.runtimes import RUNTIMES
 from compat.planning.request import Say
 from compat.stacks.releases import release_stack
@@ -22,8 +22,10 @@ from compat.subjects.workloads import catalog
 from compat.workflows.sweep.archive import Archive, Member, resolve_members
 from compat.workflows.sweep.axes import RESIZES, Axis
 from compat.workflows.sweep.classes import Classes
+from compat.workflows.sweep.edges import Edges
 from compat.workflows.sweep.ranges import lines_of, lines_through, ranges_of
 from compat.workflows.sweep.tables import Tabulator, can_be_resized
+from compat.workflows.sweep.trials import Trials
 from compat.workflows.sweep.visits import Pair, Visits
 from compat.workflows.sweep.walk import Walk
 
@@ -38,11 +40,12 @@ class SweepResult:
     saves: int
     loads: int
     harness_errors: Sequence[str]
+    is_of_edges: bool = False
 
     @property
     def unlisted(self) -> list[str]:
         """List the symptoms that no known finding accounts for."""
-        tables = self.batch.tables if self.batch else ()
+        tables = self.batch.tables if self.batch and not self.is_of_edges else ()
         return sorted({symptom for table in tables for each in table.verdicts for symptom in each.unlisted})
 
 
@@ -74,25 +77,39 @@ class Sweeper:
     timeout: float
     say: Say
 
-    def run(self, axes: Sequence[Axis]) -> Iterator[SweepResult]:
-        """Yield the result of each axis as soon as it is done."""
+    def run(self, axes: Sequence[Axis], stored: Measurements) -> Iterator[SweepResult]:
+        """Yield each axis as soon as it is walked, and once more with its edges, which need the other axes too."""
         ours = axes[self.shard[0] - 1 :: self.shard[1]]
-        lanes, stopped = 2 if self.budget >= SIDE_BY_SIDE_BYTES else 1, threading.Event()
-        with self._lock(), contextlib.ExitStack() as ending:
+        with self._lock():
             archive = Archive(self.folder / "archive", "{}-of-{}".format(*self.shard))
             archive.keep_within(self.budget)
+            for walked in self._in_lanes(archive, ours, self.sweep):
+                stored = add_batch(stored, walked.batch) if walked.batch else stored
+                yield walked
+
+            def try_edges(axis: Axis, visits: Visits) -> SweepResult:
+                batch = Edges(Trials(axis, visits), stored, self._locks).measure()
+                return SweepResult(axis.name, batch, visits.saves, visits.loads, visits.harness_errors(), True)
+
+            yield from self._in_lanes(archive, ours if self.shard[1] == 1 else (), try_edges)
+
+    def _in_lanes(
+        self, archive: Archive, axes: Sequence[Axis], work: Callable[[Axis, Visits], SweepResult]
+    ) -> Iterator[SweepResult]:
+        lanes, stopped = 2 if self.budget >= SIDE_BY_SIDE_BYTES else 1, threading.Event()
+        with contextlib.ExitStack() as ending:
             free = queue.SimpleQueue[RotatingEnvironment]()
             for number in range(lanes):
                 free.put(environment := RotatingEnvironment(self.folder / f"lane-{number}", self.folder / "shared"))
                 ending.callback(environment.clear)
             begun: list[Visits] = []
-            waiting = _Waiting(list(ours))
+            waiting = _Waiting(list(axes))
 
-            def sweep_in_a_lane() -> SweepResult:
+            def work_in_a_lane() -> SweepResult:
                 begun.append(visits := Visits(archive, free.get(), self.timeout, self.say, stopped))
                 try:
                     with waiting.take() as axis:
-                        return self.sweep(axis, visits)
+                        return work(axis, visits)
                 finally:
                     visits.leave()
                     free.put(visits.environment)
@@ -100,11 +117,11 @@ class Sweeper:
             executor = ending.enter_context(ThreadPoolExecutor(lanes))
             ending.callback(_stop, begun, stopped)
             ending.callback(executor.shutdown, wait=False, cancel_futures=True)
-            yield from (future.result() for future in as_completed([executor.submit(sweep_in_a_lane) for _ in ours]))
+            yield from (future.result() for future in as_completed([executor.submit(work_in_a_lane) for _ in axes]))
 
     def sweep(self, axis: Axis, visits: Visits) -> SweepResult:
         self.say(f"Sweeping {len(axis.releases)} releases of {axis.name}")
-        walk, members = Walk(axis, visits, self._locks), list[Member]()
+        walk, members = Walk(axis, Trials(axis, visits), self._locks), list[Member]()
         # A foundation writes no checkpoint, so the walk alone finds all that is asked of it.
         subjects = [] if axis.library.is_foundation else [*axis.subjects("same"), *axis.families]
         resizes = axis.subjects(*RESIZES) if subjects else []
@@ -130,6 +147,7 @@ class Sweeper:
         batch = tabulator.batch(
             {subject: each.first_of for subject, each in zip(subjects, classes, strict=True)}, walk.misfits
         )
+        batch = revise(batch, working=walk.trials.working(apart_from=members))
         if self.with_findings and axis.package == RUNTIMES[axis.framework].lead_package:
             batch = revise(batch, ranges=self._ranges(axis, tabulator.examples, visits))
         errors = visits.harness_errors()

@@ -5,42 +5,29 @@ Where a release no longer works beside another library, that one moves to its ne
 
 import bisect
 import datetime
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from compat.answers.answer import STORED
-from compat.findings.parts import subjects_for_parts, verdict_of
+from compat.answers.axes import Versions
 from compat.model.libraries import libraries
 from compat.model.measurements import Misfit
-from compat.model.verdicts import COMPARED, Outcome
 from compat.stacks.catalog import Stack, as_pins, end_of, pinned_stacks
 from compat.stacks.releases import Release, python_of, releases
-from compat.subjects.setups import TrainingSubject
-from compat.worker.failures import NOT_AVAILABLE
-from compat.worker.messages import shorten_error
 from compat.workflows.sweep.archive import Member, resolve_member
 from compat.workflows.sweep.axes import Axis
-from compat.workflows.sweep.visits import Pair, Visits
+from compat.workflows.sweep.trials import Failures, Trials, misfit_of, would_fail_for_users
 
-Versions = Mapping[str, str]
-Failures = dict[TrainingSubject, Outcome]
-CATCHING_UP = datetime.timedelta(days=30)  # what a library may take to import beside a new release of its framework
-STAGES: dict[str, Literal["import", "train", "save"]] = {
-    "broken-stack": "import",
-    "unsupported": "train",
-    "save-error": "save",
-}
+CATCHING_UP = datetime.timedelta(days=30)  # what a library may take to work beside a new release of its framework
 
 
 @dataclass
 class Walk:
     axis: Axis
-    visits: Visits
+    trials: Trials
     locks: Path
     misfits: list[Misfit] = field(default_factory=list)
     _cutoff: str = ""
@@ -55,7 +42,7 @@ class Walk:
         for release in self.axis.releases:
             self._cutoff = max(self._cutoff, end_of(release.day))
             # What the release before could not work beside may be fine again.
-            if not given_up or self._failures(member := self._resolve(release, given_up)):
+            if not given_up or self.trials.failures(member := self._resolve(release, given_up)):
                 member = self._resolve(release, held)
             only_this_moved = not held or self._others_in(held) == self._others_in(member.resolution.versions)
             mended = self._mend(member, release, only_this_moved)
@@ -65,25 +52,28 @@ class Walk:
 
     def _mend(self, member: Member, release: Release, only_this_moved: bool) -> Member:
         """Move as little as it takes for each workload to work that does so as of the release's day."""
-        if not (failures := self._failures(member)):
+        if not (failures := self.trials.failures(member)):
             return member
         of_its_day = self._as_of(release, release.day)
         if self.axis.package == self.axis.framework and any(
-            each.verdict == "broken-stack" for each in self._failures(of_its_day, failures).values()
+            each.verdict == "broken-stack" or (each.verdict == "unsupported" and would_fail_for_users(each))
+            for each in self.trials.failures(of_its_day, failures).values()
         ):
             of_its_day = self._as_of(release, release.day + CATCHING_UP)
         target = self._others_in(of_its_day.resolution.versions)
         attempt = frozenset((each, outcome.detail) for each, outcome in failures.items()), tuple(target.items())
-        if attempt in self._hopeless or not (curable := failures.keys() - self._failures(of_its_day, failures).keys()):
+        if attempt in self._hopeless or not (
+            curable := failures.keys() - self.trials.failures(of_its_day, failures).keys()
+        ):
             self._hopeless.add(attempt)
             return member
         self._cutoff = max(self._cutoff, str(of_its_day.stack.cutoff))
         errors, before = " ".join(f"{failures[each].detail} {failures[each].traceback}" for each in curable), failures
         start = member.resolution.versions
         for name in sorted(target, key=lambda name: name.partition("-")[0] not in errors.lower()):
-            if (failures := self._failures(member, curable)) and not member.error:
+            if (failures := self.trials.failures(member, curable)) and not member.error:
                 member = self._move(member, release, name, target[name], failures, only_this_moved)
-        if self._failures(member).keys() <= before.keys() - curable:
+        if self.trials.failures(member).keys() <= before.keys() - curable:
             return member
         member = of_its_day  # no library cures it alone, so all move, and then each goes back as far as it can
         for name in reversed(self._others_in(start)):
@@ -92,7 +82,7 @@ class Walk:
 
     def _move_back(self, member: Member, release: Release, name: str, start: str) -> Member:
         """Move one library back towards the earlier release `start`, as far as no workload fails for it."""
-        versions, failing = member.resolution.versions, self._failures(member).keys()
+        versions, failing = member.resolution.versions, self.trials.failures(member).keys()
         if Version(versions.get(name, start)) <= Version(start):
             return member
 
@@ -100,7 +90,7 @@ class Walk:
             return member if version == versions[name] else self._resolve(release, versions, {name: version})
 
         def works(version: str) -> bool:
-            return self._failures(moved(version)).keys() <= failing
+            return self.trials.failures(moved(version)).keys() <= failing
 
         steps = _releases_between(name, start, versions[name])
         return moved(start if works(start) else steps[_first_true(steps, works)])
@@ -114,37 +104,18 @@ class Walk:
         def moved(version: str) -> Member:
             return self._resolve(release, start, {name: version})
 
-        if start[name] == target or not (cured := failures.keys() - self._failures(moved(target), failures).keys()):
+        if start[name] == target or not (
+            cured := failures.keys() - self.trials.failures(moved(target), failures).keys()
+        ):
             return member
         steps = _releases_between(name, start[name], target)
-        at = _first_true(steps, lambda version: not self._failures(moved(version), cured))
+        at = _first_true(steps, lambda version: not self.trials.failures(moved(version), cured))
         found, last = moved(steps[at]), moved(steps[at - 1]) if at else member
-        left = self._failures(last, cured)
+        left = self.trials.failures(last, cured)
         outcome = next(iter(left.values()))
         moved_alone = self._others_in(found.resolution.versions) == self._others_in(start) | {name: steps[at]}
-        if is_to_blame and moved_alone and not last.error and _would_fail_for_users(outcome):
-            misfit = Misfit(
-                release=str(release.version),
-                other=name,
-                fails_with=last.resolution.versions[name],
-                works_with=steps[at],
-                workloads=tuple(sorted(str(each.setup.workload) for each in left)),
-                stage=STAGES.get(outcome.verdict, "load"),
-                error=shorten_error(outcome.detail, 300),
-            )
-            self.misfits.append(misfit)
-        return found
-
-    def _failures(self, member: Member, among: Iterable[TrainingSubject] | None = None) -> Failures:
-        """Return the workloads that a member cannot resume from its own checkpoint, or whose state it loses."""
-        subjects = [each for each in self.axis.subjects("same") if among is None or each in among]
-        self.visits.measure(pairs := [Pair(subject, member, member) for subject in subjects])
-        found = {}
-        for subject, whole in zip(subjects, map(self.visits.outcome, pairs), strict=True):
-            stored = (each for each in subjects_for_parts(subject, whole).items() if each[0] in STORED)
-            verdicts = {verdict_of(part, self.visits.outcome(Pair(each, member, member))) for part, each in stored}
-            if verdicts - {"pass", "changed"} or whole.verdict not in COMPARED:
-                found[subject] = whole
+        if is_to_blame and moved_alone and not last.error and would_fail_for_users(outcome):
+            self.misfits.append(misfit_of(str(release.version), name, last.resolution.versions, steps[at], left))
         return found
 
     def _resolve(self, release: Release, near: Versions, pinned: Versions | None = None) -> Member:
@@ -172,13 +143,6 @@ class Walk:
 
     def _others_in(self, versions: Versions) -> dict[str, str]:
         return {name: versions[name] for name in self.axis.others if name in versions}
-
-
-def _would_fail_for_users(outcome: Outcome) -> bool:
-    """Say whether a failure is neither ours nor this machine's, and not a mere lack of the workload."""
-    ours = (quote for each in libraries().values() for quote in each.errors_without_a_gpu)
-    is_ours = outcome.verdict == "harness-error" or any(quote in outcome.detail for quote in ours)
-    return not (is_ours or outcome.detail.endswith(NOT_AVAILABLE))
 
 
 def _worth_holding(versions: Versions) -> Versions:
