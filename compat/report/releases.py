@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from compat.answers.fit import STAGES
+from compat.model.files import revise
 from compat.model.libraries import libraries
 from compat.model.measurements import (
     Batch,
     FindingRange,
     FindingSeries,
     Measurements,
+    Misfit,
     Table,
     Verdicts,
     starts_of_ranges,
@@ -70,10 +72,18 @@ def _beside_lines(sweep: Batch) -> Iterator[str]:
         versions = [each.packages.get(name, "none") for each in stacks]
         steps = (f"{versions[at]} from {sweep.releases[at].version}" for at in starts_of_ranges(versions))
         yield f"- Beside it, {name} was {', '.join(steps)}."
-    for each in sweep.misfits:
-        pair = f"{each.release} and {each.other} {each.fails_with}"
+    for each, same in _like_misfits(sweep).items():
+        pair = f"{', '.join(same)} and {each.other} {each.fails_with}"
         yield f"- **{pair} do not {STAGES[each.stage]} together**, and {each.works_with} does: {escape(each.error)}"
     yield ""
+
+
+def _like_misfits(sweep: Batch) -> dict[Misfit, list[str]]:
+    """Return the releases that have each misfit, since dozens can stop working at one place."""
+    found: dict[Misfit, list[str]] = {}
+    for each in sweep.misfits:
+        found.setdefault(revise(each, release="", workloads=()), []).append(each.release)
+    return found
 
 
 def _note(verdicts: Verdicts) -> str:
