@@ -184,10 +184,13 @@ class Answerer:
             return answer
         sides = () if composition.is_measured else (save, load)
         troubles = [trouble for side in sides if (trouble := self.trouble(workload, side))]
-        broken = (known_findings()[name] for name in findings if known_findings()[name].verdict == "broken-stack")
-        if conflict := next((t.sentence for t in troubles if t.stage), "") or next((e.title for e in broken), ""):
-            named = tuple(name for name in findings if known_findings()[name].verdict == "broken-stack")
-            return replace(unknown.with_conflict(conflict), findings=named)
+        stopping = tuple(name for name in findings if known_findings()[name].stops_every_run)
+        conflicts = [
+            *(each.sentence for each in troubles if each.stage),
+            *(known_findings()[n].title for n in stopping),
+        ]
+        if conflicts:
+            return replace(unknown.with_conflict(conflicts[0]), findings=stopping)
         answer = replace(rules.apply(answer, asked, asked), is_composed=not composition.is_measured)
         if troubles and not _lost(answer):
             return replace(unknown, findings=answer.findings, gap=troubles[0].sentence)

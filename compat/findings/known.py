@@ -49,6 +49,14 @@ class KnownFinding(Expectation):
     convert_test: ConvertTest | None = None
     report: BugReport | None = None
 
+    @property
+    def stops_every_run(self) -> bool:
+        """Say whether its workloads cannot import, or fail in their save with nothing unusual in them."""
+        is_plain = all(choice.startswith("workload:") for need in self.needs for choice in need.split("|"))
+        return self.verdict == "broken-stack" or (
+            self.ordinary and is_plain and self.verdict in ("save-error", "crash")
+        )
+
     def script_text(self) -> str:
         return read_text(FINDINGS / self.id / self.script) if self.script else ""
 

@@ -134,3 +134,17 @@ def test_drift_takes_its_pairs_from_the_published_sweep_and_leaves_the_others_to
     found = drift_in_store(rows, answerer_in(PUBLISHED))
     assert [found[row].stage if row in found else "open" for row in rows] == [None, "save", "resolve", "open"]
     assert "enable_memories" in found[rows[1]].detail
+
+
+@pytest.mark.parametrize(
+    ("save", "finding"),
+    [
+        ("orbax-checkpoint==0.5.16,jax==0.4.30", "orbax-0.5.16-jax-0.4.30"),
+        ("orbax-checkpoint==0.5.18,jax==0.4.30,tensorstore==0.1.61,numpy==2.0.0", "tensorstore-numpy-2"),
+    ],
+)
+def test_a_pair_that_is_known_not_to_save_is_a_no_although_no_axis_has_it(save, finding):
+    answerer = answerer_in(PUBLISHED)
+    [question] = answerer.known.questions((save, "orbax-checkpoint==0.5.20"), (None, None))
+    answer = answerer.answer("linen", question.save, question.load, "same")
+    assert (answer.word, answer.findings) == ("no", (finding,))

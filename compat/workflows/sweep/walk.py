@@ -52,7 +52,9 @@ class Walk:
 
     def _mend(self, member: Member, release: Release, only_this_moved: bool) -> Member:
         """Move as little as it takes for each workload to work that does so as of the release's day."""
-        if not (failures := self.trials.failures(member)):
+        needs_a_gpu = self.axis.library.errors_without_a_gpu  # then no other library can help
+        failures = self.trials.failures(member)
+        if all(any(quote in each.detail for quote in needs_a_gpu) for each in failures.values()):
             return member
         of_its_day = self._as_of(release, release.day)
         if self.axis.package == self.axis.framework and any(
@@ -62,9 +64,8 @@ class Walk:
             of_its_day = self._as_of(release, release.day + CATCHING_UP)
         target = self._others_in(of_its_day.resolution.versions)
         attempt = frozenset((each, outcome.detail) for each, outcome in failures.items()), tuple(target.items())
-        if attempt in self._hopeless or not (
-            curable := failures.keys() - self.trials.failures(of_its_day, failures).keys()
-        ):
+        curable = set() if attempt in self._hopeless else failures.keys() - self.trials.failures(of_its_day, failures)
+        if not curable:
             self._hopeless.add(attempt)
             return member
         self._cutoff = max(self._cutoff, str(of_its_day.stack.cutoff))
@@ -72,12 +73,15 @@ class Walk:
         start = member.resolution.versions
         for name in sorted(target, key=lambda name: name.partition("-")[0] not in errors.lower()):
             if (failures := self.trials.failures(member, curable)) and not member.error:
-                member = self._move(member, release, name, target[name], failures, only_this_moved)
+                # An error that only came with another library's move is not this release's.
+                own = {each for each in failures if only_this_moved and failures[each].detail == before[each].detail}
+                member = self._move(member, release, name, target[name], failures, own)
         if self.trials.failures(member).keys() <= before.keys() - curable:
             return member
         member = of_its_day  # no library cures it alone, so all move, and then each goes back as far as it can
         for name in reversed(self._others_in(start)):
             member = self._move_back(member, release, name, start[name])
+        self.misfits = [each for each in self.misfits if not _is_refuted(each, release, member.resolution.versions)]
         return member
 
     def _move_back(self, member: Member, release: Release, name: str, start: str) -> Member:
@@ -96,7 +100,7 @@ class Walk:
         return moved(start if works(start) else steps[_first_true(steps, works)])
 
     def _move(
-        self, member: Member, release: Release, name: str, target: str, failures: Failures, is_to_blame: bool
+        self, member: Member, release: Release, name: str, target: str, failures: Failures, own: set[str]
     ) -> Member:
         """Move one library towards `target`, to the first release that cures something. Note the pair that failed."""
         start = member.resolution.versions
@@ -112,9 +116,9 @@ class Walk:
         at = _first_true(steps, lambda version: not self.trials.failures(moved(version), cured))
         found, last = moved(steps[at]), moved(steps[at - 1]) if at else member
         left = self.trials.failures(last, cured)
-        outcome = next(iter(left.values()))
+        left = {each: outcome for each, outcome in left.items() if each in own and would_fail_for_users(outcome)}
         moved_alone = self._others_in(found.resolution.versions) == self._others_in(start) | {name: steps[at]}
-        if is_to_blame and moved_alone and not last.error and would_fail_for_users(outcome):
+        if left and moved_alone and not last.error:
             self.misfits.append(misfit_of(str(release.version), name, last.resolution.versions, steps[at], left))
         return found
 
@@ -143,6 +147,13 @@ class Walk:
 
     def _others_in(self, versions: Versions) -> dict[str, str]:
         return {name: versions[name] for name in self.axis.others if name in versions}
+
+
+def _is_refuted(misfit: Misfit, release: Release, working: Versions) -> bool:
+    """Say whether the release works beside what seemed too old, which shows that some other package was the cause."""
+    if misfit.release != str(release.version) or misfit.other not in working:
+        return False
+    return Version(working[misfit.other]) <= Version(misfit.fails_with) < Version(misfit.works_with)
 
 
 def _worth_holding(versions: Versions) -> Versions:
