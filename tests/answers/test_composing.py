@@ -139,6 +139,7 @@ def test_drift_takes_its_pairs_from_the_published_sweep_and_leaves_the_others_to
 @pytest.mark.parametrize(
     ("save", "finding"),
     [
+        ("optax==0.2.7,jax==0.10.0", "optax-import-jax-0.10"),
         ("orbax-checkpoint==0.5.16,jax==0.4.30", "orbax-0.5.16-jax-0.4.30"),
         ("orbax-checkpoint==0.5.18,jax==0.4.30,tensorstore==0.1.61,numpy==2.0.0", "tensorstore-numpy-2"),
     ],

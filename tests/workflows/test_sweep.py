@@ -20,6 +20,7 @@ from compat.workflows.sweep import archive
 from compat.workflows.sweep.archive import Archive, code_key, resolve_members
 from compat.workflows.sweep.axes import chosen_axes
 from compat.workflows.sweep.classes import Classes
+from compat.workflows.sweep.flow import _Waiting
 from compat.workflows.sweep.ranges import Line, ranges_of
 from compat.workflows.sweep.visits import Pair, Visits
 
@@ -193,6 +194,12 @@ def test_a_findings_range_names_the_companion_that_is_responsible(sweep, subject
     [series], [boundary] = found.series, found.boundaries
     assert series.shows == (("2.7.5", "2.7.5"),)
     assert (boundary.after, boundary.comes, boundary.responsible) == ("2.8.0", False, {"six": "1.12.0"})
+
+
+def test_an_axis_of_another_framework_goes_before_a_second_torch():
+    waiting = _Waiting(chosen_axes(["torch", "peft", "flax"]))
+    with waiting.take() as first, waiting.take() as second, waiting.take() as third:
+        assert [each.name for each in (first, second, third)] == ["torch", "flax", "peft"]
 
 
 def test_only_neighbours_are_folded():
