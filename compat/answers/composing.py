@@ -150,11 +150,15 @@ class Composer:
         return [part for part in verdicts.lost if standing and (part in ours or part not in others)]
 
     def _doubted_parts(self, cells: Sequence[_Cell], asked: Situation, shown: Sequence[str]) -> Iterator[Part]:
-        """A finding can need two libraries at once. If it covers the question, only its own axis can rule it out."""
+        """A finding can need two libraries at once. If it covers the question, only its own axis can rule it out.
+
+        Nothing rules out one that comes by chance.
+        """
         for name in (each for each in self._rules.deciding_findings(asked) if each not in shown):
             parts = self._rules.parts_lost_to(name)
             if parts and not any(
                 cell.library in known_findings()[name].packages
+                and not known_findings()[name].flaky
                 and name in self._rules.findings_in(cell.situation)
                 and all(_shows_the_rest(cell.verdicts, part) for part in parts)
                 for cell in cells
