@@ -113,7 +113,7 @@ def releases(
     RunFolder(out).check_for_sweep()
     sweeper = Sweeper(folder, disk * 1e9, shard, not no_findings, timeout, Progress().say)
     for swept in sweeper.run(chosen, read_measurements(out)):
-        what = f"{swept.axis} beside the oldest and newest others" if swept.is_of_edges else swept.axis
+        what = f"{swept.axis} beside the {swept.edge} others" if swept.edge else swept.axis
         click.echo(f"{what}: {swept.saves} saves and {swept.loads} loads had to run")
         if swept.batch:
             RunFolder(out).publish_sweep(swept.batch)

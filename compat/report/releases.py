@@ -73,7 +73,7 @@ def _beside_lines(sweep: Batch) -> Iterator[str]:
         steps = (f"{versions[at]} from {sweep.releases[at].version}" for at in starts_of_ranges(versions))
         yield f"- Beside it, {name} was {', '.join(steps)}."
     for each, same in _like_misfits(sweep).items():
-        pair = f"{', '.join(same)} and {each.other} {each.fails_with}"
+        pair = f"{', '.join(dict.fromkeys(same))} and {each.other} {each.fails_with}"
         yield f"- **{pair} do not {STAGES[each.stage]} together**, and {each.works_with} does: {escape(each.error)}"
     yield ""
 

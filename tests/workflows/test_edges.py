@@ -9,6 +9,7 @@ from compat.model.files import revise
 from compat.model.verdicts import Outcome
 from compat.workflows.sweep.axes import chosen_axes
 from compat.workflows.sweep.edges import Edges
+from compat.workflows.sweep.flow import EDGES
 from compat.workflows.sweep.trials import Trials
 from tests.answers.small_axes import answerer_with, ask, axis
 
@@ -25,8 +26,11 @@ def after_the_edges(tmp_path_factory):
             is_broken = fails(versions["optax"], versions["jax"])
             return failure_outcome("broken-stack", "AttributeError: no such option") if is_broken else Outcome("pass")
 
-        trials = Trials(chosen_axes(["optax"])[0], SimpleNamespace(measure=list, outcome=outcome))
-        return answerer_with(Edges(trials, answerer_with(*changed).measurements, locks).measure())
+        answerer = answerer_with(*changed)
+        for edge in EDGES.values():
+            trials = Trials(chosen_axes(["optax"])[0], SimpleNamespace(measure=list, outcome=outcome))
+            answerer = answerer_with(edge(Edges(trials, answerer.measurements, locks)))
+        return answerer
 
     return measure
 

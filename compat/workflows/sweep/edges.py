@@ -37,13 +37,15 @@ class Edges:
         self._workloads = [w for w in self._axis.workloads if set(self._promises.libraries_of([w])) <= stops.keys()]
         self._stops = stops[self._axis.package]
 
-    def measure(self) -> Batch:
-        """Return the axis's batch with all that these stacks add to it."""
-        if self._workloads and not self._axis.library.is_foundation:
-            for other in (name for name in self._axis.others if name not in foundations()):
-                self._try_beside_the_oldest(other)
-            if self._axis.package != self._axis.framework:  # each of a framework's pairs is some other library's too
-                self._try_beside_the_newest()
+    def beside_the_oldest(self) -> Batch:
+        """Return the axis's batch with what these stacks add to it. That widens the promises of the other axes too."""
+        for other in (name for name in self._axis.others if name not in foundations()):
+            self._try_beside_the_oldest(other)
+        return self._batch()
+
+    def beside_the_newest(self) -> Batch:
+        if self._axis.package != self._axis.framework:  # each of a framework's pairs is some other library's too
+            self._try_beside_the_newest()
         return self._batch()
 
     def _try_beside_the_oldest(self, other: str) -> None:

@@ -1,6 +1,7 @@
 """Sweep libraries: walk through the releases of each, and let every release load one checkpoint of every class."""
 
 import contextlib
+import functools
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +32,7 @@ from compat.workflows.sweep.walk import Walk
 
 # With this much disk, two libraries are swept at once: a second torch fits beside the archive.
 SIDE_BY_SIDE_BYTES = 8e9
+EDGES = {"oldest": Edges.beside_the_oldest, "newest": Edges.beside_the_newest}
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,12 @@ class SweepResult:
     saves: int
     loads: int
     harness_errors: Sequence[str]
-    is_of_edges: bool = False
+    edge: str = ""  # empty for the walk
 
     @property
     def unlisted(self) -> list[str]:
         """List the symptoms that no known finding accounts for."""
-        tables = self.batch.tables if self.batch and not self.is_of_edges else ()
+        tables = self.batch.tables if self.batch and not self.edge else ()
         return sorted({symptom for table in tables for each in table.verdicts for symptom in each.unlisted})
 
 
@@ -78,20 +80,23 @@ class Sweeper:
     say: Say
 
     def run(self, axes: Sequence[Axis], stored: Measurements) -> Iterator[SweepResult]:
-        """Yield each axis as soon as it is walked, and once more with its edges, which need the other axes too."""
+        """Yield each axis as soon as it is walked, and again with each of its edges, which need the other axes too."""
         ours = axes[self.shard[0] - 1 :: self.shard[1]]
         with self._lock():
             archive = Archive(self.folder / "archive", "{}-of-{}".format(*self.shard))
             archive.keep_within(self.budget)
-            for walked in self._in_lanes(archive, ours, self.sweep):
-                stored = add_batch(stored, walked.batch) if walked.batch else stored
-                yield walked
+            for swept in self._in_lanes(archive, ours, self.sweep):
+                stored = add_batch(stored, swept.batch) if swept.batch else stored
+                yield swept
+            with_edges = [each for each in ours if self.shard[1] == 1 and not each.library.is_foundation]
+            for edge in EDGES:
+                for swept in self._in_lanes(archive, with_edges, functools.partial(self._try_edge, edge, stored)):
+                    stored = add_batch(stored, swept.batch) if swept.batch else stored
+                    yield swept
 
-            def try_edges(axis: Axis, visits: Visits) -> SweepResult:
-                batch = Edges(Trials(axis, visits), stored, self._locks).measure()
-                return SweepResult(axis.name, batch, visits.saves, visits.loads, visits.harness_errors(), True)
-
-            yield from self._in_lanes(archive, ours if self.shard[1] == 1 else (), try_edges)
+    def _try_edge(self, edge: str, stored: Measurements, axis: Axis, visits: Visits) -> SweepResult:
+        batch = EDGES[edge](Edges(Trials(axis, visits), stored, self._locks))
+        return SweepResult(axis.name, batch, visits.saves, visits.loads, visits.harness_errors(), edge)
 
     def _in_lanes(
         self, archive: Archive, axes: Sequence[Axis], work: Callable[[Axis, Visits], SweepResult]
