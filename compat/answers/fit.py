@@ -41,6 +41,7 @@ class Fit:
         ]
         self._trouble = functools.cache(self._find_trouble)
         self._seen = functools.cache(self._find_seen)
+        self._was_seen = functools.cache(self._has_wider_gap)
 
     def trouble(self, versions: Versions) -> Trouble | None:
         return self._trouble(tuple((name, versions[name]) for name in self._libraries if name in versions))
@@ -52,7 +53,11 @@ class Fit:
             return Trouble(f"{asks}, so it does not install beside {other} {versions[other]}", "resolve")
         pairs = itertools.permutations(versions, 2)
         # What a library asks of an old foundation, it says itself.
-        unseen = [pair for pair in pairs if pair[1] not in foundations() and not self._was_seen(*pair, versions)]
+        unseen = [
+            pair
+            for pair in pairs
+            if pair[1] not in foundations() and not self._was_seen(*pair, *map(versions.get, pair))
+        ]
         for name, misfit in self._misfits:
             if {name, misfit.other} <= versions.keys() and _holds(name, misfit, versions, unseen):
                 return _trouble_of(name, misfit, versions)
@@ -76,8 +81,8 @@ class Fit:
         ours, theirs = _rank(name, versions[name]), _rank(other, versions[other])
         return not any(one == ours and beside >= theirs for one, beside in self._seen(name, other))
 
-    def _was_seen(self, newer: str, older: str, versions: Versions) -> bool:
-        seen, ours, theirs = self._seen(newer, older), _rank(newer, versions[newer]), _rank(older, versions[older])
+    def _has_wider_gap(self, newer: str, older: str, of_newer: str, of_older: str) -> bool:
+        seen, ours, theirs = self._seen(newer, older), _rank(newer, of_newer), _rank(older, of_older)
         if seen and newer in foundations():  # a series that is newer than all counts as the newest
             ours = min(ours, max(one for one, _ in seen))
         return any(one >= ours and other <= theirs for one, other in seen)

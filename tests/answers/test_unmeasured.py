@@ -62,20 +62,27 @@ def test_it_is_named_in_each_kind_of_file_and_only_an_update_that_moves_it_fails
 
 
 def test_it_is_named_in_an_interpreter(write):
-    for name, version in (("torch", "2.13.0"), ("DeepSpeed", "0.20.4")):
+    for name, version in (("torch", "2.13.0"), ("DeepSpeed", "9.0.0")):
         write(f"site/{name}-{version}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}")
     site = write("site/empty", "").parent
     python = write("env/bin/python", f'#!/bin/sh\nPYTHONPATH="{site}" exec "{sys.executable}" "$@"\n')
     python.chmod(0o755)
     assert outcome_of(python, python)[:2] == (0, "yes")
-    entry = {"save": "0.20.4", "load": "0.20.4", "changed": [], "affected": True}
+    entry = {"save": "9.0.0", "load": "9.0.0", "changed": [], "affected": True}
     assert outcome_of(python, python, "--save-on", "8", "--load-on", "4") == (1, "unknown", {"deepspeed": entry})
+
+
+def test_an_add_on_whose_release_was_swept_gets_the_answer_of_its_own_workload(write):
+    pins = write("pins.txt", "torch==2.13.0\ndeepspeed==0.20.4")
+    done = asked(pins, pins, "--workload", "torch-save", "--json", "--save-on", "8", "--load-on", "4")
+    words = {name: each["answer"] for name, each in json.loads(done.text)["workloads"].items()}
+    assert (done.status, words) == (1, {"torch-save": "yes", "deepspeed": "no"})
 
 
 @pytest.mark.parametrize(
     ("before", "after", "package", "changed"),
     [
-        ("peft==0.17.1\ntransformers==4.44.2", "peft==0.17.1\ntransformers==4.49.0", "peft", ["transformers"]),
+        ("peft==9.0.0\ntransformers==4.44.2", "peft==9.0.0\ntransformers==4.49.0", "peft", ["transformers"]),
         ("", "torchao==0.9.0", "torchao", ["torchao"]),
         ("trl>=0.9", "trl>=0.9", "trl", ["trl"]),
         ("megatron_core==0.9.0\nrich==13.0", "megatron_core==0.9.0\nrich==14.0", "megatron-core", []),
