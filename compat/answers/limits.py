@@ -64,6 +64,8 @@ def limit_of(answerer: Answerer, answer: Answer, question: Question, model: Arch
 
     for name in ways:
         for bad, good, side in held_back(name):
+            if any(axes.conflicts(side.versions.packages)):  # most do not even install, which is quick to see
+                continue
             if (word := answerer.answer(workload, save, side, answer.move, model).word) in RESUMES:
                 return Limit(name, bad.release.version, good.release.version, word)
     for name in (name for name in answer.blamed if name in ways):
