@@ -58,17 +58,19 @@ class Axis:
             raise UsageError(f"{self.package} has no release {self.wanted}")
         return [each for each in found if not (self.library.is_foundation and each.version.micro)]
 
+    @property
+    def _in_every_stack(self) -> tuple[str, ...]:
+        return libraries()[RUNTIMES[self.framework].lead_package].in_every_layer
+
     def requirements(self, release: Release) -> tuple[str, ...]:
         own = f"{self.package}=={release.version}", *self.library.needs(self.framework, str(release.version))
         others = (line for name in self.others for line in libraries()[name].requirements(self.framework))
-        always = libraries()[RUNTIMES[self.framework].lead_package].in_every_layer
-        return tuple(dict.fromkeys((*own, *others, *always)))
+        return tuple(dict.fromkeys((*own, *others, *self._in_every_stack)))
 
     def stack_of(self, pins: Mapping[str, str], cutoff: str) -> Stack:
         """Return the stack of these releases and of what they need. It goes by the release of this axis among them."""
         needs = (line for name, version in pins.items() for line in libraries()[name].needs(self.framework, version))
-        always = libraries()[RUNTIMES[self.framework].lead_package].in_every_layer
-        lines = tuple(dict.fromkeys((*sorted(as_pins(pins)), *sorted(needs), *always)))
+        lines = tuple(dict.fromkeys((*sorted(as_pins(pins)), *sorted(needs), *self._in_every_stack)))
         label = f"{self.package}=={pins[self.package]}"
         return Stack(label=label, pins=lines, python=python_of(self.framework, cutoff), cutoff=cutoff)
 

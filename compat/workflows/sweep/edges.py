@@ -19,7 +19,7 @@ from compat.model.measurements import Batch, Measurements, Misfit, add_batch
 from compat.stacks.catalog import end_of
 from compat.stacks.releases import release_of
 from compat.workflows.sweep.archive import Member, resolve_member
-from compat.workflows.sweep.trials import Failures, Trials, misfit_of, would_fail_for_users
+from compat.workflows.sweep.trials import Failures, Trials, failures_for_users, misfit_of
 
 # A walk begins beside a named stack. The releases up to this day are also tried beside what is older than that.
 LAST_DAY_BESIDE_THE_OLDEST = "2024-12-31"
@@ -71,7 +71,7 @@ class Edges:
             again = (self._misfit_at(stop, workloads, each) for each in last)
             last = [each for each in again if each]
             left = [name for name in workloads if not any(name in each.workloads for each in last)]
-            failures = {name: each for name, each in self._failures(pins, left).items() if would_fail_for_users(each)}
+            failures = failures_for_users(self._failures(pins, left))
             if failures and (found := self._find_misfit(stop, pins, failures)):
                 last.append(found)
             self._outgrown[stop.release.version] |= {*failures, *(name for each in last for name in each.workloads)}
@@ -115,9 +115,7 @@ class Edges:
         """Return a misfit if a stack works, and fails once only the `other` library has moved."""
         if self._member(failing := {**works, other: fails_with}).error:
             return None
-        failures = {
-            name: each for name, each in self._failures(failing, workloads).items() if would_fail_for_users(each)
-        }
+        failures = failures_for_users(self._failures(failing, workloads))
         if not failures or self._fails(works, list(failures)):
             return None
         return misfit_of(stop.release.version, other, failing, works[other], failures)

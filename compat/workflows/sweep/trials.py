@@ -68,6 +68,10 @@ def misfit_of(release: str, other: str, failing: Versions, works_with: str, fail
     )
 
 
+def failures_for_users(failures: Failures) -> Failures:
+    return {workload: outcome for workload, outcome in failures.items() if would_fail_for_users(outcome)}
+
+
 def would_fail_for_users(outcome: Outcome) -> bool:
     """Say whether a failure is neither ours nor this machine's, and not a mere lack of the workload."""
     ours = (quote for each in libraries().values() for quote in each.errors_without_a_gpu)

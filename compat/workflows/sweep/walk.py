@@ -19,7 +19,7 @@ from compat.stacks.catalog import Stack, as_pins, end_of, pinned_stacks
 from compat.stacks.releases import Release, python_of, releases
 from compat.workflows.sweep.archive import Member, resolve_member
 from compat.workflows.sweep.axes import Axis
-from compat.workflows.sweep.trials import Failures, Trials, misfit_of, would_fail_for_users
+from compat.workflows.sweep.trials import Failures, Trials, failures_for_users, misfit_of, would_fail_for_users
 
 CATCHING_UP = datetime.timedelta(days=30)  # what a library may take to work beside a new release of its framework
 
@@ -115,8 +115,8 @@ class Walk:
         steps = _releases_between(name, start[name], target)
         at = _first_true(steps, lambda version: not self.trials.failures(moved(version), cured))
         found, last = moved(steps[at]), moved(steps[at - 1]) if at else member
-        left = self.trials.failures(last, cured)
-        left = {each: outcome for each, outcome in left.items() if each in own and would_fail_for_users(outcome)}
+        left = failures_for_users(self.trials.failures(last, cured))
+        left = {each: outcome for each, outcome in left.items() if each in own}
         moved_alone = self._others_in(found.resolution.versions) == self._others_in(start) | {name: steps[at]}
         if left and moved_alone and not last.error:
             self.misfits.append(misfit_of(str(release.version), name, last.resolution.versions, steps[at], left))
