@@ -127,6 +127,7 @@ selection = together(
         help="Kill a save at each of its file operations, or damage each file. May be repeated.",
     ),
     click.option("--points", type=click.IntRange(1, 100_000), help="The most to try of one fault.  [default: 200]"),
+    click.option("--quick", is_flag=True, help="Only the cases, and Orbax's or torch's workloads on the same devices."),
     click.option("--no-scenarios", is_flag=True, help="Leave out the built-in scenarios, workloads and setups."),
     click.option("--no-known", is_flag=True, help="Search afresh: no stored cases, and no finding is expected."),
     project,

@@ -206,6 +206,9 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
     beside_pairs = (asked[name] for name in ("fault", "setups", "model", "save_on", "load_on", "no_scenarios"))
     if asked["pairs"] and (entries or any(beside_pairs)):
         raise UsageError("--pairs chooses its own setups and topologies; only --workload and --hazard narrow it")
+    beside_quick = (asked[name] for name in ("fault", "setups", "model", "workload", "hazard", "pairs", "no_scenarios"))
+    if asked["quick"] and (entries or any(beside_quick)):
+        raise UsageError("--quick chooses its own cases and workloads; only --examples and the topologies narrow it")
     runs = [run for entry in entries for run in revise(entry, **given).runs(stepped=bool(asked["fault"]))]
     return config, Selection(
         seed=asked["seed"] or 0,
@@ -219,6 +222,7 @@ def _request(asked: dict[str, Any]) -> "tuple[Config, Selection]":
         setups=asked["setups"],
         pairs=asked["pairs"],
         scenarios=runs,
+        quick=asked["quick"],
         built_in_scenarios=not asked["no_scenarios"],
         known=not asked["no_known"],
         faults=asked["fault"],

@@ -11,6 +11,7 @@ from compat.model.case import Case
 from compat.model.errors import UsageError
 from compat.model.faults import FAULTS, POINTS, Fault
 from compat.model.results import Cell
+from compat.model.runtimes import RUNTIMES
 from compat.model.setup import MODEL, Setup
 from compat.model.topology import Topology
 from compat.stacks.catalog import pinned_labels, pinned_stacks
@@ -44,6 +45,7 @@ class Selection:
     pairs: bool = False  # only the pairs of hazards are searched
     scenarios: Sequence[ScenarioRun] = ()
     built_in_scenarios: bool = True  # if false, workloads and setups are left out too
+    quick: bool = False  # only cases, and the workloads of the framework's main library, on the same devices
     known: bool = True
     faults: Sequence[Fault] = ()  # with any, only searches for faults run
     points: int | None = None
@@ -57,7 +59,7 @@ class Selection:
     def is_full(self) -> bool:
         """Return whether it asks for all that a cell has, and for more than a quick look."""
         is_long = self.examples >= EXAMPLES_FOR_SIZES and self.setups is None
-        return is_long and self.built_in_scenarios and not self.is_narrowed
+        return is_long and self.built_in_scenarios and not (self.is_narrowed or self.quick)
 
     @property
     def wants_pairs(self) -> bool:
@@ -92,7 +94,7 @@ def select_cases(family: str, selection: Selection) -> tuple[Case, ...]:
     pair, where = _frameworks_of(family), (selection.save_on, selection.load_on)
     count = selection.examples if pair[0] == pair[1] or selection.examples_across is None else selection.examples_across
     cases = generate(pair, count, selection.seed, *where, selection.hazards)
-    if count >= EXAMPLES_FOR_SIZES or selection.hazards:
+    if (count >= EXAMPLES_FOR_SIZES and not selection.quick) or selection.hazards:
         cases += sized_cases(pair, selection.seed, *where, selection.hazards)
     for stored in stored_cases().values() if selection.known and not selection.is_narrowed else ():
         if (stored.case.save.framework, stored.case.load.framework) == pair and selection.covers(stored):
@@ -101,12 +103,15 @@ def select_cases(family: str, selection: Selection) -> tuple[Case, ...]:
 
 
 def select_scenarios(family: str, selection: Selection) -> tuple[ScenarioRun, ...]:
-    entries = built_in_scenarios() if selection.built_in_scenarios and not selection.is_narrowed else {}
+    is_wanted = selection.built_in_scenarios and not (selection.is_narrowed or selection.quick)
+    entries = built_in_scenarios() if is_wanted else {}
     runs = (run for name, entry in entries.items() if family in entry.families for run in entry.runs(name))
     return tuple(filter(selection.covers, runs))
 
 
 def select_setups(family: str, selection: Selection) -> tuple[Setup, ...]:
+    if selection.quick:
+        return tuple(setup for setup in _quick_setups(family) if selection.covers(TrainingSubject(setup)))
     everything = selection.built_in_scenarios and not selection.is_narrowed
     names = selection.workloads or _workloads_with_models(selection)
     workloads = [setup for setup in catalog().workload_setups(family) if everything or setup.workload in names]
@@ -119,6 +124,13 @@ def select_setups(family: str, selection: Selection) -> tuple[Setup, ...]:
         count = selection.examples if everything else 0
     generated = setup_generation.generate_setups(family, count, selection.seed, *where, selection.hazards, stored)
     return tuple(dict.fromkeys([*workloads, *stored, *generated, *_select_members(family, selection)]))
+
+
+def _quick_setups(family: str) -> Iterator[Setup]:
+    """Yield the workloads that are named after Orbax or torch, with the devices held still."""
+    leads = {runtime.lead_package for runtime in RUNTIMES.values()}
+    names = {name for name, each in catalog().workloads.items() if each.libraries[0] in leads}
+    return (each for each in catalog().workload_setups(family) if each.workload in names and each.move == "same")
 
 
 def _select_members(family: str, selection: Selection) -> list[Setup]:

@@ -98,8 +98,7 @@ class Server:
             if more not in self._imported:
                 runtimes, held = [RUNTIMES[name] for name in self._frameworks], self._environment.packages
                 required = [name for r in runtimes for package, name in r.required_imports.items() if package in held]
-                optional = [*(name for runtime in runtimes for name in runtime.early_imports), *more]
-                optional += modules_imported_by(more, held)
+                optional = [*more, *modules_imported_by(more, held)]
                 self._imported[more] = self._request(ImportRequest(do="import", required=required, optional=optional))
             return self._imported[more]
 

@@ -12,6 +12,7 @@ from typing import Self, TypeVar
 
 from compat.judge.errors import error_signature
 from compat.model.errors import HarnessError
+from compat.model.runtimes import RUNTIMES
 from compat.model.topology import Topology, processes
 from compat.processes.folders import quick_place, scratch_folder
 from compat.processes.group import Group, Reply, Server
@@ -65,6 +66,12 @@ class GroupKey:
     position: int
     # This is the kind of call. Trainers and trees keep to their own ranks, since each changes its process's settings.
     calls: str = ""
+
+    @property
+    def early_imports(self) -> tuple[str, ...]:
+        """Return what many ranks would import, one by one. A reader of a user's checkpoint names its own modules."""
+        frameworks = () if self.calls == "recipe" else self.frameworks
+        return tuple(name for framework in frameworks for name in RUNTIMES[framework].early_imports)
 
 
 @dataclass(frozen=True)
@@ -136,7 +143,7 @@ class Pool:
     def warm_up(self, key: GroupKey) -> None:
         """Import ahead of the first job. If that fails, the job will say so."""
         with contextlib.suppress(HarnessError, OSError):
-            self._server(key).preload(())
+            self._server(key).preload(key.early_imports)
 
     def _run(self, key: GroupKey, work: Work, used: Group | None) -> list[Reply]:
         self._check_open()
@@ -179,7 +186,7 @@ class Pool:
         server = self._server(
             replace(key, frameworks=key.environment.frameworks) if preload and not key.frameworks else key
         )
-        imported = server.preload(preload)
+        imported = server.preload((*key.early_imports, *preload))
         if imported["status"] != "ok":
             refusal: Failure = {**imported, "during": "import", "origin": ""}
             return self._refusals.setdefault(key, refusal) if refusal["status"] == "broken-stack" else refusal

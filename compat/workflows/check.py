@@ -13,6 +13,7 @@ from compat.checkpoints.inventory import Inventory, take_inventory
 from compat.checkpoints.item import Item
 from compat.engine.evaluate import Evaluator
 from compat.engine.steps import Ending
+from compat.findings.known import known_findings
 from compat.findings.recognition import with_hints, with_resemblances
 from compat.judge.differences import disagreements
 from compat.judge.records import nodes
@@ -25,7 +26,7 @@ from compat.model.topology import Topology
 from compat.model.verdicts import Outcome
 from compat.planning.config import Config
 from compat.planning.request import Prepared, Say, chosen_stacks, environments_in, prepare_stacks, stack_info
-from compat.processes.pool import Pool, cores, in_threads
+from compat.processes.pool import Pool, cores, in_background, in_threads
 from compat.report.check_report import BY_H5PY, MANAGER_REFUSES, CheckReport, ItemLoads, ModelResumes
 from compat.stacks.catalog import Stack, with_imported_libraries, with_libraries
 from compat.subjects.scenario import ScenarioRun
@@ -53,7 +54,8 @@ class Check:
             stacks = [with_libraries(stack, ()) for stack in stacks]
         prepared = prepare_stacks(stacks, self.say) if not all(map(self._refusal, items)) else {}
         places = list(itertools.product(dict.fromkeys(stack.label for stack in stacks), topologies))
-        with Pool(self.timeout, cores()) as pool:
+        # The report needs the findings, which are read while the stacks import.
+        with Pool(self.timeout, cores()) as pool, in_background(known_findings):
             evaluator = Evaluator(pool, environments_in(prepared))
 
             def read(task: tuple[Item, Place]) -> ReadResult:

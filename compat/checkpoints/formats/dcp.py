@@ -27,7 +27,7 @@ Chunks = set[tuple[tuple[int, ...], tuple[int, ...]]]  # each has its start and 
 
 DCP = CheckpointFormat(
     "DCP",
-    Reader("dcp", "torch", "torch", ("read_key_by_key",)),
+    Reader("dcp", "torch", "torch", ("read_key_by_key",), preload=("numpy", "torch.distributed.checkpoint")),
     key_kind="str",
     has_entries=True,
     uneven_shards="accepted",
