@@ -64,6 +64,10 @@ class Answer:
         return words
 
     @property
+    def lost(self) -> set[Part]:
+        return {part for part, word in self.parts if word == "no" and part in STORED}
+
+    @property
     def own_word(self) -> Word:
         """Return the answer of this move alone, without the moves in `also`."""
         return word_of(self.parts_with_risks, needs_care=bool(set(self.findings) - set(self.also_findings)))

@@ -2,18 +2,19 @@
 
 import difflib
 import functools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
 
-from compat.answers.answer import NO_SUCH_MOVE, STORED, Answer, PartWord, answer_from_verdicts, best_first, by_workload
+from compat.answers.answer import NO_SUCH_MOVE, Answer, answer_from_verdicts, best_first, by_workload
 from compat.answers.axes import Axes, parse_version
 from compat.answers.composing import Composer
+from compat.answers.concluding import answer_of_composition, blank_answer, unmeasured_answer
 from compat.answers.fit import Fit, Trouble
 from compat.answers.matching import Match, Matcher
-from compat.answers.models import answer_for_model, census_of, family_of
+from compat.answers.models import family_of, with_model
 from compat.answers.question import Question, StackSide, release_in
 from compat.answers.rules import FindingRules, Situation
 from compat.answers.sides import KnownSides
@@ -21,11 +22,10 @@ from compat.answers.stated import is_exact, is_location
 from compat.findings.known import known_findings
 from compat.model.architectures import Architecture
 from compat.model.errors import UsageError
-from compat.model.history import ACTIONS
 from compat.model.libraries import Package, watched_packages
 from compat.model.measurements import STORE, Batch, Measurements, Verdicts, read_measurements
 from compat.model.runtimes import RUNTIMES
-from compat.model.setup import Move, Part
+from compat.model.setup import Move
 from compat.model.wording import join_with_and
 from compat.subjects.registries import workloads_with_models
 from compat.subjects.workloads import catalog
@@ -54,10 +54,8 @@ class Answerer:
         self.completed = functools.cache(self.known.completed)
         self._match = functools.lru_cache(maxsize=16)(self._find_match)
         self._newest = functools.cache(self.known.newest_release)
-        self._rules = functools.cache(lambda workload: FindingRules(workload, measurements))
-        self._composer = functools.cache(
-            lambda name, framework: Composer(name, self.axes(framework), self._rules(name))
-        )
+        self.rules = functools.cache(lambda workload: FindingRules(workload, measurements))
+        self.composer = functools.cache(lambda name, framework: Composer(name, self.axes(framework), self.rules(name)))
         self.fit = functools.cache(lambda name, framework: Fit(name, self.axes(framework), measurements.batches))
 
     @property
@@ -89,13 +87,13 @@ class Answerer:
         answer = self._answer_with_own_model(workload, save, load, move)
         if answer.is_absent:
             return answer
-        runs = (*self._own, self._matcher) if answer.measured_on else ()
-        measured = {name: each for run in runs[::-1] for name, each in run.match_models(workload, save, load).items()}
-        if not model:
-            return replace(answer, census=census_of(measured))
-        members = model.among(list(measured))
-        own = {member: measured[member] for member in members} or self._swept_models(workload, save, load, model)
-        return answer_for_model(answer, model, own)
+        of_run = self.run_models(workload, save, load) if answer.measured_on else {}
+        return with_model(answer, model, of_run, lambda each: self.swept_models(workload, save, load, each))
+
+    def run_models(self, workload: str, save: StackSide, load: StackSide) -> dict[str, Verdicts]:
+        """Return what the runs measured for each model, with these releases of the workload's library."""
+        runs = (*self._own, self._matcher)
+        return {name: each for run in runs[::-1] for name, each in run.match_models(workload, save, load).items()}
 
     def worth_measuring(self, answers: Iterable[Answer], question: Question) -> list[str]:
         """Return the workloads whose run could make these answers known, those of the user's add-ons included."""
@@ -110,13 +108,13 @@ class Answerer:
         """Return the libraries on whose axes the state is lost, whether or not each side works by itself."""
         asked = Situation(self.completed(save).versions, self.completed(load).versions, move)
         is_whole = not (self._gap_in_axes(workload, save) or self._gap_in_axes(workload, load))
-        composition = self._composer(workload, save.framework).compose(asked) if is_whole else None
+        composition = self.composer(workload, save.framework).compose(asked) if is_whole else None
         return composition.blamed if composition else ()
 
     def trouble(self, workload: str, side: StackSide) -> Trouble | None:
         """Say why a side's libraries may not work together."""
         versions = self.completed(side).versions
-        unswept = self._composer(workload, side.framework).unswept(versions)
+        unswept = self.composer(workload, side.framework).unswept(versions)
         trouble = self.fit(workload, side.framework).trouble(versions.packages)
         return Trouble(unswept, None) if unswept and not (trouble and trouble.stage) else trouble
 
@@ -126,14 +124,12 @@ class Answerer:
         return [] if model.among(list(types)) else difflib.get_close_matches(model.type.lower(), types)
 
     def _answer_with_own_model(self, workload: str, save: StackSide, load: StackSide, move: Move) -> Answer:
-        described = catalog().workloads[workload]
-        unknown: dict[Part, PartWord] = dict.fromkeys(described.parts, "unknown")
-        blank = Answer(workload, move, tuple(unknown.items()))
+        blank = blank_answer(workload, move)
         if workload not in catalog().workloads_between(save.framework, load.framework):
             return replace(blank, gap=f"it does not go from {save.framework} to {load.framework}", is_absent=True)
         if lacking := self._missing_library(workload, save) or self._missing_library(workload, load):
             return replace(blank, gap=lacking, is_absent=True)
-        rules, asked = self._rules(workload), self._situation(workload, save, load, move)
+        rules, asked = self.rules(workload), self._situation(workload, save, load, move)
         gap = self._beyond_measurement(workload, save) or self._beyond_measurement(workload, load)
         if gap and not self._own_match(workload, save, load):
             answer = replace(blank, findings=tuple(rules.deciding_findings(asked)), gap=gap)
@@ -153,63 +149,48 @@ class Answerer:
 
     def _best_answer(self, blank: Answer, save: StackSide, load: StackSide, asked: Situation) -> Answer:
         """Take the run's measurement of these very releases, or else compose. A stand-in of the run comes last."""
-        rules, match = self._rules(blank.workload), self._match(blank.workload, save, load)
+        rules, match = self.rules(blank.workload), self._match(blank.workload, save, load)
         of_run = match and answer_from_verdicts(blank, match.verdicts, match.stand_ins)
         if match and of_run and not of_run.is_absent:
             of_run = rules.apply(of_run, asked, Situation(*match.versions, asked.move))
         composed = self._composed_answer(blank, save, load, asked)
         if not composed:
-            gap = f"it was not measured between these releases of {catalog().workloads[blank.workload].libraries[0]}"
-            return of_run or replace(blank, findings=tuple(rules.deciding_findings(asked)), gap=gap)
+            return of_run or unmeasured_answer(blank, rules, asked)
         if match and of_run and match.is_exact and of_run.gap != NO_SUCH_MOVE:
             # If an axis has measured the very same versions, a failure of either stands.
-            is_overruled = not composed.is_composed and _lost(composed) > _lost(of_run)
+            is_overruled = not composed.is_composed and composed.lost > of_run.lost
             return composed if is_overruled else replace(of_run, blamed=composed.blamed)
         # No axis splits the same devices otherwise, and a user's own store may lack some axes.
-        is_beyond_axes = composed.fails_unmoved or not self._composer(blank.workload, save.framework).has_every_axis
+        is_beyond_axes = composed.fails_unmoved or not self.composer(blank.workload, save.framework).has_every_axis
         return of_run if of_run and is_beyond_axes and composed.word == "unknown" else composed
 
     def _composed_answer(self, blank: Answer, save: StackSide, load: StackSide, asked: Situation) -> Answer | None:
-        workload, rules = blank.workload, self._rules(blank.workload)
-        if save.framework != load.framework or not (composer := self._composer(workload, save.framework)).has_axes:
+        workload, rules = blank.workload, self.rules(blank.workload)
+        if save.framework != load.framework or not (composer := self.composer(workload, save.framework)).has_axes:
             return None
-        findings = tuple(rules.deciding_findings(asked))
-        unknown = replace(blank, findings=findings, is_composed=True)
         if gap := self._gap_in_axes(workload, save) or self._gap_in_axes(workload, load):
-            return replace(unknown, gap=gap)
+            return replace(blank, findings=tuple(rules.deciding_findings(asked)), is_composed=True, gap=gap)
         asked = Situation(self.completed(save).versions, self.completed(load).versions, asked.move)
         if not (composition := composer.compose(asked)):
             return None
-        if (answer := answer_from_verdicts(blank, composition.by_move, None)).is_absent:
-            return answer
-        sides = () if composition.is_measured else (save, load)
-        troubles = [trouble for side in sides if (trouble := self.trouble(workload, side))]
-        stopping = tuple(name for name in findings if known_findings()[name].stops_every_run)
-        conflicts = [
-            *(each.sentence for each in troubles if each.stage),
-            *(known_findings()[n].title for n in stopping),
-        ]
-        if conflicts:
-            return replace(unknown.with_conflict(conflicts[0]), findings=stopping)
-        answer = replace(rules.apply(answer, asked, asked), is_composed=not composition.is_measured)
-        if troubles and not _lost(answer):
-            return replace(unknown, findings=answer.findings, gap=troubles[0].sentence)
-        return replace(answer, blamed=composition.blamed)
+        troubles = [trouble for side in (save, load) if (trouble := self.trouble(workload, side))]
+        return answer_of_composition(blank, composition, rules, asked, troubles)
 
     def _gap_in_axes(self, workload: str, side: StackSide) -> str:
-        composer = self._composer(workload, side.framework)
+        composer = self.composer(workload, side.framework)
         return composer.gap(self.completed(side).versions) if composer.has_axes else "it was not swept"
 
-    def _swept_models(
-        self, workload: str, save: StackSide, load: StackSide, model: Architecture
-    ) -> dict[str, Verdicts]:
-        """Return what the axis of the workload's library measured of a model, or else lost of the model's family."""
+    def all_swept_models(self, workload: str, save: StackSide, load: StackSide) -> dict[str, Verdicts]:
         library = catalog().workloads[workload].libraries[0]
         one, other = (self.axes(side.framework).stop(library, side.version_of(library)) for side in (save, load))
         if not (one and other):
             return {}
         tables = (each for each in one.batch.tables if each.model and each.workload == workload)
-        measured = {each.model: found for each in tables if (found := each.at(one.position, other.position))}
+        return {each.model: found for each in tables if (found := each.at(one.position, other.position))}
+
+    def swept_models(self, workload: str, save: StackSide, load: StackSide, model: Architecture) -> dict[str, Verdicts]:
+        """Return what the axis of the workload's library measured of a model, or else lost of the model's family."""
+        measured = self.all_swept_models(workload, save, load)
         losing = {name: each for name, each in measured.items() if each.lost}
         chosen = model.among(list(measured)) or family_of(model, workload, losing, self.measurements.run)
         return {name: measured[name] for name in chosen}
@@ -229,7 +210,7 @@ class Answerer:
         if answer.is_absent:
             return []
         asked = self._situation(answer.workload, save, load, answer.move)
-        found = (name for name in self._rules(answer.workload).findings_in(asked) if name not in answer.findings)
+        found = (name for name in self.rules(answer.workload).findings_in(asked) if name not in answer.findings)
         return [name for name in found if not (answer.classes and known_findings()[name].needs_a_model)]
 
     def is_cured(self, finding: str, save: StackSide, load: StackSide) -> bool:
@@ -237,16 +218,6 @@ class Answerer:
         one, other = (self._matcher.stack_of_run(side) for side in (save, load))
         cured = self.measurements.run.cured.get(finding, {})
         return bool(one and other and other.reference in cured.get(one.reference, ()))
-
-    def cache_key(self, workload: str, side: StackSide) -> Hashable:
-        """Return a key that two sides share only if they get the same answers, whatever the other side is."""
-        whole, stand_in = self.completed(side).versions, self._matcher.stand_in(workload, side)
-        judged = [whole, *([stand_in.versions, side.completed_by(stand_in.versions)] if stand_in else ())]
-        blocks = tuple(self._rules(workload).matching_blocks(action, each) for each in judged for action in ACTIONS)
-        gaps = self._missing_library(workload, side), self._beyond_measurement(workload, side)
-        composer = self._composer(workload, side.framework)
-        axes = composer.has_axes and (composer.gap(whole), composer.key(whole), self.trouble(workload, side))
-        return side.framework, gaps, self._matcher.cache_key(workload, side), blocks, axes
 
     def other_versions(self, answer: Answer, save: StackSide, load: StackSide) -> list[str]:
         """List the packages that bear on checkpoints, and of which a side has another version than the run had."""
@@ -296,7 +267,7 @@ class Answerer:
             if all(side.version_of(each) for side in (save, load) for each in (*workload.libraries, side.framework))
             if ((match := self._match(name, save, load)) and match.is_exact)
             or not any(
-                self._gap_in_axes(name, side) or not self._composer(name, side.framework).has_every_axis
+                self._gap_in_axes(name, side) or not self.composer(name, side.framework).has_every_axis
                 for side in (save, load)
             )
         ]
@@ -337,7 +308,7 @@ class Answerer:
     def _situation(self, workload: str, save: StackSide, load: StackSide, move: Move) -> Situation:
         """A side gets what it leaves open from the run's stack that has its releases, or else as of its day."""
         match = self._match(workload, save, load)
-        if match and (match.is_exact or not self._composer(workload, save.framework).has_axes):
+        if match and (match.is_exact or not self.composer(workload, save.framework).has_axes):
             return Situation(save.completed_by(match.versions[0]), load.completed_by(match.versions[1]), move)
         return Situation(self.completed(save).versions, self.completed(load).versions, move)
 
@@ -347,10 +318,6 @@ def answerer_in(folder: Path) -> Answerer:
     if not measurements.batches:
         raise UsageError(f"{folder} holds no {STORE}; give the --out of a run")
     return Answerer(measurements)
-
-
-def _lost(answer: Answer) -> set[Part]:
-    return {part for part, word in answer.parts if word == "no" and part in STORED}
 
 
 def _bearing_on(package: str, framework: str) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Look releases up in the sweeps, and say which release of each library was current on a day."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
@@ -65,12 +65,8 @@ class Axes:
         if not stops or len(stops) < len(pins.keys() & self.stops.keys()):
             return StackInfo(packages=dict(pins), framework=self.framework)
         newest = max(stops, key=lambda stop: stop.release.day)
-        first = RUNTIMES[self.framework].lead_package, self.framework
-        names = sorted(
-            self.stops.keys() - pins.keys(), key=lambda n: (n not in first, n in foundations(), n != first[0], n)
-        )
         chosen = dict(pins)
-        for name in names:
+        for name in self.in_resolving_order(self.stops.keys() - pins.keys()):
             chosen |= next(self._fitting(name, newest.release.day, chosen), {})
         # An earlier ckpt-compat swept each release with all else as of its day, so it has what has no axis.
         is_of_its_day = not any(table.own_only for table in newest.batch.tables)
@@ -78,6 +74,11 @@ class Axes:
             name: each for name, each in newest.versions.packages.items() if is_of_its_day and name not in self.stops
         }
         return StackInfo(python=newest.versions.python, packages=rest | chosen, framework=self.framework)
+
+    def in_resolving_order(self, names: Iterable[str]) -> list[str]:
+        """Put Orbax or torch first, then the framework, and the foundations last."""
+        first = RUNTIMES[self.framework].lead_package, self.framework
+        return sorted(names, key=lambda name: (name not in first, name in foundations(), name != first[0], name))
 
     def _fitting(self, name: str, day: str, chosen: Versions) -> Iterator[dict[str, str]]:
         """Yield the releases that a resolver could take on that day beside these versions, the newest first."""

@@ -4,14 +4,13 @@ Each axis says what happens between its library's two releases. A failure there 
 it down to other versions than those asked about. A part holds if no failure counts and some axis saw it hold.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from compat.answers.axes import Axes, Stop
 from compat.answers.question import release_in
 from compat.answers.rules import FINDING_BETWEEN, FindingRules, Situation
 from compat.findings.known import known_findings
-from compat.model.history import ACTIONS
 from compat.model.libraries import libraries
 from compat.model.measurements import Heading, Table, Verdicts
 from compat.model.results import StackInfo
@@ -26,16 +25,37 @@ HOLDS: tuple[Verdict, ...] = ("pass", "changed")
 @dataclass(frozen=True)
 class Composition:
     by_move: dict[Heading, Verdicts]
-    is_measured: bool  # one axis had all of these very versions, and this move
+    is_exact: bool  # one axis had all of these very versions
+    moved_alone: bool  # on other devices, each release loaded only its own checkpoint
     blamed: tuple[str, ...]  # the libraries on whose axes the failures lie
 
+    @property
+    def is_measured(self) -> bool:
+        return self.is_exact and not self.moved_alone
 
-@dataclass(frozen=True)
-class _Cell:
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """A cell is what one axis measured between two of its releases, for one move."""
+
     library: str
     table: Table
     verdicts: Verdicts
-    situation: Situation
+    examined: frozenset[str]  # the findings of this library whose range covers it, and that do not come by chance
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A reading is all that a cell says about a question. Cells with equal readings give equal answers."""
+
+    library: str
+    heading: Heading
+    not_run: str  # why the cell could not be measured
+    losses: tuple[tuple[Part, Verdict], ...]
+    findings: tuple[str, ...]
+    unmeasured: frozenset[Part]
+    shown: frozenset[Part]  # these hold, apart from the cell's findings
+    ruled_out: frozenset[str]
 
 
 class Composer:
@@ -69,32 +89,42 @@ class Composer:
                 return f"the releases of {name} have not been swept"
         return ""
 
-    def key(self, versions: StackInfo) -> Hashable:
-        """Return all that `compose` looks at in a side, apart from the findings that cover the side itself."""
-        return tuple(
-            (
-                tuple(table.locate(stop.position, stop.position) for table in self._tables[name].values()),
-                tuple(self._rules.matching_blocks(action, stop.versions) for action in ACTIONS),
-                self._is_exactly(stop, versions),
-            )
-            for name, stop in self._stops(versions).items()
-        )
-
     def compose(self, asked: Situation) -> Composition | None:
         """Compose the move that was asked about, and the one that keeps the devices. Neither side may have a gap."""
         savers, loaders = self._stops(asked.save), self._stops(asked.load)
         ends = [(savers[name], loaders[name]) for name in self._tables]
-        unmoved = [cell for save, load in ends if (cell := self._cell(save, load, "same"))]
-        if not ends or len(unmoved) < len(ends):
+        cells = [self.cells(*each, asked.move) for each in ends]
+        if not ends or not all(unmoved for unmoved, _ in cells):
             return None
+        unmoved = [cell for some, _ in cells for cell in some]
         verdicts, blamed = self._combine([unmoved], replace(asked, move="same"))
         by_move = {unmoved[0].table.heading: verdicts}
-        moved = [self._moved_cells(*each, asked.move) for each in ends] if asked.move != "same" else []
-        if moved and all(moved):
-            cells = [cell for some in moved for cell in some]
-            by_move[cells[0].table.heading], blamed = self._combine([unmoved, cells], asked)
+        moved = [cell for _, some in cells for cell in some]
+        if all(some for _, some in cells):
+            by_move[moved[0].table.heading], blamed = self._combine([unmoved, moved], asked)
         is_exact = any(self._is_exactly(save, asked.save) and self._is_exactly(load, asked.load) for save, load in ends)
-        return Composition(by_move, is_exact and not any(c.table.own_only for some in moved for c in some), blamed)
+        return Composition(by_move, is_exact, any(cell.table.own_only for cell in moved), blamed)
+
+    def cells(self, save: Stop, load: Stop, move: Move) -> tuple[list[Cell], list[Cell]]:
+        """Return what one axis measured with the devices held still, and what it measured for the move."""
+        unmoved = self._cell(save, load, "same")
+        return [unmoved] if unmoved else [], self._moved_cells(save, load, move) if move != "same" else []
+
+    def reading(self, cell: Cell, covering: Collection[str]) -> Reading:
+        """Read a cell for a question that these findings cover."""
+        verdicts = cell.verdicts
+        shown = frozenset(part for part in self._parts if _shows_the_rest(verdicts, part))
+        examined = cell.examined.intersection(covering)
+        return Reading(
+            cell.library,
+            cell.table.heading,
+            not_run="" if _lacks_another_library(cell) else verdicts.detail,
+            losses=tuple((part, verdicts.parts[part]) for part in self._counting_losses(verdicts, set(covering))),
+            findings=tuple(name for name in verdicts.findings if name in covering),
+            unmeasured=frozenset(self._parts).difference(verdicts.parts),
+            shown=shown,
+            ruled_out=frozenset(name for name in examined if shown.issuperset(self._rules.parts_lost_to(name))),
+        )
 
     def _stops(self, versions: StackInfo) -> dict[str, Stop]:
         return {name: stop for name in self._tables if (stop := self._axes.stop(name, versions.packages.get(name)))}
@@ -102,40 +132,42 @@ class Composer:
     def _is_exactly(self, stop: Stop, versions: StackInfo) -> bool:
         return all(release_in(stop.versions, name) == versions.packages.get(name) for name in self.libraries)
 
-    def _cell(self, save: Stop, load: Stop, move: Move) -> _Cell | None:
+    def _cell(self, save: Stop, load: Stop, move: Move) -> Cell | None:
         table = self._tables[save.library].get(move)
         if not table or not (verdicts := table.at(save.position, load.position)):
             return None
-        return _Cell(save.library, table, verdicts, Situation(save.versions, load.versions, move))
+        covering = map(
+            known_findings().__getitem__, self._rules.deciding_findings(Situation(save.versions, load.versions, move))
+        )
+        examined = frozenset(each.id for each in covering if save.library in each.packages and not each.flaky)
+        return Cell(save.library, table, verdicts, examined)
 
-    def _moved_cells(self, save: Stop, load: Stop, move: Move) -> list[_Cell]:
+    def _moved_cells(self, save: Stop, load: Stop, move: Move) -> list[Cell]:
         """On other devices, each of the two releases has loaded its own checkpoint."""
         table = self._tables[save.library].get(move)
         pairs = ((save, save), (load, load)) if table and table.own_only else ((save, load),)
         cells = [cell for pair in pairs if (cell := self._cell(*pair, move))]
         return cells if len(cells) == len(pairs) else []
 
-    def _combine(self, groups: Sequence[Sequence[_Cell]], asked: Situation) -> tuple[Verdicts, tuple[str, ...]]:
+    def _combine(self, groups: Sequence[Sequence[Cell]], asked: Situation) -> tuple[Verdicts, tuple[str, ...]]:
         """A part holds only if it was seen to hold in each group of cells."""
-        cells, covering = [cell for group in groups for cell in group], set(self._rules.findings_in(asked))
-        unrun = [cell for cell in cells if cell.verdicts.detail and not _lacks_another_library(cell)]
-        if absent := next((cell for cell in unrun if cell.verdicts.detail.endswith(NOT_AVAILABLE)), None):
-            return absent.verdicts, ()
-        failures: dict[Part, Verdict] = {}
-        blamed = []
-        for cell in cells:
-            counting = self._counting_losses(cell.verdicts, covering)
-            failures = {part: cell.verdicts.parts[part] for part in counting} | failures
-            blamed += [cell.library] if set(counting) - {"continuation"} else []
-        findings = tuple(dict.fromkeys(name for cell in cells for name in cell.verdicts.findings if name in covering))
-        doubted = set(self._parts if unrun else self._doubted_parts(cells, asked, findings))
-        doubted |= {part for cell in cells for part in self._parts if part not in cell.verdicts.parts}
+        covering = self._rules.deciding_findings(asked)
+        by_group = [[self.reading(cell, covering) for cell in group] for group in groups]
+        readings = [each for group in by_group for each in group]
+        unrun = [each for each in readings if each.not_run]
+        if absent := next((each for each in unrun if each.not_run.endswith(NOT_AVAILABLE)), None):
+            return Verdicts(parts=dict.fromkeys(self._parts, "unsupported"), detail=absent.not_run), ()
+        failures = dict(loss for each in reversed(readings) for loss in each.losses)
+        blamed = [each.library for each in readings if dict(each.losses).keys() - {"continuation"}]
+        findings = tuple(dict.fromkeys(name for each in readings for name in each.findings))
+        doubted = set(self._parts if unrun else self._doubted_parts(readings, covering, findings))
+        doubted.update(*(each.unmeasured for each in readings))
         parts: dict[Part, Verdict] = {}
         for part in self._parts:
-            is_seen = all(any(_shows_the_rest(cell.verdicts, part) for cell in group) for group in groups)
+            is_seen = all(any(part in each.shown for each in group) for group in by_group)
             parts[part] = failures.get(part) or ("pass" if is_seen and part not in doubted else "harness-error")
         is_open = not failures.keys() - {"continuation"} and "harness-error" in list(parts.values())[:2]
-        why = f"{unrun[0].library} could not run it: {unrun[0].verdicts.detail}" if unrun else FINDING_BETWEEN
+        why = f"{unrun[0].library} could not run it: {unrun[0].not_run}" if unrun else FINDING_BETWEEN
         return Verdicts(parts=parts, findings=findings, detail=why if is_open else ""), tuple(dict.fromkeys(blamed))
 
     def _counting_losses(self, verdicts: Verdicts, covering: set[str]) -> list[Part]:
@@ -149,21 +181,16 @@ class Composer:
         )
         return [part for part in verdicts.lost if standing and (part in ours or part not in others)]
 
-    def _doubted_parts(self, cells: Sequence[_Cell], asked: Situation, shown: Sequence[str]) -> Iterator[Part]:
+    def _doubted_parts(
+        self, readings: Sequence[Reading], covering: Sequence[str], shown: Sequence[str]
+    ) -> Iterator[Part]:
         """A finding can need two libraries at once. If it covers the question, only its own axis can rule it out.
 
         Nothing rules out one that comes by chance.
         """
-        for name in (each for each in self._rules.deciding_findings(asked) if each not in shown):
-            parts = self._rules.parts_lost_to(name)
-            if parts and not any(
-                cell.library in known_findings()[name].packages
-                and not known_findings()[name].flaky
-                and name in self._rules.findings_in(cell.situation)
-                and all(_shows_the_rest(cell.verdicts, part) for part in parts)
-                for cell in cells
-            ):
-                yield from parts
+        for name in covering:
+            if name not in shown and not any(name in each.ruled_out for each in readings):
+                yield from self._rules.parts_lost_to(name)
 
 
 def _shows_the_rest(verdicts: Verdicts, part: Part) -> bool:
@@ -171,7 +198,7 @@ def _shows_the_rest(verdicts: Verdicts, part: Part) -> bool:
     return verdicts.parts.get(part) in HOLDS or (part, verdicts.parts.get(part)) == ("continuation", "corrupt")
 
 
-def _lacks_another_library(cell: _Cell) -> bool:
+def _lacks_another_library(cell: Cell) -> bool:
     """Say whether a release was measured beside another library that did not have the workload yet."""
     detail, is_unsupported = cell.verdicts.detail, set(cell.verdicts.parts.values()) <= set(NOT_MEASURED)
     is_own = detail.partition(".")[0].partition(" ")[0] in libraries()[cell.library].top_modules

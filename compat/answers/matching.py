@@ -1,7 +1,6 @@
 """Decide which stack of the run stands for a side of a question."""
 
 import functools
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 from compat.answers.question import StackSide, sides_of
@@ -60,14 +59,6 @@ class Matcher:
         if not (one and other):
             return {}
         return {t.model: found for t in self._model_tables(workload) if (found := t.at(one.position, other.position))}
-
-    def cache_key(self, workload: str, side: StackSide) -> Hashable:
-        """Return all that `match` looks at in a side."""
-        stack = self._stand_in(workload, side)
-        return stack and (stack, stack.side.versions.title == side.versions.title, _agrees(workload, stack.side, side))
-
-    def stand_in(self, workload: str, side: StackSide) -> StackSide | None:
-        return stack.side if (stack := self._stand_in(workload, side)) else None
 
     def stack_of_run(self, side: StackSide) -> StackSide | None:
         """Return the run's stack that has the very same versions."""

@@ -1,7 +1,7 @@
 """Answer for one model of a registry, or count what all the measured models lose."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from compat.answers.answer import WORST_FIRST, Answer, Census, Loss, PartWord, part_words
@@ -38,6 +38,19 @@ def census_of(measured: Mapping[str, Verdicts]) -> Census:
     worst_last = sorted(losses, key=lambda pair: -LOSSES_WORST_FIRST.index(pair[1]))
     counts = Counter(dict(worst_last).values())
     return tuple((loss, counts[loss]) for loss in LOSSES_WORST_FIRST if counts[loss])
+
+
+def with_model(
+    general: Answer,
+    model: Architecture | None,
+    of_run: Mapping[str, Verdicts],
+    swept: Callable[[Architecture], Mapping[str, Verdicts]],
+) -> Answer:
+    """Narrow an answer to a model by the run's measurements, or else the sweep's. With no model, count them all."""
+    if not model:
+        return replace(general, census=census_of(of_run))
+    own = {member: of_run[member] for member in model.among(list(of_run))}
+    return answer_for_model(general, model, own or swept(model))
 
 
 def answer_for_model(general: Answer, model: Architecture, measured: Mapping[str, Verdicts]) -> Answer:

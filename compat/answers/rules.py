@@ -36,21 +36,21 @@ class FindingRules:
         without_faults = (entry for entry in known_findings().values() if not entry.needs_a_fault)
         self._entries = [entry for entry in without_faults if workload in entry.workloads or entry.id in shown]
         # Only what the workload itself has shown, or what its ordinary user meets, can decide its answer.
-        self._deciding = {entry.id for entry in self._entries if entry.id in shown or entry.ordinary}
-        self._blocks = [(entry.id, block) for entry in self._entries for block in entry.where]
+        self.deciding = {entry.id for entry in self._entries if entry.id in shown or entry.ordinary}
+        self.blocks = [(entry.id, block) for entry in self._entries for block in entry.where]
         self._packages = sorted({name for entry in self._entries for name in entry.packages})
         self._matching: dict[Hashable, frozenset[int]] = {}
-        self._findings_of_move = functools.cache(self._find_findings_of_move)
+        self.findings_of_move = functools.cache(self._find_findings_of_move)
         self._broken_parts = functools.cache(self._find_broken_parts)
         self.parts_lost_to = functools.cache(self._find_parts_lost_to)
 
     def findings_in(self, situation: Situation) -> list[str]:
         blocks = self.matching_blocks("save", situation.save) & self.matching_blocks("load", situation.load)
-        possible = self._findings_of_move(situation.save.framework, situation.load.framework, situation.move)
-        return [name for name in dict.fromkeys(self._blocks[n][0] for n in sorted(blocks)) if name in possible]
+        possible = self.findings_of_move(situation.save.framework, situation.load.framework, situation.move)
+        return [name for name in dict.fromkeys(self.blocks[n][0] for n in sorted(blocks)) if name in possible]
 
     def deciding_findings(self, situation: Situation) -> list[str]:
-        return [name for name in self.findings_in(situation) if name in self._deciding]
+        return [name for name in self.findings_in(situation) if name in self.deciding]
 
     def with_risks(self, answer: Answer, asked: Situation) -> Answer:
         """Add the variants whose findings cover the situation. They cast no doubt on what our trainer showed."""
@@ -68,7 +68,7 @@ class FindingRules:
         """Return the positions of the `where` blocks that admit these versions on that side."""
         key = action, versions.python, *map(versions.packages.get, self._packages)
         if key not in self._matching:
-            blocks = enumerate(self._blocks)
+            blocks = enumerate(self.blocks)
             self._matching[key] = frozenset(n for n, (_, block) in blocks if block.admits(action, versions))
         return self._matching[key]
 
@@ -120,7 +120,7 @@ class FindingRules:
     def _find_broken_parts(self, finding: str) -> tuple[Part, ...]:
         """Return the parts that failed in every measurement of the run that the finding's rule covers."""
         stacks = list(self._run.stacks.values())
-        blocks = {n for n, (name, _) in enumerate(self._blocks) if name == finding}
+        blocks = {n for n, (name, _) in enumerate(self.blocks) if name == finding}
         saving, loading = ([blocks & self.matching_blocks(action, each) for each in stacks] for action in ACTIONS)
         covered = [
             each
@@ -129,7 +129,7 @@ class FindingRules:
             for save, load in itertools.product(range(len(stacks)), repeat=2)
             if saving[save] & loading[load] and (each := table.at(save, load))
             if each.parts and set(each.parts.values()).isdisjoint(NOT_MEASURED)
-            if finding in self._findings_of_move(stacks[save].framework, stacks[load].framework, table.move)
+            if finding in self.findings_of_move(stacks[save].framework, stacks[load].framework, table.move)
         ]
         if not any(finding in each.findings for each in covered):
             return () if covered else self.parts_lost_to(finding)  # no named stack has the releases that show it

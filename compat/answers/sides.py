@@ -81,15 +81,8 @@ class KnownSides:
 
     @functools.cached_property
     def listed(self) -> list[StackSide]:
-        """List the stacks of the run, and then each release of Orbax and torch that none of those stands for."""
-        of_run = list(map(self._named_apart, self.of_run))
-        covered = {(side.framework, side.versions.lead.partition("+")[0]) for side in of_run if not side.unlike_release}
-        return of_run + [
-            self.of_releases({runtime.lead_package: stop.release.version}, framework)
-            for framework, runtime in RUNTIMES.items()
-            for stop in self.axes(framework).stops.get(runtime.lead_package, ())
-            if (framework, stop.release.version) not in covered
-        ]
+        """List the stacks of the run, once for each framework that they hold."""
+        return list(map(self._named_apart, self.of_run))
 
     def _named_apart(self, side: StackSide) -> StackSide:
         """Name the packages with which a stack of the run behaves otherwise than its release as of its own day."""

@@ -19,6 +19,7 @@ from compat.cli import options
 @click.option(
     "--trainers", type=click.Path(path_type=Path), help="The results of `ckpt-compat trainers`. May be absent."
 )
+@click.option("--site", is_flag=True, help="Write a site whose first page is small, in place of one large file.")
 def report(
     files: tuple[Path, ...],
     out: Path,
@@ -26,6 +27,7 @@ def report(
     drift: Path | None,
     faults: Path | None,
     trainers: Path | None,
+    site: bool,
 ) -> None:
     """Draw the page, grid.svg, summary.md and junit.xml from stored results. Several shards of one plan are merged."""
     from compat.model.files import revise
@@ -51,7 +53,7 @@ def report(
         results = revise(results, drift=read_results(drift).drift)
     elif drift:
         click.echo(f"There is no {drift}, so the report lacks it.", err=True)
-    print_results(RunFolder(out).publish(results), out)
+    print_results(RunFolder(out).publish(results, as_site=site), out)
 
 
 @click.command()

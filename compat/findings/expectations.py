@@ -66,6 +66,15 @@ class Where(Frozen):
     def admits(self, action: Action, stack: StackInfo) -> bool:
         return all(_meets(stack, text) for text in getattr(self, action))
 
+    @property
+    def packages(self) -> set[str]:
+        return {_package_in(text) for text in (*self.save, *self.load)}
+
+    def about(self, package: str) -> "Where":
+        """Return only what it asks of one package."""
+        save, load = (tuple(text for text in some if _package_in(text) == package) for some in (self.save, self.load))
+        return Where.model_construct(save=save, load=load)
+
 
 class Cure(Where):
     """With these options, `convert` gets round a finding within this block of its range."""
@@ -139,7 +148,7 @@ class Expectation(Frozen):
     @property
     def packages(self) -> set[str]:
         """Return the packages that its range names."""
-        return {_package_in(text) for block in self.where for text in (*block.save, *block.load)}
+        return {name for block in self.where for name in block.packages}
 
     def covers(self, save: StackInfo, load: StackInfo) -> bool:
         return any(block.holds(save, load) for block in self.where)

@@ -15,6 +15,11 @@ from compat.model.setup import Part
 from compat.subjects.stored import FINDINGS, FindingScenario, path_in_matrix
 from compat.subjects.workloads import Arguments, BuiltInScenario, catalog
 
+SEALING_ADVICE = (
+    "Save each step into a new folder, and write a list of checksums into it last. "
+    "Resume from the newest folder that has such a list, and verify it first."
+)
+
 
 class Variant(Frozen):
     """Many users of a workload do something that our trainer does not, and then meet the finding."""
@@ -45,6 +50,7 @@ class KnownFinding(Expectation):
 
     nature: Nature
     workloads: OneOrMore[str] = Field(min_length=1)
+    advice: str = ""  # Without a workaround, it says what to do, or why nothing can be done. No test runs it.
     tell: str = ""  # With this, its `errors` have other causes too, and only `sure` shows that it is this one.
     sure: OneOrMore[re.Pattern[str]] = ()
     script: str | None = None
@@ -92,6 +98,13 @@ def known_workarounds() -> dict[str, Workaround]:
 
 def workaround_of(entry: Expectation) -> Workaround | None:
     return known_workarounds().get(entry.workaround) if entry.workaround else None
+
+
+def advice_for(entry: Expectation) -> str:
+    """Say what to do about a finding: its workaround, the safe way to save, or else its untested advice."""
+    if workaround := workaround_of(entry):
+        return workaround.advice
+    return SEALING_ADVICE if entry.needs_a_fault else entry.advice if isinstance(entry, KnownFinding) else ""
 
 
 def workaround_libraries(installed: set[str]) -> set[str]:

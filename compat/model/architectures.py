@@ -1,5 +1,6 @@
 """Read which model a user means: a `model_type` of transformers, or a config.json that names one."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -28,6 +29,7 @@ class Architecture(Frozen):
         return [each for each in of_type if each.partition(".")[2] in self.classes] or of_type
 
 
+@functools.cache
 def type_of(member: str) -> str:
     """Return a member's type, spelt so that `Qwen2-VL` and `qwen2_vl` are the same."""
     return member.partition(".")[0].lower().replace("-", "_")

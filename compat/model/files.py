@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import lzma
 import os
 import tomllib
 from pathlib import Path
@@ -57,9 +58,12 @@ def revise(record: R, **changes: Any) -> R:
 def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()  # once, because it may be a pipe
+        data = lzma.decompress(data) if path.suffix == ".xz" else data
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except lzma.LZMAError as error:
+        raise UsageError(f"{path} is not in the xz format, or is cut short: {error}") from error
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 or UTF-16 text (byte {error.start}); save it as UTF-8") from error
 
@@ -103,7 +107,7 @@ def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(lzma.compress(text.encode()) if path.suffix == ".xz" else text.encode())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -62,6 +62,7 @@ class Library(Frozen):
     is_foundation: bool = False
     saves_through: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
+    nicknames: tuple[str, ...] = ()
     imported_by: tuple[str, ...] = ()
 
     @property

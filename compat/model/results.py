@@ -17,6 +17,7 @@ from compat.model.topology import Topology
 from compat.model.trainers import TrainerOutcome
 from compat.model.verdicts import COMPARED, FAILURES, Verdict, Word
 
+RESULTS, COMPRESSED = "results.json", "results.json.xz"
 Kind = Literal["case", "scenario", "guard", "check", "setup", "kill", "damage", "rehearsal"]
 Cause = Literal["version", "topology", "both", "stack", "save", "export", "load", "stop", "damage", "undetermined"]
 Cell = tuple[str, str]
@@ -290,8 +291,13 @@ class Results(Frozen):
         return [cell for cell in self.run.cells if cell not in self.run.finished]
 
 
+def results_file(folder: Path) -> Path:
+    """Return the file of a run's folder, or the compressed one of a site's."""
+    return folder / (COMPRESSED if (folder / COMPRESSED).exists() and not (folder / RESULTS).exists() else RESULTS)
+
+
 def read_results(path: Path) -> Results:
-    return read_json(path / "results.json" if path.is_dir() else path, Results)
+    return read_json(results_file(path) if path.is_dir() else path, Results)
 
 
 def write_results(path: Path, results: Results) -> None:

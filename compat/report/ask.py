@@ -12,13 +12,20 @@ from compat.answers.limits import Limit
 from compat.answers.question import Question, StackSide
 from compat.answers.stated import is_location
 from compat.findings.expectations import Expectation
-from compat.findings.known import known_findings, workaround_of
+from compat.findings.known import advice_for, known_findings, workaround_of
 from compat.model.history import ACTIONS
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import PARTS
-from compat.model.topology import Topology, describe_topology
+from compat.model.topology import Topology, describe_topology, devices
 from compat.model.wording import join_with_and
-from compat.report.words import LABELS, answer_sentence, basis_sentence, cure_sentences, measured_with
+from compat.report.words import (
+    LABELS,
+    answer_sentence,
+    basis_sentence,
+    cure_sentences,
+    dividing_sentence,
+    measured_with,
+)
 from compat.subjects.workloads import catalog
 
 INDENT = 11
@@ -162,10 +169,18 @@ def _answer_lines(answerer: Answerer, answer: Answer, question: Question, limit:
         _describe_releases(answerer, answer, question) if answer.is_composed else _describe_library(answer, question)
     )
     yield from wrap(answer_sentence(answer))
+    yield from wrap(_dividing(answer, question))
     yield from wrap(_limit_sentence(limit) if limit else "")
     yield from wrap(basis + (f" That was with {join_with_and(others)}." if others else ""))
     yield from wrap(_measured_with(answer))
     yield from _finding_lines(answerer, answer.findings, question)
+
+
+def _dividing(answer: Answer, question: Question) -> str:
+    """Sizes that divided among the old devices need not divide among the new ones."""
+    before, after = map(devices, question.on) if question.on else (1, 1)
+    is_due = before % after and answer.parts_with_risks["weights"] in ("yes", "care")
+    return dividing_sentence(question.load.framework, str(after)) if is_due else ""
 
 
 def _limit_sentence(limit: Limit) -> str:
@@ -220,7 +235,10 @@ def _remedy_lines(
         tested = "tested with" if answerer.is_cured(entry.id, question.save, question.load) else "not verified for"
         yield from wrap(f"Workaround, {tested} these versions: {workaround.advice}", "  ")
     elif not is_edge and not cures:
-        yield from wrap(f"{entry.reason} No workaround is known.", "  ")
+        advice = advice_for(entry)
+        yield from wrap(
+            f"{entry.reason} {f'Advice, not tested: {advice}' if advice else 'No workaround is known.'}", "  "
+        )
 
 
 def _describe_side(side: StackSide, on: Topology | None) -> str:

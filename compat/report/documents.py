@@ -1,15 +1,8 @@
 """Render a report as its documents: index.html, grid.svg and junit.xml."""
 
-import base64
-import hashlib
-import json
-import re
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 from xml.etree import ElementTree
-
-import jinja2
 
 from compat.findings.recognition import hints_of
 from compat.model.rehearsal import Rehearsal
@@ -17,18 +10,15 @@ from compat.model.results import Result
 from compat.model.setup import Move
 from compat.model.verdicts import Word
 from compat.report.cells import axes
-from compat.report.contents import Report, answer_data
+from compat.report.contents import Report
 from compat.report.explanations import match_lines
-from compat.report.page_data import page_data
 from compat.report.rehearsal_checks import checks_of
 from compat.report.rehearsal_data import RehearsalView
+from compat.report.site import one_file
+from compat.report.templates import PAGE, template, xml_safe
 from compat.report.words import LABELS, MARKS, MOVES
 from compat.subjects.workloads import catalog
 
-PAGE = Path(__file__).parent / "page"
-SCRIPTS: tuple[str, ...] = ("base", "question", "answer", "search", "findings", "grid", "cell")
-SCRIPTS += ("releases", "faults", "trainers", "tables", "start")
-NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 # The layout of grid.svg, in pixels. LEFT and TOP leave room for a panel's labels.
 WIDTH, STEP, LEFT, TOP, GAP = 940, 20, 68, 88, 20
 BARS: tuple[Move, ...] = ("fewer", "more", "resplit")
@@ -61,38 +51,34 @@ class Panel:
         return self.y + TOP + STEP * len(self.saves)
 
 
-def _template(name: str) -> jinja2.Template:
-    loader = jinja2.FileSystemLoader(PAGE)
-    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True).get_template(name)
-
-
 def page(report: Report) -> str:
     if rehearsal := report.results.rehearsal:
         style = "\n".join((PAGE / name).read_text(encoding="utf-8") for name in ("style.css", "rehearsal.css"))
         shown = RehearsalView(report.results, rehearsal).template_data
-        return xml_safe(_template("rehearsal.html").render(shown, style=style))
-    script = "\n".join((PAGE / f"{name}.js").read_text(encoding="utf-8") for name in SCRIPTS)
-    return _template("index.html").render(
-        # Escape "<", so that no text in the results can close the script element that holds them.
-        data=json.dumps(answer_data(report) | page_data(report), separators=(",", ":")).replace("<", "\\u003c"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        style=(PAGE / "style.css").read_text(encoding="utf-8"),
-    )
+        return xml_safe(template("rehearsal.html").render(shown, style=style))
+    return one_file(report)
 
 
 def svg(report: Report) -> str:
     known = {"stacks": report.results.stacks, "labels": LABELS, "marks": MARKS}
     if rehearsal := report.results.rehearsal:
-        text = _template("rehearsal.svg").render(RehearsalView(report.results, rehearsal).template_data)
+        text = template("rehearsal.svg").render(RehearsalView(report.results, rehearsal).template_data)
     elif report.workloads:
         layout = {"WIDTH": WIDTH, "STEP": STEP, "LEFT": LEFT, "TOP": TOP, "BARS": BARS}
-        text = _template("workloads.svg").render(known, panels=_panels(report), layout=layout, move=MOVES[report.move])
+        text = template("workloads.svg").render(known, panels=_panels(report), layout=layout, move=MOVES[report.move])
     else:
         (saves, loads), shown = axes(report.results), {each.state for each in report.grid.values()}
         legend = [(state, MARKS[state], label) for state, label in LABELS.items() if state in shown]
-        text = _template("grid.svg").render(known, cells=report.grid, saves=saves, loads=loads, legend=legend)
+        text = template("grid.svg").render(known, cells=report.grid, saves=saves, loads=loads, legend=legend)
     return xml_safe(text) + "\n"
+
+
+def opening_svg(report: Report) -> str:
+    """Draw only the workload that a site's grid opens on, large enough for a README."""
+    if not report.workloads:
+        return svg(report)
+    known = {"stacks": report.results.stacks, "labels": LABELS, "marks": MARKS, "move": MOVES[report.move]}
+    return xml_safe(template("opening.svg").render(known, panel=_panels(report)[0])) + "\n"
 
 
 def _panels(report: Report) -> list[Panel]:
@@ -168,7 +154,3 @@ def _with_counts(root: ElementTree.Element) -> str:
         for count, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             suite.set(count, str(len(suite.findall(f".//{tag}"))))
     return xml_safe(ElementTree.tostring(root, encoding="unicode")) + "\n"
-
-
-def xml_safe(text: str) -> str:
-    return NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], text)

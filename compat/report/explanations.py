@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from compat.findings.common_errors import CommonError, Explanation, explanations
-from compat.findings.known import workaround_of
+from compat.findings.known import advice_for, workaround_of
 from compat.findings.recognition import Match
 from compat.model.files import MATRIX
 from compat.report.words import NATURES, cure_sentences, range_in_words
+from compat.subjects.workloads import SEALING_CODE
 
 NO_MATCH = (
     "No known cause matches. If a checkpoint does not load, `ckpt-compat check PATH` says whether its files are whole."
@@ -20,9 +21,7 @@ def known_matches(matches: Iterable[Match]) -> list[tuple[Match, Explanation]]:
 
 
 def advice_of(entry: Explanation) -> str:
-    if isinstance(entry, CommonError):
-        return entry.advice
-    return workaround.advice if (workaround := workaround_of(entry)) else ""
+    return entry.advice if isinstance(entry, CommonError) else advice_for(entry)
 
 
 def match_lines(matches: Iterable[Match]) -> Iterator[str]:
@@ -68,6 +67,7 @@ def _details(entry: Explanation) -> Iterator[str]:
         yield f"  Its code, as it was tested: {MATRIX / workaround.file}"
     elif entry.needs_a_fault:
         yield "  Workaround: resume from the step before it. `ckpt-compat check PATH` says which steps are whole."
-    elif not entry.convert:
-        yield "  Workaround: none is known."
+        yield f"  To prevent it: {advice_for(entry)} Its code, as it was tested: {SEALING_CODE}"
+    elif entry.advice:
+        yield f"  Advice, not tested: {entry.advice}"
     yield from [f"  Upstream: {entry.upstream}"] * bool(entry.upstream)

@@ -46,6 +46,7 @@ class FaultCell:
 class FaultRow:
     name: str
     workload: str | None
+    workload_title: str
     title: str
     versions: str
     entries: dict[Fault, FaultCell]
@@ -74,7 +75,10 @@ def fault_rows(results: Results) -> list[FaultRow]:
         unsafe = [fault for fault, entry in entries.items() if entry.state in FAILURES]
         sealed = _sealed_entry(unsafe, grouped.get((name + SEALED, *key[1:]), ())) if scenario and unsafe else None
         title = scenario.title if scenario else name
-        rows.append(FaultRow(name, tallies[0].workload, title, versions, entries, sealed))
+        workload = catalog().workloads.get(tallies[0].workload or "")
+        rows.append(
+            FaultRow(name, tallies[0].workload, workload.title if workload else "", title, versions, entries, sealed)
+        )
     return rows
 
 

@@ -24,13 +24,14 @@ from compat.model.measurements import (
     read_measurements,
     write_measurements,
 )
-from compat.model.results import Results, read_results, write_results
+from compat.model.results import COMPRESSED, RESULTS, Results, read_results, results_file, write_results
 from compat.planning.plan import Plan, read_plan
 from compat.report.contents import Report
-from compat.report.documents import junit, page, svg
+from compat.report.documents import junit, opening_svg, page, svg
 from compat.report.markdown import summary_markdown
 from compat.report.ownership import add_stamp, check_json, check_replaceable, is_document, not_ours_error, opens_as
 from compat.report.releases import releases_markdown
+from compat.report.site import PARTS, site_files
 
 DOCUMENTS = {"index.html": page, "grid.svg": svg, "summary.md": summary_markdown, "junit.xml": junit}
 RELEASES = "releases.md"
@@ -70,7 +71,8 @@ class RunFolder:
 
     def check(self) -> None:
         """Refuse a folder in which a file of the user's has one of our names, before any work is done."""
-        check_json(self.path / "results.json", Results)
+        for name in (RESULTS, COMPRESSED):
+            check_json(self.path / name, Results)
         check_json(self.path / STORE, Measurements)
         for name in DOCUMENTS:
             check_replaceable(self.path / name, is_document)
@@ -81,19 +83,23 @@ class RunFolder:
             raise UsageError(f"the report would be written into {checkpoint}; give an --out elsewhere")
         self.check()
 
-    def publish(self, results: Results) -> Report:
+    def publish(self, results: Results, as_site: bool = False) -> Report:
         """Write the results and their documents. The answers also draw on any sweep that the folder holds."""
+        if results.rehearsal and as_site:
+            raise UsageError("the report of a rehearsal is one page; leave --site out")
         if results.rehearsal and results.drift:
             raise UsageError("the report of a rehearsal has no place for --drift; leave it out")
         self.check()
+        for path in self.path.glob(f"{PARTS}/*.js") if as_site else ():
+            check_replaceable(path, is_document)
         with self._writing():
             report = Report(results, read_measurements(self.path))
             self._remove_findings()
-            write_results(self.path / "results.json", results)
+            write_results(self.path / (COMPRESSED if as_site else RESULTS), results)
+            (self.path / (RESULTS if as_site else COMPRESSED)).unlink(missing_ok=True)
             if not results.rehearsal:  # it measures the user's trainer, so the store keeps the run that it has
                 self._store(report.measurements, EARLIER_RUN)
-        for name, draw in DOCUMENTS.items():
-            write_text(self.path / name, add_stamp(draw(report)))
+        self._write_documents(report, as_site)
         # The names of findings are not known beforehand, so all else is written first.
         in_the_way = []
         for path, text in self._finding_files(results).items():
@@ -104,6 +110,15 @@ class RunFolder:
         if in_the_way:
             raise not_ours_error(in_the_way[0])
         return report
+
+    def _write_documents(self, report: Report, as_site: bool) -> None:
+        texts = site_files(report) | {"grid.svg": opening_svg(report)} if as_site else {}
+        texts |= {name: draw(report) for name, draw in DOCUMENTS.items() if name not in texts}
+        for name, text in texts.items():
+            write_text(self.path / name, add_stamp(text))
+        for path in filter(Path.is_file, self.path.glob(f"{PARTS}/*.js")):
+            if f"{PARTS}/{path.name}" not in texts and is_document(path):
+                path.unlink()
 
     def check_for_sweep(self) -> None:
         check_json(self.path / STORE, Measurements)
@@ -141,7 +156,7 @@ class RunFolder:
 
     def _remove_findings(self) -> None:
         """Delete the files that were written for the earlier results and not changed since. All others stay."""
-        file = self.path / "results.json"
+        file = results_file(self.path)
         earlier = self._finding_files(read_results(file)) if file.is_file() and file.stat().st_size else {}
         for path in (path for path, text in earlier.items() if _has_text(path, text)):
             path.unlink()

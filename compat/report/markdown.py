@@ -13,10 +13,10 @@ from compat.model.results import Finding, Results
 from compat.model.wording import join_with_and
 from compat.report.cells import axes, describe_cells
 from compat.report.contents import Report
-from compat.report.documents import xml_safe
 from compat.report.fault_table import fault_table
 from compat.report.loss_chart import loss_table
 from compat.report.rehearsal_data import RehearsalView
+from compat.report.templates import xml_safe
 from compat.report.trainer_table import trainer_table
 from compat.report.words import stack_title, version_lines
 from compat.stacks.catalog import as_pins, public_versions

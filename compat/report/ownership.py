@@ -11,7 +11,7 @@ STAMP = re.compile(rb"<!-- written by ckpt-compat (\w+) -->\n")
 
 
 def add_stamp(document: str) -> str:
-    """Append a hash that shows any later edit, as a comment that is valid in HTML, XML and Markdown."""
+    """Append a hash that shows any later edit, as a comment that is valid in HTML, XML, Markdown and scripts."""
     body = f"{document.rstrip()}\n\n"
     return f"{body}<!-- written by ckpt-compat {id_of(body)} -->\n"
 

@@ -16,7 +16,7 @@ from compat.model.measurements import (
     Verdicts,
     starts_of_ranges,
 )
-from compat.report.contents import Numbering
+from compat.model.numbering import Numbering
 from compat.report.markdown import escape, span_in_words, table_lines
 
 INTRODUCTION = """# Every release against every release
@@ -72,10 +72,15 @@ def _beside_lines(sweep: Batch) -> Iterator[str]:
         versions = [each.packages.get(name, "none") for each in stacks]
         steps = (f"{versions[at]} from {sweep.releases[at].version}" for at in starts_of_ranges(versions))
         yield f"- Beside it, {name} was {', '.join(steps)}."
+    yield from (f"- **{what}**, {then}: {escape(error)}" for what, then, error in misfit_sentences(sweep))
+    yield ""
+
+
+def misfit_sentences(sweep: Batch) -> Iterator[tuple[str, str, str]]:
+    """Yield which releases do not work together, which release does, and the error."""
     for each, same in _like_misfits(sweep).items():
         pair = f"{', '.join(dict.fromkeys(same))} and {each.other} {each.fails_with}"
-        yield f"- **{pair} do not {STAGES[each.stage]} together**, and {each.works_with} does: {escape(each.error)}"
-    yield ""
+        yield f"{pair} do not {STAGES[each.stage]} together", f"and {each.works_with} does", each.error
 
 
 def _like_misfits(sweep: Batch) -> dict[Misfit, list[str]]:
@@ -101,10 +106,10 @@ def _finding_lines(name: str, found: FindingRange) -> Iterator[str]:
         change = f"{'comes' if each.comes else 'goes'} between {each.before} and {each.after}"
         side = "" if each.moving == "both" else f" on the side that {each.moving}s"
         yield f"  - It {change}{side}. Responsible: **{describe_packages(each.responsible)}**"
-    yield from (f"  - {_describe_series(each)}" for each in found.series)
+    yield from (f"  - {describe_series(each)}" for each in found.series)
 
 
-def _describe_series(series: FindingSeries) -> str:
+def describe_series(series: FindingSeries) -> str:
     unclear = f". It cannot tell in {', '.join(map(span_in_words, series.unclear))}" if series.unclear else ""
     shows = ", ".join(map(span_in_words, series.shows))
     return f"It shows when {SIDES[series.moving].format(series.other)} {shows}{unclear}"

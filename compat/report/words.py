@@ -19,6 +19,7 @@ from compat.model.wording import count_of, join_with_and
 from compat.stacks.requirements import DRIVER
 from compat.subjects.subject import FAULT
 from compat.subjects.workloads import catalog
+from compat.worker.messages import CAUSED_BY
 
 LABELS = {
     "yes": "yes",
@@ -85,6 +86,7 @@ CAUSE_SENTENCES = {
     "both": "It takes the change of versions and the change of devices together.",
 }
 FRAME = re.compile(r'File "([^"]+)", line (\d+), in .*\n +(.*)')
+UNBUILT = re.compile(r"Failed to build `(\S+)`|No solution found .*? Because (\S+) has no usable wheels")
 FEW_CHANGES = 6
 MOST_CELLS_WITH_CHANGES = 4  # a larger run lists only each stack's own versions
 
@@ -145,7 +147,7 @@ def _requirements_in_words(texts: Iterable[str]) -> str:
 def answer_sentence(answer: Answer) -> str:
     """Explain an answer, beginning with what works."""
     if answer.conflict:
-        return f"Nothing can be resumed: {answer.conflict.rstrip('.')}."
+        return f"Nothing can be resumed: {brief_error(answer.conflict)}."
     words = dict(answer.parts)
     restored, failing, unknown_parts = (
         [part for part in STORED if words.get(part) == word] for word in ("yes", "no", "unknown")
@@ -166,7 +168,7 @@ def answer_sentence(answer: Answer) -> str:
     sentences = [scope + ", ".join(clauses)] if clauses else []
     if answer.gap and not failing and "unknown" in words.values():
         what = "the rest is not known" if unknown_parts else "how the run goes on is not known"
-        sentences.append(f"{what if restored else 'not known'}: {answer.gap.rstrip('.')}")
+        sentences.append(f"{what if restored else 'not known'}: {brief_error(answer.gap)}")
     sentences += risks
     if not failing:
         others = [(move, word) for move, word in answer.also if word not in ("yes", answer.own_word)]
@@ -179,6 +181,25 @@ def answer_sentence(answer: Answer) -> str:
     if answer.unmeasured and answer.word != "no":
         sentences.append(f"What this change does to {join_with_and(answer.unmeasured)} was not measured")
     return " ".join(f"{each[0].upper()}{each[1:]}." for each in sentences)
+
+
+def brief_error(text: str) -> str:
+    """Keep the first cause of a stored error. Where its middle was cut out, keep the whole words before the cut."""
+    start, cut, _ = text.partition(CAUSED_BY)[0].partition(" ... ")
+    if unbuilt := UNBUILT.search(text):
+        brief = f"{text[: unbuilt.start()]}{unbuilt[1] or unbuilt[2]} does not install here"
+    else:
+        brief = f"{start.rpartition(' ')[0]} …" if cut else start
+    return brief.rstrip(".") + ")" * (brief.count("(") - brief.count(")"))
+
+
+def dividing_sentence(framework: str, count: str) -> str:
+    if RUNTIMES[framework].even_shards:
+        return (
+            f"Each dimension that is split over all devices must divide by {count}, and so must the batch. "
+            "JAX refuses uneven shards, so replicate an array that does not divide."
+        )
+    return f"The global batch must divide among {count} ranks, or the run goes on with other batches."
 
 
 def census_sentence(census: Census) -> str:

@@ -36,6 +36,7 @@ def stored_cases() -> dict[str, "TreeSubject"]:
     return {path.parent.name: read_case(path) for path in sorted(FINDINGS.glob("*/case.json"))}
 
 
+@functools.cache
 def stored_setups() -> dict[str, Setup]:
     return {path.parent.name: _read_setup(path) for path in sorted(FINDINGS.glob("*/setup.toml"))}
 

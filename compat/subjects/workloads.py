@@ -152,6 +152,7 @@ class FaultEntry(Frozen):
     cells: tuple[Cell, ...] = ()  # when a run names no stacks; by default the oldest and the newest, each by itself
     faults: tuple[Fault, ...] = FAULTS
     unsafe: tuple[Fault, ...] = ()  # the faults that its sealed form is tried with
+    sealing: str = ""  # the file that fits sealing.py to a library which decides itself when and where to save
     # The most points to try. They are fewer where every save or load costs seconds.
     stops: int = Field(default=POINTS, ge=1)
     damages: int = Field(default=POINTS, ge=1)

@@ -12,6 +12,7 @@ import shutil
 from pathlib import Path
 
 SEAL = "SHA256SUMS"  # `sha256sum --check` reads it too
+PARTIAL = f"{SEAL}.partial"
 
 
 def folder_for(directory: Path, step: int) -> Path:
@@ -28,17 +29,17 @@ def new_folder(directory: Path, step: int) -> Path:
 
 
 def seal(folder: Path) -> None:
-    partial = folder / f"{SEAL}.partial"
+    partial = folder / PARTIAL
     partial.write_text(checksums(folder))
     partial.rename(folder / SEAL)
 
 
-def newest_folder(directory: Path) -> Path:
+def newest_folder(directory: Path, prefix: str = "step-") -> Path:
     """Return the last step that was saved to its end. Raise an error if its files have changed since."""
-    sealed = [file.parent for file in directory.glob(f"step-*/{SEAL}")]
+    sealed = [file.parent for file in directory.glob(f"{prefix}*/{SEAL}")]
     if not sealed:
         raise FileNotFoundError(f"{directory} holds no complete checkpoint")
-    folder = max(sealed, key=lambda each: int(each.name.removeprefix("step-")))
+    folder = max(sealed, key=lambda each: int(each.name.removeprefix(prefix)))
     if (folder / SEAL).read_text() != checksums(folder):
         raise ValueError(f"{folder} is damaged: its files are not those that {SEAL} lists")
     return folder
@@ -47,7 +48,7 @@ def newest_folder(directory: Path) -> Path:
 def checksums(folder: Path) -> str:
     lines = []
     for path in sorted(folder.rglob("*")):
-        if path.is_file() and path != folder / SEAL:
+        if path.is_file() and path not in (folder / SEAL, folder / PARTIAL):
             digest = hashlib.sha256()
             with path.open("rb") as file:
                 while block := file.read(1 << 20):

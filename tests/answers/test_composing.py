@@ -4,7 +4,6 @@ import pytest
 
 from compat.answers.answerer import answerer_in
 from compat.answers.limits import Limit, limit_of, reaches
-from compat.answers.question import Question
 from compat.findings.expectations import Where
 from compat.findings.known import known_findings
 from compat.model.files import PUBLISHED, revise
@@ -15,7 +14,7 @@ from compat.model.results import Drift
 from compat.model.setup import PARTS
 from compat.report.words import answer_sentence
 from compat.workflows.drift import drift_in_store
-from tests.answers.small_axes import AXES, OTHER_DRAW, PASS, answerer_with, ask, axis
+from tests.answers.small_axes import OTHER_DRAW, PASS, answerer_with, ask, axis
 
 NEW_ERROR = Verdicts(parts=PASS.parts | {"training": "load-error", "continuation": "load-error"}, unlisted=("Boom",))
 OLD, MIDDLE, NEW = (
@@ -115,17 +114,6 @@ def test_the_newest_release_stops_before_a_failure_and_brings_what_it_needs():
         "no",
     )
     assert {ask(answerer, OLD, each.stack)[0].word for each in found.values()} == {"yes", "care"}
-
-
-def test_sides_with_one_key_get_the_same_answers():
-    answerer = answerer_with(axis("optax", {(0, 1): NEW_ERROR}))
-    sides = [answerer.known.find(f"{name}=={version}")[0] for name in AXES for version in AXES[name]]
-    by_keys = {}
-    for question in (Question(save, load) for save in sides for load in sides):
-        keys = tuple(answerer.cache_key("equinox", side) for side in (question.save, question.load))
-        answer = answerer.answer("equinox", question.save, question.load, "same")
-        assert by_keys.setdefault(keys, answer) == answer
-    assert len(by_keys) < len(sides) ** 2
 
 
 def test_drift_takes_its_pairs_from_the_published_sweep_and_leaves_the_others_to_be_tried():

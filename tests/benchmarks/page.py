@@ -7,7 +7,7 @@ from pathlib import Path
 from compat.model.files import revise
 from compat.report import documents
 from compat.report.contents import Report
-from tests.browser import chromium
+from tests.browser import chromium, visit
 from tests.published import published_report
 
 
@@ -29,12 +29,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         file = Path(folder, "index.html")
         larger = revise(published, results=tuple(results), cases=published.cases | cases)
-        file.write_text(documents.page(Report(larger, published_report().stored)))
+        file.write_text(documents.page(Report(larger)))
         print(f"{len(results):,} results, {file.stat().st_size / 1e6:.1f} MB")
         page = browser.new_page()
-        timed("open", page, lambda: page.goto(file.as_uri()))
+        timed("open", page, lambda: visit(page, file.as_uri(), "at=grid"))
         timed("choose a cell", page, lambda: page.click('#matrix [data-save="0.6"][data-load="0.9"]'))
         timed("choose a workload", page, lambda: page.select_option("#workload", "nnx"))
+        timed("open the findings", page, lambda: page.click("nav a:text('Findings')"))
         timed("search", page, lambda: page.fill("#q", "Missing key in checkpoint state_dict: x"))
 
 

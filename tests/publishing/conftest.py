@@ -7,7 +7,6 @@ The fixtures have the names of those in tests/report, whose tests can therefore 
 import pytest
 
 from compat.model.files import PUBLISHED
-from compat.report import documents
 from tests.published import published_report
 from tests.report.conftest import page, tab  # noqa: F401
 
@@ -23,10 +22,13 @@ def report():
 
 
 @pytest.fixture(scope="session")
-def address(report, tmp_path_factory):
-    file = tmp_path_factory.mktemp("page") / "index.html"
-    file.write_text(documents.page(report))
-    return file.as_uri()
+def address():
+    return (PUBLISHED / "index.html").as_uri()
+
+
+@pytest.fixture(scope="session")
+def questions():
+    return 300
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """The published run is complete, and all outputs give one answer for each of its cells, moves and workloads."""
 
 import itertools
-import random
 
 from compat.answers.answerer import answerer_in
 from compat.model.files import PUBLISHED
@@ -9,22 +8,21 @@ from compat.stacks.catalog import named_stacks
 from compat.subjects.workloads import catalog
 from tests.report.test_agreement import (  # noqa: F401
     answers,
-    answers_for,
-    assert_the_page_agrees,
     covered_answers,
     failed_results,
-    framework,
-    test_a_cell_has_the_colour_of_the_chosen_workload_or_names_the_worst,
+    test_a_cell_has_the_colour_of_the_chosen_workload,
     test_a_part_is_yes_only_where_its_result_passed,
+    test_each_block_of_each_table_of_releases_holds_only_pairs_with_its_answer,
     test_each_finding_shows_in_every_move_that_its_rule_covers,
     test_no_yes_stands_where_a_result_of_that_workload_failed,
     test_the_page_says_what_ask_says,
-    test_the_picture_says_what_ask_says,
+    test_the_readmes_picture_is_the_grid_that_the_site_opens_on,
+    test_they_agree_on_any_releases_of_each_library,
 )
 from tests.report.test_page import (  # noqa: F401
     test_bugs_lead_and_each_has_a_link_or_the_text_of_a_report,
-    test_it_fits_a_phone,
-    test_no_internal_term_is_shown,
+    test_each_page_fits_a_phone_and_shows_no_internal_term,
+    test_the_first_page_is_small,
 )
 from tests.report.test_search import test_each_finding_is_found_from_its_traceback_as_the_commands_find_it  # noqa: F401
 
@@ -34,15 +32,6 @@ def test_it_has_each_pair_of_pinned_stacks_and_each_workload(report):
     assert set(report.results.cells) == set(itertools.product(report.results.stacks, repeat=2))
     assert report.workloads == list(catalog().workloads)
     assert len(failed_results(report, report.results.cells)) > 500
-
-
-def test_the_page_and_ask_agree_on_random_pairs_of_releases(page, address, report):
-    references, draw = [side.reference for side in report.answerer.sides], random.Random(0)
-    families = [[each for each in references if framework(each) == name] for name in ("jax", "torch")]
-    pairs = [(draw.choice(each), draw.choice(each)) for each in (*families, references) for _ in range(60)]
-    assert sum("==" in save or "==" in load for save, load in pairs) > 100
-    page.goto(address)
-    assert_the_page_agrees(page, answers_for(pairs, report, PUBLISHED))
 
 
 def test_each_finding_of_the_run_is_covered_by_its_rule_in_some_answer(report, answers):  # noqa: F811

@@ -12,6 +12,6 @@ def test_each_recipe_has_its_row_with_the_confirmed_answer(report):
 
 
 def test_the_page_gives_the_version_of_each(report, page, address):
-    page.goto(address)
+    page.goto(f"{address}#at=trainers")
     versions = [f"{row.package} {row.version}" for row in report.results.trainers]
     expect(page.locator("#trainers tbody tr:not(.more)")).to_contain_text(versions)

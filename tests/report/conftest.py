@@ -1,17 +1,17 @@
 """Draw a small stored run with today's code, and open it in a real browser.
 
-sample_run/ is an excerpt of a published run: 11 stacks with their workloads, a few generated cases, the faults of two
-workloads, and 9 releases of the sweep. It never changes, so these tests do not depend on what reports/ holds.
+sample_run/ is an excerpt of a published run: 11 stacks with their workloads, four models, a few generated cases, the
+faults of two workloads, and a few releases of eleven axes. So these tests do not depend on what reports/ holds.
 """
 
-import gzip
 import os
-import shutil
 from pathlib import Path
 
 import pytest
 
-from compat.model.results import Results
+from compat.model.files import read_json
+from compat.model.measurements import Measurements, write_measurements
+from compat.model.results import read_results
 from compat.report.folder import RunFolder
 from tests.browser import EXECUTABLE, chromium
 
@@ -25,9 +25,8 @@ def report_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def report(report_folder):
-    shutil.copy(SAMPLE / "releases.json", report_folder)
-    results = Results.model_validate_json(gzip.decompress((SAMPLE / "results.json.gz").read_bytes()))
-    return RunFolder(report_folder).publish(results)
+    write_measurements(report_folder, read_json(SAMPLE / "measurements.json.xz", Measurements))
+    return RunFolder(report_folder).publish(read_results(SAMPLE), as_site=True)
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +42,12 @@ def cells():
     return [*within_jax, *within_torch, ("torch2.16", "torch2.16"), ("0.11", "torch2.13"), ("torch2.13", "0.11")]
 
 
+@pytest.fixture(scope="session")
+def questions():
+    """This many random questions are put to the page for each workload."""
+    return 100
+
+
 @pytest.fixture(scope="module")
 def tab():
     """Open one tab for all tests of a module, because a new one costs a second. Yield it with its list of problems."""
@@ -50,6 +55,7 @@ def tab():
         pytest.skip("neither Chromium nor Chrome is on PATH")
     with chromium() as browser:
         opened, problems = browser.new_page(), []
+        opened.set_default_timeout(4000)
         own = ("file:", "data:", "blob:")
         opened.on("console", lambda message: message.type == "error" and problems.append(message.text))
         opened.on("pageerror", lambda error: problems.append(str(error)))

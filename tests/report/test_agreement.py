@@ -1,39 +1,62 @@
 """The page, the picture and `ask` give one answer, and it fits the results. tests/publishing reuses these tests."""
 
+# ruff: noqa: E501
 import functools
+import itertools
+import random
 from xml.etree import ElementTree
 
 import pytest
 
 from compat.answers import answerer
 from compat.findings.known import known_findings
+from compat.model.architectures import Architecture
+from compat.model.runtimes import RUNTIMES
 from compat.report import documents
+from compat.report.words import answer_sentence
+from compat.subjects.registries import workloads_with_models
 from compat.subjects.workloads import catalog
+from tests.browser import visit
 from tests.published import ask
 
 pytestmark = pytest.mark.costly  # The tests share the answers for every cell.
 
-# Each question is put to the page as a link, and its answers are read from what it then shows.
-SHOWN = """(links) => links.map((link) => {
-  history.replaceState(null, "", `#${new URLSearchParams(link)}`);
-  readAddress();
-  showAnswer();
-  const badges = [...document.querySelectorAll("#answer .workload > summary > .badge")];
-  return Object.fromEntries(badges.map((badge) => {
-    const name = badge.closest("details").id.replace("answer-", "");
-    const { findings, edges, parts } = answersOf(state, chosenMove()).get(name);
-    return [name, { answer: badge.classList[1], findings, edge_cases: edges, ...parts }];
-  }));
-})"""
-# Only the first link redraws the whole page, which takes far longer than the grid alone.
-COLOURS = """(link) => {
-  history.replaceState(null, "", `#${new URLSearchParams(link)}`);
-  readAddress();
-  (link.workload ? drawGrid : show)();
-  return [...document.querySelectorAll("#matrix button")].map((each) =>
-    [each.dataset.save, each.dataset.load, each.className, each.lastChild.textContent]);
+# Each question is put to the page as a link. It gives its answer, and the two stacks that its commands name.
+SHOWN = """async (links) => {
+  await Promise.all(data.workloads.map(({ name }) => loadPart(answersPart(name))));
+  return links.map((link) => {
+    history.replaceState(null, "", `#${new URLSearchParams(link)}`);
+    readAddress();
+    const question = currentQuestion();
+    const answer = lookUp(question.workload, question.save, question.load, question.move, question.model);
+    if (!answer) return [null, null, question.save.versions, question.load.versions];
+    const panel = el("div", {}, workloadAnswer(question, answer));
+    const [word, sentence] = panel.querySelector(".verdict").children;
+    const fields = { answer: word.classList[1], sentence: sentence.textContent, findings: answer.findings, edge_cases: edgeCasesOf(answer), ...answer.parts };
+    return [fields, STEPS.map((step) => referenceOf(question[step], question.workload)), question.save.versions, question.load.versions];
+  });
 }"""
-WORST_FIRST = ["no", "unknown", "care", "yes"]
+COLOURS = """async (link) => {
+  await go({ at: "grid", ...link }, true);
+  return [...document.querySelectorAll("#matrix button")].map((each) => [each.dataset.save, each.dataset.load, each.className]);
+}"""
+# For each table of releases: how many pairs it has, and those of them for which the form gives another answer.
+BLOCKS = """async ([workload, framework, name]) => {
+  await loadPart(answersPart(workload));
+  const { libraries } = composedFor(workload, framework);
+  const { releases } = libraries.find((library) => library.name === name);
+  const drawn = el("div", {}, releaseTable(workload, framework, name));
+  const within = (heading) => releases.slice(...[0, -1].map((end) => releases.findIndex(({ version }) => version === heading.textContent.split(" \\u2013 ").at(end)) - end));
+  const references = new Map(releases.map((release) => [release, referenceOf(measuredSide(workload, framework, name, release), workload)]));
+  const columns = [...drawn.querySelectorAll("thead th")].map(within);
+  const pairs = [...drawn.querySelectorAll("tbody tr")].flatMap((row) => [...row.querySelectorAll("button")].flatMap((block, n) =>
+    within(row.cells[0]).flatMap((save) => columns[n].map((load) => [references.get(save), references.get(load), block.className]))));
+  return [pairs.length - releases.length ** 2, pairs.filter(([save, load, colour]) => {
+    Object.assign(state, { workload, framework, save, load, saveOn: "", model: "" });
+    const question = currentQuestion();
+    return wordOf(lookUp(workload, question.save, question.load, question.move)) !== colour;
+  })];
+}"""
 FINE = ("pass", "changed", "unsupported")
 
 
@@ -62,48 +85,97 @@ def answers(cells, report, report_folder):
     return answers_for(cells, report, report_folder)
 
 
-def assert_the_page_agrees(page, answers):
-    links = [
-        dict(zip(("save", "load", "saveOn", "loadOn"), (*key[:2], *moves(*key[:2])[key[2]]), strict=True))
-        for key in answers
-    ]
-    for (key, by_workload), shown in zip(answers.items(), page.evaluate(SHOWN, links), strict=True):
-        assert shown.keys() == by_workload.keys(), key
-        for name, fields in shown.items():
-            assert fields == {field: by_workload[name][field] for field in fields}, (key, name)
-
-
 def test_the_page_says_what_ask_says(page, address, answers):
-    page.goto(address)
-    assert_the_page_agrees(page, answers)
+    asked = [(key, name) for key, by_workload in answers.items() for name in by_workload]
+    fields = "save", "load", "saveOn", "loadOn", "workload"
+    links = [dict(zip(fields, (*key[:2], *moves(*key[:2])[key[2]], name), strict=True)) for key, name in asked]
+    visit(page, address)
+    for (key, name), (shown, *_) in zip(asked, page.evaluate(SHOWN, links), strict=True):
+        assert shown == {field: answers[key][name][field] for field in shown}, (key, name)
 
 
-def test_they_agree_on_releases_that_only_the_sweep_measured(page, address, report, report_folder):
-    orbax, torch = "orbax-checkpoint=={}".format, "torch=={}".format
-    pairs = [(orbax("0.11.19"), orbax("0.5.3")), ("0.6", orbax("0.11.19")), (orbax("0.7.0"), "0.8")]
-    pairs += [(torch("2.15.0"), torch("2.3.0")), ("torch2.6", torch("2.15.0")), (torch("2.15.0"), orbax("0.4.0"))]
-    page.goto(address)
-    assert_the_page_agrees(page, answers_for(pairs, report, report_folder))
+def swept(report):
+    """Yield each workload and framework whose libraries all have an axis."""
+    for name, framework in itertools.product(report.workloads, RUNTIMES):
+        if name in catalog().workloads_between(framework, framework):
+            yield from [(name, framework)] * report.answerer.composer(name, framework).has_every_axis
+
+
+def random_link(report, workload, framework, draw):
+    """Each side begins as a measured one, and then some of its libraries are set to any release, or left open."""
+    names, stops = catalog().workloads[workload].rests_on(framework), report.answerer.axes(framework).stops
+
+    def side():
+        stop = draw.choice(stops[draw.choice(names)])
+        pins = {name: stop.versions.packages.get(name, "").partition("+")[0] for name in names}
+        pins = {name: each for name, each in pins.items() if report.answerer.axes(framework).stop(name, each)}
+        pins = pins if draw.random() < 0.6 else {}
+        pins |= {name: draw.choice(stops[name]).release.version for name in names if draw.random() < 0.2}
+        return ",".join(map("==".join, (pins | {stop.library: stop.release.version}).items()))
+
+    on = draw.choice(list(catalog().moves[f"{framework}-{framework}"].values()))
+    types = sorted({table.model.partition(".")[0] for table in report.measurements.run.tables if table.model})
+    model = draw.choice(["", "", "llama", "mixtral", "no_such", draw.choice(types)]) * (
+        workload in workloads_with_models()
+    )
+    sides = {"save": side(), "load": side(), "saveOn": on[0], "loadOn": on[1]}
+    return {"workload": workload, "framework": framework, "model": model, **sides}
+
+
+def test_they_agree_on_any_releases_of_each_library(page, address, report, questions):
+    draw, known, words = random.Random(0), report.answerer.known, set()
+    links = [random_link(report, *each, draw) for each in swept(report) for _ in range(questions)]
+    visit(page, address)
+    for link, (shown, references, filled, loading) in zip(links, page.evaluate(SHOWN, links), strict=True):
+        if not shown:  # a library that was left open has no release of that day
+            assert not all((*filled.values(), *loading.values())), link
+            continue
+        name, model = link["workload"], Architecture(type=link["model"]) if link["model"] else None
+        [question] = known.questions(references, (link["saveOn"], link["loadOn"]))
+        answer = report.answerer.answer(name, question.save, question.load, question.move, model)
+        if answer.measured_on and question.move == "resplit" and shown["answer"] == "unknown":
+            continue  # No axis has that move, and only `ask` lets a named stack stand in.
+        said = {"answer": answer.word, "findings": list(answer.findings), **answer.parts_with_risks}
+        assert said == {field: shown[field] for field in said}, link
+        assert shown["sentence"] == answer_sentence(answer) or answer.conflict or answer.gap, link
+        edges = report.answerer.edge_cases(answer, question.save, question.load)
+        assert (
+            set(edges) >= set(shown["edge_cases"]) >= {e for e in edges if known_findings()[e].packages <= set(filled)}
+        ), link
+        of_its_day = known.of_releases(dict(pin.split("==") for pin in link["save"].split(",")), link["framework"])
+        assert all(filled[each] == (of_its_day.version_of(each) or filled[each]) for each in filled), link
+        words.add((answer.word, bool(answer.conflict)))
+    assert words >= {("yes", False), ("care", False), ("no", False), ("no", True), ("unknown", False)}
+
+
+def test_each_block_of_each_table_of_releases_holds_only_pairs_with_its_answer(page, address, report):
+    visit(page, address)
+    tables = [
+        (name, each, library) for name, each in swept(report) for library in catalog().workloads[name].rests_on(each)
+    ]
+    assert len(tables) > 10
+    assert {table: page.evaluate(BLOCKS, table) for table in tables} == {table: [0, []] for table in tables}
 
 
 @pytest.mark.parametrize("move", ["same", "fewer", "more", "resplit"])
-def test_a_cell_has_the_colour_of_the_chosen_workload_or_names_the_worst(page, address, report, cells, answers, move):
-    page.goto(address)
+def test_a_cell_has_the_colour_of_the_chosen_workload(page, address, report, cells, answers, move):
+    visit(page, address)
     save_on, load_on = moves("0.6", "0.11")[move]
-    for chosen in ("", *report.workloads):
-        link = {"workload": chosen, "save": "0.6", "load": "0.11", "saveOn": save_on, "loadOn": load_on}
-        buttons = page.evaluate(COLOURS, link)
-        assert len(buttons) >= sum(framework(label) == "torch" for label in report.results.stacks) ** 2
+    for chosen in report.workloads:
+        buttons = page.evaluate(COLOURS, {"workload": chosen, "saveOn": save_on, "loadOn": load_on})
         compared = [button for button in buttons if tuple(button[:2]) in cells]
         assert compared
-        for save, load, colour, named in compared:
-            by_workload = answers.get((save, load, move)) or answers[save, load, "same"]
-            words = {name: each["answer"] for name, each in by_workload.items() if each["available"]}
-            if chosen:
-                assert colour == words.get(chosen, "unsupported"), (save, load, chosen)
-            else:
-                assert colour == min(words.values(), key=WORST_FIRST.index), (save, load)
-                assert words[named] == colour if named else colour == "yes"
+        for save, load, colour in compared:
+            said = (answers.get((save, load, move)) or answers[save, load, "same"])[chosen]
+            assert colour == (said["answer"] if said["available"] else "unsupported"), (save, load, chosen)
+
+
+def test_the_readmes_picture_is_the_grid_that_the_site_opens_on(page, address, report_folder):
+    visit(page, address)
+    squares = ElementTree.parse(report_folder / "grid.svg").iterfind("{*}g[@data-save]")
+    drawn = [[square.get(name) for name in ("data-save", "data-load", "class")] for square in squares]
+    assert sorted(drawn) == sorted(page.evaluate(COLOURS, {}))
+    assert "yes" in {colour for *_, colour in drawn}
 
 
 def test_the_picture_says_what_ask_says(report, cells, answers):

@@ -1,7 +1,9 @@
-"""The page answers the question at its top, and its grid, findings and tables lead to each other."""
+"""The pages of a report lead to each other, and work on a phone and by keyboard."""
 
 import re
+import shutil
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -10,177 +12,150 @@ from compat.findings.script import download_pieces
 from compat.model.files import revise
 from compat.report import documents
 from compat.report.contents import Report
+from compat.report.site.features import guard_tables
+from tests.browser import visit
 from tests.conftest import PLAIN, ROUND_TRIP
+
+PAGES = [
+    "",
+    "workload=hf-trainer&model=mixtral&saveOn=8x1&loadOn=3x1",
+    "at=grid&workload=dcp&save=torch2.16&load=torch2.13",
+    "finding=key-collision",
+    "at=workload&workload=nnx",
+    "at=library&library=torch",
+    *(f"at={name}" for name in ("findings", "workloads", "libraries", "models", "survival", "features")),
+]
 
 
 def cell(page, save, load):
     return page.locator(f'#matrix button[data-save="{save}"][data-load="{load}"]')
 
 
-def word(page, workload):
-    return page.locator(f"#answer-{workload} > summary > .badge")
+def word(page):
+    return page.locator("#answer .verdict > .badge")
 
 
-def type_in(page, **fields):
-    for name, text in fields.items():
-        page.fill(f"#{name}", text)
-        page.press(f"#{name}", "Tab")
+def test_the_first_page_is_small(page, address):
+    files = []
+    page.on("request", note := lambda request: files.append(Path(unquote(urlsplit(request.url).path))))
+    visit(page, address)
+    page.remove_listener("request", note)
+    expect(word(page)).to_be_in_viewport()
+    assert len(files) == 2
+    assert sum(file.stat().st_size for file in files) < 500_000
 
 
-def test_an_upgrade_says_what_works_first_and_edge_cases_are_a_click_away(page, address):
-    page.goto(f"{address}#save=0.6&load=0.11")
-    expect(page.locator("#answer .workload > summary > .badge").first).to_have_text("✓ yes")
-    expect(word(page, "nnx")).to_have_text("✗ no")
-    expect(word(page, "nnx")).to_be_in_viewport()
-    expect(cell(page, "0.6", "0.11")).to_contain_text("nnx")
-    page.select_option("#workload", "linen")
-    expect(cell(page, "0.6", "0.11")).to_have_class("care")
-    expect(page.locator("#answer")).to_contain_text("The weights and the training state come back")
-    expect(page.locator("#answer")).not_to_contain_text("silently wrong")
-    page.click("#answer .edges > summary")
-    expect(page.locator("#answer .edges")).to_contain_text("overwrite each other")
+def test_a_site_without_its_folder_says_so(page, tab, report_folder, report, tmp_path):
+    visit(page, Path(shutil.copy(report_folder / "index.html", tmp_path)).as_uri())
+    expect(page.get_by_role("alert")).to_contain_text("data/answers-linen.js did not load")
+    tab[1].clear()
 
 
-@pytest.mark.parametrize(("before", "after"), [("8", "4"), ("16", "8")])
-def test_a_shrink_is_answered_for_its_class_and_the_table_of_moves_agrees(page, address, before, after):
-    page.goto(address)
+def test_choose_a_cell_follow_it_to_a_finding_and_go_back(page, address):
+    visit(page, address, "at=grid")
     page.select_option("#workload", "dcp")
-    type_in(page, save="2.16", load="torch 2.16", saveDevices=before, loadDevices=after)
-    expect(page.locator(".sentence")).to_contain_text(f"torch 2.16.0 on {before} ranks")
-    expect(page.locator("#answer a[href*=rank-keys-lost]")).to_be_visible()
-    expect(page.locator("#answer .basis")).to_contain_text("Measured for this class of move")
-    for shown in (word(page, "dcp"), page.locator("#move-dcp-fewer")):
-        expect(shown).to_have_text("≈ with care")
-
-
-def test_the_trainers_loss_of_weights_is_shown_with_what_was_measured(page, address):
-    page.goto(f"{address}#save=torch2.13&load=torch2.16")
-    expect(word(page, "hf-trainer")).to_have_text("✗ no")
-    expect(page.locator("#measured-with")).to_contain_text("our own trainers, tiny models and a fixed global batch")
-    page.select_option("#workload", "hf-trainer")
-    expect(page.locator("#answer a[href*=hf-merged-experts]")).to_be_visible()
-    expect(page.locator("#measured-with")).to_contain_text("a tiny Llama")
-
-
-def test_a_release_and_its_named_stack_with_another_flax_are_told_apart(page, address):
-    page.goto(f"{address}#workload=nnx&save=0.7&load=0.8")
-    expect(page.locator("#save")).to_have_value("Orbax 0.7.0 with flax 0.10.0")
-    expect(word(page, "nnx")).to_have_text("≈ with care")
-    for typed in ("Orbax 0.7.0", "0.7.0"):
-        type_in(page, save="0.7")
-        type_in(page, save=typed)
-        expect(page.locator("#answer .basis")).to_contain_text("Saved with flax 0.9.0")
-        expect(word(page, "nnx")).to_have_text("✗ no")
-
-
-def test_any_release_can_be_typed_and_one_that_was_never_measured_gets_its_command(page, address):
-    page.goto(address)
-    type_in(page, save="orbax 0.11.19", load="orbax-checkpoint==0.5.3")
-    expect(word(page, "linen")).to_have_text("✗ no")
-    type_in(page, load="0.99.1")
-    expect(page.locator("#answer .badge")).to_have_text("? unknown")
-    expect(page.locator("#answer pre")).to_have_text(
-        "ckpt-compat run --save orbax-checkpoint==0.11.19 --load orbax-checkpoint==0.99.1"
-    )
-
-
-def test_a_workloads_own_library_is_named_and_never_takes_a_bare_torch_version(page, address):
-    page.goto(address)
-    page.select_option("#workload", "lightning")
-    type_in(page, save="2.4", load="2.6")
-    expect(page.locator(".sentence")).to_contain_text("torch 2.4.1 and resumed with torch 2.6.0")
-    expect(page.locator("#answer .basis")).to_contain_text("Saved with lightning 2.4.0, and resumed with 2.5.0")
-    type_in(page, load="lightning 1.9")
-    expect(page.locator("#answer")).to_contain_text(re.compile(r"There are answers for lightning .*2\.4\.0"))
-    expect(page.locator("#answer pre")).to_contain_text("--load uv.lock --workload lightning")
-
-
-@pytest.mark.parametrize(("save", "load"), [("0.10", "0.11"), ("0.5", "0.10"), ("torch2.16", "torch2.13")])
-def test_an_answer_shows_the_convert_commands_that_ask_prints(page, address, report_folder, cli, save, load):
-    workload = "dcp" if "torch" in save else "nnx"
-    output = cli("ask", "--save", save, "--load", load, "--workload", workload, "--results", report_folder).stdout
-    printed = re.findall("ckpt-compat convert .*", output)
-    page.goto(f"{address}#workload={workload}&save={save}&load={load}")
-    assert printed
-    expect(page.locator("#answer .cure code")).to_have_text(printed)
-    expect(page.locator("#answer").get_by_text("The way out of")).to_have_count(output.count("The way out of"))
-
-
-def test_another_framework_resets_the_topologies(page, address):
-    page.goto(f"{address}#save=0.6&load=0.11&saveOn=1x8&loadOn=2x2")
-    expect(page.locator(".sentence")).to_contain_text("on 4 devices in 2 processes")
-    type_in(page, load="torch 2.13")
-    expect(word(page, "safetensors")).to_have_text("✓ yes")
-    expect(page.locator("#saveDevices")).to_have_value("")
-    assert "On=" not in page.url
-
-
-def test_the_sweep_is_a_picture_whose_blocks_lead_to_their_answers(page, address):
-    page.goto(address)
-    page.locator("#ranges-dcp button.no").last.click()
-    expect(word(page, "dcp")).to_have_text("✗ no")
-    expect(word(page, "dcp")).to_be_in_viewport()
-    expect(page.locator("#install")).to_contain_text("pip install")
-
-
-def test_choose_a_cell_follow_it_to_a_finding_and_reload(page, address):
-    page.goto(address)
     cell(page, "torch2.16", "torch2.13").click()
-    page.click("#answer-dcp > summary")
+    page.click("#results > summary")
+    expect(page.locator("#results .result").first).to_contain_text("load fails")
+    page.click("#chosen a")
     page.click("#answer a[href*='dcp-from-2.15']")
     for _ in range(2):
-        opened = page.locator(".finding[open]")
-        expect(opened).to_contain_text("too many values to unpack")
-        expect(opened).to_contain_text("dcp_to_torch_save")
-        expect(opened.locator("summary").first).to_be_in_viewport()
-        expect(page.locator("#save")).to_have_value("torch 2.16.0")
+        expect(page.locator("article")).to_contain_text("too many values to unpack")
+        expect(page.locator("article")).to_contain_text("dcp_to_torch_save")
+        expect(page.locator("article")).to_contain_text("It shows when saved by")
         page.reload()
+    page.go_back()
+    page.click("#answer a:text('See the measurements')")
+    expect(cell(page, "torch2.16", "torch2.13")).to_have_attribute("aria-pressed", "true")
+
+
+def test_a_library_leads_to_its_releases_and_a_block_to_its_answer(page, address):
+    visit(page, address, "at=libraries")
+    page.click("main a:text-is('torch')")
+    page.click("summary:has-text('DCP')")
+    page.locator("#ranges-dcp-torch-torch button.no").last.click()
+    expect(word(page)).to_have_text("✗ no")
+    expect(word(page)).to_be_in_viewport()
+
+
+def test_a_workloads_page_has_its_grid_its_releases_its_kills_and_its_findings(page, address):
+    visit(page, address, "at=workloads")
+    page.click("main a:has-text('DCP')")
+    for part in ("#matrix", "#ranges-dcp-torch-torch", "#survival", "#finding-dcp-from-2\\.15"):
+        expect(page.locator(part)).to_be_visible()
+    expect(page.locator("#finding-key-collision")).to_have_count(0)
+
+
+def test_each_cell_of_the_models_leads_to_the_same_answer(page, address):
+    visit(page, address, "at=models")
+    page.fill("#q", "Mixtral")
+    expect(page.locator("#models tbody th")).to_have_text(["mixtral"])
+    colours = [button.get_attribute("class") for button in page.locator("#models button").all()]
+    assert {"yes", "no"} <= set(colours)
+    for n, colour in enumerate(colours):
+        page.locator("#models button").nth(n).click()
+        expect(word(page)).to_have_class(f"badge {colour}")
+        expect(page.locator("#model")).to_have_value("mixtral")
+        page.go_back()
 
 
 def test_bugs_lead_and_each_has_a_link_or_the_text_of_a_report(page, address, report):
-    page.goto(address)
+    visit(page, address, "at=findings")
     headings = [text.partition(" (")[0] for text in page.locator("#list h3").all_inner_texts()]
     assert headings == ["Library bugs", "Announced changes", "Pitfalls"]
     for bug in (finding for finding in report.results.findings if finding.nature == "fault"):
-        card = page.locator(f'[id="finding-{bug.id}"]')
-        card.evaluate("card => card.open = true")
-        expect(card.locator(f'a[href="{bug.upstream}"]' if bug.upstream else ".report")).to_have_count(1)
-    page.click("#finding-key-collision .report > summary")
-    expect(page.locator("#finding-key-collision .report")).to_contain_text("import orbax.checkpoint")
+        page.evaluate("(id) => go(toFinding(id))", bug.id)
+        expect(page.locator(f'article a[href="{bug.upstream}"]' if bug.upstream else ".report")).to_have_count(1)
+    visit(page, address, "finding=key-collision")
+    page.click(".report > summary")
+    expect(page.locator(".report")).to_contain_text("import orbax.checkpoint")
 
 
 @pytest.mark.parametrize("name", ["key-collision", "rank-keys-lost"])
 def test_a_reproduction_is_one_download_and_the_one_that_reproduce_runs(page, address, report, name):
     [finding] = [each for each in report.results.findings if each.id == name]
-    page.goto(f"{address}#finding={name}")
+    visit(page, address, f"finding={name}")
     with page.expect_download() as download:
         page.click("a.download")
     assert Path(download.value.path()).read_text() == "".join(download_pieces(finding.example))
 
 
-@pytest.mark.parametrize("link", ["", "save=torch2.16&load=torch2.13&saveOn=8x1&loadOn=16x1&workload=dcp"])
-def test_no_internal_term_is_shown(page, address, link):
-    page.goto(f"{address}#{link}")
-    text = page.inner_text("main").partition("About this run")[0]
-    assert re.findall(r"processes:\w+|\b\d+x\d+\b|load-error|corrupt\b|with 0\.\d+\b(?!\.)", text) == []
+@pytest.mark.parametrize("link", PAGES)
+def test_each_page_fits_a_phone_and_shows_no_internal_term(page, address, link):
+    page.set_viewport_size({"width": 360, "height": 700})
+    visit(page, address, link)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    text = re.sub("ckpt-compat .*", "", page.inner_text("main"))
+    assert (
+        re.findall(
+            r"processes:\w+|\b\d+x\d+\b|load-error|corrupt\b|undefined|\[object|\{(?:model|trouble|count|0|1)\}", text
+        )
+        == []
+    )
+    stops = "(tables) => tables.map((each) => each.querySelectorAll(':is(a, button):not([tabindex=\"-1\"])').length)"
+    assert set(page.eval_on_selector_all(".scroll", stops)) <= {0, 1}
 
 
-def test_the_keyboard_moves_through_the_grid_and_a_move_can_be_chosen(page, address):
-    page.goto(address)
+def test_a_phone_has_a_menu_and_the_chosen_cell_in_view(page, address):
+    page.set_viewport_size({"width": 360, "height": 700})
+    visit(page, address, "workload=linen&save=0.5&load=0.12")
+    expect(page.locator("nav")).to_be_hidden()
+    page.click("#menu")
+    page.click("nav a:text('Grids')")
+    expect(cell(page, "0.5", "0.12")).to_be_in_viewport(ratio=1)
+    expect(page.locator("nav")).to_be_hidden()
+
+
+def test_the_keyboard_moves_through_the_grid_and_leaves_it_with_one_tab(page, address):
+    visit(page, address, "at=grid")
     cell(page, "0.6", "0.11").focus()
     for key in ("ArrowRight", "ArrowUp", "Enter"):
         page.keyboard.press(key)
-    assert "save=0.5&load=0.12" in page.url
-    assert page.locator("#cell svg rect").count() > 2
+    expect(cell(page, "0.5", "0.12")).to_be_focused()
+    page.keyboard.press("Tab")
+    expect(page.locator("#chosen a")).to_be_focused()
     page.click("#move-linen-fewer")
     expect(page.locator("#loadDevices")).to_have_value("2")
-
-
-@pytest.mark.parametrize("link", ["finding=key-collision", "workload=dcp&saveOn=8x1&loadOn=4x1"])
-def test_it_fits_a_phone(page, address, link):
-    page.set_viewport_size({"width": 360, "height": 700})
-    page.goto(f"{address}#{link}")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 def test_a_cell_whose_job_died_is_missing_and_not_a_pass(page, report, tmp_path):
@@ -188,9 +163,10 @@ def test_a_cell_whose_job_died_is_missing_and_not_a_pass(page, report, tmp_path)
     run = revise(results.run, finished=tuple(each for each in results.run.finished if each != dead))
     left = revise(results, run=run, results=tuple(r for r in results.results if r.save == "0.7" != r.load))
     (tmp_path / "index.html").write_text(documents.page(Report(left)))
-    page.goto((tmp_path / "index.html").as_uri() + "#save=0.7&load=0.7")
+    visit(page, (tmp_path / "index.html").as_uri(), "at=grid&save=0.7&load=0.7")
     expect(cell(page, *dead)).to_have_class("missing")
-    expect(word(page, "linen")).to_have_text("? unknown")
+    page.click("#chosen a")
+    expect(word(page)).to_have_text("? unknown")
 
 
 def test_a_result_that_was_lost_on_our_side_is_never_green(page, cli, write):
@@ -199,28 +175,52 @@ def test_a_result_that_was_lost_on_our_side_is_never_green(page, cli, write):
     page.goto((done.out / "index.html").as_uri())
     expect(page.locator("#answer")).to_contain_text("the answer is unknown")
     expect(page.locator("#move-1x1-1x1")).to_have_class("harness-error")
-    assert page.locator("#matrix .pass").count() == 0
+    page.click("nav a:text('Grids')")
+    expect(page.locator("#matrix button")).to_have_class("harness-error")
 
 
-def test_keys_errors_and_names_stay_text(page, cli, write):
-    hostile = "</script><img src=x onerror=alert(1)>"
-    done = cli(
-        "run", *PLAIN, "--scenario", write("<b>.py", f"{ROUND_TRIP}\ndef load(d):\n    raise OSError({hostile!r})")
-    )
-    page.goto((done.out / "index.html").as_uri())
-    page.click(".finding > summary")
-    expect(page.locator(".finding pre").first).to_contain_text(hostile)
-    type_in(page, save=hostile)
-    expect(page.locator("#answer")).to_contain_text(hostile)
-    assert page.locator("img").count() == 0
+def test_keys_errors_and_names_stay_text_in_one_file_and_in_a_site(page, cli, write, tmp_path):
+    hostile = "</script>'\\<img src=x onerror=alert(1)>"
+    scenario = write("<b>.py", f"{ROUND_TRIP}\ndef load(d):\n    raise OSError({hostile!r})")
+    out = cli("run", *PLAIN, "--scenario", scenario).out
+    cli("report", out, "--site", "--out", "site")
+    assert not (out / "data").exists()
+    for folder in (out, tmp_path / "site"):
+        visit(page, (folder / "index.html").as_uri())
+        page.click("#answer .lines a")
+        expect(page.locator("article pre").first).to_contain_text(hostile)
+        assert page.locator("img").count() == 0
 
 
-def test_the_table_of_kills_leads_to_a_finding_and_to_the_sealing_code(page, address):
-    page.goto(f"{address}#at=survival")
+def test_the_table_of_kills_keeps_its_headings_and_leads_to_the_safe_way_to_save(page, address):
+    page.set_viewport_size({"width": 1280, "height": 300})
+    visit(page, address, "at=survival")
+    page.locator("#survival tr").last.scroll_into_view_if_needed()
+    page.eval_on_selector(".scroll", "frame => frame.scrollIntoView()")
+    expect(page.locator("#survival thead")).to_be_in_viewport()
     row = page.locator("#survival tr", has_text="dcp.save into the same folder")
-    expect(row.locator("td").first).to_contain_text("silently wrong")
-    row.locator("td").last.get_by_role("link").click()
-    page.locator("#sealing summary").click()
-    expect(page.locator("#sealing pre")).to_contain_text("def newest_folder")
+    expect(row.locator("th").first).to_contain_text("torch.distributed.checkpoint (DCP)")
     row.locator("td").first.get_by_role("link", name="silently wrong").click()
-    expect(page.locator("#finding-dcp-overwrite-mixed")).to_contain_text("half step 1 and half step 2")
+    expect(page.locator("article")).to_contain_text("each scenario that shows it passed")
+    page.click("summary:has-text('sealing.py')")
+    expect(page.locator("details[open] pre")).to_contain_text("def newest_folder")
+
+
+@pytest.mark.parametrize(
+    ("finding", "callback"),
+    [("hf-unfinished-checkpoint", "SealEachCheckpoint"), ("lightning-last-in-place", "SealedCheckpoint")],
+)
+def test_a_trainers_kill_comes_with_the_callback_that_seals_its_saves(page, address, finding, callback):
+    visit(page, address, f"finding={finding}")
+    page.click("summary:has-text('_sealing.py')")
+    expect(page.locator("details[open] pre")).to_contain_text(f"class {callback}")
+
+
+def test_the_dtypes_have_a_legend_and_wrong_targets_stand_under_the_library_that_loads(page, address, report):
+    visit(page, address, "at=features")
+    expect(page.locator("details[open] .legend")).to_contain_text("nothing breaks")
+    expect(page.locator("#guards-orbax-checkpoint a[href*=orbax-dtype-guard]").first).to_be_visible()
+    orbax = next(each for each in report.results.cases.values() if each.guard and each.load.framework == "jax")
+    flax = orbax.model_copy(update={"load": orbax.load.model_copy(update={"format": "msgpack"})})
+    cases = dict.fromkeys(report.results.cases, flax)
+    assert list(guard_tables(report.results.model_copy(update={"cases": cases}))) == ["flax"]

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from compat.findings.recognition import explain_log
+from tests.browser import visit
 from tests.findings.everyday_errors import ALIKE, UNRELATED
 from tests.findings.test_explain import FORMS, TRACEBACKS
 
@@ -28,17 +29,17 @@ def listed(page):
 
 @pytest.mark.parametrize(("box", "place"), [("#error", "#answer"), ("#q", "#list")])
 def test_a_pasted_error_finds_its_finding_and_stays_out_of_the_link(page, address, box, place):
-    page.goto(address)
+    visit(page, address, "at=findings" if box == "#q" else "")
     page.fill(box, PASTED)
     for _ in range(2):
         expect(page.locator(place)).to_contain_text("larger world size")
-        assert page.locator(f"{place} > :is(.match, .finding)").count() <= 3
+        assert page.locator(f"{place} :is(.match, .finding)").count() <= 3
         assert [text for text in ("ada", "dp_rank_96") if text in page.url.partition("#")[2]] == []
         page.reload()
 
 
 def test_each_finding_is_found_from_its_traceback_as_the_commands_find_it(page, address, report):
-    page.goto(address)
+    visit(page, address, "at=findings")
     loud = [f for f in report.results.findings if f.verdict in ("save-error", "load-error")]
     loud = [finding for finding in loud if not finding.needs_a_fault]  # a cut file's error does not tell its cause
     tracebacks = [finding.example.traceback for finding in loud]
@@ -48,7 +49,7 @@ def test_each_finding_is_found_from_its_traceback_as_the_commands_find_it(page, 
 
 
 def test_the_page_and_the_command_rank_every_real_traceback_and_everyday_error_alike(page, address):
-    page.goto(address)
+    visit(page, address, "at=findings")
     logs = [*(form(text) for text in TRACEBACKS.values() for form in FORMS.values()), *UNRELATED, *ALIKE]
     found = page.evaluate("(all) => all.map(explainLog)", logs)
     assert found == [list(map(asdict, explain_log(text))) for text in logs]
@@ -69,6 +70,7 @@ def test_an_everyday_error_has_no_match(page, address):
     error = "FileNotFoundError: [Errno 2] No such file or directory: 'runs/7/config.json'"
     page.fill("#error", error)
     expect(page.locator("#answer")).to_contain_text("No match")
+    page.click("nav a:text('Findings')")
     for text in (error, "zebra quantum"):
         page.fill("#q", text)
         expect(page.locator("#found")).to_have_text("No match.")
@@ -81,27 +83,45 @@ def test_an_everyday_error_has_no_match(page, address):
         ("torch 2.16", "dcp-from-2.15", "key-collision"),
         ("orbax 0.4", "loader-0.4", "dcp-from-2.15"),
         ("fewer ranks", "rank-keys-lost", "rank-keys-missing"),
+        ("pytorch", "dcp-from-2.15", "key-collision"),
+        ("huggingface", "hf-unfinished-checkpoint", "key-collision"),
+        ("Hugging Face 4.49", "hf-rng-ranks", "key-collision"),
+        ("preempted", "dcp-overwrite-mixed", "dcp-from-2.15"),
+        ("torch2.16", "dcp-from-2.15", "dcp-2.3-values"),
+        ("pytorch 2.3", "dcp-2.3-values", "key-collision"),
+        ("lightning 2.6", "lightning-last-in-place", "dcp-from-2.15"),
         ("nnx upgrade", "nnx-optimizer", "loader-0.4"),
     ],
 )
 def test_it_knows_versions_and_everyday_words(page, address, query, wanted, unwanted):
-    page.goto(address)
+    visit(page, address, "at=findings")
     page.fill("#q", query)
     assert (wanted in listed(page), unwanted in listed(page), in_link(page)["q"]) == (True, False, query)
 
 
-def test_a_link_drops_the_finding_that_is_no_longer_open(page, address):
-    for leave in ("#finding-key-collision > summary", '#matrix button[data-save="0.7"][data-load="0.8"]'):
-        page.goto(f"{address}#finding=key-collision")
-        page.click(leave)
-        assert "finding" not in in_link(page)
-        expect(page.locator(".finding[open]")).to_have_count(0)
+@pytest.mark.parametrize(
+    ("box", "value", "wanted", "unwanted"),
+    [
+        ("#library", "transformers", "hf-rng-ranks", "key-collision"),
+        ("#nature", "announced", "dcp-from-2.15", "key-collision"),
+        ("#present", None, "key-collision", "dcp-2.3-values"),
+        ("#unreported", None, "key-collision", "rank-files-2.4"),
+    ],
+)
+def test_a_filter_narrows_the_list_and_outlives_a_reload(page, address, box, value, wanted, unwanted):
+    visit(page, address, "at=findings")
+    assert {wanted, unwanted} <= set(listed(page))
+    page.select_option(box, value) if value else page.check(box)
+    visit(page, address, page.url.partition("#")[2])
+    assert (wanted in listed(page), unwanted in listed(page)) == (True, False)
 
 
 def test_the_links_of_the_last_release_still_lead_where_they_did(page, address):
-    page.goto(f"{address}#save=torch2.16&saveOn=8x1&load=torch2.13&loadOn=4x1&path=reshard&finding=rank-keys-lost")
+    visit(page, address, "save=torch2.16&saveOn=8x1&load=torch2.13&loadOn=4x1&path=reshard&finding=rank-keys-lost")
+    expect(page.locator("article#finding-rank-keys-lost")).to_be_in_viewport()
+    page.click("nav a:text('Question')")
     expect(page.locator(".sentence")).to_contain_text("torch 2.16.0 on 8 ranks and resumed with torch 2.13.0 on 4")
-    expect(page.locator("#finding-rank-keys-lost > summary")).to_be_in_viewport()
-    page.goto(f"{address}#q={quote(PASTED)}&verdict=load-error")
+    assert "finding" not in in_link(page)
+    visit(page, address, f"q={quote(PASTED)}&verdict=load-error")
     assert "rank-keys-missing" in listed(page)
     assert "secret" not in page.url

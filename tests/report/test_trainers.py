@@ -91,7 +91,7 @@ def test_the_page_shows_each_row_and_text_stays_text(page, report, tmp_path, is_
     (file := tmp_path / "index.html").write_text(
         documents.page(Report(with_history(table_of(outcome("yes")), results)))
     )
-    page.goto(file.as_uri())
+    page.goto(f"{file.as_uri()}#at=changes")
     page.click("#changes a:has-text('The loop')")
     first, second = page.locator("#trainers tbody tr:not(.more)").all()
     expect(first).to_be_in_viewport()
@@ -105,6 +105,7 @@ def test_the_page_shows_each_row_and_text_stays_text(page, report, tmp_path, is_
     expect(page.locator("#trainers img")).to_have_count(0)
 
 
-def test_a_report_without_trainers_has_no_such_section(page, address):
-    page.goto(address)
-    expect(page.locator("#trainers")).to_be_hidden()
+def test_a_report_without_trainers_has_no_such_page(page, address):
+    page.goto(f"{address}#at=trainers")
+    expect(page.locator("h1")).to_have_text("Will my checkpoint load?")
+    expect(page.locator("nav")).not_to_contain_text("trainers")

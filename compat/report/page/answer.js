@@ -1,126 +1,154 @@
-// Show the answer to the question at the top. Its words and sentences are looked up, never worked out here.
+// Show the answer to a question, with its findings, how far each library can go, and the commands that test more.
 const PARTS = { weights: "weights", training: "optimiser, schedule and counters", continuation: "same next step" };
 
-const quote = (word) => (/^[\w.@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+const quote = (word) => (/^[\w.,@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
-function command(name, more = []) {
-  const flags = [["--save", state.save], ["--load", state.load], ...more].filter(([, value]) => value);
-  return [`ckpt-compat ${name}`, ...flags.map(([flag, value]) => `${flag} ${quote(value)}`)].join(" ");
+function command(start, question, more = []) {
+  const sides = STEPS.map((step) => [`--${step}`, referenceOf(question[step], question.workload)]);
+  const flags = [...sides, ["--save-on", question.on?.[0]], ["--load-on", question.on?.[1]], ...more].filter(([, value]) => value);
+  return [`ckpt-compat ${start}`, ...flags.map(([flag, value]) => `${flag} ${quote(value)}`)].join(" ");
+}
+
+const askCommand = (question, start = "ask") => command(start, question, [["--workload", question.workload], ["--model", question.model]]);
+const cureLines = (cures = []) => cures.map(({ words, command }) => el("small", { class: "cure" }, `${words}: `, el("code", {}, command)));
+
+function adviceLine(finding, cell, hasCures) {
+  const isTested = finding.cured?.includes(cell?.number);
+  if (!finding.hasWorkaround && !isTested) return finding.advice ? `Advice, not tested: ${finding.advice}` : !hasCures && "No workaround is known.";
+  return `Workaround, ${isTested ? "tested with" : "not verified for"} these versions: ${finding.advice ?? "See its code."}`;
 }
 
 // A command that cures two findings is shown only once, as in `ask`.
-function findingLine(id, firstWith) {
-  const finding = findings.get(id);
-  const cures = curesForChosenVersions(finding);
-  const verified = placeIn(finding, state)?.[3] === "pass";
-  const advice = finding.advice ?? (verified && "See its code.");
-  const workaround = advice ? `Workaround, ${verified ? "tested with" : "not verified for"} these versions: ${advice}` : !cures.length && "No workaround is known.";
-  const key = JSON.stringify([cures, workaround]);
-  const first = cures.length > 0 && firstWith.get(key);
-  if (!first) firstWith.set(key, finding);
-  const remedy = first ? el("small", {}, `The way out of “${first.title}” covers this too.`) : [cureLines(cures), workaround && el("small", {}, workaround)];
-  return el("li", {}, badge(finding.state), el("div", {}, link(toFinding(id), finding.title), remedy));
-}
-
-function curesForChosenVersions({ cures = [] }) {
-  const fitting = cures.filter((cure) => pairsOf(state).some((pair) => STEPS.every((step, n) => cure[step][pair[n].number] === "1")));
-  return fitting.map((cure) => ({ words: cure.fittingWords, command: cure.command.replace("STACK", () => quote(state.load)) }));
-}
-
-const cureLines = (cures = []) => cures.map(({ words, command }) => el("small", { class: "cure" }, `${words}: `, el("code", {}, command)));
-
-function findingLines(ids) {
+function findingLines(ids, question, answer) {
   const firstWith = new Map();
-  return ids.length > 0 && el("ul", { class: "lines" }, ids.map((id) => findingLine(id, firstWith)));
+  const stack = quote(referenceOf(question.load, question.workload));
+  const line = (finding) => {
+    const cures = !answer ? finding.cures ?? [] : curesFor(answer, finding.id).map((cure) => ({ words: cure.fittingWords, command: cure.command.replace("STACK", () => stack) }));
+    const advice = adviceLine(finding, cellAt(question.save.stack, question.load.stack), cures.length > 0);
+    const key = JSON.stringify([cures, advice]);
+    const first = cures.length > 0 && firstWith.get(key);
+    if (!first) firstWith.set(key, finding);
+    const remedy = first ? el("small", {}, `The way out of “${first.title}” covers this too.`) : [cureLines(cures), advice && el("small", {}, advice)];
+    return el("li", {}, badge(finding.state), el("div", {}, findingLink(finding.id), remedy));
+  };
+  return ids.length > 0 && el("ul", { class: "lines" }, ids.map((id) => line(findings.get(id))));
 }
 
-// A stack is named after its Orbax or torch, so name the versions of the workload's other libraries too.
-function librariesInWords(name) {
-  const [pair] = pairsOf(state);
-  const shown = workloads.get(name).libraries.filter((library) => !isLead(library) && pair.every((side) => side.versions[library]));
-  return shown.map((library) => ` Saved with ${library} ${pair[0].versions[library]}, and resumed with ${pair[1].versions[library]}.`);
+function heading(question) {
+  const { workload, on } = question;
+  const named = (side) => [...new Set([...workloads.get(workload).libraries, side.framework])].filter((name) => side.versions[name]);
+  const versions = (side) => (workload && named(side).map((name) => `${libraryName(name)} ${side.versions[name]}`).join(", ")) || stackName(side.stack ?? "these versions");
+  const side = (step, n) => el("strong", {}, versions(question[step]), on && ` on ${onInWords(on[n], question[step].framework)}`);
+  return el("p", { class: "sentence" }, "Saved with ", side("save", 0), " and resumed with ", side("load", 1), !on && workload && `, on ${data.moveNames[question.move]}`, ":");
 }
 
-function answerCard([name, answer]) {
-  const asked = chosenTopologies();
-  const { edges } = answer;
-  const parts = Object.entries(answer.parts).map(([part, word]) => el("span", { class: `part ${word}`, title: data.labels[word] }, `${mark(word)} ${PARTS[part]}`));
-  const basis = answer.basis[!asked || String(asked) === String(answer.measuredOn) ? 0 : 1];
-  const body = () => [
-    el("p", { class: "parts" }, parts, el("span", { class: "hint basis" }, basis, librariesInWords(name))),
-    findingLines(answer.findings),
-    edges.length > 0 && disclosure(`${plural(edges.length, "edge case")}, for unusual state or code`, () => findingLines(edges), { class: "edges" }),
-    answer.word === "unknown" && !answer.absent && code(command("run", [["--workload", name]]), "Measure it yourself"),
-  ];
-  const summary = [badge(answer.word), el("span", {}, el("b", {}, workloads.get(name).title), " ", el("span", { class: "said" }, answer.sentence))];
-  return disclosure(summary, body, { class: "workload", id: `answer-${name}`, open: Boolean(state.workload) && "" });
+function rehearsal(question) {
+  const ranks = question.on && hasRanks(question.save.framework) && question.on.some((each) => devicesOf(each) > 1);
+  const start = `${ranks ? "torchrun --nproc-per-node {processes}" : "python"} train.py --out {dir}`;
+  return code(command(`rehearse --start "${start}" --restart "${start} --resume"`, question), "Test your own trainer: put its commands in place of train.py");
 }
 
-function unknownAnswer() {
-  const unmeasured = STEPS.map((step) => state[step]).filter((reference) => !sides.has(reference) && !stacks.has(reference));
-  const why = unmeasured.length ? `Nothing was measured for ${[...new Set(unmeasured)].map(sideName).join(" or ")}.` : "This combination was not run.";
-  const titles = [...Map.groupBy(data.sides, (side) => side.framework).values()].map((some) => inVersionOrder(some.map((side) => side.title)));
-  const hint = unmeasured.length > 0 && titles.length > 0 && ` There are answers from ${titles.map((some) => `${some[0]} to ${some.at(-1)}`).join(", and from ")}.`;
-  const canRun = STEPS.every((step) => frameworkOf(state[step]) || stacks.has(state[step]));
-  const more = [["--workload", state.workload], ...(workloads.size ? [] : [["--save-on", state.saveOn], ["--load-on", state.loadOn]])];
-  const library = unmeasured.map((reference) => reference.split("==")[0]).find((name) => !isLead(name) && data.sides.some((side) => Object.hasOwn(side.versions, name)));
-  if (library) {
-    const measured = inVersionOrder([...new Set(data.sides.map((side) => side.versions[library]).filter(Boolean))]);
-    const own = ["ckpt-compat run --save old/uv.lock --load uv.lock", state.workload && `--workload ${state.workload}`];
-    return [el("p", {}, badge("unknown"), ` ${why} There are answers for ${library} ${measured.join(", ")}.`), code(own.filter(Boolean).join(" "), "Measure it with your own two lock files")];
+// Resume with each release of one library in turn. Neighbours with the same answer are one band.
+function reachOf(question, library) {
+  const { workload, save, load, move, model } = question;
+  const bands = [];
+  for (const { version } of library.releases.filter((release) => release.isOffered || release.version === load.versions[library.name])) {
+    const pins = { ...load.pins, [library.name]: version };
+    const word = wordOf(lookUp(workload, save, sideOfReleases(workload, load.framework, pins, save), move, model));
+    if (bands.at(-1)?.word !== word) bands.push({ word, first: version });
+    Object.assign(bands.at(-1), { last: version, pins });
   }
-  return [el("p", {}, badge("unknown"), ` ${why}`, hint), canRun && code(command("run", more), "Measure it yourself")];
+  const button = ({ word, first, last, pins }) => {
+    const name = first === last ? first : `${first} – ${last}`;
+    const click = () => go({ save: save.isNamed ? save.stack : state.save, load: asReference(pins) });
+    return el("button", { type: "button", class: word, "aria-label": `${libraryName(library.name)} ${name}: ${data.labels[word]}`, click }, `${mark(word)} ${name}`);
+  };
+  return el("tr", {}, el("th", { scope: "row" }, libraryName(library.name)), el("td", {}, bands.map(button)));
 }
 
-function verdictAnswer(cell) {
-  const summary = state.saveOn ? cell.byTopologies[chosenTopologies().join(" ")] : cell.summary;
-  if (!summary) return unknownAnswer();
-  const list = (title, ids) => ids.length > 0 && [el("h3", {}, title), findingLines(ids)];
-  const never = `${plural(summary.never_worked.length, "thing")} never worked with ${stackName(state.save)}, with or without this move`;
+function reach(question) {
+  const { workload, save, load } = question;
+  const composed = save.framework === load.framework && composedFor(workload, load.framework);
+  const main = composed && composed.libraries.filter(({ name }) => name === load.framework || workloads.get(workload).libraries.includes(name));
+  return composed && [
+    el("h2", {}, "How far can you go?"),
+    hint("The answer for each release that could resume this checkpoint. The other libraries stay as far as they allow."),
+    table([], main.map((library) => reachOf(question, library)), { class: "reach" }),
+  ];
+}
+
+function unknownAnswer(question) {
+  const { workload } = question;
+  const absent = STEPS.flatMap((step) => (composedFor(workload, question[step].framework)?.libraries ?? []).map((library) => [library, question[step].pins[library.name]]))
+    .filter(([library, version]) => version && !releaseOf(library, version));
+  const why = ([{ name, releases }, version]) => `${libraryName(name)} ${version} was not measured. There are answers from ${releases[0].version} to ${releases.at(-1).version}.`;
+  const canRun = absent.every(([, version]) => /^\d+\.\d+\.\d+[\w.]*$/.test(version));
+  const open = fieldsOf(workload, question.save.framework).find((name) => composedFor(workload, question.save.framework) && !question.save.versions[name]);
+  const sentence = [...new Set(absent.map(why))].join(" ") || (open ? `No measured release of ${libraryName(open)} is of that day and fits. Type the one that you have.` : "This report has no measurement of these versions.");
+  return [el("p", { class: "verdict" }, badge("unknown"), el("span", {}, sentence)), canRun && [code(askCommand(question, "ask --measure"), "Measure it yourself"), rehearsal(question)]];
+}
+
+function workloadAnswer(question, answer) {
+  const { on } = question;
+  const edges = edgeCasesOf(answer);
+  const parts = Object.entries(answer.parts).map(([part, word]) => el("span", { class: `part ${word}`, title: data.labels[word] }, `${mark(word)} ${PARTS[part]}`));
+  const basis = answer.basis[!on || String(on) === String(answer.measuredOn) ? 0 : 1];
+  const mustDivide = on && devicesOf(on[0]) % devicesOf(on[1]) > 0 && ["yes", "care"].includes(answer.parts.weights);
+  return [
+    el("p", { class: "verdict" }, badge(answer.word), el("span", {}, inWords(answer, answer.sentence))),
+    el("p", { class: "parts" }, parts),
+    mustDivide && el("p", { id: "dividing" }, data.runtimes[question.load.framework].dividing.replace("{count}", devicesOf(on[1]))),
+    findingLines(answer.findings, question, answer),
+    answer.cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(answer.cell.unexpected, question)],
+    el("p", { class: "hint basis" }, basis, " ", basis && inWords(answer, answer.measuredWith), " ",
+      answer.cell?.hasResults && link({ at: "grid", workload: question.workload, save: answer.cell.save, load: answer.cell.load }, "See the measurements")),
+    answer.beyond?.length > 0 && hint("This page does not know your Python or your other packages, on which this depends: ", joined(answer.beyond.map(findingLink), "; "), "."),
+    edges.length > 0 && disclosure(`${plural(edges.length, "edge case")}, for unusual state or code`, () => findingLines(edges, question, answer), { class: "edges" }),
+    rehearsal(question),
+    !answer.absent && (answer.word === "unknown" ? code(askCommand(question, "ask --measure"), "Measure what is unknown") : disclosure("The same question, for a terminal", () => code(askCommand(question), "Your lock files can stand in place of the versions"), { class: "edges", id: "same-question" })),
+  ];
+}
+
+// A run of the user's own scenarios has verdicts, and no answers.
+function verdictAnswer(question, cell) {
+  const summary = question.on ? cell?.byTopologies[question.on.join(" ")] : cell?.summary;
+  if (!summary) return [el("p", {}, badge("unknown"), " This combination was not run."), code(command("run", question), "Measure it yourself")];
+  const list = (title, ids) => ids.length > 0 && [el("h3", {}, title), findingLines(ids, question)];
+  const never = `${plural(summary.never_worked.length, "thing")} never worked with ${stackName(cell.save)}, with or without this move`;
   return [
     el("p", {}, badge(summary.state), ` ${summary.sentence}`),
     list("Broken by this move", summary.breaks),
     list("Broken by a change of devices", summary.reshards),
-    summary.never_worked.length > 0 && disclosure(never, () => findingLines(summary.never_worked)),
+    summary.never_worked.length > 0 && disclosure(never, () => findingLines(summary.never_worked, question)),
   ];
 }
 
-function workloadAnswers(cell) {
-  const answers = [...answersOf(state, chosenMove())].filter(([name]) => !state.workload || name === state.workload);
-  if (!answers.length) return unknownAnswer();
-  return [
-    answers.sort(([, a], [, b]) => a.rank - b.rank).map(answerCard),
-    el("p", { class: "hint", id: "measured-with" }, (workloads.get(state.workload) ?? data).measuredWith),
-    cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(cell.unexpected)],
-  ];
-}
-
-function showProblem(text) {
-  fill(byId("answer"), el("p", { class: "sentence" }, text));
-}
-
-function showMatches() {
+function matchesOfError() {
   const matched = state.match.split(" ").filter((id) => findings.has(id)).map((id) => findings.get(id));
   const isSure = (finding) => state.sure.split(" ").includes(finding.id);
   const card = (finding) => el("div", { class: "match" },
-    el("p", {}, badge(finding.state), " ", link(toFinding(finding.id), el("b", {}, finding.title))),
+    el("p", {}, badge(finding.state), " ", el("b", {}, findingLink(finding.id))),
     el("p", {}, finding.reason),
-    facts({ "How to tell": !isSure(finding) && finding.tell, When: finding.range ?? finding.where, Workaround: finding.advice ?? (!finding.cures?.length && "None is known.") }),
+    facts({ "How to tell": !isSure(finding) && finding.tell, When: finding.range ?? finding.where, "What to do": finding.advice }),
     cureLines(finding.cures));
-  const hint = "Only its words were compared. If your versions are outside a finding's range, your error has another cause.";
   const sentence = matched.some(isSure) ? "This error has a known cause."
     : matched.length ? `The error's words do not settle its cause. It may be ${matched.length > 1 ? "one of these" : "this"}:` : "No match: this error is not one that we know.";
-  fill(byId("answer"), el("p", { class: "sentence" }, sentence), matched.length > 0 && el("p", { class: "hint" }, hint), matched.map(card),
-    !matched.length && el("p", {}, "Choose your versions above to see what is known about them, or ", link({ at: "install" }, "test your own checkpoint"), "."));
+  return [
+    el("p", { class: "sentence" }, sentence),
+    matched.length ? [hint("Only its words were compared. If your versions are outside a finding's range, your error has another cause."), matched.map(card)]
+      : el("p", {}, "Give your versions above to see what is known about them, or ", link({ at: "about" }, "test your own checkpoint"), "."),
+  ];
 }
 
-function showAnswer() {
-  if (state.match) return showMatches();
-  if (state.loadOn && !state.saveOn) return showProblem("Give the number that it was saved on, too.");
-  const cell = cellAt(state.save, state.load);
-  const on = chosenTopologies();
-  const side = (step, n) => el("strong", {}, sideName(state[step]), on && ` on ${onInWords(on[n], state[step])}`);
-  const usual = !on && !cell?.summary && `, on ${data.moveNames[data.usualMove]}`;
-  const heading = el("p", { class: "sentence" }, "Saved with ", side("save", 0), " and resumed with ", side("load", 1), usual, ":");
-  fill(byId("answer"), heading, cell?.summary ? verdictAnswer(cell) : workloadAnswers(cell));
+// Return what the answer's panel holds, and what stands below it.
+function answerTo(question) {
+  if (state.match) return [matchesOfError()];
+  if (state.loadOn && !state.saveOn) return [el("p", { class: "sentence" }, "Give the number that it was saved on, too.")];
+  const { workload, save, load, move, model } = question;
+  const cell = cellAt(save.stack, load.stack);
+  if (!workload || (save.isNamed && load.isNamed && cell?.summary)) return [[heading(question), verdictAnswer(question, cell)], cell && cellDetails(cell)];
+  const answer = lookUp(workload, save, load, move, model);
+  if (!answer) return [[heading(question), unknownAnswer(question)]];
+  const others = save.isNamed && load.isNamed && cell && Object.keys(cell.words).length > 1;
+  return [[heading(question), workloadAnswer(question, answer)], [reach(question), others && [el("h2", {}, "Every workload between these two stacks"), workloadTable(cell)]]];
 }

@@ -1,4 +1,4 @@
-// Show the chosen cell: its history, its answer for each move, its results and the layout of one leaf.
+// Show one cell of the grid: its history, its answer for each move, its results and the layout of one leaf.
 const RESULTS_SHOWN = 8;
 
 function choiceButton(id, shown, name, chosen, changes) {
@@ -6,19 +6,28 @@ function choiceButton(id, shown, name, chosen, changes) {
   return el("td", {}, el("button", { ...attributes, click: () => go(changes) }, `${mark(shown[0])} ${shown[1]}`));
 }
 
-function workloadTable() {
-  const family = familyOf(pairsOf(state)[0]);
-  const moves = Object.entries(data.moves[family]);
-  const byMove = moves.map(([move]) => answersOf(state, move));
-  const row = (workload) => el("tr", {}, el("th", { scope: "row" }, workload.title), moves.map(([move, [saveOn, loadOn]], n) => {
-    const { word, absent } = byMove[n].get(workload.name);
-    const chosen = workload.name === state.workload && move === chosenMove();
-    const changes = { workload: workload.name, saveOn, loadOn, match: "", at: "question" };
-    if (absent) return el("td", { class: "none", title: "not in these versions" }, "·");
-    return choiceButton(`move-${workload.name}-${move}`, [word, data.labels[word]], `${workload.title}, on ${data.moveNames[move]}`, chosen, changes);
+const frameworkIn = (cell, step) => stacks.get(cell[step]).frameworks[0];
+const moveInWords = (cell, on) => STEPS.map((step) => onInWords(on[`${step}On`], frameworkIn(cell, step))).join(" → ");
+const wordIn = (cell, workload, move) => cell.words[workload]?.[Math.max(0, cell.moves.indexOf(move))];
+const familyIn = (cell) => STEPS.map((step) => frameworkIn(cell, step)).join("-");
+
+function moveIn(cell) {
+  return state.saveOn ? moveBetween(...STEPS.map((step) => asTopology(state[`${step}On`] || state.saveOn, frameworkIn(cell, step)))) : data.usualMove;
+}
+
+function sortedTopologies(topologies) {
+  return [...new Set(topologies)].filter(Boolean).sort((a, b) => countsOf(a)[0] - countsOf(b)[0] || countsOf(a)[1] - countsOf(b)[1]);
+}
+
+function workloadTable(cell) {
+  const moves = Object.entries(data.moves[familyIn(cell)] ?? {}).filter(([move]) => cell.moves.includes(move));
+  const row = ({ name, title }) => el("tr", {}, el("th", { scope: "row" }, title), moves.map(([move, [saveOn, loadOn]]) => {
+    const word = wordIn(cell, name, move);
+    const changes = toAnswer({ workload: name, framework: "", model: "", save: cell.save, load: cell.load, saveOn, loadOn });
+    if (word === "unsupported") return el("td", { class: "none", title: "not in these versions" }, "·");
+    return choiceButton(`move-${name}-${move}`, [word, data.labels[word]], `${title}, on ${data.moveNames[move]}`, name === chosenWorkload() && move === moveIn(cell), changes);
   }));
-  const rows = data.workloads.filter(({ name }) => byMove[0].has(name)).map(row);
-  return table(["Resumed on", ...moves.map(([move]) => data.moveNames[move])], rows, { class: "topologies", keydown: moveFocus });
+  return table(["Resumed on", ...moves.map(([move]) => data.moveNames[move])], data.workloads.filter(({ name }) => name in cell.words).map(row), { class: "topologies" });
 }
 
 function topologyTable(cell) {
@@ -26,12 +35,12 @@ function topologyTable(cell) {
   const entry = (saveOn, loadOn) => {
     const summary = cell.byTopologies[`${saveOn} ${loadOn}`];
     if (!summary) return el("td", { class: "none", title: "not run" }, "·");
-    const chosen = saveOn === state.saveOn && loadOn === state.loadOn;
+    const chosen = String([saveOn, loadOn]) === String(topologiesIn(cell));
     const changes = chosen ? { saveOn: "", loadOn: "" } : { saveOn, loadOn };
-    return choiceButton(`move-${saveOn}-${loadOn}`, [summary.state, summary.score], moveInWords({ saveOn, loadOn }), chosen, changes);
+    return choiceButton(`move-${saveOn}-${loadOn}`, [summary.state, summary.score], moveInWords(cell, { saveOn, loadOn }), chosen, changes);
   };
-  const body = saves.map((saveOn) => el("tr", {}, el("th", { scope: "row" }, onInWords(saveOn, state.save)), loads.map((loadOn) => entry(saveOn, loadOn))));
-  return table(["save ↓ load →", ...loads.map((loadOn) => onInWords(loadOn, state.load))], body, { class: "topologies", keydown: moveFocus });
+  const body = saves.map((saveOn) => el("tr", {}, el("th", { scope: "row" }, onInWords(saveOn, frameworkIn(cell, "save"))), loads.map((loadOn) => entry(saveOn, loadOn))));
+  return table(["save ↓ load →", ...loads.map((loadOn) => onInWords(loadOn, frameworkIn(cell, "load")))], body, { class: "topologies" });
 }
 
 function layoutPicture(blocks, caption) {
@@ -51,52 +60,58 @@ function layoutPicture(blocks, caption) {
   return el("figure", {}, picture, el("figcaption", {}, caption));
 }
 
-function layout(subject) {
+function layout(cell, subject) {
   const [before, after] = subject.layout.sides;
-  const pictures = [layoutPicture(before, `saved on ${onInWords(subject.saveOn, state.save)}`), el("span", { class: "arrow" }, "→"), layoutPicture(after, `loaded on ${onInWords(subject.loadOn, state.load)}`)];
-  const hint = "Each block gives the devices that hold it, and its shade alternates by process.";
-  return [el("p", {}, el("code", {}, subject.layout.leaf)), el("div", { class: "layout" }, pictures), el("p", { class: "hint" }, hint)];
+  const pictures = [layoutPicture(before, `saved on ${onInWords(subject.saveOn, frameworkIn(cell, "save"))}`), el("span", { class: "arrow" }, "→"), layoutPicture(after, `loaded on ${onInWords(subject.loadOn, frameworkIn(cell, "load"))}`)];
+  return [el("p", {}, el("code", {}, subject.layout.leaf)), el("div", { class: "layout" }, pictures), hint("Each block gives the devices that hold it, and its shade alternates by process.")];
 }
 
-function resultLine({ subject, verdict, detail, names }) {
-  const about = el("span", {}, el("b", {}, `${moveInWords(subject)}: `), subject.about);
+function resultLine(cell, { subject, verdict, detail, names }) {
+  const about = el("span", {}, el("b", {}, `${moveInWords(cell, subject)}: `), subject.about);
   return disclosure([badge(verdict), about], () => [
-    el("p", { class: "hint" }, `Its name in results.json is ${subject.id}.`),
+    hint(`Its name in results.json is ${subject.id}.`),
     detail && el("pre", { class: "wrap" }, detail),
-    names.map((id) => el("p", {}, link(toFinding(id), findings.get(id).title))),
-    subject.layout && layout(subject),
+    names.map((id) => el("p", {}, findingLink(id))),
+    subject.layout && layout(cell, subject),
   ], { class: "result" });
 }
 
-// Tell whether a result is of the chosen workload and move. A run without workloads is filtered by exact topologies.
-function isChosen({ subject }, cell) {
-  if (cell.summary) return STEPS.every((step) => !state[`${step}On`] || subject[`${step}On`] === state[`${step}On`]);
-  const fits = !state.saveOn || moveBetween(subject.saveOn, subject.loadOn) === chosenMove();
-  return fits && (!state.workload || subject.workload === state.workload);
+const topologiesIn = (cell) => state.saveOn && STEPS.map((step) => asTopology(state[`${step}On`] || state.saveOn, frameworkIn(cell, step)));
+
+// Return the results of the chosen workload and move, worst first. A run without workloads goes by exact topologies.
+function chosenResults(cell) {
+  const { rows, subjects, outcomes } = parts.results;
+  const all = Array.from({ length: rows[cell.number].length / 2 }, (_, n) => {
+    const [verdict, detail, names] = outcomes[rows[cell.number][2 * n + 1]];
+    return { subject: subjects[rows[cell.number][2 * n]], verdict, detail, names };
+  });
+  const fits = ({ saveOn, loadOn }) => !state.saveOn || (cell.summary ? String([saveOn, loadOn]) === String(topologiesIn(cell)) : moveBetween(saveOn, loadOn) === moveIn(cell));
+  const rank = (row) => [...WORST_FIRST, "harness-error", "pass", "refused", "unsupported"].indexOf(row.verdict);
+  return all.filter(({ subject }) => fits(subject)).sort((a, b) => rank(a) - rank(b));
 }
 
-function showCell() {
-  const cell = cellAt(state.save, state.load);
-  byId("cell").hidden = !cell?.rows.length;
-  if (byId("cell").hidden) return;
-  const rank = (row) => [...WORST_FIRST, "harness-error", "pass", "refused", "unsupported"].indexOf(row.verdict);
-  const rows = rowsOf(cell).filter((row) => isChosen(row, cell)).sort((a, b) => rank(a) - rank(b));
+function singleResults(cell) {
+  const rows = chosenResults(cell);
+  const own = rows.filter(({ subject }) => cell.summary || subject.workload === chosenWorkload());
+  const [first, rest] = [own.slice(0, RESULTS_SHOWN), rows.filter((row) => !own.slice(0, RESULTS_SHOWN).includes(row))];
   const blocks = (row) => (row.subject.layout?.sides ?? [[]]).reduce((product, side) => product * Math.min(side.length, 8), 1);
   const interest = (row) => blocks(row) * (row.subject.saveOn === row.subject.loadOn ? 1 : 64);
   const example = rows.reduce((best, row) => (interest(row) > (best ? interest(best) : 0) ? row : best), null);
+  const lines = (some) => some.map((row) => resultLine(cell, row));
+  return [
+    lines(first),
+    rest.length > 0 && disclosure(`${plural(rest.length, "more result")}, of every kind`, () => lines(rest), { class: "more" }),
+    example && [el("h3", {}, "One array of a test, on each side"), layout(cell, example.subject)],
+  ];
+}
+
+function cellDetails(cell) {
   const past = [...cell.history, cell.shown[data.usualMove][0]].map((verdict, n) =>
     el("span", { class: `badge ${verdict}`, title: `${data.history[n] ?? "this run"}: ${data.labels[verdict]}` }, mark(verdict)));
-  const [first, rest] = cell.summary ? [rows.slice(0, RESULTS_SHOWN), rows.slice(RESULTS_SHOWN)] : [[], rows];
-  const more = first.length ? `${rest.length} more` : `${plural(rest.length, "single result")}, worst first${state.workload ? "" : ", edge cases included"}`;
-  fill(
-    byId("cell"),
+  return el("section", { id: "cell" },
     el("h2", {}, `${stackName(cell.save)} → ${stackName(cell.load)}`),
-    el("p", { class: "hint" }, `Saved by ${stacks.get(cell.save).summary}. Loaded by ${stacks.get(cell.load).summary}.`),
-    cell.history.length > 0 && el("p", { class: "history" }, "History, oldest first: ", past),
-    el("div", { class: "columns" },
-      el("div", {}, cell.summary ? [el("h3", {}, "Tests that pass, of those run"), topologyTable(cell)] : [el("h3", {}, "The answer for each move"), workloadTable()]),
-      example && el("div", {}, el("h3", {}, "One array of a test, on each side"), layout(example.subject))),
-    first.length > 0 && [el("h3", {}, `${plural(rows.length, "result")}, worst first`), first.map(resultLine)],
-    rest.length > 0 && disclosure(more, () => rest.map(resultLine), { class: "more" }),
-  );
+    hint(`Saved by ${stacks.get(cell.save).summary}. Loaded by ${stacks.get(cell.load).summary}.`),
+    cell.history.length > 0 && el("p", { class: "history" }, "The worst answer of each run, oldest first: ", past),
+    cell.summary ? [el("h3", {}, "Tests that pass, of those run"), topologyTable(cell)] : [el("h3", {}, "The answer for each workload and move"), workloadTable(cell)],
+    cell.hasResults && disclosure("The single results, worst first", () => singleResults(cell), { id: "results", needs: ["results"], open: Boolean(cell.summary) && "" }));
 }

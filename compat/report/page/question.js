@@ -1,140 +1,175 @@
-// Read the form at the top: turn typed words into versions and topologies, and look up the answers for those.
-const sides = Map.groupBy(data.sides.map((side, number) => ({ ...side, number })), (side) => side.reference);
-const workloads = new Map(data.workloads.map((workload) => [workload.name, workload]));
-const ANSWERS_WORST_FIRST = ["no", "unknown", "care", "yes"];
-const LIBRARY_NAMES = { orbax: "orbax-checkpoint", pytorch: "torch", hf: "transformers" };
+// Draw the form. Its fields are the libraries of the chosen workload, and it writes what is typed into the address.
+const SIDE_NAMES = { save: "Saved with", load: "Resumed with" };
+const FRAMEWORK_GROUPS = { jax: "JAX", torch: "PyTorch" };
+const pasted = {}; // for each side, what its lock file holds that the answer does not cover
 
-const familyOf = ([save, load]) => `${save.framework}-${load.framework}`;
-const frameworkOf = (reference) => sides.get(reference)?.[0].framework ?? stacks.get(reference)?.framework
-  ?? Object.keys(data.runtimes).find((name) => reference.startsWith(`${data.runtimes[name].lead}==`));
-const hasRanks = (reference) => data.runtimes[frameworkOf(reference)]?.severalDevices === false;
-const sideName = (reference) => (sides.get(reference)?.length === 1 ? sides.get(reference)[0] : stacks.get(reference))?.title ?? reference.replace("==", " ");
-const isLead = (library) => Object.values(data.runtimes).some(({ lead }) => lead === library);
-const inVersionOrder = (texts) => texts.toSorted((a, b) => a.localeCompare(b, "en", { numeric: true }));
-const countsOf = (topology) => topology.split("x").map(Number);
-const devicesOf = (topology) => countsOf(topology)[0] * countsOf(topology)[1];
-const chosenTopologies = () => (state.saveOn ? [state.saveOn, state.loadOn || state.saveOn] : null);
-const chosenMove = () => (state.saveOn ? moveBetween(...chosenTopologies()) : data.usualMove);
-const moveInWords = ({ saveOn, loadOn }) => `${onInWords(saveOn, state.save)} → ${onInWords(loadOn, state.load)}`;
+const ask = (changes, replace = false) => go({ workload: chosenWorkload() ?? "", match: "", sure: "", ...changes }, replace);
 
-function moveBetween(saveOn, loadOn) {
-  if (devicesOf(saveOn) === devicesOf(loadOn)) return saveOn === loadOn ? "same" : "resplit";
-  return devicesOf(loadOn) < devicesOf(saveOn) ? "fewer" : "more";
-}
-
-function onInWords(topology, reference) {
-  if (hasRanks(reference)) return plural(devicesOf(topology), "rank");
-  return plural(devicesOf(topology), "device") + (countsOf(topology)[0] > 1 ? ` in ${countsOf(topology)[0]} processes` : "");
-}
-
-// A stack that holds both frameworks is listed once for each, so two stacks can make two pairs.
-function pairsOf({ save, load }) {
-  const all = (sides.get(save) ?? []).flatMap((one) => (sides.get(load) ?? []).map((other) => [one, other]));
-  const within = all.filter(([one, other]) => one.framework === other.framework);
-  return within.length ? within : all;
-}
-
-function answersOf(cell, move) {
-  const found = new Map();
-  const severity = (answer) => (answer.absent ? 9 : ANSWERS_WORST_FIRST.indexOf(answer.word));
-  for (const pair of pairsOf(cell)) {
-    const position = Math.max(0, Object.keys(data.moves[familyOf(pair)]).indexOf(move));
-    for (const { name, rows, table, families } of data.workloads) {
-      if (!families.includes(familyOf(pair))) continue;
-      const answer = data.answers[table[rows[pair[0].number]][rows[pair[1].number]][position]];
-      if (!found.has(name) || severity(answer) < severity(found.get(name))) found.set(name, answer);
-    }
-  }
-  return found;
-}
-
-// Find the stack or release that a text means, such as "Orbax 0.11.19", "torch==2.7", "2.7.1+cu126" or "flax 0.10.2".
-function referenceOf(typed, step) {
-  const text = typed.trim().toLowerCase();
-  const all = [...sides.values()].flat();
-  const named = [...all, ...data.stacks.map(({ label, title }) => ({ reference: label, title }))]
-    .find(({ reference, title }) => [reference, title].some((name) => name.toLowerCase() === text));
-  const [, word, version] = text.match(/^([a-z-]*?)[\s=-]*v?(\d+(?:\.\d+)*)(?:\+\S+)?$/) ?? [];
-  if (named || !version) return named?.reference ?? typed.trim();
-  const usual = frameworkOf(state[step]);
-  const leads = Object.entries(data.runtimes).sort(([name]) => (name === usual ? -1 : 1)).map(([, { lead }]) => lead);
-  // The field shows a release of Orbax or torch, so a bare number is first tried as a release of the same library.
-  const libraries = word ? [LIBRARY_NAMES[word] ?? word] : [leads[0], ...(workloads.get(state.workload)?.libraries ?? []), ...leads];
-  const holders = libraries.flatMap((library) => {
-    const having = (test) => all.filter((side) => test(side.versions[library] ?? ""));
-    // A version such as 2.7 stands for a measured stack of that series, or else for its last release.
-    const series = having((each) => each.startsWith(`${version}.`));
-    // A release is listed apart from its named stack if the two behave differently.
-    const release = all.filter((side) => side.reference === `${library}==${version}`);
-    const best = [...release, ...having((each) => each === version), ...series.filter((side) => stacks.has(side.reference)).reverse(), ...series.reverse()];
-    return [...best.filter((side) => side.framework === usual), ...best];
+function workloadOptions() {
+  const label = ({ title, restsOn }, framework) => title + (Object.keys(restsOn).length > 1 ? `, on ${libraryName(framework)}` : "");
+  return Object.entries(FRAMEWORK_GROUPS).map(([framework, group]) => {
+    const own = data.workloads.filter((workload) => framework in workload.restsOn);
+    return own.length > 0 && el("optgroup", { label: group }, own.map((workload) => option(`${workload.name} ${framework}`, label(workload, framework))));
   });
-  return holders[0]?.reference ?? `${word ? libraries[0] : leads[0]}==${version}`;
 }
 
-// Apply a change of versions. A change of framework resets the topologies, and a workload that no longer fits.
-function withSides(changes) {
-  const next = { ...state, match: "", sure: "", ...changes };
-  if (STEPS.some((step) => frameworkOf(next[step]) !== frameworkOf(state[step]))) Object.assign(next, { saveOn: "", loadOn: "" });
-  const families = pairsOf(next).map(familyOf);
-  if (families.length && !workloads.get(next.workload)?.families.some((family) => families.includes(family))) next.workload = "";
-  return { ...next, finding: "", at: changes.at ?? "" };
+function releasesOf(question, step, name) {
+  const library = composedFor(question.workload, question[step].framework)?.libraries.find((each) => each.name === name);
+  return library?.releases ?? [...new Set(data.stacks.map(({ versions }) => versions[name]).filter(Boolean))].map((version) => ({ version, isOffered: true }));
 }
 
-function defaultCell(families) {
-  const fitting = data.cells.filter((cell) => !families || pairsOf(cell).some((pair) => families.includes(familyOf(pair))));
-  return [cellAt("0.6", "0.11"), cellAt("torch2.8", "torch2.13"), ...fitting].find((cell) => fitting.includes(cell));
+// A series such as 4.51 stands for its newest release. A build's name, as in 2.6.0+cu124, does not count.
+function releaseMeant(text, releases) {
+  const version = text.trim().replace(/^(?:[a-z][\w-]*?[\s=]+|[a-z-]+|=+)(?=\d)|\+\S*$|\.[x*]$/gi, "").replace(/[,=]/g, " ");
+  const inSeries = releases.filter((release) => release.isOffered && release.version.startsWith(`${version}.`));
+  return releases.some((release) => release.version === version) ? version : inSeries.at(-1)?.version ?? version;
 }
 
-function chooseWorkload(workload) {
-  const families = workloads.get(workload)?.families;
-  const fits = !families || families.includes(STEPS.map((step) => frameworkOf(state[step])).join("-")) || pairsOf(state).length > 1;
-  const { save, load } = fits ? state : defaultCell(families);
-  go(withSides({ workload, save, load }));
+function typeVersion(step, name, text) {
+  const question = currentQuestion();
+  const named = Object.entries(readLock(text).pins).filter(([each]) => fieldsOf(question.workload, question[step].framework).includes(each));
+  const typed = (named.length ? named : [[name, text]]).map(([each, version]) => [each, releaseMeant(version, releasesOf(question, step, each))]);
+  const saved = step === "load" && question.save.isNamed && { save: question.save.stack };
+  ask({ ...saved, framework: question[step].framework, [step]: asReference({ ...pinsIn(state[step]), ...Object.fromEntries(typed) }) });
 }
 
-function chooseTopology(step) {
+function pasteLock(step, text) {
+  const lock = text.length <= LONGEST_LOCK && readLock(text);
+  const has = (workload) => workload.libraries.every((name) => name in lock.pins);
+  const workload = lock && [workloads.get(chosenWorkload()), ...data.workloads.toSorted((a, b) => (b.libraries[0] in b.restsOn ? 0 : 1) - (a.libraries[0] in a.restsOn ? 0 : 1))].find(has);
+  const several = lock ? lock.several.map(([name, all]) => `It locks ${libraryName(name)} as ${all.join(" and ")}, so type the one that you have.`) : [];
+  const problem = !lock ? "This text is too long for a lock file." : !workload && "No exact version of a measured library was found in this text.";
+  byId(`${step}-lock-note`).textContent = text.trim() && [problem || `It gives ${Object.keys(lock.pins).map(libraryName).join(", ")}.`, ...several].join(" ");
+  pasted[step] = workload && { reference: asReference(lock.pins), unmeasured: lock.unmeasured };
+  if (workload) ask({ workload: workload.name, framework: "", [step]: pasted[step].reference }, true);
+}
+
+function uncoveredPackages({ workload }) {
+  const names = STEPS.flatMap((step) => (pasted[step]?.reference === state[step] ? pasted[step].unmeasured : []));
+  const others = [...new Set(names)].filter((name) => !workloads.get(workload).libraries.includes(name));
+  return others.length > 0 && el("p", { id: "uncovered" }, badge("unknown", "not covered"), ` Your packages include ${others.join(", ")}, which can bear on checkpoints. This answer says nothing of a job that uses ${others.length > 1 ? "them" : "it"}. `, el("code", {}, "ckpt-compat ask"), " takes both files, and does.");
+}
+
+function typeTopology(step) {
   const [total, processes] = ["Devices", "Processes"].map((name) => byId(step + name).valueAsNumber);
-  const split = hasRanks(state[step]) ? total : processes || 1;
-  const isWhole = [total, split, total / split].every((number) => Number.isSafeInteger(number) && number > 0);
-  const problem = !isWhole && !Number.isNaN(total) && "Give a whole number of devices that the processes can share evenly.";
-  byId(`${step}Devices`).setCustomValidity(problem || "");
-  if (problem) showProblem(problem);
-  else go({ [`${step}On`]: isWhole ? `${split}x${total / split}` : "", match: "", sure: "" }, true);
+  const split = hasRanks(currentQuestion()[step].framework) ? 1 : processes || 1;
+  const isWhole = [total, split, total / split].every((number) => Number.isSafeInteger(number) && number > 0 && number < 1e6);
+  if (isWhole || Number.isNaN(total)) return ask({ [`${step}On`]: isWhole ? `${split}x${total / split}` : "" }, true);
+  byId(`${step}Devices`).setAttribute("aria-invalid", "true");
+  fill(byId("answer"), el("p", { class: "sentence" }, "Give a whole number of devices that the processes can share evenly."));
 }
 
-function showQuestion() {
-  byId("how").hidden = !workloads.size;
-  byId("workload").value = state.workload;
-  const library = workloads.get(state.workload)?.libraries[0];
-  const offered = [...sides.values()].flat().filter((side) => !library || side.versions[library]);
-  const beside = (side) => (library && !side.title.endsWith(side.versions[library]) ? `with ${library} ${side.versions[library]}` : null);
-  const options = offered.length ? offered : data.stacks;
-  fill(byId("versions"), options.toSorted((a, b) => b.title.localeCompare(a.title, "en", { numeric: true })).map((side) => el("option", { value: side.title, label: side.versions && beside(side) })));
-  for (const step of STEPS) {
-    const topology = state[`${step}On`];
-    byId(step).value = sideName(state[step]);
-    byId(`${step}Unit`).textContent = hasRanks(state[step]) ? "ranks" : "devices";
-    byId(`${step}Split`).hidden = hasRanks(state[step]) || !topology;
-    const shown = { Devices: topology && devicesOf(topology), Processes: topology && countsOf(topology)[0] > 1 ? countsOf(topology)[0] : "" };
-    for (const [name, value] of Object.entries(shown)) {
-      if (document.activeElement !== byId(step + name)) byId(step + name).value = value;
-    }
-  }
+const formRow = (name, field, attributes = {}) => el("tr", attributes, el("th", { scope: "row" }, name), STEPS.map((step) => el("td", {}, field(step))));
+
+function libraryRow(question, name) {
+  const has = (step) => fieldsOf(question.workload, question[step].framework).includes(name);
+  const input = (step) => has(step) && [
+    el("input", { id: `${step}-${name}`, class: "version", list: `${step}-${name}-releases`, spellcheck: "false", "aria-label": `${SIDE_NAMES[step]} ${libraryName(name)}`, change: ({ target }) => typeVersion(step, name, (target.dataset.shown = target.value)) }),
+    el("datalist", { id: `${step}-${name}-releases` }, releasesOf(question, step, name).toReversed().map(({ version }) => option(version))),
+  ];
+  return formRow(libraryName(name), input);
 }
 
-function startQuestion() {
-  const groups = Map.groupBy(data.workloads, ({ families }) => (families.length > 1 ? "Either framework" : families[0] === "jax-jax" ? "JAX" : "PyTorch"));
-  const option = ({ name, title }) => el("option", { value: name }, title);
-  fill(byId("workload"), el("option", { value: "" }, "Show every workload"), [...groups].map(([label, some]) => el("optgroup", { label }, some.map(option))));
-  byId("workload").addEventListener("change", ({ target }) => chooseWorkload(target.value));
-  byId("form").addEventListener("submit", (event) => event.preventDefault());
-  for (const step of STEPS) {
-    const choose = () => go(withSides({ [step]: referenceOf(byId(step).value, step) || state[step] }));
-    byId(step).addEventListener("change", choose);
-    // The browser offers only the options that match the text, so empty the field while it has the focus.
-    byId(step).addEventListener("focus", ({ target }) => Object.assign(target, { placeholder: target.value, value: "" }));
-    byId(step).addEventListener("blur", ({ target }) => (target.value ||= sideName(state[step])));
-    for (const name of ["Devices", "Processes"]) byId(step + name).addEventListener("input", () => chooseTopology(step));
-  }
+function topologyFields(step) {
+  const number = (name, placeholder, label) => el("input", { id: step + name, type: "number", min: 1, max: 999999, placeholder, "aria-label": `${SIDE_NAMES[step]} ${label}`, input: () => typeTopology(step) });
+  return [number("Devices", step === "save" ? "any" : "same", "this many devices or ranks"), el("span", { id: `${step}Split` }, " in ", number("Processes", 1, "this many processes"), " processes")];
 }
+
+function stackChoice(step) {
+  const change = ({ target }) => ask({ ...(step === "load" && currentQuestion().save.isNamed && { save: currentQuestion().save.stack }), [step]: target.value });
+  const offered = data.stacks.filter(({ label }) => data.cells.some((cell) => cell[step] === label && (!workloads.size || chosenWorkload() in cell.words)));
+  return el("select", { id: step, "aria-label": `${SIDE_NAMES[step]} this measured stack`, change }, workloads.size > 0 && option("", "none"), offered.map(({ label, title }) => option(label, title)));
+}
+
+const lockField = (step) => [
+  el("textarea", { id: `${step}-lock`, rows: 1, spellcheck: "false", placeholder: "paste it", "aria-label": `${SIDE_NAMES[step]} this lock file or pip freeze`, input: ({ target }) => pasteLock(step, target.value) }),
+  el("small", { id: `${step}-lock-note`, "aria-live": "polite" }),
+];
+
+function drawFields(question) {
+  const { workload } = question;
+  const names = workload ? [...new Set(STEPS.flatMap((step) => fieldsOf(workload, question[step].framework)))] : [];
+  const key = JSON.stringify([workload, names, question.save.framework, question.load.framework]);
+  if (byId("libraries").dataset.key === key) return;
+  byId("libraries").dataset.key = key;
+  fill(byId("libraries"), names.map((name) => libraryRow(question, name)), formRow(workload ? "Or a named stack" : "Stack", stackChoice));
+  fill(byId("types"), Object.keys((workload && tablesOf(workload).models?.types) || {}).map((type) => option(type)));
+}
+
+// Show a value, unless the reader is in the middle of typing another.
+function setField(input, value) {
+  if (document.activeElement !== input || input.dataset.shown === input.value) input.value = value;
+  if (document.activeElement !== input || input.value === value) input.dataset.shown = value;
+}
+
+function showSide(question, step) {
+  const side = question[step];
+  for (const name of question.workload ? fieldsOf(question.workload, side.framework) : []) {
+    const [input, version] = [byId(`${step}-${name}`), side.versions[name]];
+    const isHeld = step === "load" && !side.isNamed && version === question.save.versions[name];
+    const library = composedFor(question.workload, side.framework)?.libraries.find((each) => each.name === name);
+    setField(input, side.pins[name] ?? "");
+    input.placeholder = !version ? "" : isHeld ? `stays ${version}` : step === "load" && !side.isNamed ? `→ ${version}` : version;
+    input.setAttribute("aria-invalid", Boolean(library && side.pins[name] && !releaseOf(library, side.pins[name])));
+  }
+  const topology = state[`${step}On`];
+  const isSplit = topology && !hasRanks(side.framework);
+  byId(step).value = side.isNamed && (step === "save" || !question.workload || state.load || !state.save) ? side.stack : "";
+  byId(`${step}Split`).hidden = !isSplit;
+  byId(`${step}Devices`).removeAttribute("aria-invalid");
+  const shown = { Devices: topology && devicesOf(topology), Processes: isSplit && countsOf(topology)[0] > 1 ? countsOf(topology)[0] : "" };
+  for (const [name, value] of Object.entries(shown)) if (document.activeElement !== byId(step + name)) byId(step + name).value = value;
+}
+
+function updateQuestion() {
+  const question = currentQuestion();
+  drawFields(question);
+  for (const step of STEPS) showSide(question, step);
+  byId("workload").value = `${question.workload} ${question.framework}`;
+  byId("unit").textContent = STEPS.every((step) => hasRanks(question[step].framework)) ? "Ranks" : "Devices";
+  byId("model-field").hidden = !workloads.get(question.workload)?.hasModels;
+  setField(byId("model"), state.model);
+  if (!state.match && document.activeElement !== byId("error")) byId("error").value = "";
+  const [answer, below] = answerTo(question);
+  fill(byId("answer"), !state.match && question.workload && uncoveredPackages(question), answer);
+  fill(byId("below"), below);
+}
+
+function typeModel({ target }) {
+  const spelt = (name) => name.toLowerCase().replace(/[\s_-]/g, "");
+  const typed = (target.value.match(/"model_type"\s*:\s*"([\w-]+)"/)?.[1] ?? target.value).trim();
+  target.dataset.shown = target.value;
+  ask({ model: Object.keys(tablesOf(chosenWorkload()).models.types).find((type) => spelt(type) === spelt(typed)) ?? typed });
+}
+
+async function pasteError({ target }) {
+  await loadPart("findings");
+  const matches = explainLog(target.value);
+  go({ match: target.value && idsOf(matches), sure: matches.filter(({ sure }) => sure).map(({ id }) => id).join(" ") }, true);
+}
+
+function drawQuestion() {
+  const choose = ({ target }) => ask(withWorkload(...target.value.split(" ")));
+  const head = el("tr", {}, el("td"), STEPS.map((step) => el("th", { scope: "col" }, SIDE_NAMES[step])));
+  const form = el("form", { class: "question", autocomplete: "off", submit: (event) => event.preventDefault() },
+    el("label", { hidden: !workloads.size && "" }, "How do you checkpoint?", el("select", { id: "workload", change: choose }, workloadOptions())),
+    el("label", { id: "model-field" }, "Which model?", el("input", { id: "model", list: "types", spellcheck: "false", placeholder: "its model_type, such as llama", change: typeModel }), el("datalist", { id: "types" })),
+    el("table", {}, el("thead", {}, head), el("tbody", { id: "libraries" }),
+      el("tbody", {}, workloads.size > 0 && formRow("Or a lock file", lockField), formRow(el("span", { id: "unit" }), topologyFields))),
+    workloads.size > 0 && hint("Type the versions that you know. The others are filled in, in grey. They stay as they are if they can, and an arrow marks one that has to move. Nothing leaves your browser."),
+    el("textarea", { id: "error", rows: 1, spellcheck: "false", placeholder: "Or paste an error", "aria-label": "Or paste an error. It stays in your browser", input: pasteError }));
+  return [
+    el("p", { class: "lede" }, "Saved by the real libraries with one set of versions and devices, resumed with another, compared bit by bit."),
+    el("div", { class: "asking" }, form, el("div", { id: "answer", "aria-live": "polite" })),
+    el("div", { id: "below" }),
+  ];
+}
+
+pages.set("question", {
+  menu: "Question",
+  title: () => "Will my checkpoint load?",
+  exists: () => data.cells.length > 0,
+  needs: () => [chosenWorkload() && answersPart(chosenWorkload()), state.match && "findings"],
+  draw: drawQuestion,
+  update: updateQuestion,
+});

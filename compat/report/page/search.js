@@ -2,42 +2,42 @@
 const LONGEST_LOG = 262_144; // characters, counted from the end, where the exception is
 const LONGEST_QUERY = 80;
 const NO_MATCH = "no-match";
-const STOP_WORDS = new Set("a an and the to from of in on with my for after when is".split(" "));
-const wordsOf = (text) => text.toLowerCase().match(/\d+(\.\d+)+|[\p{L}\d_]+/gu) ?? [];
+const STOP_WORDS = new Set("a an and the to from of in on with my for after when is v".split(" "));
+const wordsOf = (text) => text.toLowerCase().replace(/hugging\s+face/g, "huggingface").replace(/([a-z]{2}|\bv)(\d+\.\d)/g, "$1 $2").match(/\d+(\.\d+)+|[\p{L}\d_]+/gu) ?? [];
 const looksPasted = (text) => text.length > LONGEST_QUERY || /[\n/\\]|(Error|Exception)\b/.test(text.trim());
-const searchable = data.findings.map((finding) => ({
-  finding,
-  patterns: finding.patterns.map((pattern) => new RegExp(pattern)),
-  sure: (finding.sure ?? []).map((pattern) => new RegExp(pattern)),
-  text: [finding.id, finding.title, finding.reason, finding.words, finding.advice, finding.example?.detail, data.labels[finding.state], data.natures[finding.nature]].join(" ").toLowerCase(),
+const once = (build, built) => () => (built ??= build());
+const searchable = once(() => data.findings.map((finding) => {
+  const names = Object.keys(finding.libraries ?? {}).flatMap((name) => [name, libraryName(name), ...libraries.get(name).aliases, ...libraries.get(name).nicknames]);
+  const own = [finding.id, finding.title, finding.reason, finding.words, finding.advice, finding.detail, data.labels[finding.state], data.natures[finding.nature]];
+  const compiled = (patterns = []) => patterns.map((pattern) => new RegExp(pattern));
+  return { finding, patterns: compiled(finding.patterns), sure: compiled(finding.sure), text: [...own, ...names].join(" ").toLowerCase() };
 }));
-
-const inLogs = Object.fromEntries(Object.entries(data.logs.patterns).map(([name, pattern]) => [name, new RegExp(pattern, "gm")]));
+const inLogs = once(() => Object.fromEntries(Object.entries(parts.findings.logs.patterns).map(([name, pattern]) => [name, new RegExp(pattern, "gm")])));
 
 // This and the next two functions do what findings/logs.py and findings/recognition.py do for the commands.
 function errorsIn(log) {
-  const { messageLines, line: longestLine, halfAnError: half } = data.logs.limits;
+  const { messageLines, line: longestLine, halfAnError: half } = parts.findings.logs.limits;
   const byRank = new Map();
-  for (const raw of log.slice(-LONGEST_LOG).replace(inLogs.colour, "").split(/\r*\n|\r/)) {
-    const line = raw.slice(0, longestLine).replace(inLogs.time, "");
-    const prefix = line.match(inLogs.prefix)?.[0] ?? "";
+  for (const raw of log.slice(-LONGEST_LOG).replace(inLogs().colour, "").split(/\r*\n|\r/)) {
+    const line = raw.slice(0, longestLine).replace(inLogs().time, "");
+    const prefix = line.match(inLogs().prefix)?.[0] ?? "";
     if (!byRank.has(prefix.trim())) byRank.set(prefix.trim(), []);
-    byRank.get(prefix.trim()).push(line.slice(prefix.length).replace(inLogs.backslash, "/").trimEnd());
+    byRank.get(prefix.trim()).push(line.slice(prefix.length).replace(inLogs().backslash, "/").trimEnd());
   }
-  const blocks = [...byRank.values()].flatMap((own) => own.join("\n").split(inLogs.start)).flatMap((block) => {
+  const blocks = [...byRank.values()].flatMap((own) => own.join("\n").split(inLogs().start)).flatMap((block) => {
     const lines = block.split("\n");
     const parts = [lines.splice(0, lines.findLastIndex((line) => line.includes('File "')) + 1 + messageLines)];
     while (lines.length) parts.push(lines.splice(0, messageLines));
-    return parts.map((part) => part.join("\n").replace(inLogs.source, "$1").replace(/\s+/g, " ").trim());
+    return parts.map((part) => part.join("\n").replace(inLogs().source, "$1").replace(/\s+/g, " ").trim());
   });
   return [...new Set(blocks)].filter(Boolean).map((text) => (text.length > 2 * half ? `${text.slice(0, half)} ${text.slice(-half)}` : text));
 }
 
 function rank(error) {
   const matches = (patterns) => patterns.some((pattern) => pattern.test(error));
-  const found = searchable.filter(({ patterns }) => matches(patterns));
+  const found = searchable().filter(({ patterns }) => matches(patterns));
   const shown = found.filter(({ sure }) => matches(sure));
-  const words = new Set(error.match(inLogs.word));
+  const words = new Set(error.match(inLogs().word));
   const likeness = ({ usual }) => {
     const own = usual ? usual.split(" ") : [];
     const shared = own.filter((word) => words.has(word)).length;
@@ -56,14 +56,12 @@ function explainLog(log) {
 
 const matchError = (error) => explainLog(error).map(({ id }) => findings.get(id));
 
-// The word before a version can name its package, as in "flax 0.11".
+// The word before a version can name its library, as in "flax 0.11". A bare version can be one of any library.
 function involvesVersion(finding, version, before) {
-  const matches = (each = "") => `${each}.`.startsWith(`${version}.`);
-  const library = LIBRARY_NAMES[before] ?? before;
-  const named = data.sides.some((side) => library in side.versions);
-  const holds = (side) => matches(side.versions[named ? library : data.runtimes[side.framework].lead]);
-  if (finding.sides) return data.sides.some((side, n) => finding.sides[n] === "1" && holds(side));
-  return finding.where.includes(version);
+  const named = [...libraries].filter(([name, { aliases, nicknames }]) => [name, ...aliases, ...nicknames].some((each) => each.split("-").includes(before))).map(([name]) => name);
+  const own = libraries.has(before) ? [before] : named;
+  const holds = ([name, bits]) => (!own.length || own.includes(name)) && parts.findings.releases[name]?.some((each, n) => bits[n] === "1" && `${each}.`.startsWith(`${version}.`));
+  return finding.libraries ? Object.entries(finding.libraries).some(holds) : finding.where.includes(version);
 }
 
 function search(query) {
@@ -73,8 +71,8 @@ function search(query) {
   if (byError.length || looksPasted(query)) return byError;
   const words = wordsOf(query).filter((word) => !STOP_WORDS.has(word));
   const isVersion = (word) => /^\d+\.\d/.test(word ?? "");
-  const has = ({ finding, text }, word, n) => (isVersion(word) ? involvesVersion(finding, word, words[n - 1]) : isVersion(words[n + 1]) || text.includes(word));
-  return searchable.filter((each) => each.finding.listed && words.every((word, n) => has(each, word, n))).map(({ finding }) => finding);
+  const has = ({ finding, text }, word, n) => (isVersion(word) ? involvesVersion(finding, word, words[n - 1]) : text.includes(word));
+  return searchable().filter((each) => each.finding.listed && words.every((word, n) => has(each, word, n))).map(({ finding }) => finding);
 }
 
 // In the address, a pasted error is replaced by the ids of the findings that match it.

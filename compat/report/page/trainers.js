@@ -14,6 +14,10 @@ function trainerRows(row) {
     el("td", { class: "date" }, row.date)), more];
 }
 
-function drawTrainers() {
-  if (data.trainers.length) addTo("trainers", table(data.trainerHeadings, data.trainers.map(trainerRows), { class: "trainers" }));
-}
+const drawTrainers = () => [
+  hint("Each was installed from PyPI and run unchanged through ", el("code", {}, "ckpt-compat rehearse"), ", with a tiny model on one CPU device. A library that has no command of its own is called from a short script. ",
+    "Each was restarted from an early save, with the same versions, and compared bit for bit with the run that went on. An answer holds for that model and those settings only. Choose a trainer to see what ran."),
+  table(parts.tables.trainerHeadings, parts.tables.trainers.map(trainerRows), { class: "trainers", id: "trainers" }),
+];
+
+pages.set("trainers", { menu: "Real trainers", title: () => "What real trainers lose in a resume", exists: () => data.has.trainers, needs: () => ["tables"], draw: drawTrainers });

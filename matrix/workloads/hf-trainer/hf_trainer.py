@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -99,6 +99,7 @@ def run(
     checkpoint: Any = None,
     adapt: Callable[[Any], Any] = lambda model: model,
     how: Settings = USUAL,
+    callbacks: Sequence[Any] = (),
     **options: Any,
 ) -> Any:
     """Train or resume the model that `adapt` makes of the Llama. The `options` are for `TrainingArguments`."""
@@ -129,7 +130,8 @@ def run(
         **options,
     )
     trainer = build_trainer(how, build, arguments)
-    trainer.add_callback(Watching(watcher, trainer))
+    for callback in (*callbacks, Watching(watcher, trainer)):
+        trainer.add_callback(callback)
     with watcher.until_done():
         trainer.train(resume_from_checkpoint=checkpoint)
     return without_layer(watcher.found, "model.layers.1.") if how.extra_layer else watcher.found

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any, Optional
 
 import lightning
-import stepping
+import stepping  # noqa: F401  It widens the model, and so comes before the trainer.
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning_sealing import SealedCheckpoint, newest_sealed
 from lightning_trainer import BATCH, WORLD, Model
 from torch_watching import Watcher
 
@@ -27,9 +28,9 @@ class Reporting(lightning.Callback):
         self.watcher.state(model, trainer.optimizers[0], steps=trainer.global_step)
 
 
-def fit(epochs: int, output: Optional[Path], resumed: Optional[Path]) -> Any:
-    """With no output, it only resumes."""
-    torch.manual_seed(1 if output else 2)
+def fit(epochs: int, saving: Any, resumed: Optional[Path]) -> Any:
+    """With no callback that saves, it only resumes."""
+    torch.manual_seed(1 if saving else 2)
     watcher = Watcher("training")
     trainer = lightning.Trainer(
         accelerator="cpu",
@@ -37,8 +38,8 @@ def fit(epochs: int, output: Optional[Path], resumed: Optional[Path]) -> Any:
         strategy="ddp" if WORLD > 1 else "auto",
         plugins=[LightningEnvironment()],
         max_epochs=epochs,
-        callbacks=[Reporting(watcher), *([ModelCheckpoint(output, save_last=True)] if output else [])],
-        enable_checkpointing=bool(output),
+        callbacks=[Reporting(watcher), *([saving] if saving else [])],
+        enable_checkpointing=bool(saving),
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
@@ -48,11 +49,14 @@ def fit(epochs: int, output: Optional[Path], resumed: Optional[Path]) -> Any:
     return watcher.found
 
 
+def last_in(directory: Path, sealed: bool) -> Path:
+    return newest_sealed(directory) if sealed else directory / "last.ckpt"
+
+
 def save(directory: Path, step: int, sealed: bool = False) -> Any:
-    resumed = stepping.loading_from(directory, sealed) / "last.ckpt" if step > 1 else None
-    with stepping.saving_into(directory, step, sealed) as folder:
-        return fit(step, folder, resumed)
+    saving = SealedCheckpoint(directory) if sealed else ModelCheckpoint(directory, save_last=True)
+    return fit(step, saving, last_in(directory, sealed) if step > 1 else None)
 
 
 def load(directory: Path, sealed: bool = False) -> Any:
-    return fit(100, None, stepping.loading_from(directory, sealed) / "last.ckpt")
+    return fit(100, None, last_in(directory, sealed))

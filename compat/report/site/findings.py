@@ -1,22 +1,28 @@
 """Build the page's card for each finding of a run, and for each known finding that a question can lead to."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from packaging.version import Version
 
-from compat.answers.question import StackSide
+from compat.answers.question import release_in
+from compat.findings import logs
 from compat.findings.common_errors import CommonError, Explanation, common_errors
-from compat.findings.expectations import Cure, Expectation
-from compat.findings.known import KnownFinding, known_findings, workaround_of
-from compat.findings.recognition import error_patterns, patterns_of_new_finding, sure_patterns, usual_words
+from compat.findings.expectations import Expectation
+from compat.findings.known import KnownFinding, advice_for, known_findings
+from compat.findings.recognition import WORD, error_patterns, patterns_of_new_finding, sure_patterns, usual_words
 from compat.findings.script import download_pieces, unpinned_findings
+from compat.model.files import revise
 from compat.model.history import ACTIONS
+from compat.model.libraries import libraries
+from compat.model.numbering import Numbering
 from compat.model.results import Cell, Finding, Results, StackInfo
 from compat.model.topology import describe_topology
 from compat.report.cells import describe_cells
 from compat.report.contents import Report
+from compat.report.releases import describe_series
 from compat.report.words import MOVE_RULES, cure_sentences, cure_words, range_in_words, stack_title, state_of_finding
 from compat.subjects.subject import SCRIPT
 from compat.subjects.trees.source import render
@@ -27,28 +33,54 @@ DOWNGRADE_WORDS = "rollback roll back downgrade older"
 UPGRADE_WORDS = "upgrade update newer"
 RESIZE_WORDS = "resize reshard resharding elastic topology world size ranks devices gpus"
 DIRECTION_WORDS = {"processes:fewer": "fewer shrink smaller", "processes:more": "more grow larger"}
+FAULT_WORDS = {
+    "fault:kill": "preempted preemption pre-empted killed sigkill sigterm interrupted evicted crashed spot timeout oom",
+    "fault:full-disk": "full disk quota space",
+    "fault:damage": "damaged corrupted corruption truncated bitrot",
+}
+SEARCHED_LENGTH = 300  # of an example's detail
+HEADLINE_FIELDS = ("id", "title", "state", "advice", "hasWorkaround", "cures", "cured")
+EXAMPLE_FIELDS = ("example", "workaround", "report", "measuredRange")
+# Scripts are split here, because many share their functions and the page holds each function once.
+BETWEEN_DEFINITIONS = "\n\n\n"
 
 
-def finding_cards(report: Report, texts: Mapping[str, int]) -> list[dict[str, Any]]:
-    """Return the cards. A card refers to a file by its number in `texts`, since many findings share files."""
+def finding_parts(report: Report) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Return the headlines, which every page may show, and the parts that hold the rest of each card."""
+    texts, definitions = Numbering(), Numbering()
+    cards, releases = _cards(report, texts), _known_releases(report)
+    examples = {
+        "cards": [{name: card.pop(name) for name in EXAMPLE_FIELDS if name in card} for card in cards],
+        "texts": [[definitions[each] for each in str(text).split(BETWEEN_DEFINITIONS)] for text in texts],
+        "definitions": list(definitions),
+    }
+    headlines = [{name: value for name in HEADLINE_FIELDS if (value := card.pop(name, None))} for card in cards]
+    matching = {"patterns": logs.PATTERNS | {"word": WORD}, "limits": logs.LIMITS}
+    return headlines, {"findings": {"cards": cards, "releases": releases, "logs": matching}, "examples": examples}
+
+
+def _cards(report: Report, texts: Mapping[str, int]) -> list[dict[str, Any]]:
+    """A card refers to a file by its number in `texts`, since many findings share files."""
     results, entries = report.results, known_findings()
     seen = {finding.id: finding for finding in results.findings}
     seen |= {finding.id: finding for finding in unpinned_findings(report.measurements, seen)}
     resembled = set().union(*(r.resembles for r in results.results), *(f.resembles for f in results.findings))
+    releases, newest = _known_releases(report), _newest_stacks(report)
     cards = []
     for name in dict.fromkeys([*seen, *entries]):
         finding, entry = seen.get(name), entries.get(name)
         # An expectation of the user's may have the same id as a known finding, and must not get its description.
         is_ours = entry and (not finding or finding.nature or finding.reason == entry.reason)
-        card = _known_fields(entry, report) if entry and is_ours else {}
-        card |= _run_fields(finding, card, results, texts) if finding else {}
-        cards.append(card | {"listed": name in seen or name in resembled})
+        card = _known_fields(entry, report) | _filter_fields(entry, releases, newest) if entry and is_ours else {}
+        card |= _run_fields(finding, card, report, texts) if finding else {}
+        is_listed = name in seen or name in resembled or bool(report.measurements.sweeps)
+        cards.append(card | {"listed": is_listed})
     common = (entry for entry in common_errors().values() if entry.id not in seen)
     return [*cards, *(_common_error_card(entry) | {"listed": entry.id in resembled} for entry in common)]
 
 
 def _common_error_card(entry: CommonError) -> dict[str, Any]:
-    fixed = {"expected": True, "nature": "common", "verdict": "load-error", "state": "load-error", "places": []}
+    fixed = {"expected": True, "nature": "common", "verdict": "load-error", "state": "load-error"}
     own = entry.model_dump(include={"id", "title", "reason", "advice", "upstream"})
     return own | fixed | _matching_fields(entry) | {"range": "any versions", "where": ""}
 
@@ -67,34 +99,78 @@ def where_in_words(cells: Sequence[Cell], results: Results) -> str:
 
 def _known_fields(entry: KnownFinding, report: Report) -> dict[str, Any]:
     """Return the fields of a card that come from the finding's folder in matrix/."""
-    workaround, sides = workaround_of(entry), report.answerer.sides
-    limits = [(block, action) for block in entry.where for action in ACTIONS if getattr(block, action)]
-    involved = (any(block.admits(action, side.versions) for block, action in limits) for side in sides)
+    cures = zip(entry.convert, (sentence.partition(": ") for sentence in cure_sentences(entry)), strict=True)
     return entry.finding_fields | {
         "verdict": entry.verdict,
         "state": entry.verdict,
         "range": range_in_words(entry),
-        "advice": workaround and workaround.advice,
-        "cures": [_cure(cure, text, sides) for cure, text in zip(entry.convert, cure_sentences(entry), strict=True)],
+        "measuredRange": _measured_range(entry, report),
+        "advice": advice_for(entry),
+        "hasWorkaround": bool(entry.workaround),
+        "needsFault": entry.needs_a_fault,
+        "cures": [
+            {"words": words, "fittingWords": cure_words(cure), "command": line} for cure, (words, _, line) in cures
+        ],
+        "workloads": entry.workloads,
+        "words": " ".join(dict.fromkeys(_search_words(entry, [side.versions for side in report.answerer.sides]))),
         **_matching_fields(entry),
-        "words": " ".join(dict.fromkeys(_search_words(entry, [side.versions for side in sides if side.is_whole]))),
-        "sides": "".join("01"[each] for each in involved),
-        "places": [],
     }
 
 
-def _cure(cure: Cure, sentence: str, sides: Sequence[StackSide]) -> dict[str, str]:
-    """Describe a `convert` command. `save` and `load` hold a 1 for each measured stack that it applies to."""
-    words, _, command = sentence.partition(": ")
-    admitted: dict[str, str] = {
-        action: "".join("01"[not cure.save or cure.admits(action, side.versions)] for side in sides)
-        for action in ACTIONS
+def _measured_range(entry: KnownFinding, report: Report) -> list[str]:
+    """Say in which releases the sweep has seen it, or else why the sweep cannot tell."""
+    sweeps = report.measurements.sweeps.values()
+    series = ((sweep, each) for sweep in sweeps if entry.id in sweep.ranges for each in sweep.ranges[entry.id].series)
+    if found := [f"{sweep.axis}: {describe_series(each).replace('`', '')}." for sweep, each in series]:
+        return found
+    if entry.needs_a_fault:
+        return ["Kills and damage are tried in a few named stacks, and not in each release."] * bool(sweeps)
+    if any(entry.id in table.findings for sweep in sweeps for table in sweep.tables):
+        return ["The sweep met it in the workload itself, whose tables of releases show where."]
+    return ["It has not been tried in each release, so its range rests on the stacks in which it was seen."] * bool(
+        sweeps
+    )
+
+
+def _filter_fields(entry: KnownFinding, releases: Mapping[str, list[str]], newest: list[StackInfo]) -> dict[str, Any]:
+    """Each of its libraries has a 1 for each known release with which it can occur."""
+    workloads = (catalog().workloads[name].libraries[0] for name in entry.workloads)
+    names = dict.fromkeys([*sorted(entry.packages & libraries().keys()), *workloads])
+    pairs = itertools.product(newest, repeat=2)
+    return {
+        "libraries": {name: _involved(entry, name, releases.get(name, [])) for name in names},
+        "isPresent": any(itertools.starmap(entry.covers, pairs)),
     }
-    return {"words": words, "fittingWords": cure_words(cure), "command": command, **admitted}
+
+
+def _involved(entry: KnownFinding, library: str, releases: Sequence[str]) -> str:
+    blocks = [block.about(library) for block in entry.where] if releases else []
+    limits = [(block, action) for block in blocks for action in ACTIONS if getattr(block, action)]
+    stacks = (_only(library, version) for version in releases)
+    return "".join("01"[not limits or any(block.admits(action, each) for block, action in limits)] for each in stacks)
+
+
+@functools.cache
+def _only(library: str, version: str) -> StackInfo:
+    return StackInfo(packages={library: version})
+
+
+def _known_releases(report: Report) -> dict[str, list[str]]:
+    stacks = [stack for batch in report.measurements.batches for stack in batch.stacks.values()]
+    found = {name: {version for each in stacks if (version := release_in(each, name))} for name in libraries()}
+    return {name: sorted(versions, key=Version) for name, versions in found.items() if versions}
+
+
+def _newest_stacks(report: Report) -> list[StackInfo]:
+    """Return the run's last stack of each framework, with the newest measured release of each of its libraries."""
+    newest = {name: versions[-1] for name, versions in _known_releases(report).items()}
+    last = {side.framework: side.versions for side in report.answerer.sides}.values()
+    return [revise(each, packages={n: newest.get(n, v) for n, v in each.packages.items()}) for each in last]
 
 
 def _search_words(entry: Expectation, stacks: list[StackInfo]) -> Iterator[str]:
     yield from entry.symptom
+    yield from (words for fault, words in FAULT_WORDS.items() if any(fault in need for need in entry.needs))
     yield from (f"{name} {catalog().workloads[name].title}" for name in entry.workloads)
     for need in (need for need in entry.needs if need in MOVE_RULES):
         yield f"{RESIZE_WORDS} {DIRECTION_WORDS.get(need, ' '.join(DIRECTION_WORDS.values()))}"
@@ -103,7 +179,8 @@ def _search_words(entry: Expectation, stacks: list[StackInfo]) -> Iterator[str]:
             yield UPGRADE_WORDS if Version(load.lead) > Version(save.lead) else DOWNGRADE_WORDS
 
 
-def _run_fields(finding: Finding, known: dict[str, Any], results: Results, texts: Mapping[str, int]) -> dict[str, Any]:
+def _run_fields(finding: Finding, known: dict[str, Any], report: Report, texts: Mapping[str, int]) -> dict[str, Any]:
+    results, cells = report.results, {cell: n for n, cell in enumerate(report.summaries)}
     example, case = finding.example, results.cases.get(finding.example.case)
     nature = finding.nature or known.get("nature")
     move = " → ".join(_place(getattr(example, a), getattr(example, f"{a}_on"), results) for a in ACTIONS)
@@ -114,7 +191,9 @@ def _run_fields(finding: Finding, known: dict[str, Any], results: Results, texts
         "state": state_of_finding(finding),
         "patterns": known.get("patterns") or patterns_of_new_finding(finding),
         "where": where_in_words([place.cell for place in finding.occurrences], results),
-        "places": [[place.save, place.load, place.cause, place.workaround] for place in finding.occurrences],
+        "causes": list(dict.fromkeys(place.cause for place in finding.occurrences)),
+        "cured": [cells[p.cell] for p in finding.occurrences if p.workaround == "pass" and p.cell in cells],
+        "detail": example.detail[:SEARCHED_LENGTH],
         "verified": where_in_words([p.cell for p in finding.occurrences if p.workaround == "pass"], results),
         "workaround": {name: texts[text] for name, text in finding.workaround.items()},
         "example": {

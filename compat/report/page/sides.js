@@ -1,0 +1,100 @@
+// Turn the address into a question: a workload, the versions on two sides, and a move. What is left open is filled in.
+const countsOf = (topology) => topology.split("x").map(Number);
+const devicesOf = (topology) => countsOf(topology)[0] * countsOf(topology)[1];
+const hasRanks = (framework) => data.runtimes[framework]?.severalDevices === false;
+const asTopology = (topology, framework) => (hasRanks(framework) ? `${devicesOf(topology)}x1` : topology);
+const asReference = (pins) => Object.entries(pins).filter(([, version]) => version).map((pin) => pin.join("==")).join(",");
+const pinsIn = (reference) => Object.fromEntries(reference.split(",").map((pin) => pin.split("==")).filter(([name, version]) => libraries.has(name) && version));
+const composedFor = (workload, framework) => tablesOf(workload).composed[framework];
+const fieldsOf = (workload, framework) => composedFor(workload, framework)?.libraries.map(({ name }) => name) ?? workloads.get(workload).restsOn[framework] ?? [];
+
+function moveBetween(saveOn, loadOn) {
+  if (devicesOf(saveOn) === devicesOf(loadOn)) return saveOn === loadOn ? "same" : "resplit";
+  return devicesOf(loadOn) < devicesOf(saveOn) ? "fewer" : "more";
+}
+
+function onInWords(topology, framework) {
+  if (hasRanks(framework)) return plural(devicesOf(topology), "rank");
+  return plural(devicesOf(topology), "device") + (countsOf(topology)[0] > 1 ? ` in ${countsOf(topology)[0]} processes` : "");
+}
+
+// Return the frameworks that a stack holds, or that its releases point to.
+function frameworksOf(reference) {
+  const own = Object.keys(pinsIn(reference)).map((name) => libraries.get(name).frameworks).filter((each) => each.length === 1);
+  return stacks.get(reference)?.frameworks ?? [...new Set(own.flat())];
+}
+
+function fits(workload, { save, load }) {
+  const cell = cellAt(save, load);
+  const own = frameworksOf(save || load);
+  return cell ? workload.name in cell.words : !own.length || own.some((framework) => framework in workload.restsOn);
+}
+
+const chosenWorkload = () => state.workload || (data.workloads.find((each) => fits(each, state)) ?? data.workloads[0])?.name;
+
+// A workload of another framework starts with its own versions. The numbers of devices stay.
+function withWorkload(name, framework = "") {
+  const suits = fits(workloads.get(name), state) && (!framework || frameworksOf(state.save || state.load).includes(framework));
+  return { workload: name, framework, ...(!suits && { save: "", load: "" }), ...(!workloads.get(name).hasModels && { model: "" }) };
+}
+
+// With no versions, the question is the last upgrade that the run has.
+function usualCell(workload, framework) {
+  const has = (cell) => !workload || (workload in cell.words && STEPS.every((step) => stacks.get(cell[step]).frameworks.includes(framework)));
+  const place = (label) => data.stacks.indexOf(stacks.get(label));
+  const fitting = data.cells.filter(has);
+  return fitting.findLast(({ save, load }) => place(save) < place(load)) ?? fitting[0] ?? data.cells[0];
+}
+
+// What a side leaves open stays as in `held` if that works. Otherwise it is as of the newest given release's day.
+function completed(composed, pins, held = {}) {
+  const releases = composed.libraries.map((library) => releaseOf(library, pins[library.name]));
+  const day = releases.filter(Boolean).map((release) => release.day).sort().at(-1);
+  const versions = {};
+  for (const n of composed.resolving.map((name) => composed.libraries.findIndex((library) => library.name === name))) {
+    const library = composed.libraries[n];
+    const trouble = (release) => troubleOf(composed, releases.with(n, release), release);
+    const kept = releaseOf(library, held[library.name]);
+    const ofTheDay = (test) => library.releases.findLast((release) => release.isOffered && release.day <= day && test(trouble(release)));
+    if (!pins[library.name]) releases[n] = kept && !trouble(kept) ? kept : ((kept && ofTheDay((each) => !each)) || ofTheDay((each) => each?.stage !== "resolve") || kept || (library.isFoundation ? library.releases[0] : undefined));
+    versions[library.name] = releases[n]?.version ?? pins[library.name] ?? held[library.name];
+  }
+  return Object.fromEntries(composed.libraries.map(({ name }) => [name, versions[name]]));
+}
+
+function sideOfStack(label, framework) {
+  const { frameworks, versions } = stacks.get(label);
+  return { stack: label, isNamed: true, pins: {}, versions, framework: frameworks.includes(framework) ? framework : frameworks[0] };
+}
+
+// Releases that a stack of the run has all at once are answered by that stack's measurements.
+function sideOfReleases(workload, framework, given, saved) {
+  const own = (versions) => Object.fromEntries(fieldsOf(workload, framework).filter((name) => versions[name]).map((name) => [name, versions[name]]));
+  const holding = (versions) => data.stacks.find((stack) => stack.frameworks.includes(framework)
+    && workloads.get(workload).restsOn[framework].every((name) => !versions[name] || stack.versions[name] === versions[name]));
+  const [pins, composed] = [own(given), composedFor(workload, framework)];
+  if (saved && !Object.keys(pins).length) return { ...saved, pins };
+  const versions = composed ? completed(composed, pins, saved?.versions) : { ...own(holding(pins)?.versions ?? {}), ...pins };
+  const isWhole = workloads.get(workload).restsOn[framework].every((name) => versions[name]);
+  return { stack: isWhole ? holding(versions)?.label : undefined, pins, versions, framework };
+}
+
+function currentQuestion() {
+  const workload = chosenWorkload();
+  const own = Object.keys(workloads.get(workload)?.restsOn ?? {});
+  const framework = [state.framework, ...frameworksOf(state.save), ...frameworksOf(state.load), ...own].find((each) => own.includes(each));
+  const usual = usualCell(workload, framework);
+  const says = (reference) => stacks.has(reference) || (workload && fieldsOf(workload, framework).some((name) => name in pinsIn(reference)));
+  const sideOf = (reference, saved) => (stacks.has(reference) ? sideOfStack(reference, framework)
+    : workload ? sideOfReleases(workload, saved?.framework ?? framework, pinsIn(reference), saved) : saved);
+  const save = sideOf(says(state.save) ? state.save : usual.save);
+  const load = sideOf(says(state.save) || says(state.load) ? state.load : usual.load, save);
+  const on = state.saveOn ? [asTopology(state.saveOn, save.framework), asTopology(state.loadOn || state.saveOn, load.framework)] : null;
+  const model = workloads.get(workload)?.hasModels ? state.model : "";
+  return { workload, framework, save, load, on, model, move: on ? moveBetween(...on) : data.usualMove };
+}
+
+// Spell a side as the commands take it. Every library is named, so that `ask` answers the very same question.
+function referenceOf(side, workload) {
+  return side.isNamed ? side.stack : asReference(Object.fromEntries(fieldsOf(workload, side.framework).map((name) => [name, side.versions[name]])));
+}
