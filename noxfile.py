@@ -105,7 +105,7 @@ def releases_check(session: nox.Session) -> None:
 @nox.session
 def reproduce(session: nox.Session) -> None:
     """Run the download of every finding, as the published page hands it out."""
-    compat(session, "reproduce", "reports/results.json", "--downloads")
+    compat(session, "reproduce", "reports", "--downloads")
 
 
 @nox.session(name="bug-reports")

@@ -9,6 +9,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 ROOT = Path(__file__).parents[1]
+TRAINER = f"python {ROOT}/tests/rehearsal/trainers/jax_family/linen_msgpack.py {{dir}}"
 
 
 def main(source, *options):
@@ -25,6 +26,18 @@ def main(source, *options):
         run(find_uv_bin(), "venv", "--quiet", "--python", sys.executable, "env")
         run(find_uv_bin(), "pip", "install", "--quiet", "--python", "env", package)
         run(folder / "env/bin/ckpt-compat", "ask", "--save", "0.6", "--load", "0.11", "--workload", "linen")
+        run(
+            folder / "env/bin/ckpt-compat",
+            "rehearse",
+            "--start",
+            TRAINER,
+            "--save",
+            "0.11",
+            "--load",
+            "0.11",
+            "--out",
+            "own",
+        )
         run(folder / "env/bin/ckpt-compat", "run", "--save", "0.6", "--load", "0.11", *options)
         results = json.loads((folder / "reports/local/results.json").read_text())["results"]
         assert {"case", "scenario"} <= {result["kind"] for result in results if result["verdict"] == "pass"}

@@ -158,6 +158,16 @@ jobs:
       - uses: ./.github/setup
       - run: pip install "nox[uv]" && nox -s real-model
 
+  installed:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+      - uses: ./.github/setup
+      - run: pip install "nox[uv]" && nox -s installed -- --quick
+
   slow-tests:
     runs-on: ubuntu-latest
     timeout-minutes: 120
@@ -198,15 +208,15 @@ jobs:
       - id: pages
         uses: actions/configure-pages@v6
       - name: Fetch the last published run, or take the committed one
-        run: curl --fail --location --retry 3 --output previous.json "$SITE/results.json" || cp reports/results.json previous.json
+        run: curl --fail --location --retry 3 --output previous.json.xz "$SITE/results.json.xz" || cp reports/results.json.xz previous.json.xz
         env:
           SITE: ${{ steps.pages.outputs.base_url }}
       - name: Take tonight's sweep, or the committed one. The report then puts tonight's run beside it
         run: mkdir site && { cp parts/sweep/* site || cp reports/measurements.json reports/releases.md site; }
       - run: >-
-          ckpt-compat report parts/shard-*/results.json --previous previous.json
+          ckpt-compat report parts/shard-*/results.json --previous previous.json.xz
           --drift parts/drift/drift.json --faults parts/faults/results.json
-          --trainers parts/trainers/trainers.json --out site
+          --trainers parts/trainers/trainers.json --site --out site
       - run: cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
       # A rerun keeps the artifacts of its earlier attempts, and two of one name cannot be deployed.
       - uses: actions/upload-pages-artifact@v5
@@ -217,4 +227,4 @@ jobs:
         uses: actions/deploy-pages@v5
         with:
           artifact_name: pages-${{ github.run_attempt }}
-      - run: ckpt-compat diff previous.json site/results.json
+      - run: ckpt-compat diff previous.json.xz site

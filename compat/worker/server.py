@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import traceback
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import NoReturn
 
@@ -20,6 +21,8 @@ from .messages import Done, Forked, ForkRequest, ImportRequest, Request, Respons
 
 def serve(channel: socket.socket) -> None:
     children: set[int] = set()
+    # A rank's own tracker would be killed with it, and its data loaders' shared memory would stay in /dev/shm.
+    resource_tracker.ensure_running()
     try:
         while True:
             descriptors: list[int] = []

@@ -7,6 +7,7 @@ import pytest
 
 from compat.findings.expectations import Where, has_feature
 from compat.findings.known import (
+    advice_for,
     known_findings,
     known_workarounds,
     read_findings,
@@ -152,6 +153,12 @@ def test_each_bug_of_the_newest_stack_has_an_upstream_report_or_one_that_is_read
 def test_a_range_tells_whether_the_newest_stack_is_to_blame(verdict, where, has_bug):
     entry = revise(known_findings()["dcp-tuple-shards"], verdict=verdict, where=(Where(**where),))
     assert bug_reports.choose_stacks(entry).has_bug == has_bug
+
+
+def test_each_finding_says_what_to_do_or_why_nothing_can_be_done():
+    entries = known_findings().values()
+    assert [each.id for each in entries if not (advice_for(each) or each.convert)] == []
+    assert [each.id for each in entries if each.advice and (each.workaround or each.needs_a_fault)] == []
 
 
 def test_each_workaround_belongs_to_a_finding():

@@ -143,7 +143,8 @@ def test_they_agree_on_any_releases_of_each_library(page, address, report, quest
             set(edges) >= set(shown["edge_cases"]) >= {e for e in edges if known_findings()[e].packages <= set(filled)}
         ), link
         of_its_day = known.of_releases(dict(pin.split("==") for pin in link["save"].split(",")), link["framework"])
-        assert all(filled[each] == (of_its_day.version_of(each) or filled[each]) for each in filled), link
+        if RUNTIMES[link["framework"]].lead_package in filled:  # else `ask` also leaves room for an Orbax
+            assert all(filled[each] == (of_its_day.version_of(each) or filled[each]) for each in filled), link
         words.add((answer.word, bool(answer.conflict)))
     assert words >= {("yes", False), ("care", False), ("no", False), ("no", True), ("unknown", False)}
 

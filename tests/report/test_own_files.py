@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from compat.model.results import read_results
 from compat.report.folder import DOCUMENTS
 from tests.cli.test_run import WRONG
 from tests.conftest import PLAIN, ROUND_TRIP
@@ -70,3 +71,18 @@ def test_the_first_releases_report_is_replaced_once_its_unstamped_documents_are_
     assert not (out / "findings").exists()
     assert "key-collision" not in (out / "results.json").read_text()
     assert (out / "index.html").read_text() != (RELEASE / "report/index.html").read_text()
+
+
+def test_a_site_replaces_only_its_own_parts_and_its_results_open_again(cli, write):
+    out = cli("run", *PLAIN, "--scenario", write("s.py", WRONG), "--no-explain").out
+    results = read_results(out)
+    assert cli("report", out, "--site", "--out", out).status == 0
+    assert (read_results(out), (out / "results.json").exists()) == (results, False)
+    part = out / "data/findings.js"
+    part.write_text(part.read_text() + "// mine")
+    assert (cli("report", out, "--site", "--out", out).status, part.read_text()[-4:]) == (2, "mine")
+    assert cli("report", out, "--out", out).status == 0
+    assert [path.name for path in (out / "data").iterdir()] == ["findings.js"]
+    assert (read_results(out), (out / "results.json.xz").exists()) == (results, False)
+    write("cut.json.xz", "not xz")
+    assert "not in the xz format" in cli("report", "cut.json.xz").output
