@@ -31,6 +31,8 @@ def main(source, *options):
             "rehearse",
             "--start",
             TRAINER,
+            "--restart",
+            f"{TRAINER} --resume",
             "--save",
             "0.11",
             "--load",

@@ -162,7 +162,8 @@ class Answerer:
             return composed if is_overruled else replace(of_run, blamed=composed.blamed)
         # No axis splits the same devices otherwise, and a user's own store may lack some axes.
         is_beyond_axes = composed.fails_unmoved or not self.composer(blank.workload, save.framework).has_every_axis
-        return of_run if of_run and is_beyond_axes and composed.word == "unknown" else composed
+        is_open = composed.word == "unknown" and not composed.is_absent
+        return of_run if of_run and is_beyond_axes and is_open else composed
 
     def _composed_answer(self, blank: Answer, save: StackSide, load: StackSide, asked: Situation) -> Answer | None:
         workload, rules = blank.workload, self.rules(blank.workload)

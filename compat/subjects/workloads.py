@@ -175,6 +175,7 @@ class FaultScenario(FaultEntry):
 class _Description(Frozen):
     format: Literal[1] = 1
     title: str
+    nicknames: tuple[str, ...] = ()  # other names under which people know it
     model: str = "a tiny model"  # as an answer names it
     # All of them must be there for the workload to exist. The first is the one that it is named after.
     libraries: Libraries = Field(min_length=1)

@@ -137,3 +137,10 @@ def test_a_pair_that_is_known_not_to_save_is_a_no_although_no_axis_has_it(save, 
     [question] = answerer.known.questions((save, "orbax-checkpoint==0.5.20"), (None, None))
     answer = answerer.answer("linen", question.save, question.load, "same")
     assert (answer.word, answer.findings) == ("no", (finding,))
+
+
+def test_no_named_stack_stands_in_for_releases_that_lack_the_workload():
+    sides = "orbax-checkpoint==0.7.0", "orbax-checkpoint==0.10.3,flax==0.7.5,optax==0.1.7,jax==0.4.23"
+    answerer = answerer_in(PUBLISHED)
+    [question] = answerer.known.questions(sides, ("4", "8"))
+    assert answerer.answer("nnx", question.save, question.load, "more").is_absent

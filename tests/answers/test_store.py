@@ -31,7 +31,7 @@ HEADING = Heading("nnx", "", "same", "1x4", "1x4")
 PASS = Verdicts(parts={"weights": "pass", "training": "pass"})
 WHOLE_PASS = Verdicts(parts=PASS.parts | {"continuation": "pass"})
 FAILURE = Verdicts(parts={"weights": "pass", "training": "load-error"}, unlisted=("KeyError",))
-OLD_SWEEP = Path(__file__).with_name("earlier_sweep.json")
+OLD_SWEEP = Path(__file__).parent / "earlier_sweep/releases.json"
 OLD_RUN = {
     "format": 1,
     "started": "2026-01-01T00:00:00Z",
@@ -193,7 +193,7 @@ def test_an_old_releases_file_opens_whole():
 @pytest.fixture
 def old_folder(write):
     folder = write("old/answers.json", json.dumps(OLD_RUN)).parent
-    shutil.copy(OLD_SWEEP, folder / "releases.json")
+    shutil.copy(OLD_SWEEP, folder)
     return folder
 
 

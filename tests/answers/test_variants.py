@@ -125,3 +125,8 @@ def test_the_real_libraries_show_the_variant_and_its_workaround_cures_it(evaluat
     outcomes = {t.subject.id: each for t, each in evaluator.evaluate(Trial(r, "torch2.13", "torch2.13") for r in runs)}
     assert (outcomes["without"].verdict, outcomes["with"].verdict) == (entry.verdict, "pass")
     assert any(map(entry.quotes, outcomes["without"].symptoms))
+
+
+@pytest.mark.parametrize(("save", "load", "applies"), [("0.13.2", "0.13.2", False), ("0.14.0", "0.13.2", True)])
+def test_no_release_of_peft_is_too_old_for_its_own_adapter(save, load, applies):
+    assert ("peft-newer-config" in ask(f"peft=={save}", f"peft=={load}")["peft"]["findings"]) == applies

@@ -48,7 +48,7 @@ def read(tmp_path, monkeypatch):
             (root / name).write_text(text)
         findings = read_findings(root)
         scenarios = stored.built_in_scenarios.__wrapped__()
-        return findings, read_workarounds(root, findings), stored.stored_setups(), scenarios
+        return findings, read_workarounds(root, findings), stored.stored_setups.__wrapped__(), scenarios
 
     return write_and_read
 

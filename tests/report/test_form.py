@@ -153,3 +153,27 @@ def test_edge_cases_are_a_click_away(page, address):
     expect(page.locator("#answer")).not_to_contain_text("overwrite each other")
     page.click("#answer summary:has-text('edge cases')")
     expect(page.locator("#answer")).to_contain_text("overwrite each other")
+
+
+def test_one_side_alone_is_said_to_be_no_upgrade_and_latest_is_the_newest_release(page, address):
+    visit(page, address, "workload=dcp")
+    page.fill("#save-lock", "torch==2.13.0\nnumpy==2.2.6")
+    expect(page.locator("#unmoved")).to_be_visible()
+    type_in(page, {"load-torch": "latest"})
+    expect(page.locator("#load-torch")).to_have_value("2.16.0")
+    expect(page.locator("#unmoved")).to_have_count(0)
+    assert commands(page)["ask"][2] == "torch==2.13.0,numpy==2.2.6"
+
+
+def test_a_no_for_some_models_says_so_and_a_hubs_name_leads_to_its_type(page, address):
+    visit(page, address, "workload=hf-trainer&save=torch2.13&load=torch2.16")
+    expect(page.locator("#for-some")).to_contain_text("Give your model")
+    type_in(page, {"model": "meta-llama/Llama-3.1-8B"})
+    page.click("#model-hint a:text-is('llama')")
+    expect(page.locator("#answer .verdict")).to_contain_text("With llama, the weights and the training state come back")
+
+
+def test_a_phone_shows_the_verdict_while_the_form_is_filled_in(page, address):
+    page.set_viewport_size({"width": 360, "height": 500})
+    visit(page, address, "workload=nnx&save=0.6&load=0.11")
+    expect(page.locator("#peek .badge.no")).to_be_in_viewport()

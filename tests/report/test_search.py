@@ -90,6 +90,7 @@ def test_an_everyday_error_has_no_match(page, address):
         ("torch2.16", "dcp-from-2.15", "dcp-2.3-values"),
         ("pytorch 2.3", "dcp-2.3-values", "key-collision"),
         ("lightning 2.6", "lightning-last-in-place", "dcp-from-2.15"),
+        ("FSDP optimiser", "adam-new-setting", "key-collision"),
         ("nnx upgrade", "nnx-optimizer", "loader-0.4"),
     ],
 )
@@ -125,3 +126,9 @@ def test_the_links_of_the_last_release_still_lead_where_they_did(page, address):
     visit(page, address, f"q={quote(PASTED)}&verdict=load-error")
     assert "rank-keys-missing" in listed(page)
     assert "secret" not in page.url
+
+
+def test_the_last_line_of_an_error_is_searched_as_words(page, address):
+    visit(page, address, "at=findings")
+    page.fill("#q", "_pickle.UnpicklingError: Weights only load failed.")
+    assert "weights-only" in listed(page)

@@ -10,6 +10,7 @@ function command(start, question, more = []) {
 }
 
 const askCommand = (question, start = "ask") => command(start, question, [["--workload", question.workload], ["--model", question.model]]);
+const speltPlainly = (type) => type.toLowerCase().replace(/[\s_-]/g, "");
 const cureLines = (cures = []) => cures.map(({ words, command }) => el("small", { class: "cure" }, `${words}: `, el("code", {}, command)));
 
 function adviceLine(finding, cell, hasCures) {
@@ -61,7 +62,7 @@ function reachOf(question, library) {
   const button = ({ word, first, last, pins }) => {
     const name = first === last ? first : `${first} – ${last}`;
     const click = () => go({ save: save.isNamed ? save.stack : state.save, load: asReference(pins) });
-    return el("button", { type: "button", class: word, "aria-label": `${libraryName(library.name)} ${name}: ${data.labels[word]}`, click }, `${mark(word)} ${name}`);
+    return el("button", { type: "button", id: `reach-${library.name}-${first}`, class: word, "aria-label": `${libraryName(library.name)} ${name}: ${data.labels[word]}`, click }, `${mark(word)} ${name}`);
   };
   return el("tr", {}, el("th", { scope: "row" }, libraryName(library.name)), el("td", {}, bands.map(button)));
 }
@@ -72,7 +73,7 @@ function reach(question) {
   const main = composed && composed.libraries.filter(({ name }) => name === load.framework || workloads.get(workload).libraries.includes(name));
   return composed && [
     el("h2", {}, "How far can you go?"),
-    hint("The answer for each release that could resume this checkpoint. The other libraries stay as far as they allow."),
+    hint("The answer for each release that could resume this checkpoint. Another library moves only if it has to."),
     table([], main.map((library) => reachOf(question, library)), { class: "reach" }),
   ];
 }
@@ -88,6 +89,15 @@ function unknownAnswer(question) {
   return [el("p", { class: "verdict" }, badge("unknown"), el("span", {}, sentence)), canRun && [code(askCommand(question, "ask --measure"), "Measure it yourself"), rehearsal(question)]];
 }
 
+// The name of a model on a hub, such as meta-llama/Llama-3.1-8B, often holds its type.
+function modelHint({ workload, model }, answer) {
+  if (!model || answer.word !== "unknown") return undefined;
+  const types = Object.keys(tablesOf(workload).models.types);
+  const [likely] = types.includes(model) ? [] : types.filter((type) => speltPlainly(model).includes(speltPlainly(type))).sort((a, b) => b.length - a.length);
+  return el("p", { id: "model-hint" }, !types.includes(model) && "No measured model has that model_type, which config.json gives. ",
+    likely && ["Did you mean ", link({ model: likely }, likely), "? "], link({ model: "" }, "See the answer without a model"), ".");
+}
+
 function workloadAnswer(question, answer) {
   const { on } = question;
   const edges = edgeCasesOf(answer);
@@ -97,6 +107,9 @@ function workloadAnswer(question, answer) {
   return [
     el("p", { class: "verdict" }, badge(answer.word), el("span", {}, inWords(answer, answer.sentence))),
     el("p", { class: "parts" }, parts),
+    answer.isNoForSome && el("p", { id: "for-some" }, el("b", {}, "The no holds only for the jobs that are described here."), " Our own trainer is not one of them, and gets its state back.",
+      workloads.get(question.workload).hasModels && !question.model && " Give your model for its own answer."),
+    modelHint(question, answer),
     mustDivide && el("p", { id: "dividing" }, data.runtimes[question.load.framework].dividing.replace("{count}", devicesOf(on[1]))),
     findingLines(answer.findings, question, answer),
     answer.cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(answer.cell.unexpected, question)],
@@ -150,5 +163,7 @@ function answerTo(question) {
   const answer = lookUp(workload, save, load, move, model);
   if (!answer) return [[heading(question), unknownAnswer(question)]];
   const others = save.isNamed && load.isNamed && cell && Object.keys(cell.words).length > 1;
-  return [[heading(question), workloadAnswer(question, answer)], [reach(question), others && [el("h2", {}, "Every workload between these two stacks"), workloadTable(cell)]]];
+  const isUnmoved = !state.load && state.save && !state.loadOn;
+  const prompt = isUnmoved && el("p", { id: "unmoved" }, el("b", {}, "Nothing changes yet."), " For an upgrade, type a version under “Resumed with”, or “latest”.");
+  return [[prompt, heading(question), workloadAnswer(question, answer)], [reach(question), others && [el("h2", {}, "Every workload between these two stacks"), workloadTable(cell)]]];
 }

@@ -42,7 +42,7 @@ function drawFindings() {
     el("div", { class: "filters" },
       el("textarea", { id: "q", rows: 1, spellcheck: "false", placeholder: "Search for an error, a version, or a word such as rollback", "aria-label": "Search the findings", input }),
       choice("library", "any library", [...libraries.keys()].filter((name) => has((each) => name in (each.libraries ?? {}))).map((name) => [name, libraryName(name)])),
-      choice("nature", "any nature", Object.entries(data.natures)),
+      choice("nature", "any kind", Object.entries(data.natures)),
       choice("verdict", "any verdict", WORST_FIRST.filter((verdict) => has((each) => each.state === verdict)).map((verdict) => [verdict, data.labels[verdict]])),
       tick("present", "still present in the newest releases"),
       tick("unreported", "bugs not reported upstream")),

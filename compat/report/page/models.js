@@ -14,9 +14,8 @@ function drawModels() {
 
 function updateModels() {
   const { name, libraries: [library] } = modelWorkload();
-  const spelt = (text) => text.toLowerCase().replace(/[\s_-]/g, "");
   const labels = data.cells.filter((cell) => cell.save === cell.load && name in cell.words).map((cell) => cell.save);
-  const types = Object.keys(tablesOf(name).models.types).filter((type) => spelt(type).includes(spelt(state.q)));
+  const types = Object.keys(tablesOf(name).models.types).filter((type) => speltPlainly(type).includes(speltPlainly(state.q)));
   const words = new Set();
   const entry = (type, label) => {
     const word = wordOf(lookUp(name, sideOfStack(label), sideOfStack(label), "same", type));

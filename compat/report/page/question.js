@@ -6,7 +6,7 @@ const pasted = {}; // for each side, what its lock file holds that the answer do
 const ask = (changes, replace = false) => go({ workload: chosenWorkload() ?? "", match: "", sure: "", ...changes }, replace);
 
 function workloadOptions() {
-  const label = ({ title, restsOn }, framework) => title + (Object.keys(restsOn).length > 1 ? `, on ${libraryName(framework)}` : "");
+  const label = ({ title, nicknames, restsOn }, framework) => [title, ...nicknames].join(", as for ") + (Object.keys(restsOn).length > 1 ? `, on ${libraryName(framework)}` : "");
   return Object.entries(FRAMEWORK_GROUPS).map(([framework, group]) => {
     const own = data.workloads.filter((workload) => framework in workload.restsOn);
     return own.length > 0 && el("optgroup", { label: group }, own.map((workload) => option(`${workload.name} ${framework}`, label(workload, framework))));
@@ -20,6 +20,7 @@ function releasesOf(question, step, name) {
 
 // A series such as 4.51 stands for its newest release. A build's name, as in 2.6.0+cu124, does not count.
 function releaseMeant(text, releases) {
+  if (/^\s*(latest|newest)\s*$/i.test(text)) return releases.findLast((release) => release.isOffered).version;
   const version = text.trim().replace(/^(?:[a-z][\w-]*?[\s=]+|[a-z-]+|=+)(?=\d)|\+\S*$|\.[x*]$/gi, "").replace(/[,=]/g, " ");
   const inSeries = releases.filter((release) => release.isOffered && release.version.startsWith(`${version}.`));
   return releases.some((release) => release.version === version) ? version : inSeries.at(-1)?.version ?? version;
@@ -36,7 +37,9 @@ function typeVersion(step, name, text) {
 function pasteLock(step, text) {
   const lock = text.length <= LONGEST_LOCK && readLock(text);
   const has = (workload) => workload.libraries.every((name) => name in lock.pins);
-  const workload = lock && [workloads.get(chosenWorkload()), ...data.workloads.toSorted((a, b) => (b.libraries[0] in b.restsOn ? 0 : 1) - (a.libraries[0] in a.restsOn ? 0 : 1))].find(has);
+  // Unless the reader has chosen, take the workload of the most particular library, such as PEFT before torch.
+  const particular = ({ libraries: [first], restsOn }) => data.unmeasured.includes(first) + !(first in restsOn);
+  const workload = lock && [workloads.get(state.workload), ...data.workloads.toSorted((a, b) => particular(b) - particular(a))].find((each) => each && has(each));
   const several = lock ? lock.several.map(([name, all]) => `It locks ${libraryName(name)} as ${all.join(" and ")}, so type the one that you have.`) : [];
   const problem = !lock ? "This text is too long for a lock file." : !workload && "No exact version of a measured library was found in this text.";
   byId(`${step}-lock-note`).textContent = text.trim() && [problem || `It gives ${Object.keys(lock.pins).map(libraryName).join(", ")}.`, ...several].join(" ");
@@ -47,7 +50,9 @@ function pasteLock(step, text) {
 function uncoveredPackages({ workload }) {
   const names = STEPS.flatMap((step) => (pasted[step]?.reference === state[step] ? pasted[step].unmeasured : []));
   const others = [...new Set(names)].filter((name) => !workloads.get(workload).libraries.includes(name));
-  return others.length > 0 && el("p", { id: "uncovered" }, badge("unknown", "not covered"), ` Your packages include ${others.join(", ")}, which can bear on checkpoints. This answer says nothing of a job that uses ${others.length > 1 ? "them" : "it"}. `, el("code", {}, "ckpt-compat ask"), " takes both files, and does.");
+  const own = data.workloads.filter(({ libraries: [first] }) => others.includes(first));
+  return others.length > 0 && el("p", { id: "uncovered" }, badge("unknown", "not covered"), ` Your packages include ${others.join(", ")}. This answer does not hold for a job that saves through ${others.length > 1 ? "those" : "that"}. `,
+    own.map(({ name, title }) => ["See the answer for ", link(withWorkload(name), title), ". "]));
 }
 
 function typeTopology(step) {
@@ -78,7 +83,7 @@ function topologyFields(step) {
 function stackChoice(step) {
   const change = ({ target }) => ask({ ...(step === "load" && currentQuestion().save.isNamed && { save: currentQuestion().save.stack }), [step]: target.value });
   const offered = data.stacks.filter(({ label }) => data.cells.some((cell) => cell[step] === label && (!workloads.size || chosenWorkload() in cell.words)));
-  return el("select", { id: step, "aria-label": `${SIDE_NAMES[step]} this measured stack`, change }, workloads.size > 0 && option("", "none"), offered.map(({ label, title }) => option(label, title)));
+  return el("select", { id: step, "aria-label": `${SIDE_NAMES[step]} this tested set of versions`, change }, workloads.size > 0 && option("", "none"), offered.map(({ label, title }) => option(label, title)));
 }
 
 const lockField = (step) => [
@@ -92,7 +97,7 @@ function drawFields(question) {
   const key = JSON.stringify([workload, names, question.save.framework, question.load.framework]);
   if (byId("libraries").dataset.key === key) return;
   byId("libraries").dataset.key = key;
-  fill(byId("libraries"), names.map((name) => libraryRow(question, name)), formRow(workload ? "Or a named stack" : "Stack", stackChoice));
+  fill(byId("libraries"), names.map((name) => libraryRow(question, name)), formRow(workload ? "Or a tested set" : "Stack", stackChoice));
   fill(byId("types"), Object.keys((workload && tablesOf(workload).models?.types) || {}).map((type) => option(type)));
 }
 
@@ -133,13 +138,13 @@ function updateQuestion() {
   const [answer, below] = answerTo(question);
   fill(byId("answer"), !state.match && question.workload && uncoveredPackages(question), answer);
   fill(byId("below"), below);
+  fill(byId("peek"), byId("answer").querySelector(".verdict > .badge")?.cloneNode(true), " See the answer ↓");
 }
 
 function typeModel({ target }) {
-  const spelt = (name) => name.toLowerCase().replace(/[\s_-]/g, "");
   const typed = (target.value.match(/"model_type"\s*:\s*"([\w-]+)"/)?.[1] ?? target.value).trim();
   target.dataset.shown = target.value;
-  ask({ model: Object.keys(tablesOf(chosenWorkload()).models.types).find((type) => spelt(type) === spelt(typed)) ?? typed });
+  ask({ model: Object.keys(tablesOf(chosenWorkload()).models.types).find((type) => speltPlainly(type) === speltPlainly(typed)) ?? typed });
 }
 
 async function pasteError({ target }) {
@@ -157,7 +162,8 @@ function drawQuestion() {
     el("table", {}, el("thead", {}, head), el("tbody", { id: "libraries" }),
       el("tbody", {}, workloads.size > 0 && formRow("Or a lock file", lockField), formRow(el("span", { id: "unit" }), topologyFields))),
     workloads.size > 0 && hint("Type the versions that you know. The others are filled in, in grey. They stay as they are if they can, and an arrow marks one that has to move. Nothing leaves your browser."),
-    el("textarea", { id: "error", rows: 1, spellcheck: "false", placeholder: "Or paste an error", "aria-label": "Or paste an error. It stays in your browser", input: pasteError }));
+    el("textarea", { id: "error", rows: 1, spellcheck: "false", placeholder: "Or paste an error", "aria-label": "Or paste an error. It stays in your browser", input: pasteError }),
+    el("button", { type: "button", id: "peek", click: () => byId("answer").scrollIntoView() }));
   return [
     el("p", { class: "lede" }, "Saved by the real libraries with one set of versions and devices, resumed with another, compared bit by bit."),
     el("div", { class: "asking" }, form, el("div", { id: "answer", "aria-live": "polite" })),

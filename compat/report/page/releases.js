@@ -19,7 +19,9 @@ function releaseTable(workload, framework, name) {
   if (!library) return hint("Not every library of this workload was swept. releases.md has the tables of those that were.");
   const { releases } = library;
   const sides = releases.map((release) => measuredSide(workload, framework, name, release));
-  const words = sides.map((save) => sides.map((load) => wordOf(lookUp(workload, save, load, "same"))));
+  // A release that did not install has no others beside it. As in the form, those then stay as they were saved.
+  const resumed = (save, load) => (Object.values(load.versions).every(Boolean) ? load : sideOfReleases(workload, framework, load.versions, save));
+  const words = sides.map((save) => sides.map((load) => wordOf(lookUp(workload, save, resumed(save, load), "same"))));
   const [rows, columns] = [bandsOf(words), bandsOf(sides.map((_, m) => words.map((row) => row[m])))];
   const named = ([first, last]) => [...new Set([first, last])].map((n) => releases[n].version).join(" – ");
   const size = ([first, last]) => `${BAND.least + Math.round((BAND.most * (last - first)) / releases.length)}px`;

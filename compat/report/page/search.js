@@ -3,14 +3,15 @@ const LONGEST_LOG = 262_144; // characters, counted from the end, where the exce
 const LONGEST_QUERY = 80;
 const NO_MATCH = "no-match";
 const STOP_WORDS = new Set("a an and the to from of in on with my for after when is v".split(" "));
-const wordsOf = (text) => text.toLowerCase().replace(/hugging\s+face/g, "huggingface").replace(/([a-z]{2}|\bv)(\d+\.\d)/g, "$1 $2").match(/\d+(\.\d+)+|[\p{L}\d_]+/gu) ?? [];
+const plainly = (text) => text.toLowerCase().replace(/(optimi|seriali|initiali)s/g, "$1z");
+const wordsOf = (text) => plainly(text).replace(/hugging\s+face/g, "huggingface").replace(/([a-z]{2}|\bv)(\d+\.\d)/g, "$1 $2").match(/\d+(\.\d+)+|[\p{L}\d_]+/gu) ?? [];
 const looksPasted = (text) => text.length > LONGEST_QUERY || /[\n/\\]|(Error|Exception)\b/.test(text.trim());
 const once = (build, built) => () => (built ??= build());
 const searchable = once(() => data.findings.map((finding) => {
   const names = Object.keys(finding.libraries ?? {}).flatMap((name) => [name, libraryName(name), ...libraries.get(name).aliases, ...libraries.get(name).nicknames]);
   const own = [finding.id, finding.title, finding.reason, finding.words, finding.advice, finding.detail, data.labels[finding.state], data.natures[finding.nature]];
   const compiled = (patterns = []) => patterns.map((pattern) => new RegExp(pattern));
-  return { finding, patterns: compiled(finding.patterns), sure: compiled(finding.sure), text: [...own, ...names].join(" ").toLowerCase() };
+  return { finding, patterns: compiled(finding.patterns), sure: compiled(finding.sure), text: plainly([...own, ...names].join(" ")) };
 }));
 const inLogs = once(() => Object.fromEntries(Object.entries(parts.findings.logs.patterns).map(([name, pattern]) => [name, new RegExp(pattern, "gm")])));
 
@@ -68,8 +69,9 @@ function search(query) {
   const ids = query.split(" ");
   if (query === NO_MATCH || ids.every((id) => findings.has(id))) return ids.map((id) => findings.get(id)).filter(Boolean);
   const byError = matchError(query);
-  if (byError.length || looksPasted(query)) return byError;
-  const words = wordsOf(query).filter((word) => !STOP_WORDS.has(word));
+  if (byError.length || query.length > LONGEST_QUERY || /[\n/\\]/.test(query.trim())) return byError;
+  // One short line of an error is too little to name its cause, and is searched as words.
+  const words = wordsOf(query.replace(/[\w.]+\.(?=\w*(Error|Exception)\b)/, "")).filter((word) => !STOP_WORDS.has(word));
   const isVersion = (word) => /^\d+\.\d/.test(word ?? "");
   const has = ({ finding, text }, word, n) => (isVersion(word) ? involvesVersion(finding, word, words[n - 1]) : text.includes(word));
   return searchable().filter((each) => each.finding.listed && words.every((word, n) => has(each, word, n))).map(({ finding }) => finding);

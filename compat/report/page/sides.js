@@ -57,7 +57,7 @@ function completed(composed, pins, held = {}) {
     const kept = releaseOf(library, held[library.name]);
     const ofTheDay = (test) => library.releases.findLast((release) => release.isOffered && release.day <= day && test(trouble(release)));
     if (!pins[library.name]) releases[n] = kept && !trouble(kept) ? kept : ((kept && ofTheDay((each) => !each)) || ofTheDay((each) => each?.stage !== "resolve") || kept || (library.isFoundation ? library.releases[0] : undefined));
-    versions[library.name] = releases[n]?.version ?? pins[library.name] ?? held[library.name];
+    versions[library.name] = pins[library.name] ?? (releases[n] === kept ? held[library.name] : releases[n].version);
   }
   return Object.fromEntries(composed.libraries.map(({ name }) => [name, versions[name]]));
 }

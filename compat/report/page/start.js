@@ -36,6 +36,7 @@ async function show() {
 }
 
 byId("menu").addEventListener("click", () => setMenuOpen(byId("menu").ariaExpanded !== "true"));
+byId("skip").addEventListener("click", () => main.querySelector("h1")?.focus());
 addEventListener("keydown", ({ key }) => key === "Escape" && setMenuOpen(false));
 addEventListener("hashchange", show);
 show();

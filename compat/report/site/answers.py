@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from compat.answers.answer import Answer
+from compat.answers.answer import STORED, Answer
 from compat.answers.axes import Stop
 from compat.answers.fit import Trouble
 from compat.answers.question import StackSide
@@ -166,6 +166,7 @@ class AnswerTables:
             "basis": [basis_sentence(answer, basis, frameworks) for basis in ("here", "class")],
             "measuredWith": measured_with(answer.workload, answer.classes),
             "findings": answer.findings,
+            "isNoForSome": answer.word == "no" and all(dict(answer.parts).get(part, "yes") == "yes" for part in STORED),
             "hasModel": bool(answer.classes),
         }
 

@@ -171,7 +171,8 @@ def _newest_stacks(report: Report) -> list[StackInfo]:
 def _search_words(entry: Expectation, stacks: list[StackInfo]) -> Iterator[str]:
     yield from entry.symptom
     yield from (words for fault, words in FAULT_WORDS.items() if any(fault in need for need in entry.needs))
-    yield from (f"{name} {catalog().workloads[name].title}" for name in entry.workloads)
+    for name in entry.workloads:
+        yield from (name, catalog().workloads[name].title, *catalog().workloads[name].nicknames)
     for need in (need for need in entry.needs if need in MOVE_RULES):
         yield f"{RESIZE_WORDS} {DIRECTION_WORDS.get(need, ' '.join(DIRECTION_WORDS.values()))}"
     for save, load in itertools.permutations((stack for stack in stacks if stack.lead), 2):

@@ -63,6 +63,7 @@ def _workload(name: str) -> dict[str, Any]:
     return {
         "name": name,
         "title": described.title,
+        "nicknames": described.nicknames,
         "libraries": described.libraries,
         "restsOn": {framework: described.rests_on(framework) for framework in frameworks},
         "hasModels": name in workloads_with_models(),
