@@ -98,7 +98,7 @@ def evaluator(environments):
 
 @pytest.fixture(scope="session")
 def main_job(tmp_path_factory):
-    """Run the README's command, with fewer of the generated setups, which take long to compile."""
+    """Run the main job, with fewer of the generated setups, which take long to compile."""
     return run_command(tmp_path_factory.mktemp("main"), "run", "--save", "0.6", "--load", "0.11", "--setups", 6)
 
 
