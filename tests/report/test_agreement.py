@@ -11,6 +11,7 @@ import pytest
 from compat.answers import answerer
 from compat.findings.known import known_findings
 from compat.model.architectures import Architecture
+from compat.model.libraries import foundations
 from compat.model.runtimes import RUNTIMES
 from compat.report import documents
 from compat.report.words import answer_sentence
@@ -142,9 +143,9 @@ def test_they_agree_on_any_releases_of_each_library(page, address, report, quest
         assert (
             set(edges) >= set(shown["edge_cases"]) >= {e for e in edges if known_findings()[e].packages <= set(filled)}
         ), link
-        of_its_day = known.of_releases(dict(pin.split("==") for pin in link["save"].split(",")), link["framework"])
-        if RUNTIMES[link["framework"]].lead_package in filled:  # else `ask` also leaves room for an Orbax
-            assert all(filled[each] == (of_its_day.version_of(each) or filled[each]) for each in filled), link
+        axes, given = known.axes(link["framework"]), dict(pin.split("==") for pin in link["save"].split(","))
+        days = {each: axes.stop(each, filled[each]).release.day for each in filled if each not in foundations()}
+        assert given.items() <= filled.items() and max(days.values()) == max(map(days.get, given)), link
         words.add((answer.word, bool(answer.conflict)))
     assert words >= {("yes", False), ("care", False), ("no", False), ("no", True), ("unknown", False)}
 
