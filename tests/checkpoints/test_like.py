@@ -206,7 +206,7 @@ def test_wrong_options_are_named(arguments, error, cli, saved):
 
 
 @pytest.mark.parametrize(
-    ("kind", "saver"), [("mixtral", None), slow("mixtral", "4.51.3"), slow("llava", None), slow("llava", "4.51.3")]
+    ("kind", "saver"), [slow("mixtral", None), slow("mixtral", "4.51.3"), slow("llava", None), slow("llava", "4.51.3")]
 )
 def test_a_trainer_resumes_a_model_whose_weights_it_fuses_or_renames(kind, saver, readers, environments, tmp_path):
     new = environments["torch2.13"]

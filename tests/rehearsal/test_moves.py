@@ -46,6 +46,7 @@ def test_a_restart_that_fails_on_more_ranks_is_blamed_on_the_topology(rehearse):
     assert "Missing key in checkpoint state_dict: rng_1" in found["output"]
 
 
+@pytest.mark.slow
 def test_controls_tell_the_topology_from_the_version(rehearse):
     options = ["--save", "0.6", "--load", "0.11", "--save-on", "1x1", "--load-on", "1x2"]
     found = rehearse("python smallest.py {dir} one-device", *options).found

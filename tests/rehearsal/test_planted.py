@@ -72,6 +72,7 @@ def test_habits_that_could_mislead(rehearse, quirks, answer, lost):
     assert found["deterministic"] == ("noise" not in quirks)
 
 
+@pytest.mark.slow
 def test_random_state_that_changes_no_step_is_a_remark(rehearse):
     found = rehearse("python quirky.py {dir} forget-random", "--save", "torch2.13").found
     assert (found["answer"], found["lost"]) == ("yes", [])

@@ -8,10 +8,12 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from compat.model.files import read_json
-from compat.model.measurements import Measurements, write_measurements
+from compat.model.measurements import Measurements, read_measurements, write_measurements
 from compat.model.results import read_results
+from compat.report.contents import Report
 from compat.report.folder import RunFolder
 from tests.browser import EXECUTABLE, chromium
 
@@ -19,18 +21,24 @@ SAMPLE = Path(__file__).parent / "sample_run"
 
 
 @pytest.fixture(scope="session")
-def report_folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("report")
+def report_folder(tmp_path_factory, worker_id):
+    """Draw the site once for all of pytest's workers, whose temporary folders lie side by side."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "report"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "index.html").exists():
+            write_measurements(folder, read_json(SAMPLE / "measurements.json.xz", Measurements))
+            RunFolder(folder).publish(read_results(SAMPLE), as_site=True)
+    return folder
 
 
 @pytest.fixture(scope="session")
 def report(report_folder):
-    write_measurements(report_folder, read_json(SAMPLE / "measurements.json.xz", Measurements))
-    return RunFolder(report_folder).publish(read_results(SAMPLE), as_site=True)
+    return Report(read_results(report_folder), read_measurements(report_folder))
 
 
 @pytest.fixture(scope="session")
-def address(report, report_folder):
+def address(report_folder):
     return (report_folder / "index.html").as_uri()
 
 

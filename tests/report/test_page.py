@@ -45,7 +45,7 @@ def test_the_first_page_is_small(page, address):
     assert sum(file.stat().st_size for file in files) < 500_000
 
 
-def test_a_site_without_its_folder_says_so(page, tab, report_folder, report, tmp_path):
+def test_a_site_without_its_folder_says_so(page, tab, report_folder, tmp_path):
     visit(page, Path(shutil.copy(report_folder / "index.html", tmp_path)).as_uri())
     expect(page.get_by_role("alert")).to_contain_text("data/answers-linen.js did not load")
     tab[1].clear()
