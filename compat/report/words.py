@@ -211,13 +211,13 @@ def census_sentence(census: Census) -> str:
     return f"of {total} measured type{'s' * (total != 1)} of model, {join_with_and(clauses) or 'none is known'}{rest}"
 
 
-def measured_with(workload: str | None = None, classes: Sequence[str] = ()) -> str:
-    """Say in one line what the answers for a workload, or for all of them, were measured with."""
-    chosen = catalog().workloads[workload] if workload else None
-    model = f"a tiny {join_with_and(classes)}" if classes else chosen.model if chosen else "tiny models"
-    if chosen and "training" not in chosen.parts:
+def measured_with(workload: str, classes: Sequence[str]) -> str:
+    """Say in one line what the answers for a workload were measured with."""
+    described = catalog().workloads[workload]
+    model = f"a tiny {join_with_and(classes)}" if classes else described.model
+    if "training" not in described.parts:
         return f"Measured with our own save and load code and {model}, not with yours."
-    return f"Measured with our own trainer{'' if chosen else 's'}, {model} and a fixed global batch."
+    return f"Measured with our own trainer, {model} and a fixed global batch."
 
 
 def basis_sentence(answer: Answer, basis: str, frameworks: tuple[str, str]) -> str:

@@ -10,10 +10,8 @@ const frameworkIn = (cell, step) => stacks.get(cell[step]).frameworks[0];
 const moveInWords = (cell, on) => STEPS.map((step) => onInWords(on[`${step}On`], frameworkIn(cell, step))).join(" → ");
 const wordIn = (cell, workload, move) => cell.words[workload]?.[Math.max(0, cell.moves.indexOf(move))];
 const familyIn = (cell) => STEPS.map((step) => frameworkIn(cell, step)).join("-");
-
-function moveIn(cell) {
-  return state.saveOn ? moveBetween(...STEPS.map((step) => asTopology(state[`${step}On`] || state.saveOn, frameworkIn(cell, step)))) : data.usualMove;
-}
+const topologiesIn = (cell) => chosenTopologies(STEPS.map((step) => frameworkIn(cell, step)));
+const moveIn = (cell) => moveOn(topologiesIn(cell));
 
 function sortedTopologies(topologies) {
   return [...new Set(topologies)].filter(Boolean).sort((a, b) => countsOf(a)[0] - countsOf(b)[0] || countsOf(a)[1] - countsOf(b)[1]);
@@ -75,8 +73,6 @@ function resultLine(cell, { subject, verdict, detail, names }) {
     subject.layout && layout(cell, subject),
   ], { class: "result" });
 }
-
-const topologiesIn = (cell) => state.saveOn && STEPS.map((step) => asTopology(state[`${step}On`] || state.saveOn, frameworkIn(cell, step)));
 
 // Return the results of the chosen workload and move, worst first. A run without workloads goes by exact topologies.
 function chosenResults(cell) {

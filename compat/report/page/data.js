@@ -13,6 +13,8 @@ const loading = new Map();
 const cellAt = (save, load) => cells.get(JSON.stringify([save, load]));
 const stackName = (label) => stacks.get(label)?.title ?? label;
 const libraryName = (name) => libraries.get(name)?.title ?? name;
+// A workload that runs on two frameworks needs this after a name.
+const onFramework = ({ restsOn }, framework) => (Object.keys(restsOn).length > 1 ? `, on ${libraryName(framework)}` : "");
 const answersPart = (workload) => `answers-${workload}`;
 
 // The scripts in a site's folder call this. A part with cards adds their fields to the findings.

@@ -51,7 +51,7 @@ function updateGrids() {
   const word = cell && workload && wordIn(cell, workload, moveIn(cell));
   const why = cell && el("p", { id: "chosen" }, word && badge(word), " ", link(toAnswer({ workload, save: cell.save, load: cell.load }), `The answer from ${stackName(cell.save)} to ${stackName(cell.load)}, with its reasons`));
   fill(byId("grid"), gridOf(workload, cell, ({ save, load }) => go({ workload, save, load, model: "" })), why, cell && cellDetails(cell));
-  if (workload) [byId("workload").value, byId("move").value] = [workload, state.saveOn ? moveBetween(state.saveOn, state.loadOn || state.saveOn) : data.usualMove];
+  if (workload) [byId("workload").value, byId("move").value] = [workload, moveOn(chosenTopologies())];
   if (byId(`cell-${cell?.number}`)) centre(byId(`cell-${cell.number}`));
 }
 

@@ -41,10 +41,9 @@ function drawLibrary() {
     ...misfits.map(([what, then]) => line(what, then)),
   ]);
   const used = sweeps.length ? workloadsOn(name).sort(([a], [b]) => (b.libraries[0] === name) - (a.libraries[0] === name)) : [];
-  const title = ({ title, restsOn }, framework) => title + (Object.keys(restsOn).length > 1 ? `, on ${libraryName(framework)}` : "");
   return [
     el("p", {}, sweeps[0]?.extent ?? "It was measured in the named stacks only."),
-    used.length > 0 && [el("h2", {}, "Every release against every release"), releasesHint(), used.map(([workload, framework], n) => releasesOnRequest(title(workload, framework), workload.name, framework, name, n === 0))],
+    used.length > 0 && [el("h2", {}, "Every release against every release"), releasesHint(), used.map(([workload, framework], n) => releasesOnRequest(workload.title + onFramework(workload, framework), workload.name, framework, name, n === 0))],
     troubles.length > 0 && [el("h2", {}, "Releases that do not work beside others"), el("ul", { class: "lines" }, troubles)],
     el("h2", {}, "Findings"),
     findingsOf(name).length ? findingList(findingsOf(name)) : el("p", {}, "None is known."),

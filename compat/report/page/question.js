@@ -6,7 +6,7 @@ const pasted = {}; // for each side, what its lock file holds that the answer do
 const ask = (changes, replace = false) => go({ workload: chosenWorkload() ?? "", match: "", sure: "", ...changes }, replace);
 
 function workloadOptions() {
-  const label = ({ title, nicknames, restsOn }, framework) => [title, ...nicknames].join(", as for ") + (Object.keys(restsOn).length > 1 ? `, on ${libraryName(framework)}` : "");
+  const label = (workload, framework) => [workload.title, ...workload.nicknames].join(", as for ") + onFramework(workload, framework);
   return Object.entries(FRAMEWORK_GROUPS).map(([framework, group]) => {
     const own = data.workloads.filter((workload) => framework in workload.restsOn);
     return own.length > 0 && el("optgroup", { label: group }, own.map((workload) => option(`${workload.name} ${framework}`, label(workload, framework))));
@@ -14,7 +14,7 @@ function workloadOptions() {
 }
 
 function releasesOf(question, step, name) {
-  const library = composedFor(question.workload, question[step].framework)?.libraries.find((each) => each.name === name);
+  const library = axisOf(question.workload, question[step].framework, name);
   return library?.releases ?? [...new Set(data.stacks.map(({ versions }) => versions[name]).filter(Boolean))].map((version) => ({ version, isOffered: true }));
 }
 
@@ -112,7 +112,7 @@ function showSide(question, step) {
   for (const name of question.workload ? fieldsOf(question.workload, side.framework) : []) {
     const [input, version] = [byId(`${step}-${name}`), side.versions[name]];
     const isHeld = step === "load" && !side.isNamed && version === question.save.versions[name];
-    const library = composedFor(question.workload, side.framework)?.libraries.find((each) => each.name === name);
+    const library = axisOf(question.workload, side.framework, name);
     setField(input, side.pins[name] ?? "");
     input.placeholder = !version ? "" : isHeld ? `stays ${version}` : step === "load" && !side.isNamed ? `→ ${version}` : version;
     input.setAttribute("aria-invalid", Boolean(library && side.pins[name] && !releaseOf(library, side.pins[name])));

@@ -15,7 +15,7 @@ function bandsOf(lines) {
 }
 
 function releaseTable(workload, framework, name) {
-  const library = composedFor(workload, framework)?.libraries.find((each) => each.name === name);
+  const library = axisOf(workload, framework, name);
   if (!library) return hint("Not every library of this workload was swept. releases.md has the tables of those that were.");
   const { releases } = library;
   const sides = releases.map((release) => measuredSide(workload, framework, name, release));

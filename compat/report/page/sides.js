@@ -6,12 +6,17 @@ const asTopology = (topology, framework) => (hasRanks(framework) ? `${devicesOf(
 const asReference = (pins) => Object.entries(pins).filter(([, version]) => version).map((pin) => pin.join("==")).join(",");
 const pinsIn = (reference) => Object.fromEntries(reference.split(",").map((pin) => pin.split("==")).filter(([name, version]) => libraries.has(name) && version));
 const composedFor = (workload, framework) => tablesOf(workload).composed[framework];
+const axisOf = (workload, framework, name) => composedFor(workload, framework)?.libraries.find((each) => each.name === name);
 const fieldsOf = (workload, framework) => composedFor(workload, framework)?.libraries.map(({ name }) => name) ?? workloads.get(workload).restsOn[framework] ?? [];
 
 function moveBetween(saveOn, loadOn) {
   if (devicesOf(saveOn) === devicesOf(loadOn)) return saveOn === loadOn ? "same" : "resplit";
   return devicesOf(loadOn) < devicesOf(saveOn) ? "fewer" : "more";
 }
+
+// Return the two topologies in the address, as these frameworks have them, or nothing if it has none.
+const chosenTopologies = (frameworks = []) => (state.saveOn ? STEPS.map((step, n) => asTopology(state[`${step}On`] || state.saveOn, frameworks[n])) : null);
+const moveOn = (on) => (on ? moveBetween(...on) : data.usualMove);
 
 function onInWords(topology, framework) {
   if (hasRanks(framework)) return plural(devicesOf(topology), "rank");
@@ -89,9 +94,9 @@ function currentQuestion() {
     : workload ? sideOfReleases(workload, saved?.framework ?? framework, pinsIn(reference), saved) : saved);
   const save = sideOf(says(state.save) ? state.save : usual.save);
   const load = sideOf(says(state.save) || says(state.load) ? state.load : usual.load, save);
-  const on = state.saveOn ? [asTopology(state.saveOn, save.framework), asTopology(state.loadOn || state.saveOn, load.framework)] : null;
+  const on = chosenTopologies([save.framework, load.framework]);
   const model = workloads.get(workload)?.hasModels ? state.model : "";
-  return { workload, framework, save, load, on, model, move: on ? moveBetween(...on) : data.usualMove };
+  return { workload, framework, save, load, on, model, move: moveOn(on) };
 }
 
 // Spell a side as the commands take it. Every library is named, so that `ask` answers the very same question.

@@ -11,11 +11,11 @@ function drawWorkload() {
   const workload = workloads.get(state.workload);
   const { name, restsOn } = workload;
   const axes = Object.entries(restsOn).flatMap(([framework, names]) => names.filter((each) => parts.tables.sweeps[each].length).map((each) => [framework, each]));
-  const title = (framework, library) => libraryName(library) + (Object.keys(restsOn).length > 1 && library !== framework ? `, on ${libraryName(framework)}` : "");
+  const title = (framework, library) => libraryName(library) + (library === framework ? "" : onFramework(workload, framework));
   const faults = parts.tables.faults.rows.filter((row) => row.workload === name);
   return [
     el("p", {}, "It rests on ", joined(librariesUnder(workload).map(libraryLink)), ". ", link(toAnswer({}), "Ask about your own versions"), ".", workload.hasModels && data.has.models && [" ", link({ at: "models" }, "See each model"), "."]),
-    el("h2", {}, `The named stacks, on ${data.moveNames[state.saveOn ? moveBetween(state.saveOn, state.loadOn || state.saveOn) : data.usualMove]}`),
+    el("h2", {}, `The named stacks, on ${data.moveNames[moveOn(chosenTopologies())]}`),
     gridOf(name, cellAt(state.save, state.load), ({ save, load }) => go(toAnswer({ save, load, model: "" }))),
     axes.length > 0 && [el("h2", {}, "Every release against every release"), releasesHint(), axes.map(([framework, library], n) => releasesOnRequest(title(framework, library), name, framework, library, n === 0))],
     faults.length > 0 && [el("h2", {}, "Kills and damage"), faultTable(faults)],

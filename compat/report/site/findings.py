@@ -48,7 +48,8 @@ BETWEEN_DEFINITIONS = "\n\n\n"
 def finding_parts(report: Report) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Return the headlines, which every page may show, and the parts that hold the rest of each card."""
     texts, definitions = Numbering(), Numbering()
-    cards, releases = _cards(report, texts), _known_releases(report)
+    releases = _known_releases(report)
+    cards = _cards(report, releases, texts)
     examples = {
         "cards": [{name: card.pop(name) for name in EXAMPLE_FIELDS if name in card} for card in cards],
         "texts": [[definitions[each] for each in str(text).split(BETWEEN_DEFINITIONS)] for text in texts],
@@ -59,13 +60,13 @@ def finding_parts(report: Report) -> tuple[list[dict[str, Any]], dict[str, Any]]
     return headlines, {"findings": {"cards": cards, "releases": releases, "logs": matching}, "examples": examples}
 
 
-def _cards(report: Report, texts: Mapping[str, int]) -> list[dict[str, Any]]:
+def _cards(report: Report, releases: Mapping[str, list[str]], texts: Mapping[str, int]) -> list[dict[str, Any]]:
     """A card refers to a file by its number in `texts`, since many findings share files."""
     results, entries = report.results, known_findings()
     seen = {finding.id: finding for finding in results.findings}
     seen |= {finding.id: finding for finding in unpinned_findings(report.measurements, seen)}
     resembled = set().union(*(r.resembles for r in results.results), *(f.resembles for f in results.findings))
-    releases, newest = _known_releases(report), _newest_stacks(report)
+    newest = _newest_stacks(report, releases)
     cards = []
     for name in dict.fromkeys([*seen, *entries]):
         finding, entry = seen.get(name), entries.get(name)
@@ -119,17 +120,16 @@ def _known_fields(entry: KnownFinding, report: Report) -> dict[str, Any]:
 
 def _measured_range(entry: KnownFinding, report: Report) -> list[str]:
     """Say in which releases the sweep has seen it, or else why the sweep cannot tell."""
-    sweeps = report.measurements.sweeps.values()
+    if not (sweeps := report.measurements.sweeps.values()):
+        return []
     series = ((sweep, each) for sweep in sweeps if entry.id in sweep.ranges for each in sweep.ranges[entry.id].series)
     if found := [f"{sweep.axis}: {describe_series(each).replace('`', '')}." for sweep, each in series]:
         return found
     if entry.needs_a_fault:
-        return ["Kills and damage are tried in a few named stacks, and not in each release."] * bool(sweeps)
+        return ["Kills and damage are tried in a few named stacks, and not in each release."]
     if any(entry.id in table.findings for sweep in sweeps for table in sweep.tables):
         return ["The sweep met it in the workload itself, whose tables of releases show where."]
-    return ["It has not been tried in each release, so its range rests on the stacks in which it was seen."] * bool(
-        sweeps
-    )
+    return ["It has not been tried in each release, so its range rests on the stacks in which it was seen."]
 
 
 def _filter_fields(entry: KnownFinding, releases: Mapping[str, list[str]], newest: list[StackInfo]) -> dict[str, Any]:
@@ -161,9 +161,9 @@ def _known_releases(report: Report) -> dict[str, list[str]]:
     return {name: sorted(versions, key=Version) for name, versions in found.items() if versions}
 
 
-def _newest_stacks(report: Report) -> list[StackInfo]:
+def _newest_stacks(report: Report, releases: Mapping[str, list[str]]) -> list[StackInfo]:
     """Return the run's last stack of each framework, with the newest measured release of each of its libraries."""
-    newest = {name: versions[-1] for name, versions in _known_releases(report).items()}
+    newest = {name: versions[-1] for name, versions in releases.items()}
     last = {side.framework: side.versions for side in report.answerer.sides}.values()
     return [revise(each, packages={n: newest.get(n, v) for n, v in each.packages.items()}) for each in last]
 
