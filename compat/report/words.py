@@ -53,7 +53,7 @@ MOVES: dict[Move, str] = {
     "rollback": "a rollback",
 }
 NATURES: dict[Nature, str] = {"fault": "library bug", "announced": "announced change", "pitfall": "pitfall"}
-BOUNDS = {">=": "{} or later", ">": "after {}", "<=": "{} or earlier", "<": "before {}", "==": "{}", "!=": "but {}"}
+BOUNDS = {">=": "{} or later", ">": "after {}", "<=": "{} or earlier", "<": "before {}", "==": "{}"}
 MOVE_RULES = {
     "topology:changed": "the devices change",
     "devices:changed": "the number of devices changes",
@@ -124,7 +124,8 @@ def range_in_words(entry: Expectation) -> str:
 
 
 def versions_in_words(block: Where) -> str:
-    save, load = (_requirements_in_words(getattr(block, action)) for action in ACTIONS)
+    requirements = (map(Requirement, getattr(block, action)) for action in ACTIONS)
+    save, load = (join_with_and(map(_requirement_in_words, each)) for each in requirements)
     sides = [f"{verb} with {text}" for verb, text in (("saved", save), ("loaded", load)) if text]
     return f"saved and loaded with {save}" if save == load and save else ", and ".join(sides)
 
@@ -134,14 +135,14 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
-def _requirements_in_words(texts: Iterable[str]) -> str:
-    words = []
-    for requirement in map(Requirement, texts):
-        lowest_first = sorted(requirement.specifier, key=lambda each: (">" not in each.operator, str(each)))
-        bounds = " and ".join(BOUNDS.get(s.operator, s.operator + "{}").format(s.version) for s in lowest_first)
-        name = "Python" if requirement.name == "python" else requirement.name
-        words.append(f"{name} {bounds.replace(' or later and ', ' or later but ')}" if bounds else f"any {name}")
-    return join_with_and(words)
+def _requirement_in_words(requirement: Requirement) -> str:
+    lowest_first = sorted(requirement.specifier, key=lambda each: (">" not in each.operator, str(each)))
+    limits = (BOUNDS.get(s.operator, s.operator + "{}").format(s.version) for s in lowest_first if s.operator != "!=")
+    bounds = " and ".join(limits).replace(" or later and ", " or later but ")
+    excluded = [each.version for each in lowest_first if each.operator == "!="]
+    name = "Python" if requirement.name == "python" else requirement.name
+    exceptions = f" (except {join_with_and(excluded)})" if excluded else ""
+    return (f"{name} {bounds}" if bounds else f"any {name}") + exceptions
 
 
 def answer_sentence(answer: Answer) -> str:
@@ -216,8 +217,8 @@ def measured_with(workload: str, classes: Sequence[str]) -> str:
     described = catalog().workloads[workload]
     model = f"a tiny {join_with_and(classes)}" if classes else described.model
     if "training" not in described.parts:
-        return f"Measured with our own save and load code and {model}, not with yours."
-    return f"Measured with our own trainer, {model} and a fixed global batch."
+        return f"Measured on CPUs with our own save and load code and {model}, not with yours."
+    return f"Measured on CPUs with our own trainer, {model} and a fixed global batch."
 
 
 def basis_sentence(answer: Answer, basis: str, frameworks: tuple[str, str]) -> str:

@@ -80,10 +80,10 @@ def test_outside_its_range_a_variant_changes_nothing():
 
 def test_each_answer_says_what_it_was_measured_with():
     answer = ask("torch2.13", "torch2.16")
-    line = "Measured with our own trainer, a tiny Llama and a fixed global batch."
+    line = "Measured on CPUs with our own trainer, a tiny Llama and a fixed global batch."
     assert answer["hf-trainer"]["measured_with"] == line
     text = asked("torch2.13", "torch2.16").text
-    assert (line in text, text.count("Measured with our own")) == (True, len(only_published(answer)))
+    assert (line in text, text.count("Measured on CPUs with our own")) == (True, len(only_published(answer)))
     assert ask("torch2.13", "torch==9.0.0")["dcp"]["measured_with"] is None
 
 

@@ -48,6 +48,11 @@ def test_a_range_that_holds_both_ways_is_said_once():
     assert said == "saved with jax before 0.5.0, and loaded with jax 0.5.0 or later, or the other way round"
 
 
+def test_the_releases_that_a_range_leaves_out_are_listed_after_it():
+    said = range_in_words(known_findings()["hf-other-step"])
+    assert said.startswith("saved with transformers 4.46.2 or later but before 5.10.1 (except 4.47.0 and 4.48.0), and")
+
+
 def test_run_lists_the_renamed_leaves(cli, write):
     source = """
         import json

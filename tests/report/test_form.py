@@ -55,6 +55,24 @@ def test_a_version_under_lightning_is_lightnings_and_torch_stays(page, address, 
     expect(page.locator("#load-torch")).to_have_attribute("placeholder", "stays 2.6.0")
 
 
+def test_the_answer_follows_each_key_and_one_step_back_undoes_the_field(page, address):
+    visit(page, address, "workload=lightning&save=lightning==2.4.0")
+    page.locator("#load-lightning").press_sequentially("torch 2.6")
+    expect(page.locator(".sentence")).to_contain_text(re.compile("resumed with Lightning [\\d.a-z]+, torch 2.6.0"))
+    expect(page.locator("#load-lightning")).to_have_value("torch 2.6")
+    page.press("#load-lightning", "Enter")
+    expect(page.locator("#load-lightning")).to_have_value("")
+    expect(page.locator("#load-torch")).to_have_value("2.6.0")
+    page.go_back()
+    expect(page.locator("#unmoved")).to_be_visible()
+
+
+def test_numbers_of_devices_alone_ask_about_no_upgrade(page, address):
+    visit(page, address, "workload=dcp")
+    type_in(page, {"saveDevices": "8", "loadDevices": "4"})
+    expect(page.locator(".sentence")).to_contain_text("torch 2.16.0 on 8 ranks and resumed with torch 2.16.0 on 4")
+
+
 def test_a_series_is_its_last_release_and_the_command_gets_the_same_answer(page, address, cli, report_folder):
     visit(page, address, "workload=hf-trainer")
     type_in(page, {"save-transformers": "4.51", "load-transformers": "5.27", "model": "Mixtral"})
@@ -70,6 +88,7 @@ def test_a_series_is_its_last_release_and_the_command_gets_the_same_answer(page,
 def test_a_library_that_is_held_where_it_cannot_stay_is_a_no(page, address):
     visit(page, address, "workload=linen&save=orbax-checkpoint==0.6.4&load=orbax-checkpoint==0.12.13")
     expect(word(page)).not_to_have_text("✗ no")
+    expect(page.locator("#moved")).to_have_text(re.compile("This changes .*JAX.* too. Without that, it is ✗ no"))
     type_in(page, {"load-jax": "0.4.33"})
     expect(page.locator("#answer .verdict")).to_contain_text("does not install beside jax 0.4.33")
 
@@ -137,6 +156,20 @@ def test_each_band_of_releases_leads_to_its_own_answer(page, address):
         expect(word(page)).to_have_class(f"badge {colour}")
 
 
+@pytest.mark.parametrize("link", ["workload=hf-trainer", "workload=nnx", "workload=lightning&save=torch==2.4.1"])
+def test_the_band_that_holds_the_question_has_its_answer(page, address, link):
+    visit(page, address, link)
+    chosen = [each.get_attribute("class") for each in page.locator(".reach [aria-pressed=true]").all()]
+    assert chosen == [word(page).get_attribute("class").split()[1]] * page.locator(".reach tbody tr").count() != []
+
+
+def test_a_no_leads_to_the_newest_releases_that_do_better(page, address):
+    visit(page, address, "workload=dcp&save=torch2.16&load=torch2.13")
+    page.click("#better a:text-is('torch 2.15.0 \u2013 2.16.0')")
+    expect(word(page)).to_have_text("✓ yes")
+    expect(page.locator("#better")).to_have_count(0)
+
+
 @pytest.mark.parametrize(("save", "load"), [("0.10", "0.11"), ("0.5", "0.10"), ("torch2.16", "torch2.13")])
 def test_an_answer_shows_the_convert_commands_that_ask_prints(page, address, report_folder, cli, save, load):
     workload = "dcp" if "torch" in save else "nnx"
@@ -167,6 +200,8 @@ def test_one_side_alone_is_said_to_be_no_upgrade_and_latest_is_the_newest_releas
 
 def test_a_no_for_some_models_says_so_and_a_hubs_name_leads_to_its_type(page, address):
     visit(page, address, "workload=hf-trainer&save=torch2.13&load=torch2.16")
+    expect(word(page)).to_have_text("✗ no, for some jobs")
+    expect(page.locator(".part.no")).to_have_text("✗ weights: not in every job")
     expect(page.locator("#for-some")).to_contain_text("Give your model")
     type_in(page, {"model": "meta-llama/Llama-3.1-8B"})
     page.click("#model-hint a:text-is('llama')")

@@ -18,7 +18,7 @@ function aboutTheRun() {
     Platform: run.platform,
     Size: `${plural(run.results, "result")} in ${plural(data.cells.length, "cell")}`,
     "ckpt-compat": run.version,
-    Limits: "CPU devices on one machine, small arrays and a local file system. Nothing here speaks for GPUs, TPUs, object stores, or what was not tried. A killed process is not a power cut: what it had written reaches the disk.",
+    Limits: "CPU devices on one machine, small arrays and a local file system. Nothing here speaks for what was not tried. A killed process is not a power cut: what it had written reaches the disk.",
     "Stale expectations": data.stale.map(({ id, where }) => `${id} (${where})`).join("; "),
     ...Object.fromEntries(data.stacks.map((stack) => [stack.title, `${stack.error ?? stack.summary}. Commands call it ${stack.label}.`])),
   };
@@ -40,6 +40,7 @@ function drawChecks() {
 
 const drawAbout = () => [
   el("p", {}, "These answers come from small models on CPU devices. ckpt-compat can test your own versions, code and checkpoint too. It needs Linux and Python 3.11 or later."),
+  el("p", {}, "They do not cover GPUs, TPUs or object stores, nor TensorFlow, Keras 2 and its .h5 files."),
   installing(),
   el("h2", {}, "About this run"),
   aboutTheRun(),

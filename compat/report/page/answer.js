@@ -1,6 +1,8 @@
-// Show the answer to a question, with its findings, how far each library can go, and the commands that test more.
+// Show the answer to a question, with its findings and the commands that test more.
 const PARTS = { weights: "weights", training: "optimiser, schedule and counters", continuation: "same next step" };
+const FOR_SOME = ", for some jobs";
 
+const answerLabel = (answer) => data.labels[wordOf(answer)] + (answer?.isNoForSome ? FOR_SOME : "");
 const quote = (word) => (/^[\w.,@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
 function command(start, question, more = []) {
@@ -49,35 +51,6 @@ function rehearsal(question) {
   return code(command(`rehearse --start "${start}" --restart "${start} --resume"`, question), "Test your own trainer: put its commands in place of train.py");
 }
 
-// Resume with each release of one library in turn. Neighbours with the same answer are one band.
-function reachOf(question, library) {
-  const { workload, save, load, move, model } = question;
-  const bands = [];
-  for (const { version } of library.releases.filter((release) => release.isOffered || release.version === load.versions[library.name])) {
-    const pins = { ...load.pins, [library.name]: version };
-    const word = wordOf(lookUp(workload, save, sideOfReleases(workload, load.framework, pins, save), move, model));
-    if (bands.at(-1)?.word !== word) bands.push({ word, first: version });
-    Object.assign(bands.at(-1), { last: version, pins });
-  }
-  const button = ({ word, first, last, pins }) => {
-    const name = first === last ? first : `${first} – ${last}`;
-    const click = () => go({ save: save.isNamed ? save.stack : state.save, load: asReference(pins) });
-    return el("button", { type: "button", id: `reach-${library.name}-${first}`, class: word, "aria-label": `${libraryName(library.name)} ${name}: ${data.labels[word]}`, click }, `${mark(word)} ${name}`);
-  };
-  return el("tr", {}, el("th", { scope: "row" }, libraryName(library.name)), el("td", {}, bands.map(button)));
-}
-
-function reach(question) {
-  const { workload, save, load } = question;
-  const composed = save.framework === load.framework && composedFor(workload, load.framework);
-  const main = composed && composed.libraries.filter(({ name }) => name === load.framework || workloads.get(workload).libraries.includes(name));
-  return composed && [
-    el("h2", {}, "How far can you go?"),
-    hint("The answer for each release that could resume this checkpoint. Another library moves only if it has to."),
-    table([], main.map((library) => reachOf(question, library)), { class: "reach" }),
-  ];
-}
-
 function unknownAnswer(question) {
   const { workload } = question;
   const absent = STEPS.flatMap((step) => (composedFor(workload, question[step].framework)?.libraries ?? []).map((library) => [library, question[step].pins[library.name]]))
@@ -86,7 +59,7 @@ function unknownAnswer(question) {
   const canRun = absent.every(([, version]) => /^\d+\.\d+\.\d+[\w.]*$/.test(version));
   const open = fieldsOf(workload, question.save.framework).find((name) => composedFor(workload, question.save.framework) && !question.save.versions[name]);
   const sentence = [...new Set(absent.map(why))].join(" ") || (open ? `No measured release of ${libraryName(open)} is of that day and fits. Type the one that you have.` : "This report has no measurement of these versions.");
-  return [el("p", { class: "verdict" }, badge("unknown"), el("span", {}, sentence)), canRun && [code(askCommand(question, "ask --measure"), "Measure it yourself"), rehearsal(question)]];
+  return [el("p", { class: "verdict" }, badge("unknown"), el("span", {}, sentence)), el("p", {}, link({ at: "about" }, "What these answers do not cover"), ", such as TensorFlow."), canRun && [code(askCommand(question, "ask --measure"), "Measure it yourself"), rehearsal(question)]];
 }
 
 // The name of a model on a hub, such as meta-llama/Llama-3.1-8B, often holds its type.
@@ -98,25 +71,25 @@ function modelHint({ workload, model }, answer) {
     likely && ["Did you mean ", link({ model: likely }, likely), "? "], link({ model: "" }, "See the answer without a model"), ".");
 }
 
-function workloadAnswer(question, answer) {
+function workloadAnswer(question, answer, alternatives) {
   const { on } = question;
   const edges = edgeCasesOf(answer);
-  const parts = Object.entries(answer.parts).map(([part, word]) => el("span", { class: `part ${word}`, title: data.labels[word] }, `${mark(word)} ${PARTS[part]}`));
+  const parts = Object.entries(answer.parts).map(([part, word]) => el("span", { class: `part ${word}`, title: data.labels[word] }, `${mark(word)} ${PARTS[part]}`, answer.partsOfSome.includes(part) && ": not in every job"));
   const basis = answer.basis[!on || String(on) === String(answer.measuredOn) ? 0 : 1];
   const mustDivide = on && devicesOf(on[0]) % devicesOf(on[1]) > 0 && ["yes", "care"].includes(answer.parts.weights);
   return [
-    el("p", { class: "verdict" }, badge(answer.word), el("span", {}, inWords(answer, answer.sentence))),
+    el("p", { class: "verdict" }, badge(answer.word, answerLabel(answer)), el("span", {}, inWords(answer, answer.sentence))),
     el("p", { class: "parts" }, parts),
-    answer.isNoForSome && el("p", { id: "for-some" }, el("b", {}, "The no holds only for the jobs that are described here."), " Our own trainer is not one of them, and gets its state back.",
-      workloads.get(question.workload).hasModels && !question.model && " Give your model for its own answer."),
+    answer.isNoForSome && workloads.get(question.workload).hasModels && !question.model && el("p", { id: "for-some" }, "Give your model for its own answer."),
     modelHint(question, answer),
     mustDivide && el("p", { id: "dividing" }, data.runtimes[question.load.framework].dividing.replace("{count}", devicesOf(on[1]))),
     findingLines(answer.findings, question, answer),
     answer.cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(answer.cell.unexpected, question)],
+    alternatives,
     el("p", { class: "hint basis" }, basis, " ", basis && inWords(answer, answer.measuredWith), " ",
       answer.cell?.hasResults && link({ at: "grid", workload: question.workload, save: answer.cell.save, load: answer.cell.load }, "See the measurements")),
     answer.beyond?.length > 0 && hint("This page does not know your Python or your other packages, on which this depends: ", joined(answer.beyond.map(findingLink), "; "), "."),
-    edges.length > 0 && disclosure(`${plural(edges.length, "edge case")}, for unusual state or code`, () => findingLines(edges, question, answer), { class: "edges" }),
+    edges.length > 0 && disclosure(`${plural(edges.length, "edge case")}, for state or settings that our trainer lacks`, () => findingLines(edges, question, answer), { class: "edges" }),
     rehearsal(question),
     !answer.absent && (answer.word === "unknown" ? code(askCommand(question, "ask --measure"), "Measure what is unknown") : disclosure("The same question, for a terminal", () => code(askCommand(question), "Your lock files can stand in place of the versions"), { class: "edges", id: "same-question" })),
   ];
@@ -165,5 +138,7 @@ function answerTo(question) {
   const others = save.isNamed && load.isNamed && cell && Object.keys(cell.words).length > 1;
   const isUnmoved = !state.load && state.save && !state.loadOn;
   const prompt = isUnmoved && el("p", { id: "unmoved" }, el("b", {}, "Nothing changes yet."), " For an upgrade, type a version under “Resumed with”, or “latest”.");
-  return [[prompt, heading(question), workloadAnswer(question, answer)], [reach(question), others && [el("h2", {}, "Every workload between these two stacks"), workloadTable(cell)]]];
+  const reaches = mainLibraries(question).map((library) => [library, reachOf(question, library)]);
+  const alternatives = [betterReleases(question, answer, reaches), librariesThatMoved(question)];
+  return [[prompt, heading(question), workloadAnswer(question, answer, alternatives)], [reachTable(question, reaches), others && [el("h2", {}, "Every workload between these two stacks"), workloadTable(cell)]]];
 }

@@ -2,6 +2,7 @@
 const SIDE_NAMES = { save: "Saved with", load: "Resumed with" };
 const FRAMEWORK_GROUPS = { jax: "JAX", torch: "PyTorch" };
 const pasted = {}; // for each side, what its lock file holds that the answer does not cover
+let typing; // the field that the reader is in the middle of, which the page must not write to
 
 const ask = (changes, replace = false) => go({ workload: chosenWorkload() ?? "", match: "", sure: "", ...changes }, replace);
 
@@ -26,12 +27,19 @@ function releaseMeant(text, releases) {
   return releases.some((release) => release.version === version) ? version : inSeries.at(-1)?.version ?? version;
 }
 
-function typeVersion(step, name, text) {
-  const question = currentQuestion();
-  const named = Object.entries(readLock(text).pins).filter(([each]) => fieldsOf(question.workload, question[step].framework).includes(each));
-  const typed = (named.length ? named : [[name, text]]).map(([each, version]) => [each, releaseMeant(version, releasesOf(question, step, each))]);
+// The answer follows each key, and starts from the pins that there were before the first. One field makes one step back.
+function typeVersion(step, name, input) {
+  const [question, isFirstKey] = [currentQuestion(), typing?.input !== input];
+  if (isFirstKey) typing = { input, pins: pinsIn(state[step]) };
+  const named = Object.entries(readLock(input.value).pins).filter(([each]) => fieldsOf(question.workload, question[step].framework).includes(each));
+  const typed = (named.length ? named : [[name, input.value]]).map(([each, version]) => [each, releaseMeant(version, releasesOf(question, step, each))]);
   const saved = step === "load" && question.save.isNamed && { save: question.save.stack };
-  ask({ ...saved, framework: question[step].framework, [step]: asReference({ ...pinsIn(state[step]), ...Object.fromEntries(typed) }) });
+  ask({ ...saved, framework: question[step].framework, [step]: asReference({ ...typing.pins, ...Object.fromEntries(typed) }) }, !isFirstKey);
+}
+
+function finishTyping() {
+  typing = undefined;
+  show();
 }
 
 function pasteLock(step, text) {
@@ -69,7 +77,7 @@ const formRow = (name, field, attributes = {}) => el("tr", attributes, el("th", 
 function libraryRow(question, name) {
   const has = (step) => fieldsOf(question.workload, question[step].framework).includes(name);
   const input = (step) => has(step) && [
-    el("input", { id: `${step}-${name}`, class: "version", list: `${step}-${name}-releases`, spellcheck: "false", "aria-label": `${SIDE_NAMES[step]} ${libraryName(name)}`, change: ({ target }) => typeVersion(step, name, (target.dataset.shown = target.value)) }),
+    el("input", { id: `${step}-${name}`, class: "version", list: `${step}-${name}-releases`, spellcheck: "false", "aria-label": `${SIDE_NAMES[step]} ${libraryName(name)}`, input: ({ target }) => typeVersion(step, name, target), change: finishTyping }),
     el("datalist", { id: `${step}-${name}-releases` }, releasesOf(question, step, name).toReversed().map(({ version }) => option(version))),
   ];
   return formRow(libraryName(name), input);
@@ -101,10 +109,8 @@ function drawFields(question) {
   fill(byId("types"), Object.keys((workload && tablesOf(workload).models?.types) || {}).map((type) => option(type)));
 }
 
-// Show a value, unless the reader is in the middle of typing another.
 function setField(input, value) {
-  if (document.activeElement !== input || input.dataset.shown === input.value) input.value = value;
-  if (document.activeElement !== input || input.value === value) input.dataset.shown = value;
+  if (typing?.input !== input) input.value = value;
 }
 
 function showSide(question, step) {
@@ -143,8 +149,9 @@ function updateQuestion() {
 
 function typeModel({ target }) {
   const typed = (target.value.match(/"model_type"\s*:\s*"([\w-]+)"/)?.[1] ?? target.value).trim();
-  target.dataset.shown = target.value;
-  ask({ model: Object.keys(tablesOf(chosenWorkload()).models.types).find((type) => speltPlainly(type) === speltPlainly(typed)) ?? typed });
+  const isFirstKey = typing?.input !== target;
+  typing = { input: target };
+  ask({ model: Object.keys(tablesOf(chosenWorkload()).models.types).find((type) => speltPlainly(type) === speltPlainly(typed)) ?? typed }, !isFirstKey);
 }
 
 async function pasteError({ target }) {
@@ -156,12 +163,12 @@ async function pasteError({ target }) {
 function drawQuestion() {
   const choose = ({ target }) => ask(withWorkload(...target.value.split(" ")));
   const head = el("tr", {}, el("td"), STEPS.map((step) => el("th", { scope: "col" }, SIDE_NAMES[step])));
-  const form = el("form", { class: "question", autocomplete: "off", submit: (event) => event.preventDefault() },
+  const form = el("form", { class: "question", autocomplete: "off", submit: (event) => event.preventDefault(), focusout: () => (typing = undefined) },
     el("label", { hidden: !workloads.size && "" }, "How do you checkpoint?", el("select", { id: "workload", change: choose }, workloadOptions())),
-    el("label", { id: "model-field" }, "Which model?", el("input", { id: "model", list: "types", spellcheck: "false", placeholder: "its model_type, such as llama", change: typeModel }), el("datalist", { id: "types" })),
+    el("label", { id: "model-field" }, "Which model?", el("input", { id: "model", list: "types", spellcheck: "false", placeholder: "its model_type, such as llama", input: typeModel, change: finishTyping }), el("datalist", { id: "types" })),
     el("table", {}, el("thead", {}, head), el("tbody", { id: "libraries" }),
       el("tbody", {}, workloads.size > 0 && formRow("Or a lock file", lockField), formRow(el("span", { id: "unit" }), topologyFields))),
-    workloads.size > 0 && hint("Type the versions that you know. The others are filled in, in grey. They stay as they are if they can, and an arrow marks one that has to move. Nothing leaves your browser."),
+    workloads.size > 0 && hint("Type the versions that you know. The others are filled in, in grey. An arrow marks one that is changed, because it fails beside yours or was never measured there. Nothing leaves your browser."),
     el("textarea", { id: "error", rows: 1, spellcheck: "false", placeholder: "Or paste an error", "aria-label": "Or paste an error. It stays in your browser", input: pasteError }),
     el("button", { type: "button", id: "peek", click: () => byId("answer").scrollIntoView() }));
   return [

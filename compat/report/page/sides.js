@@ -43,7 +43,7 @@ function withWorkload(name, framework = "") {
   return { workload: name, framework, ...(!suits && { save: "", load: "" }), ...(!workloads.get(name).hasModels && { model: "" }) };
 }
 
-// With no versions, the question is the last upgrade that the run has.
+// With no versions, the question is the last upgrade that the run has, or its newer side alone if the devices change.
 function usualCell(workload, framework) {
   const has = (cell) => !workload || (workload in cell.words && STEPS.every((step) => stacks.get(cell[step]).frameworks.includes(framework)));
   const place = (label) => data.stacks.indexOf(stacks.get(label));
@@ -92,7 +92,8 @@ function currentQuestion() {
   const says = (reference) => stacks.has(reference) || (workload && fieldsOf(workload, framework).some((name) => name in pinsIn(reference)));
   const sideOf = (reference, saved) => (stacks.has(reference) ? sideOfStack(reference, framework)
     : workload ? sideOfReleases(workload, saved?.framework ?? framework, pinsIn(reference), saved) : saved);
-  const save = sideOf(says(state.save) ? state.save : usual.save);
+  const isOnlyResized = workload && state.loadOn && !says(state.load) && cellAt(usual.load, usual.load);
+  const save = sideOf(says(state.save) ? state.save : isOnlyResized ? usual.load : usual.save);
   const load = sideOf(says(state.save) || says(state.load) ? state.load : usual.load, save);
   const on = chosenTopologies([save.framework, load.framework]);
   const model = workloads.get(workload)?.hasModels ? state.model : "";

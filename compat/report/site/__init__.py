@@ -21,9 +21,9 @@ from compat.report.trainer_table import HEADINGS, trainer_row
 from compat.subjects.workloads import SEALING_CODE, catalog
 
 PARTS = "data"  # the folder of a site's parts
-SCRIPTS: tuple[str, ...] = ("elements", "data", "address", "lookup", "sides", "lockfile", "answer", "question")
-SCRIPTS += ("search", "findings", "finding", "grid", "cell", "releases", "workloads", "libraries", "models")
-SCRIPTS += ("faults", "trainers", "features", "about", "start")
+SCRIPTS: tuple[str, ...] = ("elements", "data", "address", "lookup", "sides", "lockfile", "answer", "reach")
+SCRIPTS += ("question", "search", "findings", "finding", "grid", "cell", "releases", "workloads", "libraries")
+SCRIPTS += ("models", "faults", "trainers", "features", "about", "start")
 
 
 def one_file(report: Report) -> str:

@@ -160,6 +160,7 @@ class AnswerTables:
         return {
             "word": answer.word,
             "parts": answer.parts_with_risks,
+            "partsOfSome": [part for part, word in answer.parts if answer.parts_with_risks[part] != word],
             "absent": answer.is_absent,
             "sentence": answer_sentence(answer),
             "measuredOn": answer.measured_on,

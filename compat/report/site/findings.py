@@ -93,9 +93,16 @@ def _matching_fields(entry: Explanation) -> dict[str, Any]:
     return {"patterns": patterns, "sure": sure_patterns(entry), "tell": entry.tell, "usual": usual}
 
 
-def where_in_words(cells: Sequence[Cell], results: Results) -> str:
-    order = list(dict.fromkeys([*results.stacks, *itertools.chain(*cells)]))
-    return describe_cells(cells, order, lambda label: _title(label, results))
+def where_in_words(cells: Sequence[Cell], results: Results, about: Sequence[str] = ()) -> str:
+    """A stack is named after its lead library, so its releases of the libraries in `about` stand beside that name."""
+
+    def name(label: str) -> str:
+        stack = results.stacks.get(label, StackInfo())
+        lead = stack.runtime and stack.runtime.lead_package
+        others = [f"{each} {version}" for each in about if each != lead and (version := release_in(stack, each))]
+        return _title(label, results) + (f" ({', '.join(others)})" if others else "")
+
+    return describe_cells(cells, list(dict.fromkeys([*results.stacks, *itertools.chain(*cells)])), name)
 
 
 def _known_fields(entry: KnownFinding, report: Report) -> dict[str, Any]:
@@ -128,7 +135,7 @@ def _measured_range(entry: KnownFinding, report: Report) -> list[str]:
     if entry.needs_a_fault:
         return ["Kills and damage are tried in a few named stacks, and not in each release."]
     if any(entry.id in table.findings for sweep in sweeps for table in sweep.tables):
-        return ["The sweep met it in the workload itself, whose tables of releases show where."]
+        return ["Each release was tried. The page of its workload has the table of them."]
     return ["It has not been tried in each release, so its range rests on the stacks in which it was seen."]
 
 
@@ -185,17 +192,18 @@ def _run_fields(finding: Finding, known: dict[str, Any], report: Report, texts: 
     example, case = finding.example, results.cases.get(finding.example.case)
     nature = finding.nature or known.get("nature")
     move = " → ".join(_place(getattr(example, a), getattr(example, f"{a}_on"), results) for a in ACTIONS)
+    about = sorted(known_findings()[finding.id].packages & libraries().keys()) if known else []
     stored = finding.model_dump(exclude={"occurrences", "example", "workaround", "needs", "signature"})
     return stored | {
         "nature": nature,
         "upstream": finding.upstream or known.get("upstream"),
         "state": state_of_finding(finding),
         "patterns": known.get("patterns") or patterns_of_new_finding(finding),
-        "where": where_in_words([place.cell for place in finding.occurrences], results),
+        "where": where_in_words([place.cell for place in finding.occurrences], results, about),
         "causes": list(dict.fromkeys(place.cause for place in finding.occurrences)),
         "cured": [cells[p.cell] for p in finding.occurrences if p.workaround == "pass" and p.cell in cells],
         "detail": example.detail[:SEARCHED_LENGTH],
-        "verified": where_in_words([p.cell for p in finding.occurrences if p.workaround == "pass"], results),
+        "verified": where_in_words([p.cell for p in finding.occurrences if p.workaround == "pass"], results, about),
         "workaround": {name: texts[text] for name, text in finding.workaround.items()},
         "example": {
             **example.model_dump(include={"save", "load", "detail", "traceback"}),

@@ -1,0 +1,60 @@
+// Ask the same question of other releases on the side that resumes: how far each library can go, and what else to try.
+const BEST_FIRST = ["yes", "care"];
+
+const answerOn = ({ workload, save, move, model }, load) => lookUp(workload, save, load, move, model);
+const resumingWith = ({ save }, pins) => ({ save: save.isNamed ? save.stack : state.save, load: asReference(pins) });
+
+function mainLibraries({ workload, save, load }) {
+  const composed = save.framework === load.framework && composedFor(workload, load.framework);
+  return composed ? composed.libraries.filter(({ name }) => name === load.framework || workloads.get(workload).libraries.includes(name)) : [];
+}
+
+// Resume with each release of one library in turn. Neighbours with the same answer are one band.
+function reachOf(question, library) {
+  const { workload, save, load } = question;
+  const bands = [];
+  for (const { version } of library.releases.filter((release) => release.isOffered || release.version === load.versions[library.name])) {
+    const given = { ...load.pins, [library.name]: version };
+    const isChosen = version === load.versions[library.name];
+    const side = isChosen ? load : sideOfReleases(workload, load.framework, given, load.isNamed ? load : save);
+    const answer = answerOn(question, side);
+    const label = answerLabel(answer);
+    if (bands.at(-1)?.label !== label) bands.push({ label, word: wordOf(answer), isNoForSome: answer?.isNoForSome, first: version });
+    const pins = load.isNamed ? Object.fromEntries(fieldsOf(workload, load.framework).map((name) => [name, side.versions[name]])) : given;
+    Object.assign(bands.at(-1), { last: version, pins }, isChosen && { isChosen });
+  }
+  return bands;
+}
+
+const spanOf = ({ first, last }) => (first === last ? first : `${first} – ${last}`);
+
+function reachTable(question, reaches) {
+  const button = ({ name }, band) => el("button", {
+    type: "button", id: `reach-${name}-${band.first}`, class: band.word, "aria-pressed": String(Boolean(band.isChosen)),
+    "aria-label": `${libraryName(name)} ${spanOf(band)}: ${band.label}`, click: () => go(resumingWith(question, band.pins)),
+  }, `${mark(band.word)} ${spanOf(band)}`, band.isNoForSome && FOR_SOME);
+  return reaches.length > 0 && [
+    el("h2", {}, "How far can you go?"),
+    hint("The answer for each release that could resume this checkpoint. The outline marks the one that you asked about."),
+    table([], reaches.map(([library, bands]) => el("tr", {}, el("th", { scope: "row" }, libraryName(library.name)), el("td", {}, bands.map((band) => button(library, band))))), { class: "reach" }),
+  ];
+}
+
+// Offer the newest releases with a better answer, of the first library that has any.
+function betterReleases(question, answer, reaches) {
+  const better = answer.word === "no" ? BEST_FIRST : answer.word === "care" ? ["yes"] : [];
+  const [[library, band] = []] = reaches.map(([each, bands]) => [each, bands.findLast(({ word }) => better.includes(word))]).filter(([, found]) => found);
+  return band && el("p", { id: "better" }, "Resumed with ", link(resumingWith(question, band.pins), `${libraryName(library.name)} ${spanOf(band)}`), ", it is ", badge(band.word));
+}
+
+// The page moves a library that fails beside the typed ones, or was never measured beside them. The reader may not have.
+function librariesThatMoved(question) {
+  const { workload, save, load } = question;
+  const moved = load.isNamed || save.framework !== load.framework ? []
+    : fieldsOf(workload, load.framework).filter((name) => !load.pins[name] && save.versions[name] && load.versions[name] !== save.versions[name]);
+  if (!moved.length) return undefined;
+  const pins = { ...load.pins, ...Object.fromEntries(moved.map((name) => [name, save.versions[name]])) };
+  const held = answerOn(question, sideOfReleases(workload, load.framework, pins, save));
+  const names = new Intl.ListFormat("en-GB").format(moved.map(libraryName));
+  return el("p", { id: "moved" }, `This changes ${names} too. `, link(resumingWith(question, pins), "Without that"), ", it is ", badge(wordOf(held), answerLabel(held)));
+}
