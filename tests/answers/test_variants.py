@@ -130,3 +130,9 @@ def test_the_real_libraries_show_the_variant_and_its_workaround_cures_it(evaluat
 @pytest.mark.parametrize(("save", "load", "applies"), [("0.13.2", "0.13.2", False), ("0.14.0", "0.13.2", True)])
 def test_no_release_of_peft_is_too_old_for_its_own_adapter(save, load, applies):
     assert ("peft-newer-config" in ask(f"peft=={save}", f"peft=={load}")["peft"]["findings"]) == applies
+
+
+@pytest.mark.parametrize(("transformers", "is_lost"), [("5.22.2", True), ("5.23.0", False), ("5.26.0", False)])
+def test_the_default_adapter_is_lost_only_up_to_the_release_that_fixed_it(transformers, is_lost):
+    stack = f"transformers=={transformers}"
+    assert ("peft-default-adapter" in ask(stack, stack)["peft"]["findings"]) == is_lost
