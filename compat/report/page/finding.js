@@ -59,17 +59,12 @@ function whatToDo(finding) {
   ];
 }
 
-function drawFinding() {
-  const finding = findings.get(state.finding);
+function whereItWasSeen(finding) {
   const upstream = finding.upstream && el("a", { href: finding.upstream, rel: "noreferrer" }, finding.upstream);
-  return el("article", { id: `finding-${finding.id}` },
-    el("p", {}, badge(finding.state), tagsOf(finding, data.natures[finding.nature])),
-    finding.reason && el("p", {}, finding.reason),
-    finding.pitfall && hint("Many people write this, but the library does not document it, or warns against it."),
+  return [
+    el("h2", {}, "Where it was seen"),
     facts({
-      When: finding.range,
       "Measured range": finding.measuredRange?.map((line) => el("div", {}, line)),
-      "How to tell": finding.tell,
       "Seen in this run": finding.where || "no",
       Cause: finding.causes?.map((cause) => CAUSES[cause]).join("; "),
       "First changed in": finding.first_changed,
@@ -79,7 +74,18 @@ function drawFinding() {
       Id: finding.id,
     }),
     finding.report && disclosure("The text of a report, ready to file", () => code(finding.report, "Markdown"), { class: "report" }),
+  ];
+}
+
+function drawFinding() {
+  const finding = findings.get(state.finding);
+  return el("article", { id: `finding-${finding.id}` },
+    el("p", {}, badge(finding.state), tagsOf(finding, data.natures[finding.nature])),
+    finding.reason && el("p", {}, finding.reason),
+    finding.pitfall && hint("Many people write this, but the library does not document it, or warns against it."),
+    facts({ When: finding.range, "How to tell": finding.tell }),
     whatToDo(finding),
+    whereItWasSeen(finding),
     finding.example && whatHappens(finding));
 }
 
