@@ -53,6 +53,7 @@ class Answer:
     census: Census = ()  # how many types of model lose what, if no model was asked about
     model: str = ""  # the type that was asked about
     classes: tuple[str, ...] = ()  # those of that type that were measured
+    is_own_model: bool = False  # they were measured as the workload's own model, and not apart in one process
 
     @property
     def parts_with_risks(self) -> dict[Part, Word]:

@@ -11,6 +11,7 @@ from compat.model.measurements import Batch, Place, Verdicts
 from compat.model.setup import Part
 from compat.model.verdicts import NOT_MEASURED, Verdict
 from compat.subjects.stored import stored_setups
+from compat.subjects.workloads import catalog
 
 LOSSES_WORST_FIRST: tuple[Loss, ...] = ("weights", "error", "training", "continuation", "unknown", "nothing")
 LOUD: tuple[Verdict, ...] = ("save-error", "load-error", "crash")
@@ -46,11 +47,35 @@ def with_model(
     of_run: Mapping[str, Verdicts],
     swept: Callable[[Architecture], Mapping[str, Verdicts]],
 ) -> Answer:
-    """Narrow an answer to a model by the run's measurements, or else the sweep's. With no model, count them all."""
+    """Narrow an answer to a model by the run's measurements, or else the sweep's, or else the workload's own.
+
+    With no model, count them all.
+    """
     if not model:
         return replace(general, census=census_of(of_run))
-    own = {member: of_run[member] for member in model.among(list(of_run))}
-    return answer_for_model(general, model, own or swept(model))
+    measured = {member: of_run[member] for member in model.among(list(of_run))} or swept(model)
+    if not measured and (member := own_member(general.workload, model)):
+        return _answer_for_own_model(general, model, member)
+    return answer_for_model(general, model, measured)
+
+
+def own_member(workload: str, model: Architecture) -> str | None:
+    """Return the TYPE.CLASS that the workload itself trains, if it is of this model's type."""
+    member = catalog().workloads[workload].model_member
+    return member if member and model.among([member]) else None
+
+
+def _answer_for_own_model(general: Answer, model: Architecture, member: str) -> Answer:
+    """The workload's measurements are this model's, so only the findings of other models go."""
+    kept = tuple(name for name in general.findings if _holds_for(name, model, is_measured=True))
+    return replace(
+        general,
+        findings=kept,
+        risks=tuple(risk for risk in general.risks if risk.finding in kept),
+        model=model.type,
+        classes=(member.partition(".")[2],) if general.measured_on else (),
+        is_own_model=True,
+    )
 
 
 def answer_for_model(general: Answer, model: Architecture, measured: Mapping[str, Verdicts]) -> Answer:

@@ -151,7 +151,8 @@ def _basis(answer: Answer, question: Question) -> str:
         return "composed"
     if not answer.measured_on:
         return "unknown"
-    return "here" if question.on in (None, ("1x1", "1x1") if answer.classes else answer.measured_on) else "class"
+    measured_on = ("1x1", "1x1") if answer.classes and not answer.is_own_model else answer.measured_on
+    return "here" if question.on in (None, measured_on) else "class"
 
 
 def _measured_with(answer: Answer) -> str:

@@ -229,7 +229,7 @@ def basis_sentence(answer: Answer, basis: str, frameworks: tuple[str, str]) -> s
     )
     move = f"on {before}" if before == after else f"from {before} to {after}"
     beside = f", beside {join_with_and(dict.fromkeys(answer.stand_ins))}" if answer.stand_ins else ""
-    if answer.classes:
+    if answer.classes and not answer.is_own_model:
         return f"The model was measured in one process, and the workload's own model {move}{beside}."
     if answer.is_composed:
         return f"Composed from each library's own releases, measured {move}, and from the known findings."
@@ -281,7 +281,7 @@ def cure_sentences(
 
 def cure_words(cure: Cure) -> str:
     if "--like" in cure.options:
-        return "Have the new code save any checkpoint, FRESH, and convert the old one to its structure"
+        return "Have the new code save any checkpoint, give its path as FRESH, and convert the old one"
     return "Convert it for the stack that loads it"
 
 

@@ -177,6 +177,7 @@ class _Description(Frozen):
     title: str
     nicknames: tuple[str, ...] = ()  # other names under which people know it
     model: str = "a tiny model"  # as an answer names it
+    model_member: str | None = None  # the TYPE.CLASS of that model, if the registry `model` has it too
     # All of them must be there for the workload to exist. The first is the one that it is named after.
     libraries: Libraries = Field(min_length=1)
     helpers: Libraries = ()  # further libraries that it runs on

@@ -55,6 +55,14 @@ def test_a_model_that_was_not_measured_there_is_never_a_yes(model, save, load):
     assert asked(save, load, "--model", model).status == 1
 
 
+def test_the_workloads_own_model_has_an_answer_between_any_releases():
+    releases = "transformers==4.44.2", "transformers==4.57.1"
+    general, own = ask(*releases)["hf-trainer"], trainer_answer("llama", *releases)
+    assert (general["answer"], own["answer"]) == ("no", "care")
+    assert (own["findings"], own["classes"]) == (["hf-other-step"], ["LlamaForCausalLM"])
+    assert trainer_answer("qwen2", *releases)["answer"] == "unknown"
+
+
 def test_an_unknown_answer_gives_the_command_that_measures_it():
     assert "--workload=save-pretrained --model=llamma" in asked(NEWEST, NEWEST, "--model", "llamma").text
 

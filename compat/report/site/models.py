@@ -11,7 +11,7 @@ from typing import Any
 from compat.answers.answer import Answer
 from compat.answers.answerer import Answerer
 from compat.answers.axes import Stop
-from compat.answers.models import census_of, with_model
+from compat.answers.models import census_of, own_member, with_model
 from compat.answers.question import StackSide
 from compat.model.architectures import Architecture, type_of
 from compat.model.measurements import Table, Verdicts
@@ -76,7 +76,7 @@ class ModelTables:
             key = tuple(tuple((name, id(each)) for name, each in some.items()) for some in (of_run, swept))
             if key not in gathered:
                 found = (self._evidence(model, of_run, save, load) for model in models)
-                gathered[key] = [(cases[_key_of(each)], each) for each in found]
+                gathered[key] = [(cases[self._key_of(each)], each) for each in found]
             for table, (case, evidence) in zip(tables, gathered[key], strict=True):
                 table[row][column] = case
                 for number in allowed - narrowed[case].keys():
@@ -117,21 +117,24 @@ class ModelTables:
 
     def _behaviour(self, name: str) -> Hashable:
         tables = ((axis, table.model_dump_json(exclude={"model"})) for axis, table in self._tables.get(name, ()))
-        return _findings_set_up_with(name), tuple((axis, _without_names(text, name)) for axis, text in tables)
+        return self._known_of(name), tuple((axis, _without_names(text, name)) for axis, text in tables)
+
+    def _key_of(self, evidence: Evidence) -> Hashable:
+        if not evidence.model:
+            return census_of(evidence.of_run)
+        name = evidence.model.type
+        texts = ([each.model_dump_json() for each in some.values()] for some in (evidence.of_run, evidence.swept))
+        return self._known_of(name), tuple(_without_names(str(some), name) for some in texts)
+
+    def _known_of(self, name: str) -> Hashable:
+        """Return what bears on a type's answers where the type was not measured apart."""
+        return _findings_set_up_with(name), own_member(self._workload, Architecture(type=name))
 
 
 @functools.cache
 def _findings_set_up_with(model: str) -> frozenset[str]:
     setups = stored_setups().items()
     return frozenset(name for name, setup in setups if setup.model and type_of(setup.model) == type_of(f"{model}."))
-
-
-def _key_of(evidence: Evidence) -> Hashable:
-    if not evidence.model:
-        return census_of(evidence.of_run)
-    name = evidence.model.type
-    texts = ([each.model_dump_json() for each in some.values()] for some in (evidence.of_run, evidence.swept))
-    return _findings_set_up_with(name), tuple(_without_names(str(some), name) for some in texts)
 
 
 def _without_names(text: str, model: str) -> str:
