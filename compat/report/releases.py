@@ -110,6 +110,7 @@ def _finding_lines(name: str, found: FindingRange) -> Iterator[str]:
 
 
 def describe_series(series: FindingSeries) -> str:
-    unclear = f". It cannot tell in {', '.join(map(span_in_words, series.unclear))}" if series.unclear else ""
+    unreached = ", ".join(map(span_in_words, series.unclear))
+    unclear = f". The test did not get that far with {unreached}" if unreached else ""
     shows = ", ".join(map(span_in_words, series.shows))
     return f"It shows when {SIDES[series.moving].format(series.other)} {shows}{unclear}"

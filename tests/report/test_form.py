@@ -88,7 +88,7 @@ def test_a_series_is_its_last_release_and_the_command_gets_the_same_answer(page,
 def test_a_library_that_is_held_where_it_cannot_stay_is_a_no(page, address):
     visit(page, address, "workload=linen&save=orbax-checkpoint==0.6.4&load=orbax-checkpoint==0.12.13")
     expect(word(page)).not_to_have_text("✗ no")
-    expect(page.locator("#moved")).to_have_text(re.compile("This changes .*JAX.* too. Without that, it is ✗ no"))
+    expect(page.locator("#moved")).to_have_text(re.compile("you change .*JAX.* too. If you do not, it is ✗ no"))
     type_in(page, {"load-jax": "0.4.33"})
     expect(page.locator("#answer .verdict")).to_contain_text("does not install beside jax 0.4.33")
 
@@ -177,8 +177,25 @@ def test_an_answer_shows_the_convert_commands_that_ask_prints(page, address, rep
     printed = re.findall("ckpt-compat convert .*", output)
     visit(page, address, f"workload={workload}&save={save}&load={load}")
     assert printed
-    expect(page.locator("#answer .cure code")).to_have_text(printed)
-    expect(page.locator("#answer").get_by_text("The way out of")).to_have_count(output.count("The way out of"))
+    for summary in page.locator("#answer .cure > summary").all():
+        summary.click()
+    expect(page.locator("#answer .cure pre")).to_have_text(printed)
+
+
+def test_a_no_folds_away_only_what_does_not_break_the_load(page, address):
+    visit(page, address, "workload=nnx&save=0.6&load=0.11")
+    expect(page.locator("#answer")).to_contain_text("NNX optimizer state does not load")
+    expect(page.locator("#answer")).not_to_contain_text("fails the whole save")
+    page.click("#more-findings > summary")
+    expect(page.locator("#more-findings")).to_contain_text("A typed PRNG key fails the whole save")
+
+
+def test_the_click_that_ends_the_typing_is_not_lost(page, address):
+    visit(page, address, "workload=lightning&save=lightning==2.4.0")
+    page.locator("#load-lightning").press_sequentially("2.6")
+    page.click("#same-question > summary", delay=50)
+    expect(page.locator("#same-question pre")).to_contain_text("--load lightning==2.6.6")
+    expect(page.locator("#load-lightning")).to_have_value("2.6.6")
 
 
 def test_edge_cases_are_a_click_away(page, address):
@@ -206,6 +223,14 @@ def test_a_no_for_some_models_says_so_and_a_hubs_name_leads_to_its_type(page, ad
     type_in(page, {"model": "meta-llama/Llama-3.1-8B"})
     page.click("#model-hint a:text-is('llama')")
     expect(page.locator("#answer .verdict")).to_contain_text("With llama, the weights and the training state come back")
+
+
+def test_a_model_that_was_not_measured_there_leads_to_the_nearest_move_where_it_was(page, address):
+    visit(page, address, "workload=hf-trainer&model=gpt2&save=transformers==4.49.0&load=transformers==4.51.3")
+    expect(word(page)).to_have_text("? unknown")
+    offered = page.locator("#nearest .badge").inner_text()
+    page.click("#nearest a")
+    expect(word(page)).to_have_text(offered)
 
 
 def test_a_phone_shows_the_verdict_while_the_form_is_filled_in(page, address):

@@ -6,6 +6,7 @@ function installing() {
     ["ckpt-compat ask --save old/uv.lock --load uv.lock", "these answers, for two lock files"],
     ["ckpt-compat run --save old/uv.lock --load uv.lock", "measure those very versions"],
     ["ckpt-compat check runs/exp7 --load uv.lock", "load a checkpoint of your own"],
+    ["ckpt-compat convert old new --for uv.lock", "rewrite one that does not load"],
   ];
   return code(commands.map(([command, remark]) => `${command.padEnd(56)}# ${remark}`).join("\n"), "Install and run");
 }
@@ -40,7 +41,7 @@ function drawChecks() {
 
 const drawAbout = () => [
   el("p", {}, "These answers come from small models on CPU devices. ckpt-compat can test your own versions, code and checkpoint too. It needs Linux and Python 3.11 or later."),
-  el("p", {}, "They do not cover GPUs, TPUs or object stores, nor TensorFlow, Keras 2 and its .h5 files."),
+  el("p", {}, NOT_COVERED),
   installing(),
   el("h2", {}, "About this run"),
   aboutTheRun(),

@@ -1,6 +1,7 @@
 // Show the answer to a question, with its findings and the commands that test more.
 const PARTS = { weights: "weights", training: "optimiser, schedule and counters", continuation: "same next step" };
 const FOR_SOME = ", for some jobs";
+const NOT_COVERED = "These answers do not cover GPUs, TPUs or object stores, nor TensorFlow, Keras 2 and its .h5 files.";
 
 const answerLabel = (answer) => data.labels[wordOf(answer)] + (answer?.isNoForSome ? FOR_SOME : "");
 const quote = (word) => (/^[\w.,@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
@@ -13,28 +14,40 @@ function command(start, question, more = []) {
 
 const askCommand = (question, start = "ask") => command(start, question, [["--workload", question.workload], ["--model", question.model]]);
 const speltPlainly = (type) => type.toLowerCase().replace(/[\s_-]/g, "");
-const cureLines = (cures = []) => cures.map(({ words, command }) => el("small", { class: "cure" }, `${words}: `, el("code", {}, command)));
+const cureBlocks = (cures = []) => cures.length > 0 && [cures.map(({ words, command }) => code(command, words)), hint(link({ at: "about" }, "How to install ckpt-compat"))];
 
 function adviceLine(finding, cell, hasCures) {
-  const isTested = finding.cured?.includes(cell?.number);
-  if (!finding.hasWorkaround && !isTested) return finding.advice ? `Advice, not tested: ${finding.advice}` : !hasCures && "No workaround is known.";
-  return `Workaround, ${isTested ? "tested with" : "not verified for"} these versions: ${finding.advice ?? "See its code."}`;
+  const tested = finding.cured?.includes(cell?.number) ? "tested with these versions" : finding.cured ? "tested with other versions" : "not verified";
+  if (!finding.hasWorkaround && !finding.cured) return finding.advice ? `Advice, not tested: ${finding.advice}` : !hasCures && "No workaround is known.";
+  return `Workaround, ${tested}: ${finding.advice ?? "See its code."}`;
 }
 
-// A command that cures two findings is shown only once, as in `ask`.
+// Findings that one command cures share a line, so that nobody runs it twice.
 function findingLines(ids, question, answer) {
-  const firstWith = new Map();
   const stack = quote(referenceOf(question.load, question.workload));
-  const line = (finding) => {
-    const cures = !answer ? finding.cures ?? [] : curesFor(answer, finding.id).map((cure) => ({ words: cure.fittingWords, command: cure.command.replace("STACK", () => stack) }));
-    const advice = adviceLine(finding, cellAt(question.save.stack, question.load.stack), cures.length > 0);
-    const key = JSON.stringify([cures, advice]);
-    const first = cures.length > 0 && firstWith.get(key);
-    if (!first) firstWith.set(key, finding);
-    const remedy = first ? el("small", {}, `The way out of “${first.title}” covers this too.`) : [cureLines(cures), advice && el("small", {}, advice)];
-    return el("li", {}, badge(finding.state), el("div", {}, findingLink(finding.id), remedy));
+  const entries = ids.map((id) => {
+    const finding = findings.get(id);
+    const cures = !answer ? finding.cures ?? [] : curesFor(answer, id).map((cure) => ({ words: cure.fittingWords, command: cure.command.replace("STACK", () => stack) }));
+    return { finding, cures, advice: adviceLine(finding, cellAt(question.save.stack, question.load.stack), cures.length > 0) };
+  });
+  const line = (alike) => {
+    const [{ finding, cures, advice }] = alike;
+    const convert = cures.length > 0 && disclosure(`${advice ? "Or convert" : "Convert"} the checkpoint with one command`, () => cureBlocks(cures), { class: "cure" });
+    return el("li", {}, badge(finding.state), el("div", {}, alike.map((each) => el("div", {}, findingLink(each.finding.id))), advice && el("small", {}, advice), convert));
   };
-  return ids.length > 0 && el("ul", { class: "lines" }, ids.map((id) => line(findings.get(id))));
+  const groups = Map.groupBy(entries, ({ finding, cures, advice }) => (cures.length ? JSON.stringify([finding.state, cures, advice]) : finding.id));
+  return ids.length > 0 && el("ul", { class: "lines" }, [...groups.values()].map(line));
+}
+
+// Where the load itself goes wrong, what happens before and after it is a click away.
+function decidingFindings(question, answer) {
+  const isOfTheLoad = (id) => ["corrupt", "load-error", "crash"].includes(findings.get(id).state);
+  const others = answer.word === "no" && !answer.isNoForSome && answer.findings.some(isOfTheLoad) ? answer.findings.filter((id) => !isOfTheLoad(id)) : [];
+  const kinds = [...new Set(others.map((id) => data.labels[findings.get(id).state]))].join(", ");
+  return [
+    findingLines(answer.findings.filter((id) => !others.includes(id)), question, answer),
+    others.length > 0 && disclosure(`${plural(others.length, "more finding")}: ${kinds}`, () => findingLines(others, question, answer), { id: "more-findings" }),
+  ];
 }
 
 function heading(question) {
@@ -59,7 +72,7 @@ function unknownAnswer(question) {
   const canRun = absent.every(([, version]) => /^\d+\.\d+\.\d+[\w.]*$/.test(version));
   const open = fieldsOf(workload, question.save.framework).find((name) => composedFor(workload, question.save.framework) && !question.save.versions[name]);
   const sentence = [...new Set(absent.map(why))].join(" ") || (open ? `No measured release of ${libraryName(open)} is of that day and fits. Type the one that you have.` : "This report has no measurement of these versions.");
-  return [el("p", { class: "verdict" }, badge("unknown"), el("span", {}, sentence)), el("p", {}, link({ at: "about" }, "What these answers do not cover"), ", such as TensorFlow."), canRun && [code(askCommand(question, "ask --measure"), "Measure it yourself"), rehearsal(question)]];
+  return [el("p", { class: "verdict" }, badge("unknown"), el("span", {}, sentence)), el("p", {}, NOT_COVERED), canRun && [code(askCommand(question, "ask --measure"), "Measure it yourself"), rehearsal(question)]];
 }
 
 // The name of a model on a hub, such as meta-llama/Llama-3.1-8B, often holds its type.
@@ -83,9 +96,9 @@ function workloadAnswer(question, answer, alternatives) {
     answer.isNoForSome && workloads.get(question.workload).hasModels && !question.model && el("p", { id: "for-some" }, "Give your model for its own answer."),
     modelHint(question, answer),
     mustDivide && el("p", { id: "dividing" }, data.runtimes[question.load.framework].dividing.replace("{count}", devicesOf(on[1]))),
-    findingLines(answer.findings, question, answer),
-    answer.cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(answer.cell.unexpected, question)],
     alternatives,
+    decidingFindings(question, answer),
+    answer.cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(answer.cell.unexpected, question)],
     el("p", { class: "hint basis" }, basis, " ", basis && inWords(answer, answer.measuredWith), " ",
       answer.cell?.hasResults && link({ at: "grid", workload: question.workload, save: answer.cell.save, load: answer.cell.load }, "See the measurements")),
     answer.beyond?.length > 0 && hint("This page does not know your Python or your other packages, on which this depends: ", joined(answer.beyond.map(findingLink), "; "), "."),
@@ -116,7 +129,7 @@ function matchesOfError() {
     el("p", {}, badge(finding.state), " ", el("b", {}, findingLink(finding.id))),
     el("p", {}, finding.reason),
     facts({ "How to tell": !isSure(finding) && finding.tell, When: finding.range ?? finding.where, "What to do": finding.advice }),
-    cureLines(finding.cures));
+    cureBlocks(finding.cures));
   const sentence = matched.some(isSure) ? "This error has a known cause."
     : matched.length ? `The error's words do not settle its cause. It may be ${matched.length > 1 ? "one of these" : "this"}:` : "No match: this error is not one that we know.";
   return [
@@ -137,8 +150,10 @@ function answerTo(question) {
   if (!answer) return [[heading(question), unknownAnswer(question)]];
   const others = save.isNamed && load.isNamed && cell && Object.keys(cell.words).length > 1;
   const isUnmoved = !state.load && state.save && !state.loadOn;
-  const prompt = isUnmoved && el("p", { id: "unmoved" }, el("b", {}, "Nothing changes yet."), " For an upgrade, type a version under “Resumed with”, or “latest”.");
+  const isExample = !state.save && !state.load && !state.saveOn;
+  const prompt = isUnmoved ? el("p", { id: "unmoved" }, el("b", {}, "Nothing changes yet."), " For an upgrade, type a version under “Resumed with”, or “latest”.")
+    : isExample && el("p", { id: "example" }, el("b", {}, "An example."), " Type your own versions.");
   const reaches = mainLibraries(question).map((library) => [library, reachOf(question, library)]);
-  const alternatives = [betterReleases(question, answer, reaches), librariesThatMoved(question)];
+  const alternatives = [nearestWithModel(question, answer) ?? betterReleases(question, answer, reaches), librariesThatMoved(question, answer)];
   return [[prompt, heading(question), workloadAnswer(question, answer, alternatives)], [reachTable(question, reaches), others && [el("h2", {}, "Every workload between these two stacks"), workloadTable(cell)]]];
 }

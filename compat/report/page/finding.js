@@ -52,10 +52,10 @@ function whatToDo(finding) {
   const untested = finding.hasWorkaround ? "It was not verified in this run." : finding.nature !== "common" && "No test runs this advice.";
   return [
     el("h2", {}, "What to do"),
-    cureLines(finding.cures),
     el("p", {}, finding.advice ?? (!finding.verified && !finding.cures && "No workaround is known.")),
     finding.needsFault ? sealedWayOut(finding)
-      : finding.verified ? [hint(`This code ran and passed when ${finding.verified}.`), fileBlocks(finding.workaround, false)] : finding.advice && hint(untested),
+      : finding.verified ? [hint(`This code is tested in the named sets of versions, not in every release. It passed when ${finding.verified}.`), fileBlocks(finding.workaround, false)] : finding.advice && hint(untested),
+    cureBlocks(finding.cures),
   ];
 }
 

@@ -37,9 +37,10 @@ function typeVersion(step, name, input) {
   ask({ ...saved, framework: question[step].framework, [step]: asReference({ ...typing.pins, ...Object.fromEntries(typed) }) }, !isFirstKey);
 }
 
+// The answer is left alone, since the click that ends the typing may be on its way to a link there.
 function finishTyping() {
   typing = undefined;
-  show();
+  showFields(currentQuestion());
 }
 
 function pasteLock(step, text) {
@@ -132,8 +133,7 @@ function showSide(question, step) {
   for (const [name, value] of Object.entries(shown)) if (document.activeElement !== byId(step + name)) byId(step + name).value = value;
 }
 
-function updateQuestion() {
-  const question = currentQuestion();
+function showFields(question) {
   drawFields(question);
   for (const step of STEPS) showSide(question, step);
   byId("workload").value = `${question.workload} ${question.framework}`;
@@ -141,6 +141,11 @@ function updateQuestion() {
   byId("model-field").hidden = !workloads.get(question.workload)?.hasModels;
   setField(byId("model"), state.model);
   if (!state.match && document.activeElement !== byId("error")) byId("error").value = "";
+}
+
+function updateQuestion() {
+  const question = currentQuestion();
+  showFields(question);
   const [answer, below] = answerTo(question);
   fill(byId("answer"), !state.match && question.workload && uncoveredPackages(question), answer);
   fill(byId("below"), below);

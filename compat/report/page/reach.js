@@ -32,7 +32,7 @@ function reachTable(question, reaches) {
   const button = ({ name }, band) => el("button", {
     type: "button", id: `reach-${name}-${band.first}`, class: band.word, "aria-pressed": String(Boolean(band.isChosen)),
     "aria-label": `${libraryName(name)} ${spanOf(band)}: ${band.label}`, click: () => go(resumingWith(question, band.pins)),
-  }, `${mark(band.word)} ${spanOf(band)}`, band.isNoForSome && FOR_SOME);
+  }, band.word === "unsupported" ? `${spanOf(band)}: ${band.label}` : `${mark(band.word)} ${spanOf(band)}`, band.isNoForSome && FOR_SOME);
   return reaches.length > 0 && [
     el("h2", {}, "How far can you go?"),
     hint("The answer for each release that could resume this checkpoint. The outline marks the one that you asked about."),
@@ -42,13 +42,13 @@ function reachTable(question, reaches) {
 
 // Offer the newest releases with a better answer, of the first library that has any.
 function betterReleases(question, answer, reaches) {
-  const better = answer.word === "no" ? BEST_FIRST : answer.word === "care" ? ["yes"] : [];
+  const better = { no: BEST_FIRST, unknown: BEST_FIRST, care: ["yes"] }[answer.word] ?? [];
   const [[library, band] = []] = reaches.map(([each, bands]) => [each, bands.findLast(({ word }) => better.includes(word))]).filter(([, found]) => found);
   return band && el("p", { id: "better" }, "Resumed with ", link(resumingWith(question, band.pins), `${libraryName(library.name)} ${spanOf(band)}`), ", it is ", badge(band.word));
 }
 
 // The page moves a library that fails beside the typed ones, or was never measured beside them. The reader may not have.
-function librariesThatMoved(question) {
+function librariesThatMoved(question, answer) {
   const { workload, save, load } = question;
   const moved = load.isNamed || save.framework !== load.framework ? []
     : fieldsOf(workload, load.framework).filter((name) => !load.pins[name] && save.versions[name] && load.versions[name] !== save.versions[name]);
@@ -56,5 +56,23 @@ function librariesThatMoved(question) {
   const pins = { ...load.pins, ...Object.fromEntries(moved.map((name) => [name, save.versions[name]])) };
   const held = answerOn(question, sideOfReleases(workload, load.framework, pins, save));
   const names = new Intl.ListFormat("en-GB").format(moved.map(libraryName));
-  return el("p", { id: "moved" }, `This changes ${names} too. `, link(resumingWith(question, pins), "Without that"), ", it is ", badge(wordOf(held), answerLabel(held)));
+  return answerLabel(held) !== answerLabel(answer)
+    && el("p", { id: "moved" }, `This assumes that you change ${names} too. `, link(resumingWith(question, pins), "If you do not"), ", it is ", badge(wordOf(held), answerLabel(held)));
+}
+
+// Most models are measured only between named stacks. Offer the nearest such move in the same direction.
+function nearestWithModel(question, answer) {
+  const { workload, model, move } = question;
+  const [library] = model && answer.word === "unknown" && !answer.hasModel ? mainLibraries(question) : [];
+  if (!library) return undefined;
+  const places = (sides) => sides.map(({ versions }) => releaseOf(library, versions[library.name])?.position);
+  const [from, to] = places([question.save, question.load]);
+  const [nearest] = data.cells.filter(({ words }) => workload in words).map((cell) => {
+    const sides = STEPS.map((step) => sideOfStack(cell[step], question.framework));
+    const [start, end] = places(sides);
+    return { cell, sides, found: Math.sign(end - start) === Math.sign(to - from) && lookUp(workload, ...sides, move, model), distance: Math.abs(start - from) + Math.abs(end - to) };
+  }).filter(({ found }) => found?.hasModel && found.word !== "unknown").sort((a, b) => a.distance - b.distance);
+  const versions = nearest?.sides.map((side) => side.versions[library.name]).join(" to ");
+  return nearest && el("p", { id: "nearest" }, `The nearest move that was measured with ${model} is `,
+    link({ save: nearest.cell.save, load: nearest.cell.load }, `${libraryName(library.name)} ${versions}`), ". There it is ", badge(nearest.found.word));
 }

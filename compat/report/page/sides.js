@@ -52,6 +52,7 @@ function usualCell(workload, framework) {
 }
 
 // What a side leaves open stays as in `held` if that works. Otherwise it is as of the newest given release's day.
+// A foundation such as NumPy is the newest of that day that works, since few people know which they have.
 function completed(composed, pins, held = {}) {
   const releases = composed.libraries.map((library) => releaseOf(library, pins[library.name]));
   const day = releases.filter(Boolean).map((release) => release.day).sort().at(-1);
@@ -61,7 +62,7 @@ function completed(composed, pins, held = {}) {
     const trouble = (release) => troubleOf(composed, releases.with(n, release), release);
     const kept = releaseOf(library, held[library.name]);
     const ofTheDay = (test) => library.releases.findLast((release) => release.isOffered && release.day <= day && test(trouble(release)));
-    if (!pins[library.name]) releases[n] = kept && !trouble(kept) ? kept : ((kept && ofTheDay((each) => !each)) || ofTheDay((each) => each?.stage !== "resolve") || kept || (library.isFoundation ? library.releases[0] : undefined));
+    if (!pins[library.name]) releases[n] = kept && !trouble(kept) ? kept : (((kept || library.isFoundation) && ofTheDay((each) => !each)) || ofTheDay((each) => each?.stage !== "resolve") || kept || (library.isFoundation ? library.releases[0] : undefined));
     versions[library.name] = pins[library.name] ?? (releases[n] === kept ? held[library.name] : releases[n].version);
   }
   return Object.fromEntries(composed.libraries.map(({ name }) => [name, versions[name]]));

@@ -1,0 +1,17 @@
+"""These tests of the form need releases that the excerpt in tests/report lacks."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.browser import visit
+from tests.report.test_form import type_in
+from tests.report.test_page import word
+
+
+def test_a_numpy_that_nobody_typed_does_not_make_the_answer_unknown(page, address):
+    visit(page, address, "workload=lightning&save=lightning==2.2.5,torch==2.4.1&load=lightning==2.5.6")
+    expect(page.locator("#save-numpy")).to_have_attribute("placeholder", re.compile(r"^1\."))
+    expect(word(page)).to_have_text("≈ with care")
+    type_in(page, {"save-numpy": "2.1.0"})
+    expect(word(page)).to_have_text("? unknown")
