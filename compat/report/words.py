@@ -175,7 +175,7 @@ def answer_sentence(answer: Answer) -> str:
         others = [(move, word) for move, word in answer.also if word not in ("yes", answer.own_word)]
         sentences += [f"{OTHER_MOVES[move]} {OTHER_MOVE_WORDS[word]}" for move, word in others]
     if answer.findings and not risks and set(words.values()) == {"yes"} and answer.own_word == "care":
-        usual = "But many trainers do something that ours does not, and then meet the following"
+        usual = "That holds unless the following applies to your job, as it does to many"
         sentences.append("But the following applies" if answer.model else usual)
     if answer.census:
         sentences.append(census_sentence(answer.census))
@@ -232,7 +232,7 @@ def basis_sentence(answer: Answer, basis: str, frameworks: tuple[str, str]) -> s
     if answer.classes and not answer.is_own_model:
         return f"The model was measured in one process, and the workload's own model {move}{beside}."
     if answer.is_composed:
-        return f"Composed from each library's own releases, measured {move}, and from the known findings."
+        return f"Not run as such, but composed from runs of each library's releases {move}, and known findings."
     if answer.fails_unmoved:
         return f"It fails even when the devices stay the same, as measured {move}{beside}."
     return f"Measured {'here' if basis == 'here' else 'for this class of move'}, {move}{beside}."

@@ -15,3 +15,8 @@ def test_a_numpy_that_nobody_typed_does_not_make_the_answer_unknown(page, addres
     expect(word(page)).to_have_text("≈ with care")
     type_in(page, {"save-numpy": "2.1.0"})
     expect(word(page)).to_have_text("? unknown")
+
+
+def test_an_offer_of_other_releases_names_each_library_that_it_changes(page, address):
+    visit(page, address, "workload=linen&save=orbax-checkpoint==0.6.4&load=orbax-checkpoint==0.11.40")
+    expect(page.locator("#better")).to_have_text(re.compile(r"Orbax 0\.11\.0.* JAX 0\.4\.38.* it is ✓ yes"))

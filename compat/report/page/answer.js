@@ -22,7 +22,7 @@ function adviceLine(finding, cell, hasCures) {
   return `Workaround, ${tested}: ${finding.advice ?? "See its code."}`;
 }
 
-// Findings that one command cures share a line, so that nobody runs it twice.
+// Findings with the same way out share a line, so that nobody takes it twice.
 function findingLines(ids, question, answer) {
   const stack = quote(referenceOf(question.load, question.workload));
   const entries = ids.map((id) => {
@@ -35,7 +35,7 @@ function findingLines(ids, question, answer) {
     const convert = cures.length > 0 && disclosure(`${advice ? "Or convert" : "Convert"} the checkpoint with one command`, () => cureBlocks(cures), { class: "cure" });
     return el("li", {}, badge(finding.state), el("div", {}, alike.map((each) => el("div", {}, findingLink(each.finding.id))), advice && el("small", {}, advice), convert));
   };
-  const groups = Map.groupBy(entries, ({ finding, cures, advice }) => (cures.length ? JSON.stringify([finding.state, cures, advice]) : finding.id));
+  const groups = Map.groupBy(entries, ({ finding, cures, advice }) => JSON.stringify([finding.state, cures, advice]));
   return ids.length > 0 && el("ul", { class: "lines" }, [...groups.values()].map(line));
 }
 
@@ -84,7 +84,7 @@ function modelHint({ workload, model }, answer) {
     likely && ["Did you mean ", link({ model: likely }, likely), "? "], link({ model: "" }, "See the answer without a model"), ".");
 }
 
-function workloadAnswer(question, answer, alternatives) {
+function workloadAnswer(question, answer, { assumption, offer } = {}) {
   const { on } = question;
   const edges = edgeCasesOf(answer);
   const parts = Object.entries(answer.parts).map(([part, word]) => el("span", { class: `part ${word}`, title: data.labels[word] }, `${mark(word)} ${PARTS[part]}`, answer.partsOfSome.includes(part) && ": not in every job"));
@@ -93,11 +93,11 @@ function workloadAnswer(question, answer, alternatives) {
   return [
     el("p", { class: "verdict" }, badge(answer.word, answerLabel(answer)), el("span", {}, inWords(answer, answer.sentence))),
     el("p", { class: "parts" }, parts),
-    answer.isNoForSome && workloads.get(question.workload).hasModels && !question.model && el("p", { id: "for-some" }, "Give your model for its own answer."),
+    answer.isNoForSome && workloads.get(question.workload).hasModels && !question.model && el("p", { id: "for-some" }, el("b", {}, "Give your model for its own answer.")),
     modelHint(question, answer),
     mustDivide && el("p", { id: "dividing" }, data.runtimes[question.load.framework].dividing.replace("{count}", devicesOf(on[1]))),
-    alternatives,
-    decidingFindings(question, answer),
+    assumption,
+    answer.word === "care" ? [decidingFindings(question, answer), offer] : [offer, decidingFindings(question, answer)],
     answer.cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(answer.cell.unexpected, question)],
     el("p", { class: "hint basis" }, basis, " ", basis && inWords(answer, answer.measuredWith), " ",
       answer.cell?.hasResults && link({ at: "grid", workload: question.workload, save: answer.cell.save, load: answer.cell.load }, "See the measurements")),
@@ -154,6 +154,6 @@ function answerTo(question) {
   const prompt = isUnmoved ? el("p", { id: "unmoved" }, el("b", {}, "Nothing changes yet."), " For an upgrade, type a version under “Resumed with”, or “latest”.")
     : isExample && el("p", { id: "example" }, el("b", {}, "An example."), " Type your own versions.");
   const reaches = mainLibraries(question).map((library) => [library, reachOf(question, library)]);
-  const alternatives = [nearestWithModel(question, answer) ?? betterReleases(question, answer, reaches), librariesThatMoved(question, answer)];
+  const alternatives = { assumption: librariesThatMoved(question, answer), offer: nearestWithModel(question, answer) ?? betterReleases(question, answer, reaches) };
   return [[prompt, heading(question), workloadAnswer(question, answer, alternatives)], [reachTable(question, reaches), others && [el("h2", {}, "Every workload between these two stacks"), workloadTable(cell)]]];
 }

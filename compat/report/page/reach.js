@@ -4,9 +4,10 @@ const BEST_FIRST = ["yes", "care"];
 const answerOn = ({ workload, save, move, model }, load) => lookUp(workload, save, load, move, model);
 const resumingWith = ({ save }, pins) => ({ save: save.isNamed ? save.stack : state.save, load: asReference(pins) });
 
+// The workload's own library is the first.
 function mainLibraries({ workload, save, load }) {
   const composed = save.framework === load.framework && composedFor(workload, load.framework);
-  return composed ? composed.libraries.filter(({ name }) => name === load.framework || workloads.get(workload).libraries.includes(name)) : [];
+  return composed ? composed.libraries.filter(({ isFoundation }) => !isFoundation) : [];
 }
 
 // Resume with each release of one library in turn. Neighbours with the same answer are one band.
@@ -21,7 +22,7 @@ function reachOf(question, library) {
     const label = answerLabel(answer);
     if (bands.at(-1)?.label !== label) bands.push({ label, word: wordOf(answer), isNoForSome: answer?.isNoForSome, first: version });
     const pins = load.isNamed ? Object.fromEntries(fieldsOf(workload, load.framework).map((name) => [name, side.versions[name]])) : given;
-    Object.assign(bands.at(-1), { last: version, pins }, isChosen && { isChosen });
+    Object.assign(bands.at(-1), { last: version, pins, versions: side.versions }, isChosen && { isChosen });
   }
   return bands;
 }
@@ -35,16 +36,21 @@ function reachTable(question, reaches) {
   }, band.word === "unsupported" ? `${spanOf(band)}: ${band.label}` : `${mark(band.word)} ${spanOf(band)}`, band.isNoForSome && FOR_SOME);
   return reaches.length > 0 && [
     el("h2", {}, "How far can you go?"),
-    hint("The answer for each release that could resume this checkpoint. The outline marks the one that you asked about."),
+    hint("The answer for each release that could resume this checkpoint, with the libraries that you left empty moving along. The outline marks the one that you asked about."),
     table([], reaches.map(([library, bands]) => el("tr", {}, el("th", { scope: "row" }, libraryName(library.name)), el("td", {}, bands.map((band) => button(library, band))))), { class: "reach" }),
   ];
 }
 
-// Offer the newest releases with a better answer, of the first library that has any.
+const releasesInWords = (names, versions) => new Intl.ListFormat("en-GB").format(names.map((name) => `${libraryName(name)} ${versions[name]}`));
+
+// Offer the newest releases with a better answer, of the first library that has any. Others may change with it, and be the reason.
 function betterReleases(question, answer, reaches) {
   const better = { no: BEST_FIRST, unknown: BEST_FIRST, care: ["yes"] }[answer.word] ?? [];
   const [[library, band] = []] = reaches.map(([each, bands]) => [each, bands.findLast(({ word }) => better.includes(word))]).filter(([, found]) => found);
-  return band && el("p", { id: "better" }, "Resumed with ", link(resumingWith(question, band.pins), `${libraryName(library.name)} ${spanOf(band)}`), ", it is ", badge(band.word));
+  if (!band) return undefined;
+  const changed = fieldsOf(question.workload, question.load.framework).filter((name) => band.versions[name] !== question.load.versions[name]);
+  const offer = changed.length > 1 ? releasesInWords(changed, band.versions) : `${libraryName(library.name)} ${spanOf(band)}`;
+  return el("p", { id: "better" }, "Resumed with ", link(resumingWith(question, band.pins), offer), ", it is ", badge(band.word));
 }
 
 // The page moves a library that fails beside the typed ones, or was never measured beside them. The reader may not have.
@@ -55,9 +61,8 @@ function librariesThatMoved(question, answer) {
   if (!moved.length) return undefined;
   const pins = { ...load.pins, ...Object.fromEntries(moved.map((name) => [name, save.versions[name]])) };
   const held = answerOn(question, sideOfReleases(workload, load.framework, pins, save));
-  const names = new Intl.ListFormat("en-GB").format(moved.map(libraryName));
   return answerLabel(held) !== answerLabel(answer)
-    && el("p", { id: "moved" }, `This assumes that you change ${names} too. `, link(resumingWith(question, pins), "If you do not"), ", it is ", badge(wordOf(held), answerLabel(held)));
+    && el("p", { id: "moved" }, "This assumes that you ", el("b", {}, `also move to ${releasesInWords(moved, load.versions)}`), ". ", link(resumingWith(question, pins), "If you do not"), ", it is ", badge(wordOf(held), answerLabel(held)));
 }
 
 // Most models are measured only between named stacks. Offer the nearest such move in the same direction.
