@@ -43,19 +43,21 @@ USUAL = Settings()
 
 
 class Watching(TrainerCallback):
+    """It reads from the Trainer itself: 4.49 gives a callback no optimizer, and with `model_init` a discarded model."""
+
     def __init__(self, watcher: Watcher, trainer: Any) -> None:
         self.watcher, self.trainer = watcher, trainer
 
     def on_save(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        optimizer, epoch = self.trainer.optimizer, self.trainer.lr_scheduler.last_epoch  # 4.49 gives a callback neither
-        self.watcher.state(parts["model"], optimizer, steps=state.global_step, schedule=epoch)
+        optimizer, epoch = self.trainer.optimizer, self.trainer.lr_scheduler.last_epoch
+        self.watcher.state(self.trainer.model, optimizer, steps=state.global_step, schedule=epoch)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         if state.global_step:
             self.on_save(args, state, control, **parts)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        self.watcher.after_step(parts["model"])
+        self.watcher.after_step(self.trainer.model)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         self.watcher.after_epoch()
