@@ -166,7 +166,9 @@ def answer_sentence(answer: Answer) -> str:
     risks = [each.says.rstrip(".") for each in variants if each.breaks in restored or (restored and not failing)]
     scope = "with our model and trainer, " if risks or answer.unmeasured or answer.census else ""
     scope = f"with {answer.model}, " if answer.model else scope
-    sentences = [scope + ", ".join(clauses)] if clauses else []
+    has_exception = answer.findings and not risks and set(words.values()) == {"yes"} and answer.own_word == "care"
+    condition = "unless the following applies to your job, " if has_exception and not answer.model else ""
+    sentences = [condition + scope + ", ".join(clauses)] if clauses else []
     if answer.gap and not failing and "unknown" in words.values():
         what = "the rest is not known" if unknown_parts else "how the run goes on is not known"
         sentences.append(f"{what if restored else 'not known'}: {brief_error(answer.gap)}")
@@ -174,9 +176,8 @@ def answer_sentence(answer: Answer) -> str:
     if not failing:
         others = [(move, word) for move, word in answer.also if word not in ("yes", answer.own_word)]
         sentences += [f"{OTHER_MOVES[move]} {OTHER_MOVE_WORDS[word]}" for move, word in others]
-    if answer.findings and not risks and set(words.values()) == {"yes"} and answer.own_word == "care":
-        usual = "That holds unless the following applies to your job, as it does to many"
-        sentences.append("But the following applies" if answer.model else usual)
+    if has_exception and answer.model:
+        sentences.append("But the following applies")
     if answer.census:
         sentences.append(census_sentence(answer.census))
     if answer.unmeasured and answer.word != "no":

@@ -20,3 +20,11 @@ def test_a_numpy_that_nobody_typed_does_not_make_the_answer_unknown(page, addres
 def test_an_offer_of_other_releases_names_each_library_that_it_changes(page, address):
     visit(page, address, "workload=linen&save=orbax-checkpoint==0.6.4&load=orbax-checkpoint==0.11.40")
     expect(page.locator("#better")).to_have_text(re.compile(r"Orbax 0\.11\.0.* JAX 0\.4\.38.* it is ✓ yes"))
+
+
+def test_the_libraries_that_must_move_go_no_further_than_the_answer_needs(page, address):
+    visit(page, address, "workload=hf-trainer&model=llama&save=transformers==4.46.3&load=transformers==5.27.1")
+    answer = word(page).inner_text()
+    page.click("#moved a:has-text('torch 2.7.0')")
+    expect(page.locator(".sentence")).to_contain_text("resumed with transformers 5.27.1, torch 2.7.0")
+    expect(word(page)).to_have_text(answer)

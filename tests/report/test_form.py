@@ -88,7 +88,7 @@ def test_a_series_is_its_last_release_and_the_command_gets_the_same_answer(page,
 def test_a_library_that_is_held_where_it_cannot_stay_is_a_no(page, address):
     visit(page, address, "workload=linen&save=orbax-checkpoint==0.6.4&load=orbax-checkpoint==0.12.13")
     expect(word(page)).not_to_have_text("✗ no")
-    expect(page.locator("#moved")).to_have_text(re.compile(r"also move to .*JAX 0\.\d+.* If you do not, it is ✗ no"))
+    expect(page.locator("#moved")).to_have_text(re.compile(r"enough to take .*JAX 0\.\d+.* If they stay, it is ✗ no"))
     type_in(page, {"load-jax": "0.4.33"})
     expect(page.locator("#answer .verdict")).to_contain_text("does not install beside jax 0.4.33")
 
@@ -113,13 +113,25 @@ def test_a_field_is_invalid_only_while_it_holds_what_is_wrong(page, address):
     expect(page.locator("[aria-invalid=true]")).to_have_count(0)
 
 
-@pytest.mark.parametrize(("typed", "count"), [("2.99.1", 2), ("2.99", 0), ("<img src> $(id)", 0)])
-def test_only_a_whole_release_that_was_not_measured_gets_a_command(page, address, typed, count):
+@pytest.mark.parametrize(
+    ("typed", "stacks"), [("2.99.1", ["torch==2.99.1"] * 2), ("2.99", ["uv.lock"]), ("<img src> $(id)", ["uv.lock"])]
+)
+def test_only_a_whole_release_that_was_not_measured_goes_into_a_command(page, address, typed, stacks):
     visit(page, address, "workload=dcp")
     type_in(page, {"save-torch": "2.6", "load-torch": typed})
     expect(page.locator("#answer .verdict")).to_contain_text(f"torch {typed} was not measured")
-    expect(page.locator("#answer pre")).to_contain_text(["--load torch==2.99.1"] * count)
-    assert (page.locator("#answer pre").count(), page.locator("img").count()) == (count, 0)
+    expect(page.locator("#answer pre")).to_contain_text([f"--load {stack}" for stack in stacks])
+    assert (page.locator("#answer pre").count(), page.locator("img").count()) == (len(stacks), 0)
+
+
+def test_a_release_that_was_not_measured_leads_to_the_nearest_that_was(page, address):
+    visit(page, address, "workload=dcp&save=torch==2.6.0&load=torch==2.99")
+    offered = page.locator("#nearest .badge").inner_text()
+    page.click("#nearest a:text-is('torch 2.16.0')")
+    expect(word(page)).to_have_text(offered)
+    type_in(page, {"save-torch": "1.13.1"})
+    expect(word(page)).to_have_text("? unknown")
+    expect(page.locator("#nearest")).to_have_count(0)
 
 
 @pytest.mark.parametrize(("after", "is_said"), [("3", True), ("16", True), ("4", False)])

@@ -1,13 +1,14 @@
 // Show the answer to a question, with its findings and the commands that test more.
 const PARTS = { weights: "weights", training: "optimiser, schedule and counters", continuation: "same next step" };
+const LOCK_FILES = { save: "old/uv.lock", load: "uv.lock" };
 const FOR_SOME = ", for some jobs";
 const NOT_COVERED = "These answers do not cover GPUs, TPUs or object stores, nor TensorFlow, Keras 2 and its .h5 files.";
 
 const answerLabel = (answer) => data.labels[wordOf(answer)] + (answer?.isNoForSome ? FOR_SOME : "");
-const quote = (word) => (/^[\w.,@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+const quote = (word) => (/^[\w.,/@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
-function command(start, question, more = []) {
-  const sides = STEPS.map((step) => [`--${step}`, referenceOf(question[step], question.workload)]);
+function command(start, question, more = [], stacks) {
+  const sides = STEPS.map((step) => [`--${step}`, stacks?.[step] ?? referenceOf(question[step], question.workload)]);
   const flags = [...sides, ["--save-on", question.on?.[0]], ["--load-on", question.on?.[1]], ...more].filter(([, value]) => value);
   return [`ckpt-compat ${start}`, ...flags.map(([flag, value]) => `${flag} ${quote(value)}`)].join(" ");
 }
@@ -58,10 +59,10 @@ function heading(question) {
   return el("p", { class: "sentence" }, "Saved with ", side("save", 0), " and resumed with ", side("load", 1), !on && workload && `, on ${data.moveNames[question.move]}`, ":");
 }
 
-function rehearsal(question) {
+function rehearsal(question, stacks) {
   const ranks = question.on && hasRanks(question.save.framework) && question.on.some((each) => devicesOf(each) > 1);
   const start = `${ranks ? "torchrun --nproc-per-node {processes}" : "python"} train.py --out {dir}`;
-  return code(command(`rehearse --start "${start}" --restart "${start} --resume"`, question), "Test your own trainer: put its commands in place of train.py");
+  return code(command(`rehearse --start "${start}" --restart "${start} --resume"`, question, [], stacks), "Test your own trainer: put its commands in place of train.py");
 }
 
 function unknownAnswer(question) {
@@ -72,7 +73,12 @@ function unknownAnswer(question) {
   const canRun = absent.every(([, version]) => /^\d+\.\d+\.\d+[\w.]*$/.test(version));
   const open = fieldsOf(workload, question.save.framework).find((name) => composedFor(workload, question.save.framework) && !question.save.versions[name]);
   const sentence = [...new Set(absent.map(why))].join(" ") || (open ? `No measured release of ${libraryName(open)} is of that day and fits. Type the one that you have.` : "This report has no measurement of these versions.");
-  return [el("p", { class: "verdict" }, badge("unknown"), el("span", {}, sentence)), el("p", {}, NOT_COVERED), canRun && [code(askCommand(question, "ask --measure"), "Measure it yourself"), rehearsal(question)]];
+  return [
+    el("p", { class: "verdict" }, badge("unknown"), el("span", {}, sentence)),
+    absent.length > 0 && nearestReleases(question),
+    canRun ? [code(askCommand(question, "ask --measure"), "Measure it yourself"), rehearsal(question)] : rehearsal(question, LOCK_FILES),
+    hint(NOT_COVERED),
+  ];
 }
 
 // The name of a model on a hub, such as meta-llama/Llama-3.1-8B, often holds its type.
@@ -150,9 +156,8 @@ function answerTo(question) {
   if (!answer) return [[heading(question), unknownAnswer(question)]];
   const others = save.isNamed && load.isNamed && cell && Object.keys(cell.words).length > 1;
   const isUnmoved = !state.load && state.save && !state.loadOn;
-  const isExample = !state.save && !state.load && !state.saveOn;
   const prompt = isUnmoved ? el("p", { id: "unmoved" }, el("b", {}, "Nothing changes yet."), " For an upgrade, type a version under “Resumed with”, or “latest”.")
-    : isExample && el("p", { id: "example" }, el("b", {}, "An example."), " Type your own versions.");
+    : isExample() && el("p", { id: "example" }, el("b", {}, "An example."), " Type your own versions.");
   const reaches = mainLibraries(question).map((library) => [library, reachOf(question, library)]);
   const alternatives = { assumption: librariesThatMoved(question, answer), offer: nearestWithModel(question, answer) ?? betterReleases(question, answer, reaches) };
   return [[prompt, heading(question), workloadAnswer(question, answer, alternatives)], [reachTable(question, reaches), others && [el("h2", {}, "Every workload between these two stacks"), workloadTable(cell)]]];

@@ -121,7 +121,7 @@ function showSide(question, step) {
     const isHeld = step === "load" && !side.isNamed && version === question.save.versions[name];
     const library = axisOf(question.workload, side.framework, name);
     setField(input, side.pins[name] ?? "");
-    input.placeholder = !version ? "" : isHeld ? `stays ${version}` : step === "load" && !side.isNamed ? `→ ${version}` : version;
+    input.placeholder = !version ? "" : isExample() ? `e.g. ${version}` : isHeld ? `stays ${version}` : step === "load" && !side.isNamed ? `→ ${version}` : version;
     input.setAttribute("aria-invalid", Boolean(library && side.pins[name] && !releaseOf(library, side.pins[name])));
   }
   const topology = state[`${step}On`];

@@ -53,16 +53,55 @@ function betterReleases(question, answer, reaches) {
   return el("p", { id: "better" }, "Resumed with ", link(resumingWith(question, band.pins), offer), ", it is ", badge(band.word));
 }
 
+// Take each moved library back as far as the answer stays the same.
+function oldestThatSuffice(question, answer, moved) {
+  const { workload, save, load } = question;
+  const gist = (each) => String([answerLabel(each), each?.findings]);
+  const versions = Object.fromEntries(fieldsOf(workload, load.framework).map((name) => [name, load.versions[name]]));
+  for (const name of moved) {
+    const library = axisOf(workload, load.framework, name);
+    const [from, to] = [save, load].map((side) => library.releases.indexOf(releaseOf(library, side.versions[name])));
+    const between = library.releases.slice(from + 1, to).filter(({ isOffered }) => isOffered).map(({ version }) => version);
+    const suffices = (version) => gist(answerOn(question, sideOfReleases(workload, load.framework, { ...versions, [name]: version }, save))) === gist(answer);
+    versions[name] = [save.versions[name], ...between].find(suffices) ?? versions[name];
+  }
+  return versions;
+}
+
 // The page moves a library that fails beside the typed ones, or was never measured beside them. The reader may not have.
 function librariesThatMoved(question, answer) {
   const { workload, save, load } = question;
-  const moved = load.isNamed || save.framework !== load.framework ? []
+  const moved = load.isNamed || !mainLibraries(question).length ? []
     : fieldsOf(workload, load.framework).filter((name) => !load.pins[name] && save.versions[name] && load.versions[name] !== save.versions[name]);
   if (!moved.length) return undefined;
   const pins = { ...load.pins, ...Object.fromEntries(moved.map((name) => [name, save.versions[name]])) };
   const held = answerOn(question, sideOfReleases(workload, load.framework, pins, save));
-  return answerLabel(held) !== answerLabel(answer)
-    && el("p", { id: "moved" }, "This assumes that you ", el("b", {}, `also move to ${releasesInWords(moved, load.versions)}`), ". ", link(resumingWith(question, pins), "If you do not"), ", it is ", badge(wordOf(held), answerLabel(held)));
+  if (answerLabel(held) === answerLabel(answer)) return undefined;
+  const enough = oldestThatSuffice(question, answer, moved);
+  const needed = moved.filter((name) => enough[name] !== save.versions[name]);
+  return el("p", { id: "moved" }, el("b", {}, "Other libraries have to move too."), " It is enough to take ", link(resumingWith(question, enough), releasesInWords(needed, enough)), ". ",
+    link(resumingWith(question, pins), "If they stay"), ", it is ", badge(wordOf(held), answerLabel(held)));
+}
+
+// In place of each typed release that was not measured, take the last one before it, or else the first of all.
+// Another major version is no guide: Keras 3 says nothing of Keras 2.
+function nearestReleases(question) {
+  const { workload, move, model } = question;
+  const changed = new Set();
+  const nearestPin = (framework, [name, version]) => {
+    const library = axisOf(workload, framework, name);
+    const offered = library?.releases.filter((each) => each.isOffered && parseInt(each.version) === parseInt(version));
+    if (!offered?.length || releaseOf(library, version)) return [name, version];
+    const nearest = offered.findLast((each) => each.version.localeCompare(version, "en", { numeric: true }) < 0) ?? offered[0];
+    changed.add(`${libraryName(name)} ${nearest.version}`);
+    return [name, nearest.version];
+  };
+  const sideNear = (side, saved) => (side.isNamed ? side : sideOfReleases(workload, side.framework, Object.fromEntries(Object.entries(side.pins).map((pin) => nearestPin(side.framework, pin))), saved));
+  const save = sideNear(question.save);
+  const load = sideNear(question.load, save);
+  const found = lookUp(workload, save, load, move, model);
+  const reference = (side) => (side.isNamed ? side.stack : asReference(side.pins));
+  return found && el("p", { id: "nearest" }, "The nearest that was measured is ", link({ save: reference(save), load: reference(load) }, [...changed].join(" and ")), ". There it is ", badge(found.word, answerLabel(found)));
 }
 
 // Most models are measured only between named stacks. Offer the nearest such move in the same direction.

@@ -35,6 +35,7 @@ function fits(workload, { save, load }) {
   return cell ? workload.name in cell.words : !own.length || own.some((framework) => framework in workload.restsOn);
 }
 
+const isExample = () => !state.save && !state.load && !state.saveOn;
 const chosenWorkload = () => state.workload || (data.workloads.find((each) => fits(each, state)) ?? data.workloads[0])?.name;
 
 // A workload of another framework starts with its own versions. The numbers of devices stay.
