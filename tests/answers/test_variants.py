@@ -55,6 +55,7 @@ def test_the_loss_has_its_range_also_where_our_trainer_did_not_run(write, save, 
     [
         ("torch2.6", "torch2.6", ("1", "2"), "hf-trainer", "hf-resize-samples", "care yes yes"),
         ("torch2.6", "torch2.13", (), "lightning", "lightning-object-hyperparameter", "care care yes"),
+        ("torch2.13", "torch2.16", ("8", "4"), "deepspeed", "deepspeed-3-resize", "no care no"),
         ("0.6", "0.6", (), "nnx", "typed-key-save", "care yes yes"),
         ("0.6", "0.12", (), "nnx", "prng-default", "no no no"),
         ("0.12", "0.6", (), "linen", "empty-tuple", "care yes care"),
