@@ -1,5 +1,6 @@
 """Read the libraries that are measured, one file each in matrix/libraries/, and the list of those that are not."""
 
+import datetime
 import functools
 from collections.abc import Iterable
 from pathlib import Path
@@ -41,6 +42,14 @@ class Dependency(Frozen):
 _DependencyOrText = Annotated[Dependency, BeforeValidator(lambda v: {"requirement": v} if isinstance(v, str) else v)]
 
 
+class OldPython(Frozen):
+    """The early releases of a framework do not work under the Python of the named stacks."""
+
+    version: str
+    releases: VersionRange
+    until: datetime.date  # on this day the first later release appeared
+
+
 class Library(Frozen):
     """Each file of matrix/libraries/ holds one library. docs/adding-a-library.md describes the fields."""
 
@@ -51,6 +60,7 @@ class Library(Frozen):
     first_release: Annotated[str, AfterValidator(lambda text: str(Version(text)))]
     versions: VersionRange = ""
     never_held: VersionRange = ""
+    old_python: OldPython | None = None
     errors_without_a_gpu: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
     beside: tuple[_DependencyOrText, ...] = ()

@@ -93,12 +93,15 @@ def releases_stack(chosen: Mapping[str, Release], framework: str | None, python:
         pins += lead.requirements(framework, versions.get(lead.package))
         for name in (name for name in versions if name != lead.package and name in libraries()):
             pins += libraries()[name].needs(framework, versions[name])
-        python = python or python_of(framework, cutoff)
+        python = python or python_of(framework, cutoff, versions)
     return Stack(label=",".join(own), pins=tuple(dict.fromkeys(pins)), python=python, cutoff=cutoff)
 
 
-def python_of(framework: str, cutoff: str) -> str | None:
-    """Return the Python of the framework's first named stack that is not older than this moment."""
+def python_of(framework: str, cutoff: str, pinned: Mapping[str, str]) -> str | None:
+    """Return the Python of the first named stack that is not older than this moment, if the framework runs under it."""
+    old, release = libraries()[framework].old_python, pinned.get(framework)
+    if old and (release in SpecifierSet(old.releases) if release else cutoff < end_of(old.until)):
+        return old.version
     named = [stack for stack in pinned_stacks() if stack.framework == framework]
     return next((stack for stack in named if str(stack.cutoff) >= cutoff), named[-1]).python
 

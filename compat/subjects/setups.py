@@ -189,6 +189,7 @@ class TrainingSubject:
 
     def _with_requirements(self, step: Step) -> Step:
         more = [name for hazard in self._hazards for name in hazard.requires]
+        step = replace(step, preload=(*step.preload, *more))
         if processes(step.topology) > 1 and local_devices(step.topology) > 1:
             more.append(COLLECTIVES)
 

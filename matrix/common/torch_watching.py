@@ -80,9 +80,14 @@ def on_all_ranks(samples: list[int]) -> list[int]:
     return sorted(each for part in gathered for each in part)
 
 
+def every_parameter(model: Any) -> Iterator[tuple[str, Any]]:
+    """Yield a tied parameter under each of its names, which `named_parameters` cannot do before torch 2.0."""
+    for prefix, module in model.named_modules(remove_duplicate=False):
+        yield from module.named_parameters(prefix, recurse=False)
+
+
 def copies(model: Any) -> dict[str, Any]:
-    parameters = model.named_parameters(remove_duplicate=False)
-    return {uncompiled(name): tensor.detach().clone() for name, tensor in parameters}
+    return {uncompiled(name): tensor.detach().clone() for name, tensor in every_parameter(model)}
 
 
 def compiled(module: Any, in_place: bool) -> Any:

@@ -72,7 +72,7 @@ class Axis:
         needs = (line for name, version in pins.items() for line in libraries()[name].needs(self.framework, version))
         lines = tuple(dict.fromkeys((*sorted(as_pins(pins)), *sorted(needs), *self._in_every_stack)))
         label = f"{self.package}=={pins[self.package]}"
-        return Stack(label=label, pins=lines, python=python_of(self.framework, cutoff), cutoff=cutoff)
+        return Stack(label=label, pins=lines, python=python_of(self.framework, cutoff, pins), cutoff=cutoff)
 
     def subjects(self, *moves: Move) -> list[TrainingSubject]:
         setups = catalog().workload_setups(f"{self.framework}-{self.framework}")

@@ -143,7 +143,8 @@ class Walk:
 
     def _stack(self, release: Release, cutoff: str, pinned: Versions | None = None) -> Stack:
         pins = (*self.axis.requirements(release), *as_pins(pinned or {}))
-        return Stack(label=pins[0], pins=pins, python=python_of(self.axis.framework, cutoff), cutoff=cutoff)
+        python = python_of(self.axis.framework, cutoff, {self.axis.package: str(release.version), **(pinned or {})})
+        return Stack(label=pins[0], pins=pins, python=python, cutoff=cutoff)
 
     def _others_in(self, versions: Versions) -> dict[str, str]:
         return {name: versions[name] for name in self.axis.others if name in versions}

@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning_sealing import SealedCheckpoint, newest_sealed
-from lightning_trainer import BATCH, WORLD, Model
+from lightning_trainer import BATCH, DEVICES, WORLD, Model
 from torch_watching import Watcher
 
 REQUIRES = ["lightning"]
@@ -33,9 +33,7 @@ def fit(epochs: int, saving: Any, resumed: Optional[Path]) -> Any:
     torch.manual_seed(1 if saving else 2)
     watcher = Watcher("training")
     trainer = lightning.Trainer(
-        accelerator="cpu",
-        devices=WORLD,
-        strategy="ddp" if WORLD > 1 else "auto",
+        **DEVICES,
         plugins=[LightningEnvironment()],
         max_epochs=epochs,
         callbacks=[Reporting(watcher), *([saving] if saving else [])],

@@ -17,6 +17,8 @@ from torch_watching import EpochWatcher, Watcher, compiled, without_layer
 REQUIRES = ["lightning"]
 TOLERANCE = NEXT_STEP
 WORLD, BATCH = int(os.environ["WORLD_SIZE"]), 12
+# One device gets the default strategy, which has no name before Lightning 2.
+DEVICES = {"accelerator": "cpu", "devices": WORLD, **({"strategy": "ddp"} if WORLD > 1 else {})}
 
 
 @dataclass(frozen=True)
@@ -118,13 +120,11 @@ def run(
     loader = make_loader(range((2 * steps if how.mid_epoch else steps) * BATCH), how.device_batch or BATCH // WORLD)
     saves_at = steps if how.mid_epoch else len(loader) // WORLD
     trainer = lightning.Trainer(
-        accelerator="cpu",
-        devices=WORLD,
-        strategy="ddp" if WORLD > 1 else "auto",
+        **DEVICES,
         plugins=[LightningEnvironment()],
         max_epochs=2,
         callbacks=[
-            ModelCheckpoint(output, "model", every_n_train_steps=steps if how.mid_epoch else None),
+            ModelCheckpoint(str(output), "model", every_n_train_steps=steps if how.mid_epoch else None),
             *callbacks,
             Watching(watcher, saves_at),
         ],

@@ -42,7 +42,8 @@ def optimizers() -> dict[str, Any]:
 
 
 def schedules() -> dict[str, Any]:
-    return _subclasses(lr_scheduler.LRScheduler, lr_scheduler, swa_utils)
+    base = lr_scheduler.StepLR.__bases__[0]  # it has been public, as LRScheduler, since torch 2.0
+    return _subclasses(base, lr_scheduler, swa_utils)
 
 
 def _member(members: dict[str, Any], name: str) -> Any:

@@ -8,7 +8,6 @@ import torch
 import torch.distributed as dist
 from resuming import VOCABULARY, WIDTH, start_values
 from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
 from torch_optimizers import build_optimizer, demands
 
 
@@ -67,6 +66,8 @@ class Model(nn.Module):
 @functools.cache
 def mesh_of(*names: str) -> Any:
     """The second dimension has two ranks, where the world size allows."""
+    from torch.distributed.device_mesh import init_device_mesh
+
     world = dist.get_world_size()
     inner = 2 - world % 2
     return init_device_mesh("cpu", (world,) if len(names) == 1 else (world // inner, inner), mesh_dim_names=names)

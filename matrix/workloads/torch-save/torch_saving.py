@@ -1,19 +1,25 @@
 """Save and load the torch trainer through DCP, through full state dicts, or through torch.save."""
 
+import unittest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint import state_dict as helpers
+
+HAS_HELPERS = torch.__version__ >= (2, 2)
+if HAS_HELPERS:
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.checkpoint import state_dict as helpers
 
 
 class ThroughDcp:
     """Call the state-dict helpers from a Stateful object, as in DCP's tutorial."""
 
     def __init__(self, job: Any, weights_only: bool = False) -> None:
+        if not HAS_HELPERS:
+            raise unittest.SkipTest("the state-dict helpers came with torch 2.2")
         self.job, self.weights_only, variant = job, weights_only, job.how.variant
         self.options = helpers.StateDictOptions(
             **{
@@ -93,9 +99,11 @@ class ThroughTorchSave:
     def read(self, directory: Path) -> None:
         job = self.job
         trust = {"weights_only": False} if job.how.trusted else {}
-        state = torch.load(str(directory / self.name), mmap=self.variant == "mmap", **trust)
+        # Before torch 2.1, neither `mmap` nor `assign` can be named.
+        mmap, assign = ({name: True} if self.variant == name else {} for name in ("mmap", "assign"))
+        state = torch.load(str(directory / self.name), **mmap, **trust)
         strict = not self.variant.endswith("lenient")
-        self.model().load_state_dict(state["model"], strict=strict, assign=self.variant == "assign")
+        self.model().load_state_dict(state["model"], strict=strict, **assign)
         if job.how.resume == "built-after-load":
             job.wrap_and_build()
         if self.weights_only:

@@ -10,8 +10,9 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 from torch_optimizers import build_schedule, counters_of, demands, needs_closure, numbers_of, step_schedule
 from torch_parts import Model, Settings, in_parallel, make_optimizer, whole
 from torch_saving import SAVERS
+from torch_watching import every_parameter
 
-REQUIRES = ["torch.distributed.checkpoint.state_dict", "torch.distributed.tensor.parallel"]
+REQUIRES = ["torch>=1.13"]
 SHARES_RANKS = True
 # Versions add other settings, with defaults that change nothing.
 HYPERPARAMETERS = ("lr", "betas", "momentum", "weight_decay")
@@ -127,7 +128,7 @@ class Job(resuming.Job):
         SAVERS[self.how.saving](self, weights_only).read(directory)
 
     def named_tensors(self) -> dict[str, Any]:
-        tensors = [*self.model.named_parameters(remove_duplicate=False), *self.model.named_buffers()]
+        tensors = [*every_parameter(self.model), *self.model.named_buffers()]
         shared = [(name, tensor) for name, tensor in tensors if not name.startswith("extra.")]
         return {name.replace("_checkpoint_wrapped_module.", ""): tensor for name, tensor in shared}
 
