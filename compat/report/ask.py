@@ -214,7 +214,7 @@ def _describe_library(answer: Answer, question: Question) -> str:
 
 
 def _finding_lines(answerer: Answerer, names: Iterable[str], question: Question, kind: str = "") -> Iterator[str]:
-    """List findings with their remedies. A command that cures two is given once, so that nobody runs it twice."""
+    """List findings with their remedies. One that cures two is given once, so that nobody runs it twice."""
     first_with: dict[tuple[str, ...], str] = {}
     for name in names:
         entry = known_findings().get(name)
@@ -223,7 +223,7 @@ def _finding_lines(answerer: Answerer, names: Iterable[str], question: Question,
         pair = question.save.versions, question.load.versions
         cures = list(cure_sentences(entry, pair, question.load.reference)) if entry else []
         remedy = tuple(_remedy_lines(answerer, entry, cures, question, is_edge=bool(kind))) if entry else ()
-        first = first_with.setdefault(remedy, name) if cures else name
+        first = first_with.setdefault(remedy, name) if cures or (entry and entry.workaround) else name
         yield from remedy if first == name else wrap(f"The way out of [{first}] covers this too.", "  ")
 
 

@@ -43,6 +43,8 @@ def test_a_command_that_gets_round_two_findings_is_given_once(cli):
     text = cli("ask", "--save", "0.6", "--load", "0.12", "--workload", "nnx").stdout
     assert text.count("ckpt-compat convert") == 1
     assert re.search(r"\[nnx-dropout\]\s+The way out of \[nnx-optimizer\] covers this too", text)
+    text = cli("ask", "--save", "torch2.13", "--load", "torch2.13", "--save-on", "8", "--load-on", "4").stdout
+    assert text.count("ds_to_universal") == 1
 
 
 def test_renamed_devices_reach_the_oldest_loader_only_from_a_jax_that_renamed_them():

@@ -67,6 +67,16 @@ def test_a_run_gets_the_releases_with_all_else_as_of_the_newest_ones_day():
     assert stack.cutoff.startswith("2024-09-1")
 
 
+@pytest.mark.costly
+def test_torch_1_gets_the_python_under_which_it_imports_whether_it_is_pinned_or_of_the_day():
+    pythons = {
+        "torch==1.13.1,numpy==1.26.0": "3.10",
+        "lightning==1.9.0": "3.10",
+        "lightning==1.9.0,torch==2.0.1": "3.11",
+    }
+    assert {name: stack.python for name, [stack] in find_stacks(pythons).items()} == pythons
+
+
 @pytest.mark.parametrize("workload", ["linen", "msgpack", "equinox"])
 def test_a_release_that_fails_beside_a_newer_jax_is_a_no_although_an_older_one_works(workload):
     words = [ask(each, each)[workload]["answer"] for each in (f"optax==0.2.{n},jax==0.10.1" for n in (6, 7, 8))]

@@ -88,7 +88,7 @@ def test_a_series_is_its_last_release_and_the_command_gets_the_same_answer(page,
 def test_a_library_that_is_held_where_it_cannot_stay_is_a_no(page, address):
     visit(page, address, "workload=linen&save=orbax-checkpoint==0.6.4&load=orbax-checkpoint==0.12.13")
     expect(word(page)).not_to_have_text("✗ no")
-    expect(page.locator("#moved")).to_have_text(re.compile(r"enough to take .*JAX 0\.\d+.* If they stay, it is ✗ no"))
+    expect(page.locator("#moved")).to_have_text(re.compile(r"at least to .*JAX 0\.\d+.* stay, the answer is “no”"))
     type_in(page, {"load-jax": "0.4.33"})
     expect(page.locator("#answer .verdict")).to_contain_text("does not install beside jax 0.4.33")
 
@@ -249,3 +249,20 @@ def test_a_phone_shows_the_verdict_while_the_form_is_filled_in(page, address):
     page.set_viewport_size({"width": 360, "height": 500})
     visit(page, address, "workload=nnx&save=0.6&load=0.11")
     expect(page.locator("#peek .badge.no")).to_be_in_viewport()
+
+
+def test_no_field_takes_text_that_would_be_lost_while_a_workload_loads(page, address):
+    waiting = []
+    page.route(re.compile("answers-hf-trainer"), lambda route: waiting.append(route))
+    visit(page, address, "workload=dcp")
+    page.select_option("#workload", "hf-trainer torch")
+    expect(page.locator("#saveDevices")).not_to_be_editable()
+    waiting[0].continue_()
+    type_in(page, {"model": "llama"})
+    expect(page.locator("#answer .verdict")).to_contain_text("llama")
+
+
+def test_the_code_in_a_workaround_is_selected_by_one_click(page, address):
+    visit(page, address, "workload=dcp&save=torch2.6&load=torch2.13")
+    page.locator("#answer .lines code").first.click()
+    assert page.evaluate("getSelection().toString()") == "DefaultLoadPlanner(allow_partial_load=True)"

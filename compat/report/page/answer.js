@@ -34,7 +34,7 @@ function findingLines(ids, question, answer) {
   const line = (alike) => {
     const [{ finding, cures, advice }] = alike;
     const convert = cures.length > 0 && disclosure(`${advice ? "Or convert" : "Convert"} the checkpoint with one command`, () => cureBlocks(cures), { class: "cure" });
-    return el("li", {}, badge(finding.state), el("div", {}, alike.map((each) => el("div", {}, findingLink(each.finding.id))), advice && el("small", {}, advice), convert));
+    return el("li", {}, badge(finding.state), el("div", {}, alike.map((each) => el("div", {}, findingLink(each.finding.id))), advice && el("small", {}, withCode(advice)), convert));
   };
   const groups = Map.groupBy(entries, ({ finding, cures, advice }) => JSON.stringify([finding.state, cures, advice]));
   return ids.length > 0 && el("ul", { class: "lines" }, [...groups.values()].map(line));
@@ -105,7 +105,7 @@ function workloadAnswer(question, answer, { assumption, offer } = {}) {
     assumption,
     answer.word === "care" ? [decidingFindings(question, answer), offer] : [offer, decidingFindings(question, answer)],
     answer.cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(answer.cell.unexpected, question)],
-    el("p", { class: "hint basis" }, basis, " ", basis && inWords(answer, answer.measuredWith), " ",
+    el("p", { class: "hint basis" }, basis, " ", basis && [inWords(answer, answer.measuredWith), " ", link({ at: "about" }, "And on GPUs?")], " ",
       answer.cell?.hasResults && link({ at: "grid", workload: question.workload, save: answer.cell.save, load: answer.cell.load }, "See the measurements")),
     answer.beyond?.length > 0 && hint("This page does not know your Python or your other packages, on which this depends: ", joined(answer.beyond.map(findingLink), "; "), "."),
     edges.length > 0 && disclosure(`${plural(edges.length, "edge case")}, for state or settings that our trainer lacks`, () => findingLines(edges, question, answer), { class: "edges" }),
@@ -133,8 +133,8 @@ function matchesOfError() {
   const isSure = (finding) => state.sure.split(" ").includes(finding.id);
   const card = (finding) => el("div", { class: "match" },
     el("p", {}, badge(finding.state), " ", el("b", {}, findingLink(finding.id))),
-    el("p", {}, finding.reason),
-    facts({ "How to tell": !isSure(finding) && finding.tell, When: finding.range ?? finding.where, "What to do": finding.advice }),
+    el("p", {}, withCode(finding.reason)),
+    facts({ "How to tell": !isSure(finding) && withCode(finding.tell), When: finding.range ?? finding.where, "What to do": withCode(finding.advice) }),
     cureBlocks(finding.cures));
   const sentence = matched.some(isSure) ? "This error has a known cause."
     : matched.length ? `The error's words do not settle its cause. It may be ${matched.length > 1 ? "one of these" : "this"}:` : "No match: this error is not one that we know.";
@@ -159,6 +159,6 @@ function answerTo(question) {
   const prompt = isUnmoved ? el("p", { id: "unmoved" }, el("b", {}, "Nothing changes yet."), " For an upgrade, type a version under “Resumed with”, or “latest”.")
     : isExample() && el("p", { id: "example" }, el("b", {}, "An example."), " Type your own versions.");
   const reaches = mainLibraries(question).map((library) => [library, reachOf(question, library)]);
-  const alternatives = { assumption: librariesThatMoved(question, answer), offer: nearestWithModel(question, answer) ?? betterReleases(question, answer, reaches) };
+  const alternatives = { assumption: reaches.length > 0 && librariesThatMoved(question, answer), offer: nearestWithModel(question, answer) ?? betterReleases(question, answer, reaches) };
   return [[prompt, heading(question), workloadAnswer(question, answer, alternatives)], [reachTable(question, reaches), others && [el("h2", {}, "Every workload between these two stacks"), workloadTable(cell)]]];
 }

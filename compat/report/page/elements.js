@@ -23,6 +23,7 @@ function fill(node, ...children) {
 
 const badge = (verdict, words = data.labels[verdict]) => el("span", { class: `badge ${verdict}` }, `${mark(verdict)} ${words}`);
 const hint = (...children) => el("p", { class: "hint" }, children);
+const withCode = (text) => text && text.split(/`([^`]+)`/).map((piece, n) => (n % 2 ? el("code", {}, piece) : piece));
 const option = (value, text) => el("option", { value }, text);
 const legendOf = (verdicts) => el("p", { class: "legend" }, Object.keys(data.labels).filter((each) => verdicts.includes(each)).map((each) => badge(each)));
 const facts = (entries) => el("dl", {}, Object.entries(entries).map(([name, value]) => value && value.length !== 0 && [el("dt", {}, name), el("dd", {}, value)]));

@@ -15,7 +15,7 @@ const CAUSES = {
 const textOf = (number) => parts.examples.texts[number].map((each) => parts.examples.definitions[each]).join("\n\n\n");
 
 const resemblances = ({ resembles = [], is_sure: isSure }) => resembles.filter((id) => findings.has(id)).map((id) =>
-  el("p", {}, isSure && id === resembles[0] ? "This error matches the known finding " : "This error may be ", findingLink(id), ". ", findings.get(id).advice));
+  el("p", {}, isSure && id === resembles[0] ? "This error matches the known finding " : "This error may be ", findingLink(id), ". ", withCode(findings.get(id).advice)));
 
 function fileBlocks(files, open) {
   return Object.entries(files).map(([name, number], n) =>
@@ -52,7 +52,7 @@ function whatToDo(finding) {
   const untested = finding.hasWorkaround ? "It was not verified in this run." : finding.nature !== "common" && "No test runs this advice.";
   return [
     el("h2", {}, "What to do"),
-    el("p", {}, finding.advice ?? (!finding.verified && !finding.cures && "No workaround is known.")),
+    el("p", {}, withCode(finding.advice) ?? (!finding.verified && !finding.cures && "No workaround is known.")),
     finding.needsFault ? sealedWayOut(finding)
       : finding.verified ? [hint(`This code is tested in the named sets of versions, not in every release. It passed when ${finding.verified}.`), fileBlocks(finding.workaround, false)] : finding.advice && hint(untested),
     cureBlocks(finding.cures),
@@ -81,9 +81,9 @@ function drawFinding() {
   const finding = findings.get(state.finding);
   return el("article", { id: `finding-${finding.id}` },
     el("p", {}, badge(finding.state), tagsOf(finding, data.natures[finding.nature])),
-    finding.reason && el("p", {}, finding.reason),
+    finding.reason && el("p", {}, withCode(finding.reason)),
     finding.pitfall && hint("Many people write this, but the library does not document it, or warns against it."),
-    facts({ When: finding.range, "How to tell": finding.tell }),
+    facts({ When: finding.range, "How to tell": withCode(finding.tell) }),
     whatToDo(finding),
     whereItWasSeen(finding),
     finding.example && whatHappens(finding));

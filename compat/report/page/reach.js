@@ -21,7 +21,7 @@ function reachOf(question, library) {
     const answer = answerOn(question, side);
     const label = answerLabel(answer);
     if (bands.at(-1)?.label !== label) bands.push({ label, word: wordOf(answer), isNoForSome: answer?.isNoForSome, first: version });
-    const pins = load.isNamed ? Object.fromEntries(fieldsOf(workload, load.framework).map((name) => [name, side.versions[name]])) : given;
+    const pins = load.isNamed ? pinsOf(side, workload) : given;
     Object.assign(bands.at(-1), { last: version, pins, versions: side.versions }, isChosen && { isChosen });
   }
   return bands;
@@ -57,7 +57,7 @@ function betterReleases(question, answer, reaches) {
 function oldestThatSuffice(question, answer, moved) {
   const { workload, save, load } = question;
   const gist = (each) => String([answerLabel(each), each?.findings]);
-  const versions = Object.fromEntries(fieldsOf(workload, load.framework).map((name) => [name, load.versions[name]]));
+  const versions = pinsOf(load, workload);
   for (const name of moved) {
     const library = axisOf(workload, load.framework, name);
     const [from, to] = [save, load].map((side) => library.releases.indexOf(releaseOf(library, side.versions[name])));
@@ -71,16 +71,16 @@ function oldestThatSuffice(question, answer, moved) {
 // The page moves a library that fails beside the typed ones, or was never measured beside them. The reader may not have.
 function librariesThatMoved(question, answer) {
   const { workload, save, load } = question;
-  const moved = load.isNamed || !mainLibraries(question).length ? []
-    : fieldsOf(workload, load.framework).filter((name) => !load.pins[name] && save.versions[name] && load.versions[name] !== save.versions[name]);
+  const moved = load.isNamed ? [] : fieldsOf(workload, load.framework).filter((name) => !load.pins[name] && save.versions[name] && load.versions[name] !== save.versions[name]);
   if (!moved.length) return undefined;
   const pins = { ...load.pins, ...Object.fromEntries(moved.map((name) => [name, save.versions[name]])) };
   const held = answerOn(question, sideOfReleases(workload, load.framework, pins, save));
   if (answerLabel(held) === answerLabel(answer)) return undefined;
   const enough = oldestThatSuffice(question, answer, moved);
   const needed = moved.filter((name) => enough[name] !== save.versions[name]);
-  return el("p", { id: "moved" }, el("b", {}, "Other libraries have to move too."), " It is enough to take ", link(resumingWith(question, enough), releasesInWords(needed, enough)), ". ",
-    link(resumingWith(question, pins), "If they stay"), ", it is ", badge(wordOf(held), answerLabel(held)));
+  const goesLessFar = moved.some((name) => enough[name] !== load.versions[name]);
+  return el("p", { id: "moved" }, el("b", {}, "Other libraries have to move too"), goesLessFar ? ", as the arrows show or at least to " : ", to ", link(resumingWith(question, enough), releasesInWords(needed, enough)), ". ",
+    link(resumingWith(question, pins), "If they stay"), `, the answer is “${answerLabel(held)}”.`);
 }
 
 // In place of each typed release that was not measured, take the last one before it, or else the first of all.

@@ -8,6 +8,7 @@ const pinsIn = (reference) => Object.fromEntries(reference.split(",").map((pin) 
 const composedFor = (workload, framework) => tablesOf(workload).composed[framework];
 const axisOf = (workload, framework, name) => composedFor(workload, framework)?.libraries.find((each) => each.name === name);
 const fieldsOf = (workload, framework) => composedFor(workload, framework)?.libraries.map(({ name }) => name) ?? workloads.get(workload).restsOn[framework] ?? [];
+const pinsOf = (side, workload) => Object.fromEntries(fieldsOf(workload, side.framework).map((name) => [name, side.versions[name]]));
 
 function moveBetween(saveOn, loadOn) {
   if (devicesOf(saveOn) === devicesOf(loadOn)) return saveOn === loadOn ? "same" : "resplit";
@@ -104,5 +105,5 @@ function currentQuestion() {
 
 // Spell a side as the commands take it. Every library is named, so that `ask` answers the very same question.
 function referenceOf(side, workload) {
-  return side.isNamed ? side.stack : asReference(Object.fromEntries(fieldsOf(workload, side.framework).map((name) => [name, side.versions[name]])));
+  return side.isNamed ? side.stack : asReference(pinsOf(side, workload));
 }

@@ -5,6 +5,12 @@ let [drawn, turn] = [undefined, 0];
 
 const setMenuOpen = (isOpen) => byId("menu").setAttribute("aria-expanded", String(isOpen));
 
+// What is typed while a part loads could not be understood, and would be wiped when it has come.
+function setBusy(isBusy) {
+  main.ariaBusy = String(isBusy);
+  for (const field of main.querySelectorAll("input, textarea")) field.readOnly = isBusy;
+}
+
 function drawPage(page) {
   const title = el("h1", { tabindex: -1 }, page.title());
   const entry = (name) => {
@@ -23,7 +29,7 @@ async function show() {
   readAddress();
   const [page, own] = [pages.get(state.at), ++turn];
   const lacking = (page.needs?.() ?? []).filter((name) => name && !(name in parts));
-  main.ariaBusy = "true";
+  if (lacking.length) setBusy(true);
   const failure = lacking.length > 0 && await Promise.all(lacking.map(loadPart)).then(() => undefined, (error) => error);
   if (own !== turn) return;
   const [key, focused] = [failure ? "failed" : `${state.at} ${page.key?.()}`, document.activeElement?.id];
@@ -32,7 +38,7 @@ async function show() {
   if (!failure) page.update?.();
   if (key === drawn && focused) byId(focused)?.focus({ preventScroll: true });
   drawn = key;
-  main.ariaBusy = "false";
+  setBusy(false);
 }
 
 byId("menu").addEventListener("click", () => setMenuOpen(byId("menu").ariaExpanded !== "true"));

@@ -13,6 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from compat.answers.axes import Versions
+from compat.answers.promises import FIRST_DAY
 from compat.model.libraries import libraries
 from compat.model.measurements import Misfit
 from compat.stacks.catalog import Stack, as_pins, end_of, pinned_stacks
@@ -139,7 +140,10 @@ class Walk:
         return member
 
     def _as_of(self, release: Release, day: datetime.date) -> Member:
-        return resolve_member(self._stack(release, end_of(day)), release, self.locks, {})
+        """A release that is older than one of the other libraries gets those of the first day that is measured."""
+        member = resolve_member(self._stack(release, end_of(day)), release, self.locks, {})
+        first_day = datetime.date.fromisoformat(FIRST_DAY)
+        return self._as_of(release, first_day) if member.error and day < first_day else member
 
     def _stack(self, release: Release, cutoff: str, pinned: Versions | None = None) -> Stack:
         pins = (*self.axis.requirements(release), *as_pins(pinned or {}))

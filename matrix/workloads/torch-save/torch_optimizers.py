@@ -59,8 +59,8 @@ def build_optimizer(name: str, groups: Any, options: str = "") -> Any:
 
 
 def needs_closure(optimizer: Any) -> bool:
-    closure = inspect.signature(type(optimizer).step).parameters["closure"]
-    return closure.default is closure.empty
+    closure = inspect.signature(type(optimizer).step).parameters.get("closure")  # torch 2.0 hides an optional one
+    return closure is not None and closure.default is closure.empty
 
 
 @functools.cache
