@@ -88,7 +88,7 @@ def test_a_series_is_its_last_release_and_the_command_gets_the_same_answer(page,
 def test_a_library_that_is_held_where_it_cannot_stay_is_a_no(page, address):
     visit(page, address, "workload=linen&save=orbax-checkpoint==0.6.4&load=orbax-checkpoint==0.12.13")
     expect(word(page)).not_to_have_text("✗ no")
-    expect(page.locator("#moved")).to_have_text(re.compile(r"at least to .*JAX 0\.\d+.* stay, the answer is “no”"))
+    expect(page.locator("#moved")).to_have_text(re.compile(r"just to .*JAX 0\.\d+.* stay, the answer is “no”"))
     type_in(page, {"load-jax": "0.4.33"})
     expect(page.locator("#answer .verdict")).to_contain_text("does not install beside jax 0.4.33")
 

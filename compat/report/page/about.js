@@ -20,7 +20,7 @@ function aboutTheRun() {
     Size: `${plural(run.results, "result")} in ${plural(data.cells.length, "cell")}`,
     "ckpt-compat": run.version,
     Limits: "CPU devices on one machine, small arrays and a local file system. Nothing here speaks for what was not tried. A killed process is not a power cut: what it had written reaches the disk.",
-    "Stale expectations": data.stale.map(({ id, where }) => `${id} (${where})`).join("; "),
+    "Expected, and not seen": data.stale.map(({ id, where }) => `${id} (${where})`).join("; "),
     ...Object.fromEntries(data.stacks.map((stack) => [stack.title, `${stack.error ?? stack.summary}. Commands call it ${stack.label}.`])),
   };
   return facts(about);

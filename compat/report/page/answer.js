@@ -2,7 +2,7 @@
 const PARTS = { weights: "weights", training: "optimiser, schedule and counters", continuation: "same next step" };
 const LOCK_FILES = { save: "old/uv.lock", load: "uv.lock" };
 const FOR_SOME = ", for some jobs";
-const NOT_COVERED = "These answers do not cover GPUs, TPUs or object stores, nor TensorFlow, Keras 2 and its .h5 files.";
+const NOT_COVERED = "These answers do not cover GPUs, TPUs or object stores, nor TensorFlow, Keras 2 and its .h5 files, nor a model that accelerate's save_state saves.";
 
 const answerLabel = (answer) => data.labels[wordOf(answer)] + (answer?.isNoForSome ? FOR_SOME : "");
 const quote = (word) => (/^[\w.,/@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
@@ -53,7 +53,8 @@ function decidingFindings(question, answer) {
 
 function heading(question) {
   const { workload, on } = question;
-  const named = (side) => [...new Set([...workloads.get(workload).libraries, side.framework])].filter((name) => side.versions[name]);
+  const isMovedByHand = (name) => !axisOf(workload, question.load.framework, name)?.isFoundation && question.load.pins[name] !== question.save.versions[name];
+  const named = (side) => [...new Set([...workloads.get(workload).libraries, ...Object.keys(question.load.pins).filter(isMovedByHand), side.framework])].filter((name) => side.versions[name]);
   const versions = (side) => (workload && named(side).map((name) => `${libraryName(name)} ${side.versions[name]}`).join(", ")) || stackName(side.stack ?? "these versions");
   const side = (step, n) => el("strong", {}, versions(question[step]), on && ` on ${onInWords(on[n], question[step].framework)}`);
   return el("p", { class: "sentence" }, "Saved with ", side("save", 0), " and resumed with ", side("load", 1), !on && workload && `, on ${data.moveNames[question.move]}`, ":");

@@ -173,7 +173,7 @@ function drawQuestion() {
     el("label", { id: "model-field" }, "Which model?", el("input", { id: "model", list: "types", spellcheck: "false", placeholder: "its model_type, such as llama", input: typeModel, change: finishTyping }), el("datalist", { id: "types" })),
     el("table", {}, el("thead", {}, head), el("tbody", { id: "libraries" }),
       el("tbody", {}, workloads.size > 0 && formRow("Or a lock file", lockField), formRow(el("span", { id: "unit" }), topologyFields))),
-    workloads.size > 0 && hint("Type the versions that you know. The others are filled in, with an arrow if they move. Nothing leaves your browser."),
+    workloads.size > 0 && hint("Type the versions that you know. The others are filled in, with an arrow if they move. Nothing leaves your browser. ", link({ at: "about" }, "Is your way to checkpoint not listed?")),
     el("textarea", { id: "error", rows: 1, spellcheck: "false", placeholder: "Or paste an error", "aria-label": "Or paste an error. It stays in your browser", input: pasteError }),
     el("button", { type: "button", id: "peek", click: () => byId("answer").scrollIntoView() }));
   return [

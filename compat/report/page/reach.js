@@ -79,8 +79,8 @@ function librariesThatMoved(question, answer) {
   const enough = oldestThatSuffice(question, answer, moved);
   const needed = moved.filter((name) => enough[name] !== save.versions[name]);
   const goesLessFar = moved.some((name) => enough[name] !== load.versions[name]);
-  return el("p", { id: "moved" }, el("b", {}, "Other libraries have to move too"), goesLessFar ? ", as the arrows show or at least to " : ", to ", link(resumingWith(question, enough), releasesInWords(needed, enough)), ". ",
-    link(resumingWith(question, pins), "If they stay"), `, the answer is “${answerLabel(held)}”.`);
+  return el("p", { id: "moved" }, el("b", {}, "Other libraries move too"), goesLessFar ? ": as the arrows show, or just to " : ", to ", link(resumingWith(question, enough), releasesInWords(needed, enough)), ". ",
+    link(resumingWith(question, pins), "If they stay"), wordOf(held) === "unknown" ? ", nothing was measured." : `, the answer is “${answerLabel(held)}”.`);
 }
 
 // In place of each typed release that was not measured, take the last one before it, or else the first of all.

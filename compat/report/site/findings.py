@@ -194,28 +194,34 @@ def _run_fields(finding: Finding, known: dict[str, Any], report: Report, texts: 
     move = " → ".join(_place(getattr(example, a), getattr(example, f"{a}_on"), results) for a in ACTIONS)
     about = sorted(known_findings()[finding.id].packages & libraries().keys()) if known else []
     stored = finding.model_dump(exclude={"occurrences", "example", "workaround", "needs", "signature"})
-    return stored | {
-        "nature": nature,
-        "upstream": finding.upstream or known.get("upstream"),
-        "state": state_of_finding(finding),
-        "patterns": known.get("patterns") or patterns_of_new_finding(finding),
-        "where": where_in_words([place.cell for place in finding.occurrences], results, about),
-        "causes": list(dict.fromkeys(place.cause for place in finding.occurrences)),
-        "cured": [cells[p.cell] for p in finding.occurrences if p.workaround == "pass" and p.cell in cells],
-        "detail": example.detail[:SEARCHED_LENGTH],
-        "verified": where_in_words([p.cell for p in finding.occurrences if p.workaround == "pass"], results, about),
-        "workaround": {name: texts[text] for name, text in finding.workaround.items()},
-        "example": {
-            **example.model_dump(include={"save", "load", "detail", "traceback"}),
-            "move": move,
-            "files": {name: texts[text] for name, text in example.files.items()},
-            "download": [texts[piece] for piece in download_pieces(example)] if example.commands else [],
-            "source": case
-            and not example.short
-            and "\n".join(render(case, *pair).text for pair in zip(ACTIONS, ("saved", "target"), strict=True)),
-        },
-        "report": nature == "fault" and SCRIPT in example.files and _bug_report(finding, known.get("range"), results),
-    }
+    return (
+        stored
+        | {
+            **{name: known[name] for name in ("title", "reason") if known},  # as `ask` has them today
+            "nature": nature,
+            "upstream": finding.upstream or known.get("upstream"),
+            "state": state_of_finding(finding),
+            "patterns": known.get("patterns") or patterns_of_new_finding(finding),
+            "where": where_in_words([place.cell for place in finding.occurrences], results, about),
+            "causes": list(dict.fromkeys(place.cause for place in finding.occurrences)),
+            "cured": [cells[p.cell] for p in finding.occurrences if p.workaround == "pass" and p.cell in cells],
+            "detail": example.detail[:SEARCHED_LENGTH],
+            "verified": where_in_words([p.cell for p in finding.occurrences if p.workaround == "pass"], results, about),
+            "workaround": {name: texts[text] for name, text in finding.workaround.items()},
+            "example": {
+                **example.model_dump(include={"save", "load", "detail", "traceback"}),
+                "move": move,
+                "files": {name: texts[text] for name, text in example.files.items()},
+                "download": [texts[piece] for piece in download_pieces(example)] if example.commands else [],
+                "source": case
+                and not example.short
+                and "\n".join(render(case, *pair).text for pair in zip(ACTIONS, ("saved", "target"), strict=True)),
+            },
+            "report": nature == "fault"
+            and SCRIPT in example.files
+            and _bug_report(finding, known.get("range"), results),
+        }
+    )
 
 
 def _bug_report(finding: Finding, known_range: str | None, results: Results) -> str | None:
