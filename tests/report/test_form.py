@@ -88,7 +88,7 @@ def test_a_series_is_its_last_release_and_the_command_gets_the_same_answer(page,
 def test_a_library_that_is_held_where_it_cannot_stay_is_a_no(page, address):
     visit(page, address, "workload=linen&save=orbax-checkpoint==0.6.4&load=orbax-checkpoint==0.12.13")
     expect(word(page)).not_to_have_text("✗ no")
-    expect(page.locator("#moved")).to_have_text(re.compile(r"just to .*JAX 0\.\d+.* stay, the answer is “no”"))
+    expect(page.locator("#moved")).to_have_text(re.compile(r"Move to .*JAX 0\.\d+.* do not work together"))
     type_in(page, {"load-jax": "0.4.33"})
     expect(page.locator("#answer .verdict")).to_contain_text("does not install beside jax 0.4.33")
 
@@ -260,6 +260,14 @@ def test_no_field_takes_text_that_would_be_lost_while_a_workload_loads(page, add
     waiting[0].continue_()
     type_in(page, {"model": "llama"})
     expect(page.locator("#answer .verdict")).to_contain_text("llama")
+
+
+def test_an_upgrade_is_cleared_only_of_what_any_resume_loses(page, address):
+    visit(page, address, "workload=lightning&save=lightning==2.4.0,torch==2.4.1&load=lightning==2.6.6")
+    expect(page.locator("#any-resume")).to_be_visible()
+    visit(page, address, "workload=lightning&save=lightning==2.4.0,torch==2.6.0&load=lightning==2.6.6")
+    expect(page.locator("#answer .lines").first).to_contain_text("among its hyperparameters")
+    expect(page.locator("#any-resume")).to_have_count(0)
 
 
 def test_the_code_in_a_workaround_is_selected_by_one_click(page, address):

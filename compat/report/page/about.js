@@ -41,7 +41,8 @@ function drawChecks() {
 
 const drawAbout = () => [
   el("p", {}, "These answers come from small models on CPU devices. ckpt-compat can test your own versions, code and checkpoint too. It needs Linux and Python 3.11 or later."),
-  el("p", {}, NOT_COVERED, " On GPUs and TPUs the same code of the libraries writes and reads the files, so expect the same findings there. But a “yes” says nothing of a device's own random state, of its rounding or of NCCL."),
+  el("p", {}, NOT_COVERED, " If your way to checkpoint is not listed, ", el("code", {}, "rehearse"), " tests it."),
+  el("p", {}, "On GPUs and TPUs the same code of the libraries writes and reads the files, so expect the same findings there. But a “yes” says nothing of a device's own random state, of its rounding or of NCCL."),
   installing(),
   el("h2", {}, "About this run"),
   aboutTheRun(),

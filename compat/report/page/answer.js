@@ -2,7 +2,7 @@
 const PARTS = { weights: "weights", training: "optimiser, schedule and counters", continuation: "same next step" };
 const LOCK_FILES = { save: "old/uv.lock", load: "uv.lock" };
 const FOR_SOME = ", for some jobs";
-const NOT_COVERED = "These answers do not cover GPUs, TPUs or object stores, nor TensorFlow, Keras 2 and its .h5 files, nor a model that accelerate's save_state saves.";
+const NOT_COVERED = "These answers do not cover accelerate's save_state, TensorFlow, Keras 2 and its .h5 files, object stores, GPUs or TPUs.";
 
 const answerLabel = (answer) => data.labels[wordOf(answer)] + (answer?.isNoForSome ? FOR_SOME : "");
 const quote = (word) => (/^[\w.,/@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
@@ -160,6 +160,6 @@ function answerTo(question) {
   const prompt = isUnmoved ? el("p", { id: "unmoved" }, el("b", {}, "Nothing changes yet."), " For an upgrade, type a version under “Resumed with”, or “latest”.")
     : isExample() && el("p", { id: "example" }, el("b", {}, "An example."), " Type your own versions.");
   const reaches = mainLibraries(question).map((library) => [library, reachOf(question, library)]);
-  const alternatives = { assumption: reaches.length > 0 && librariesThatMoved(question, answer), offer: nearestWithModel(question, answer) ?? betterReleases(question, answer, reaches) };
+  const alternatives = { assumption: reaches.length > 0 && [sameWithoutTheChange(question, answer), librariesThatMoved(question, answer)], offer: nearestWithModel(question, answer) ?? betterReleases(question, answer, reaches) };
   return [[prompt, heading(question), workloadAnswer(question, answer, alternatives)], [reachTable(question, reaches), others && [el("h2", {}, "Every workload between these two stacks"), workloadTable(cell)]]];
 }

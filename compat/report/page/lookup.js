@@ -33,7 +33,9 @@ function troubleOf(composed, releases, own) {
 function measuredAnswer(tables, save, load, move) {
   const byMove = save.stack && load.stack && tables.measured[JSON.stringify([save.stack, load.stack])];
   if (!byMove) return undefined;
-  const bits = BigInt(tables.stackBits[save.stack][0]) & BigInt(tables.stackBits[load.stack][1]);
+  // A stack that stands in for typed releases has further packages, which the reader may not have.
+  const composed = !(save.isNamed && load.isNamed) && save.framework === load.framework && tables.composed[save.framework];
+  const bits = BigInt(tables.stackBits[save.stack][0]) & BigInt(tables.stackBits[load.stack][1]) & BigInt(composed ? composed.bits : -1);
   return { number: byMove[move] ?? byMove.same, bits, places: [save.stack, load.stack], cell: cellAt(save.stack, load.stack) };
 }
 

@@ -53,21 +53,6 @@ function betterReleases(question, answer, reaches) {
   return el("p", { id: "better" }, "Resumed with ", link(resumingWith(question, band.pins), offer), ", it is ", badge(band.word));
 }
 
-// Take each moved library back as far as the answer stays the same.
-function oldestThatSuffice(question, answer, moved) {
-  const { workload, save, load } = question;
-  const gist = (each) => String([answerLabel(each), each?.findings]);
-  const versions = pinsOf(load, workload);
-  for (const name of moved) {
-    const library = axisOf(workload, load.framework, name);
-    const [from, to] = [save, load].map((side) => library.releases.indexOf(releaseOf(library, side.versions[name])));
-    const between = library.releases.slice(from + 1, to).filter(({ isOffered }) => isOffered).map(({ version }) => version);
-    const suffices = (version) => gist(answerOn(question, sideOfReleases(workload, load.framework, { ...versions, [name]: version }, save))) === gist(answer);
-    versions[name] = [save.versions[name], ...between].find(suffices) ?? versions[name];
-  }
-  return versions;
-}
-
 // The page moves a library that fails beside the typed ones, or was never measured beside them. The reader may not have.
 function librariesThatMoved(question, answer) {
   const { workload, save, load } = question;
@@ -76,11 +61,18 @@ function librariesThatMoved(question, answer) {
   const pins = { ...load.pins, ...Object.fromEntries(moved.map((name) => [name, save.versions[name]])) };
   const held = answerOn(question, sideOfReleases(workload, load.framework, pins, save));
   if (answerLabel(held) === answerLabel(answer)) return undefined;
-  const enough = oldestThatSuffice(question, answer, moved);
-  const needed = moved.filter((name) => enough[name] !== save.versions[name]);
-  const goesLessFar = moved.some((name) => enough[name] !== load.versions[name]);
-  return el("p", { id: "moved" }, el("b", {}, "Other libraries move too"), goesLessFar ? ": as the arrows show, or just to " : ", to ", link(resumingWith(question, enough), releasesInWords(needed, enough)), ". ",
-    link(resumingWith(question, pins), "If they stay"), wordOf(held) === "unknown" ? ", nothing was measured." : `, the answer is “${answerLabel(held)}”.`);
+  const [staying, releases] = [link(resumingWith(question, pins), `the one${moved.length > 1 ? "s" : ""} that saved`), releasesInWords(moved, load.versions)];
+  if (wordOf(held) === "unknown") return el("p", { id: "moved" }, el("b", {}, `This is with ${releases}.`), " It was not measured with ", staying, ".");
+  return el("p", { id: "moved" }, el("b", {}, `Move to ${releases} too.`), " With ", staying, held.trouble?.stage ? ", the libraries do not work together." : `, the answer is “${answerLabel(held)}”.`);
+}
+
+// Some losses come with any resume, and the reader should not hold back an upgrade for them.
+function sameWithoutTheChange(question, answer) {
+  const { workload, save, load } = question;
+  const gist = (each) => JSON.stringify([answerLabel(each), each?.parts, each?.findings.toSorted()]);
+  const isChanged = referenceOf(save, workload) !== referenceOf(load, workload);
+  return isChanged && ["care", "no"].includes(answer.word) && !answer.trouble && gist(answerOn(question, save)) === gist(answer)
+    && el("p", { id: "any-resume" }, el("b", {}, "The change of versions is not the cause."), " The answer is the same without it.");
 }
 
 // In place of each typed release that was not measured, take the last one before it, or else the first of all.

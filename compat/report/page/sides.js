@@ -53,21 +53,35 @@ function usualCell(workload, framework) {
   return fitting.findLast(({ save, load }) => place(save) < place(load)) ?? fitting[0] ?? data.cells[0];
 }
 
-// What a side leaves open stays as in `held` if that works. Otherwise it is as of the newest given release's day.
-// A foundation such as NumPy is the newest of that day that works, since few people know which they have.
-function completed(composed, pins, held = {}) {
+// Choose a release for each library that `pins` leaves open, in the order in which a resolver would.
+function chosenReleases(composed, pins, choose) {
   const releases = composed.libraries.map((library) => releaseOf(library, pins[library.name]));
-  const day = releases.filter(Boolean).map((release) => release.day).sort().at(-1);
-  const versions = {};
   for (const n of composed.resolving.map((name) => composed.libraries.findIndex((library) => library.name === name))) {
     const library = composed.libraries[n];
-    const trouble = (release) => troubleOf(composed, releases.with(n, release), release);
-    const kept = releaseOf(library, held[library.name]);
-    const ofTheDay = (test) => library.releases.findLast((release) => release.isOffered && release.day <= day && test(trouble(release)));
-    if (!pins[library.name]) releases[n] = kept && !trouble(kept) ? kept : (((kept || library.isFoundation) && ofTheDay((each) => !each)) || ofTheDay((each) => each?.stage !== "resolve") || kept || (library.isFoundation ? library.releases[0] : undefined));
-    versions[library.name] = pins[library.name] ?? (releases[n] === kept ? held[library.name] : releases[n].version);
+    if (!pins[library.name]) releases[n] = choose(library, (release) => troubleOf(composed, releases.with(n, release), release));
   }
-  return Object.fromEntries(composed.libraries.map(({ name }) => [name, versions[name]]));
+  return releases;
+}
+
+// What a side leaves open stays as in `held`, or moves to the nearest release that works. Otherwise it is as of the newest given
+// release's day. A foundation such as NumPy is then the newest of that day that works, since few people know which they have.
+function completed(composed, pins, held = {}) {
+  const day = composed.libraries.map((library) => releaseOf(library, pins[library.name])?.day).filter(Boolean).sort().at(-1);
+  const keptOf = (library) => releaseOf(library, held[library.name]);
+  const nearest = (library, trouble) => {
+    const kept = keptOf(library);
+    const distance = ({ position }) => Math.abs(position - kept.position);
+    return kept && library.releases.filter((each) => each.isOffered || each === kept).sort((a, b) => distance(a) - distance(b)).find((each) => !trouble(each));
+  };
+  const ofTheDay = (library, trouble) => {
+    const kept = keptOf(library);
+    const newest = (test) => library.releases.findLast((release) => release.isOffered && release.day <= day && test(trouble(release)));
+    if (kept && !trouble(kept)) return kept;
+    return ((kept || library.isFoundation) && newest((each) => !each)) || newest((each) => each?.stage !== "resolve") || kept || (library.isFoundation ? library.releases[0] : undefined);
+  };
+  const near = chosenReleases(composed, pins, nearest);
+  const releases = near.every(Boolean) ? near : chosenReleases(composed, pins, ofTheDay);
+  return Object.fromEntries(composed.libraries.map((library, n) => [library.name, pins[library.name] ?? (releases[n] === keptOf(library) ? held[library.name] : releases[n]?.version)]));
 }
 
 function sideOfStack(label, framework) {

@@ -1,4 +1,4 @@
-"""set_epoch has no effect on the loader that skip_first_batches of accelerate before 1.7 returns."""
+"""set_epoch has no effect on the loader that skip_first_batches of accelerate 1.4 or earlier returns."""
 
 import sys
 
