@@ -124,6 +124,11 @@ class Expectation(Frozen):
         return {name: getattr(self, name) for name in fields} | {"expected": True}
 
     @property
+    def is_in_continuation(self) -> bool:
+        """Say whether it excuses only what the run does next, and nothing that was stored."""
+        return bool(self.paths) and all(path.startswith("next_") for path in self.paths)
+
+    @property
     def warning(self) -> str | None:
         """Say why the expectation could hide a new bug, if it could. Such an expectation applies to nothing."""
         if bare := next(filter(_is_only_an_error_type, self.symptom), None):

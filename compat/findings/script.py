@@ -118,6 +118,7 @@ def scripted_finding(entry: KnownFinding, save: str, load: str, stacks: Mapping[
     quote = entry.symptom[0]
     example = Example(save=save, load=load, save_on="1x1", load_on="1x1", case=entry.id, detail=quote)
     fields = entry.finding_fields | {"signature": quote, "verdict": entry.verdict, "occurrences": ()}
+    fields["continuation"] = entry.is_in_continuation
     return Finding.model_validate(fields | {"example": _with_short_script(example, entry, stacks)})
 
 

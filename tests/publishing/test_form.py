@@ -25,7 +25,7 @@ def test_an_offer_of_other_releases_names_each_library_that_it_changes(page, add
 def test_a_library_that_must_move_goes_to_the_nearest_release_that_works(page, address):
     visit(page, address, "workload=hf-trainer&model=llama&save=transformers==4.46.3&load=transformers==5.27.1")
     expect(page.locator(".sentence")).to_contain_text("resumed with transformers 5.27.1, torch 2.7.0")
-    expect(page.locator("#moved")).to_contain_text("torch 2.7.0 too")
+    expect(page.locator("#moved")).to_contain_text("torch 2.7.0 too. If they stay")
     visit(page, address, "workload=lightning&save=lightning==2.2.5&load=lightning==2.6.6")
     expect(page.locator("#moved")).to_contain_text("This is with torch 2.3.1.")
 

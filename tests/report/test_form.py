@@ -231,7 +231,7 @@ def test_a_no_for_some_models_says_so_and_a_hubs_name_leads_to_its_type(page, ad
     visit(page, address, "workload=hf-trainer&save=torch2.13&load=torch2.16")
     expect(word(page)).to_have_text("✗ no, for some jobs")
     expect(page.locator(".part.no")).to_have_text("✗ weights: not in every job")
-    expect(page.locator("#for-some")).to_contain_text("Give your model")
+    expect(page.locator("#for-some")).to_contain_text("Give yours")
     type_in(page, {"model": "meta-llama/Llama-3.1-8B"})
     page.click("#model-hint a:text-is('llama')")
     expect(page.locator("#answer .verdict")).to_contain_text("With llama, the weights and the training state come back")

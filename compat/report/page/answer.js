@@ -98,9 +98,9 @@ function workloadAnswer(question, answer, { assumption, offer } = {}) {
   const basis = answer.basis[!on || String(on) === String(answer.measuredOn) ? 0 : 1];
   const mustDivide = on && devicesOf(on[0]) % devicesOf(on[1]) > 0 && ["yes", "care"].includes(answer.parts.weights);
   return [
+    answer.isNoForSome && workloads.get(question.workload).hasModels && !question.model && el("p", { id: "for-some" }, el("b", {}, "It depends on the model. Give yours for its own answer.")),
     el("p", { class: "verdict" }, badge(answer.word, answerLabel(answer)), el("span", {}, inWords(answer, answer.sentence))),
     el("p", { class: "parts" }, parts),
-    answer.isNoForSome && workloads.get(question.workload).hasModels && !question.model && el("p", { id: "for-some" }, el("b", {}, "Give your model for its own answer.")),
     modelHint(question, answer),
     mustDivide && el("p", { id: "dividing" }, data.runtimes[question.load.framework].dividing.replace("{count}", devicesOf(on[1]))),
     assumption,

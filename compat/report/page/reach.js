@@ -61,9 +61,9 @@ function librariesThatMoved(question, answer) {
   const pins = { ...load.pins, ...Object.fromEntries(moved.map((name) => [name, save.versions[name]])) };
   const held = answerOn(question, sideOfReleases(workload, load.framework, pins, save));
   if (answerLabel(held) === answerLabel(answer)) return undefined;
-  const [staying, releases] = [link(resumingWith(question, pins), `the one${moved.length > 1 ? "s" : ""} that saved`), releasesInWords(moved, load.versions)];
-  if (wordOf(held) === "unknown") return el("p", { id: "moved" }, el("b", {}, `This is with ${releases}.`), " It was not measured with ", staying, ".");
-  return el("p", { id: "moved" }, el("b", {}, `Move to ${releases} too.`), " With ", staying, held.trouble?.stage ? ", the libraries do not work together." : `, the answer is “${answerLabel(held)}”.`);
+  const [staying, releases] = [link(resumingWith(question, pins), moved.length > 1 ? "If they stay" : "If it stays"), releasesInWords(moved, load.versions)];
+  if (wordOf(held) === "unknown") return el("p", { id: "moved" }, el("b", {}, `This is with ${releases}.`), " ", staying, ", nothing was measured.");
+  return el("p", { id: "moved" }, el("b", {}, `Move to ${releases} too.`), " ", staying, held.trouble?.stage ? ", the libraries do not work together." : `, the answer is “${answerLabel(held)}”.`);
 }
 
 // Some losses come with any resume, and the reader should not hold back an upgrade for them.

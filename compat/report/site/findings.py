@@ -108,10 +108,9 @@ def where_in_words(cells: Sequence[Cell], results: Results, about: Sequence[str]
 def _known_fields(entry: KnownFinding, report: Report) -> dict[str, Any]:
     """Return the fields of a card that come from the finding's folder in matrix/."""
     cures = zip(entry.convert, (sentence.partition(": ") for sentence in cure_sentences(entry)), strict=True)
-    is_in_continuation = entry.paths and all(path.startswith("next_") for path in entry.paths)
     return entry.finding_fields | {
         "verdict": entry.verdict,
-        "state": "diverges" if entry.verdict == "corrupt" and is_in_continuation else entry.verdict,
+        "state": "diverges" if entry.verdict == "corrupt" and entry.is_in_continuation else entry.verdict,
         "range": range_in_words(entry),
         "measuredRange": _measured_range(entry, report),
         "advice": advice_for(entry),
