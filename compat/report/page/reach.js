@@ -69,7 +69,7 @@ function librariesThatMoved(question, answer) {
 // Some losses come with any resume, and the reader should not hold back an upgrade for them.
 function sameWithoutTheChange(question, answer) {
   const { workload, save, load } = question;
-  const gist = (each) => JSON.stringify([answerLabel(each), each?.parts, each?.findings.toSorted()]);
+  const gist = (each) => JSON.stringify([answerLabel(each), each?.sentence, each?.findings.toSorted()]);
   const isChanged = referenceOf(save, workload) !== referenceOf(load, workload);
   return isChanged && ["care", "no"].includes(answer.word) && !answer.trouble && gist(answerOn(question, save)) === gist(answer)
     && el("p", { id: "any-resume" }, el("b", {}, "The change of versions is not the cause."), " The answer is the same without it.");
