@@ -25,7 +25,7 @@ def test_the_trainers_loss_of_weights_is_a_no_with_a_workaround_that_ran(load):
     done = asked(load, load, "--workload", "hf-trainer")
     assert done.status == 1
     assert "With our model and trainer, the weights and the training state come back" in done.text
-    assert "Workaround, tested with these versions: Build the model with from_pretrained" in done.text
+    assert "Workaround, tested with these versions: Build the model with `from_pretrained`" in done.text
 
 
 @pytest.mark.parametrize(
