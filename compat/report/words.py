@@ -91,13 +91,17 @@ FEW_CHANGES = 6
 MOST_CELLS_WITH_CHANGES = 4  # a larger run lists only each stack's own versions
 
 
+def state_of(verdict: str, is_in_continuation: bool) -> str:
+    """Return the verdict, or `diverges` if all that was stored comes back, which is not "silently wrong"."""
+    return "diverges" if verdict == "corrupt" and is_in_continuation else verdict
+
+
 def state_of_finding(finding: Finding) -> str:
-    """Return its verdict, or `diverges` if all that was stored comes back, which is not "silently wrong"."""
-    return "diverges" if finding.continuation and finding.verdict == "corrupt" else finding.verdict
+    return state_of(finding.verdict, finding.continuation)
 
 
 def state_of_result(verdict: str, detail: str) -> str:
-    return "diverges" if verdict == "corrupt" and detail.startswith(GOES_ON_DIFFERENTLY) else verdict
+    return state_of(verdict, detail.startswith(GOES_ON_DIFFERENTLY))
 
 
 def stack_title(label: str, info: StackInfo) -> str:

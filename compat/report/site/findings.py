@@ -23,7 +23,15 @@ from compat.model.topology import describe_topology
 from compat.report.cells import describe_cells
 from compat.report.contents import Report
 from compat.report.releases import describe_series
-from compat.report.words import MOVE_RULES, cure_sentences, cure_words, range_in_words, stack_title, state_of_finding
+from compat.report.words import (
+    MOVE_RULES,
+    cure_sentences,
+    cure_words,
+    range_in_words,
+    stack_title,
+    state_of,
+    state_of_finding,
+)
 from compat.subjects.subject import SCRIPT
 from compat.subjects.trees.source import render
 from compat.subjects.workloads import catalog
@@ -110,7 +118,7 @@ def _known_fields(entry: KnownFinding, report: Report) -> dict[str, Any]:
     cures = zip(entry.convert, (sentence.partition(": ") for sentence in cure_sentences(entry)), strict=True)
     return entry.finding_fields | {
         "verdict": entry.verdict,
-        "state": "diverges" if entry.verdict == "corrupt" and entry.is_in_continuation else entry.verdict,
+        "state": state_of(entry.verdict, entry.is_in_continuation),
         "range": range_in_words(entry),
         "measuredRange": _measured_range(entry, report),
         "advice": advice_for(entry),
@@ -193,35 +201,30 @@ def _run_fields(finding: Finding, known: dict[str, Any], report: Report, texts: 
     nature = finding.nature or known.get("nature")
     move = " → ".join(_place(getattr(example, a), getattr(example, f"{a}_on"), results) for a in ACTIONS)
     about = sorted(known_findings()[finding.id].packages & libraries().keys()) if known else []
-    stored = finding.model_dump(exclude={"occurrences", "example", "workaround", "needs", "signature"})
-    return (
-        stored
-        | {
-            **{name: known[name] for name in ("title", "reason") if known},  # as `ask` has them today
-            "nature": nature,
-            "upstream": finding.upstream or known.get("upstream"),
-            "state": state_of_finding(finding),
-            "patterns": known.get("patterns") or patterns_of_new_finding(finding),
-            "where": where_in_words([place.cell for place in finding.occurrences], results, about),
-            "causes": list(dict.fromkeys(place.cause for place in finding.occurrences)),
-            "cured": [cells[p.cell] for p in finding.occurrences if p.workaround == "pass" and p.cell in cells],
-            "detail": example.detail[:SEARCHED_LENGTH],
-            "verified": where_in_words([p.cell for p in finding.occurrences if p.workaround == "pass"], results, about),
-            "workaround": {name: texts[text] for name, text in finding.workaround.items()},
-            "example": {
-                **example.model_dump(include={"save", "load", "detail", "traceback"}),
-                "move": move,
-                "files": {name: texts[text] for name, text in example.files.items()},
-                "download": [texts[piece] for piece in download_pieces(example)] if example.commands else [],
-                "source": case
-                and not example.short
-                and "\n".join(render(case, *pair).text for pair in zip(ACTIONS, ("saved", "target"), strict=True)),
-            },
-            "report": nature == "fault"
-            and SCRIPT in example.files
-            and _bug_report(finding, known.get("range"), results),
-        }
-    )
+    worded_today = {"title", "reason"} & known.keys()  # as in `ask`, a known finding keeps today's words
+    stored = finding.model_dump(exclude={"occurrences", "example", "workaround", "needs", "signature", *worded_today})
+    return stored | {
+        "nature": nature,
+        "upstream": finding.upstream or known.get("upstream"),
+        "state": state_of_finding(finding),
+        "patterns": known.get("patterns") or patterns_of_new_finding(finding),
+        "where": where_in_words([place.cell for place in finding.occurrences], results, about),
+        "causes": list(dict.fromkeys(place.cause for place in finding.occurrences)),
+        "cured": [cells[p.cell] for p in finding.occurrences if p.workaround == "pass" and p.cell in cells],
+        "detail": example.detail[:SEARCHED_LENGTH],
+        "verified": where_in_words([p.cell for p in finding.occurrences if p.workaround == "pass"], results, about),
+        "workaround": {name: texts[text] for name, text in finding.workaround.items()},
+        "example": {
+            **example.model_dump(include={"save", "load", "detail", "traceback"}),
+            "move": move,
+            "files": {name: texts[text] for name, text in example.files.items()},
+            "download": [texts[piece] for piece in download_pieces(example)] if example.commands else [],
+            "source": case
+            and not example.short
+            and "\n".join(render(case, *pair).text for pair in zip(ACTIONS, ("saved", "target"), strict=True)),
+        },
+        "report": nature == "fault" and SCRIPT in example.files and _bug_report(finding, known.get("range"), results),
+    }
 
 
 def _bug_report(finding: Finding, known_range: str | None, results: Results) -> str | None:
