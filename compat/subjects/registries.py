@@ -39,6 +39,11 @@ def registry_setups(family: str, asked: Iterable[str]) -> Iterator[Setup]:
             yield revise(setup, workload=owners[0], move="same") if argument == MODEL else setup
 
 
+def swept_setups(family: str) -> Iterator[Setup]:
+    registries = registries_of(family).items()
+    return registry_setups(family, (f"{name}={member}" for name, each in registries for member in each.swept))
+
+
 def pattern_of(setup: Setup) -> tuple[Registry, str] | None:
     """Return the registry and the hazard of a setup that stands for several members."""
     hazard = next((name for name in setup.hazards if EVERY_MEMBER in name), None)

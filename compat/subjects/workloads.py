@@ -67,6 +67,7 @@ class Registry(Hazard):
     on: Topology = "1x1"
     beside: tuple[tuple[str, ...], ...] = ((),)  # each member runs once with each of these groups of hazards
     both_ways: bool = False  # the whole grid also takes it from a newer stack to an older one
+    swept: tuple[str, ...] = ()  # the models that so many people train that the sweep has them for every release
 
 
 class Trainer(Frozen):
@@ -176,6 +177,7 @@ class _Description(Frozen):
     format: Literal[1] = 1
     title: str
     nicknames: tuple[str, ...] = ()  # other names under which people know it
+    shards_through: tuple[str, ...] = ()  # the workloads whose libraries write its files once the model is sharded
     model: str = "a tiny model"  # as an answer names it
     model_member: str | None = None  # the TYPE.CLASS of that model, if the registry `model` has it too
     # All of them must be there for the workload to exist. The first is the one that it is named after.

@@ -32,7 +32,7 @@ SHOWN = """async (links) => {
     const answer = lookUp(question.workload, question.save, question.load, question.move, question.model);
     if (!answer) return [null, null, question.save.versions, question.load.versions];
     const panel = el("div", {}, workloadAnswer(question, answer));
-    const [word, sentence] = panel.querySelector(".verdict").children;
+    const [word, sentence] = [".verdict > .badge", "#in-full"].map((each) => panel.querySelector(each));
     const fields = { answer: word.classList[1], sentence: sentence.textContent, findings: answer.findings, edge_cases: edgeCasesOf(answer), ...answer.parts };
     return [fields, STEPS.map((step) => referenceOf(question[step], question.workload)), question.save.versions, question.load.versions];
   });

@@ -234,7 +234,7 @@ def test_a_no_for_some_models_says_so_and_a_hubs_name_leads_to_its_type(page, ad
     expect(page.locator("#for-some")).to_contain_text("Give yours")
     type_in(page, {"model": "meta-llama/Llama-3.1-8B"})
     page.click("#model-hint a:text-is('llama')")
-    expect(page.locator("#answer .verdict")).to_contain_text("With llama, the weights and the training state come back")
+    expect(page.locator("#in-full")).to_contain_text("With llama, the weights and the training state come back")
 
 
 def test_a_model_that_was_not_measured_there_leads_to_the_nearest_move_where_it_was(page, address):
@@ -259,7 +259,7 @@ def test_no_field_takes_text_that_would_be_lost_while_a_workload_loads(page, add
     expect(page.locator("#saveDevices")).not_to_be_editable()
     waiting[0].continue_()
     type_in(page, {"model": "llama"})
-    expect(page.locator("#answer .verdict")).to_contain_text("llama")
+    expect(page.locator("#in-full")).to_contain_text("llama")
 
 
 def test_an_upgrade_is_cleared_only_of_what_any_resume_loses(page, address):

@@ -149,7 +149,7 @@ def test_the_keys_of_the_swept_subjects_differ_and_hold_no_path(monkeypatch):
     hashed = []
     monkeypatch.setattr(archive, "id_of", lambda text: hashed.append(text) or id_of(text))
     subjects = list(
-        dict.fromkeys(s for axis in chosen_axes([]) for s in (*axis.subjects("same", "more"), *axis.families))
+        dict.fromkeys(s for axis in chosen_axes([]) for s in (*axis.subjects("same", "more"), *axis.models))
     )
     subjects += list(stored_cases().values())[:3]
     keys = {tuple(archive._step_key.__wrapped__(each, action) for action in ("save", "load")) for each in subjects}
@@ -215,7 +215,7 @@ def test_every_library_that_a_workload_rests_on_is_an_axis_on_each_of_its_framew
                 assert name in axes[axis_name(library, framework)].workloads
     assert axes["accelerate"].workloads == ["hf-trainer", "peft"]
     assert [axis.name for axis in chosen_axes(["Keras<3.5"])] == ["keras", "keras on torch"]
-    assert "mixtral.MixtralForCausalLM" in {each.setup.model for each in axes["transformers"].families}
+    assert "mixtral.MixtralForCausalLM" in {each.setup.model for each in axes["transformers"].models}
 
 
 def test_releases_share_a_class_if_they_write_the_same_and_their_runs_go_alike(sweep, subject, members):

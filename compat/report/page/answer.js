@@ -2,7 +2,7 @@
 const PARTS = { weights: "weights", training: "optimiser, schedule and counters", continuation: "same next step" };
 const LOCK_FILES = { save: "old/uv.lock", load: "uv.lock" };
 const FOR_SOME = ", for some jobs";
-const NOT_COVERED = "These answers do not cover accelerate's save_state, TensorFlow, Keras 2 and its .h5 files, object stores, GPUs or TPUs.";
+const NOT_COVERED = "These answers do not cover TensorFlow, Keras 2 and its .h5 files, object stores, GPUs or TPUs.";
 
 const answerLabel = (answer) => data.labels[wordOf(answer)] + (answer?.isNoForSome ? FOR_SOME : "");
 const quote = (word) => (/^[\w.,/@+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
@@ -40,13 +40,23 @@ function findingLines(ids, question, answer) {
   return ids.length > 0 && el("ul", { class: "lines" }, [...groups.values()].map(line));
 }
 
+// What only makes the run go on differently is listed by its titles, each of which opens to say what to do.
+function divergences(ids, question) {
+  const body = (finding) => el("small", {}, withCode(adviceLine(finding, cellAt(question.save.stack, question.load.stack))), " ", link(toFinding(finding.id), "More"));
+  const line = (finding) => disclosure(finding.title, () => body(finding), { open: ids.length === 1 && "" });
+  return ids.length > 0 && el("ul", { class: "lines", id: "divergences" }, el("li", {}, badge("diverges"), el("div", {}, ids.map((id) => line(findings.get(id))))));
+}
+
 // Where the load itself goes wrong, what happens before and after it is a click away.
 function decidingFindings(question, answer) {
-  const isOfTheLoad = (id) => ["corrupt", "load-error", "crash"].includes(findings.get(id).state);
+  const stateOf = (id) => findings.get(id).state;
+  const isOfTheLoad = (id) => ["corrupt", "load-error", "crash"].includes(stateOf(id));
   const others = answer.word === "no" && !answer.isNoForSome && answer.findings.some(isOfTheLoad) ? answer.findings.filter((id) => !isOfTheLoad(id)) : [];
-  const kinds = [...new Set(others.map((id) => data.labels[findings.get(id).state]))].join(", ");
+  const kinds = [...new Set(others.map((id) => data.labels[stateOf(id)]))].join(", ");
+  const { mild = [], grave = [] } = Object.groupBy(answer.findings.filter((id) => !others.includes(id)), (id) => (stateOf(id) === "diverges" ? "mild" : "grave"));
   return [
-    findingLines(answer.findings.filter((id) => !others.includes(id)), question, answer),
+    findingLines(grave, question, answer),
+    divergences(mild, question),
     others.length > 0 && disclosure(`${plural(others.length, "more finding")}: ${kinds}`, () => findingLines(others, question, answer), { id: "more-findings" }),
   ];
 }
@@ -57,7 +67,7 @@ function heading(question) {
   const named = (side) => [...new Set([...workloads.get(workload).libraries, ...Object.keys(question.load.pins).filter(isMovedByHand), side.framework])].filter((name) => side.versions[name]);
   const versions = (side) => (workload && named(side).map((name) => `${libraryName(name)} ${side.versions[name]}`).join(", ")) || stackName(side.stack ?? "these versions");
   const side = (step, n) => el("strong", {}, versions(question[step]), on && ` on ${onInWords(on[n], question[step].framework)}`);
-  return el("p", { class: "sentence" }, "Saved with ", side("save", 0), " and resumed with ", side("load", 1), !on && workload && `, on ${data.moveNames[question.move]}`, ":");
+  return el("p", { class: "sentence asked" }, "Saved with ", side("save", 0), " and resumed with ", side("load", 1), !on && workload && `, on ${data.moveNames[question.move]}`, ":");
 }
 
 function rehearsal(question, stacks) {
@@ -91,23 +101,30 @@ function modelHint({ workload, model }, answer) {
     likely && ["Did you mean ", link({ model: likely }, likely), "? "], link({ model: "" }, "See the answer without a model"), ".");
 }
 
+function shardingHint({ workload }) {
+  const others = workloads.get(workload).shardsThrough.filter((name) => workloads.has(name)).map((name) => workloads.get(name));
+  const offer = ({ name, title, nicknames }) => link(withWorkload(name), nicknames[0] ?? title);
+  return others.length > 0 && el("p", { class: "hint", id: "sharding" }, "A sharded model was not measured under this trainer. If yours is one, see the answer for ", joined(others.map(offer), " or "), " too.");
+}
+
 function workloadAnswer(question, answer, { assumption, offer } = {}) {
   const { on } = question;
   const edges = edgeCasesOf(answer);
   const parts = Object.entries(answer.parts).map(([part, word]) => el("span", { class: `part ${word}`, title: data.labels[word] }, `${mark(word)} ${PARTS[part]}`, answer.partsOfSome.includes(part) && ": not in every job"));
   const basis = answer.basis[!on || String(on) === String(answer.measuredOn) ? 0 : 1];
   const mustDivide = on && devicesOf(on[0]) % devicesOf(on[1]) > 0 && ["yes", "care"].includes(answer.parts.weights);
+  const sentence = el("span", { id: "in-full" }, inWords(answer, answer.sentence));
+  const [partsLine, found] = [el("p", { class: "parts" }, parts), decidingFindings(question, answer)];
+  const dividing = mustDivide && el("p", { id: "dividing" }, data.runtimes[question.load.framework].dividing.replace("{count}", devicesOf(on[1])));
   return [
     answer.isNoForSome && workloads.get(question.workload).hasModels && !question.model && el("p", { id: "for-some" }, el("b", {}, "It depends on the model. Give yours for its own answer.")),
-    el("p", { class: "verdict" }, badge(answer.word, answerLabel(answer)), el("span", {}, inWords(answer, answer.sentence))),
-    el("p", { class: "parts" }, parts),
-    modelHint(question, answer),
-    mustDivide && el("p", { id: "dividing" }, data.runtimes[question.load.framework].dividing.replace("{count}", devicesOf(on[1]))),
-    assumption,
-    answer.word === "care" ? [decidingFindings(question, answer), offer] : [offer, decidingFindings(question, answer)],
+    el("p", { class: "verdict" }, badge(answer.word, answerLabel(answer)), answer.bottomLine ? el("b", {}, answer.bottomLine) : sentence),
+    answer.bottomLine ? [found, dividing, assumption, offer, el("hr"), partsLine, hint(sentence)]
+      : [partsLine, modelHint(question, answer), dividing, assumption, answer.word === "care" ? [found, offer] : [offer, found]],
     answer.cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(answer.cell.unexpected, question)],
     el("p", { class: "hint basis" }, basis, " ", basis && [inWords(answer, answer.measuredWith), " ", link({ at: "about" }, "And on GPUs?")], " ",
       answer.cell?.hasResults && link({ at: "grid", workload: question.workload, save: answer.cell.save, load: answer.cell.load }, "See the measurements")),
+    shardingHint(question),
     answer.beyond?.length > 0 && hint("This page does not know your Python or your other packages, on which this depends: ", joined(answer.beyond.map(findingLink), "; "), "."),
     edges.length > 0 && disclosure(`${plural(edges.length, "edge case")}, for state or settings that our trainer lacks`, () => findingLines(edges, question, answer), { class: "edges" }),
     rehearsal(question),

@@ -18,6 +18,7 @@ from compat.model.numbering import Numbering
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move
 from compat.report.contents import Report
+from compat.report.site.bottom_line import bottom_line
 from compat.report.site.models import ModelTables
 from compat.report.words import answer_sentence, basis_sentence, brief_error, measured_with
 from compat.subjects.registries import workloads_with_models
@@ -162,6 +163,7 @@ class AnswerTables:
             "parts": answer.parts_with_risks,
             "partsOfSome": [part for part, word in answer.parts if answer.parts_with_risks[part] != word],
             "absent": answer.is_absent,
+            "bottomLine": bottom_line(answer),
             "sentence": answer_sentence(answer),
             "measuredOn": answer.measured_on,
             "basis": [basis_sentence(answer, basis, frameworks) for basis in ("here", "class")],

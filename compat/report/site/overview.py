@@ -65,6 +65,7 @@ def _workload(name: str) -> dict[str, Any]:
         "title": described.title,
         "nicknames": described.nicknames,
         "libraries": described.libraries,
+        "shardsThrough": described.shards_through,
         "restsOn": {framework: described.rests_on(framework) for framework in frameworks},
         "hasModels": name in workloads_with_models(),
     }

@@ -16,6 +16,7 @@ from compat.model.setup import Move
 from compat.model.wording import join_with_and
 from compat.stacks.catalog import Stack, as_pins
 from compat.stacks.releases import Release, python_of, releases
+from compat.subjects.registries import swept_setups
 from compat.subjects.setups import TrainingSubject
 from compat.subjects.stored import stored_setups
 from compat.subjects.workloads import catalog
@@ -79,10 +80,11 @@ class Axis:
         return [TrainingSubject(each) for each in setups if each.workload in self.workloads and each.move in moves]
 
     @functools.cached_property
-    def families(self) -> list[TrainingSubject]:
-        """Return one model for each way in which the models of this library are known to fail: that of the finding."""
+    def models(self) -> list[TrainingSubject]:
+        """Return the model of each finding about this library's models, and those that many people train."""
         own = [name for name in self.workloads if catalog().workloads[name].libraries[0] == self.package]
-        setups = (each for each in stored_setups().values() if each.model and each.workload in own)
+        known = (*stored_setups().values(), *swept_setups(f"{self.framework}-{self.framework}"))
+        setups = (each for each in known if each.model and each.workload in own)
         return list(map(TrainingSubject, dict.fromkeys(setups)))
 
 

@@ -128,7 +128,7 @@ class Sweeper:
         self.say(f"Sweeping {len(axis.releases)} releases of {axis.name}")
         walk, members = Walk(axis, Trials(axis, visits), self._locks), list[Member]()
         # A foundation writes no checkpoint, so the walk alone finds all that is asked of it.
-        subjects = [] if axis.library.is_foundation else [*axis.subjects("same"), *axis.families]
+        subjects = [] if axis.library.is_foundation else [*axis.subjects("same"), *axis.models]
         resizes = axis.subjects(*RESIZES) if subjects else []
         classes = [
             Classes(each, visits.archive, catalog().workloads[str(each.setup.workload)].never_read) for each in subjects
