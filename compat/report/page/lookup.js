@@ -30,17 +30,16 @@ function troubleOf(composed, releases, own) {
   return found.sort((a, b) => STAGES_WORST_FIRST.indexOf(a.stage) - STAGES_WORST_FIRST.indexOf(b.stage))[0];
 }
 
-function measuredAnswer(tables, save, load, move) {
+function measuredAnswer(tables, composed, save, load, move) {
   const byMove = save.stack && load.stack && tables.measured[JSON.stringify([save.stack, load.stack])];
   if (!byMove) return undefined;
   // A stack that stands in for typed releases has further packages, which the reader may not have.
-  const composed = !(save.isNamed && load.isNamed) && save.framework === load.framework && tables.composed[save.framework];
-  const bits = BigInt(tables.stackBits[save.stack][0]) & BigInt(tables.stackBits[load.stack][1]) & BigInt(composed ? composed.bits : -1);
+  const known = composed && !(save.isNamed && load.isNamed) ? composed.bits : -1;
+  const bits = BigInt(tables.stackBits[save.stack][0]) & BigInt(tables.stackBits[load.stack][1]) & BigInt(known);
   return { number: byMove[move] ?? byMove.same, bits, places: [save.stack, load.stack], cell: cellAt(save.stack, load.stack) };
 }
 
-function composedAnswer(tables, save, load, move) {
-  const composed = save.framework === load.framework && tables.composed[save.framework];
+function composedAnswer(composed, save, load, move) {
   const sides = composed && [save, load].map((side) => composed.libraries.map((library) => releaseOf(library, side.versions[library.name])));
   if (!sides || !sides.flat().every(Boolean)) return undefined;
   const [saving, loading] = sides;
@@ -72,7 +71,8 @@ function lookUp(workload, save, load, askedMove, model = "") {
   const tables = tablesOf(workload);
   const family = `${save.framework}-${load.framework}`;
   const move = data.moves[family]?.[askedMove] ? askedMove : "same";
-  const found = measuredAnswer(tables, save, load, move) ?? composedAnswer(tables, save, load, move);
+  const composed = composedBetween(workload, save, load);
+  const found = measuredAnswer(tables, composed, save, load, move) ?? composedAnswer(composed, save, load, move);
   if (!found) return undefined;
   const row = tables.answers[narrowedToModel(tables, found, model)];
   return { ...found, ...Object.fromEntries(tables.fields.map((field, n) => [field, tables.values[row[n]]])), workload, model, move, family };

@@ -6,7 +6,7 @@ const resumingWith = ({ save }, pins) => ({ save: save.isNamed ? save.stack : st
 
 // The workload's own library is the first.
 function mainLibraries({ workload, save, load }) {
-  const composed = save.framework === load.framework && composedFor(workload, load.framework);
+  const composed = composedBetween(workload, save, load);
   return composed ? composed.libraries.filter(({ isFoundation }) => !isFoundation) : [];
 }
 

@@ -6,6 +6,7 @@ const asTopology = (topology, framework) => (hasRanks(framework) ? `${devicesOf(
 const asReference = (pins) => Object.entries(pins).filter(([, version]) => version).map((pin) => pin.join("==")).join(",");
 const pinsIn = (reference) => Object.fromEntries(reference.split(",").map((pin) => pin.split("==")).filter(([name, version]) => libraries.has(name) && version));
 const composedFor = (workload, framework) => tablesOf(workload).composed[framework];
+const composedBetween = (workload, save, load) => save.framework === load.framework && composedFor(workload, save.framework);
 const axisOf = (workload, framework, name) => composedFor(workload, framework)?.libraries.find((each) => each.name === name);
 const fieldsOf = (workload, framework) => composedFor(workload, framework)?.libraries.map(({ name }) => name) ?? workloads.get(workload).restsOn[framework] ?? [];
 const pinsOf = (side, workload) => Object.fromEntries(fieldsOf(workload, side.framework).map((name) => [name, side.versions[name]]));
