@@ -1,5 +1,6 @@
 """Train in a loop of one's own under accelerate, and resume with `load_state`, as its examples do."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ import resuming
 import torch
 import torch_watching
 from accelerate import Accelerator
+from accelerate.state import AcceleratorState
+from accelerate.utils import set_seed
 from safetensors.torch import load_model
 
 REQUIRES = ["accelerate", "safetensors.torch"]
@@ -22,6 +25,14 @@ class Counter:
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         self.steps = state["steps"]
+
+
+def new_accelerator() -> Any:
+    """accelerate keeps its setup for the whole process, and a Trainer may have run in this one before."""
+    for name in [each for each in os.environ if each.startswith("ACCELERATE_")]:
+        del os.environ[name]
+    AcceleratorState._reset_state(reset_partial_state=True)
+    return Accelerator(cpu=True)
 
 
 def build_model(seed: int, tied: bool) -> Any:
@@ -42,8 +53,8 @@ class Job(resuming.Job):
     def __init__(
         self, seed: int, tied: bool = False, compiled: bool = False, safe_serialization: bool = True, draw: bool = False
     ) -> None:
-        self.accelerator, self.safe_serialization, self.draw = Accelerator(cpu=True), safe_serialization, draw
-        torch.manual_seed(seed)
+        self.accelerator, self.safe_serialization, self.draw = new_accelerator(), safe_serialization, draw
+        set_seed(seed)
         self.model, self.counter = build_model(seed, tied), Counter()
         # With a smaller eps, gradients near zero would turn rounding into whole steps.
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=0.01, eps=1e-4)
