@@ -19,6 +19,8 @@ def answer(weights="yes", training="yes", continuation="yes", **more):
         (answer(), "You can resume."),
         (replace(answer(), parts=(("weights", "yes"),)), "You can load the weights."),
         (answer(findings=("lightning-mid-epoch",)), "You can resume, but some jobs go on differently:"),
+        (answer(findings=("accelerate-shuffle",)), "You can resume, but some jobs go on differently:"),
+        (answer(findings=("hf-rope-parameters",)), "You can resume, unless this applies to your job:"),
         (answer(findings=("weights-only",)), "You can resume, unless this applies to your job:"),
         (
             answer(continuation="no", failure="corrupt", findings=("lightning-rng",)),

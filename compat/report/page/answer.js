@@ -53,9 +53,9 @@ function decidingFindings(question, answer) {
   const isOfTheLoad = (id) => ["corrupt", "load-error", "crash"].includes(stateOf(id));
   const others = answer.word === "no" && !answer.isNoForSome && answer.findings.some(isOfTheLoad) ? answer.findings.filter((id) => !isOfTheLoad(id)) : [];
   const kinds = [...new Set(others.map((id) => data.labels[stateOf(id)]))].join(", ");
-  const { mild = [], grave = [] } = Object.groupBy(answer.findings.filter((id) => !others.includes(id)), (id) => (stateOf(id) === "diverges" ? "mild" : "grave"));
+  const mild = answer.divergences.filter((id) => !others.includes(id));
   return [
-    findingLines(grave, question, answer),
+    findingLines(answer.findings.filter((id) => !others.includes(id) && !mild.includes(id)), question, answer),
     divergences(mild, question),
     others.length > 0 && disclosure(`${plural(others.length, "more finding")}: ${kinds}`, () => findingLines(others, question, answer), { id: "more-findings" }),
   ];

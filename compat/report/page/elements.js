@@ -33,7 +33,8 @@ function code(text, title) {
     target.textContent = await navigator.clipboard?.writeText(text).then(() => "Copied", () => "Select to copy");
   };
   const caption = el("figcaption", {}, el("span", {}, title), el("button", { type: "button", click: copy }, "Copy"));
-  return el("figure", { class: "code" }, caption, el("pre", { tabindex: 0 }, text));
+  const pieces = text.split(/(?<= )(--[\w-]+)/).map((piece, n) => (n % 2 ? el("span", { class: "flag" }, piece) : piece));
+  return el("figure", { class: "code" }, caption, el("pre", { tabindex: 0 }, pieces));
 }
 
 // The body is built when it is first opened, after the parts that it needs have been loaded.

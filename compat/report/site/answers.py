@@ -18,7 +18,7 @@ from compat.model.numbering import Numbering
 from compat.model.runtimes import RUNTIMES
 from compat.model.setup import Move
 from compat.report.contents import Report
-from compat.report.site.bottom_line import bottom_line
+from compat.report.site.bottom_line import bottom_line, divergences
 from compat.report.site.models import ModelTables
 from compat.report.words import answer_sentence, basis_sentence, brief_error, measured_with
 from compat.subjects.registries import workloads_with_models
@@ -169,6 +169,7 @@ class AnswerTables:
             "basis": [basis_sentence(answer, basis, frameworks) for basis in ("here", "class")],
             "measuredWith": measured_with(answer.workload, answer.classes),
             "findings": answer.findings,
+            "divergences": divergences(answer),
             "isNoForSome": answer.word == "no" and all(dict(answer.parts).get(part, "yes") == "yes" for part in STORED),
             "hasModel": bool(answer.classes),
         }

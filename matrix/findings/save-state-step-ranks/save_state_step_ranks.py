@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import torch
 from accelerate import Accelerator
@@ -10,7 +11,7 @@ from accelerate import Accelerator
 def load(rank: int, directory: str) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", GLOO_SOCKET_IFNAME="lo")
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
-    store = f"file://{os.path.abspath(directory)}/rendezvous"
+    store = f"file://{Path(directory).resolve()}/rendezvous"
     torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
     Accelerator(cpu=True).load_state(directory)
 
