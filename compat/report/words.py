@@ -171,7 +171,7 @@ def answer_sentence(answer: Answer) -> str:
     scope = "with our model and trainer, " if risks or answer.unmeasured or answer.census else ""
     scope = f"with {answer.model}, " if answer.model else scope
     has_exception = answer.findings and not risks and set(words.values()) == {"yes"} and answer.own_word == "care"
-    condition = "unless the following applies to your job, " if has_exception and not answer.model else ""
+    condition = "unless a finding applies to your job, " if has_exception and not answer.model else ""
     sentences = [condition + scope + ", ".join(clauses)] if clauses else []
     if answer.gap and not failing and "unknown" in words.values():
         what = "the rest is not known" if unknown_parts else "how the run goes on is not known"

@@ -33,6 +33,6 @@ def test_a_library_that_must_move_goes_to_the_nearest_release_that_works(page, a
 def test_lightning_1_9_has_an_answer_both_ways(page, address):
     visit(page, address, "workload=lightning&save=lightning==1.9.5,torch==1.13.1&load=lightning==2.5.6")
     expect(word(page)).to_have_text("≈ with care")
-    expect(page.locator("#divergences")).to_contain_text("before 2.0.3")
+    expect(page.locator("#answer > .lines li", has_text="before 2.0.3")).to_contain_text("goes on differently")
     visit(page, address, "workload=lightning&save=lightning==2.2.5&load=lightning==1.9.5")
     expect(page.locator("#answer .lines").first).to_contain_text("at global step 0")

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from compat.answers.answer import Answer
+from compat.answers.answer import Answer, Risk
+from compat.findings.known import known_findings
 from compat.report.site.bottom_line import bottom_line
 
 
@@ -20,7 +21,6 @@ def answer(weights="yes", training="yes", continuation="yes", **more):
         (replace(answer(), parts=(("weights", "yes"),)), "You can load the weights."),
         (answer(findings=("lightning-mid-epoch",)), "You can resume, but some jobs go on differently:"),
         (answer(findings=("accelerate-shuffle",)), "You can resume, but some jobs go on differently:"),
-        (answer(findings=("hf-rope-parameters",)), "You can resume, unless this applies to your job:"),
         (answer(findings=("weights-only",)), "You can resume, unless this applies to your job:"),
         (
             answer(continuation="no", failure="corrupt", findings=("lightning-rng",)),
@@ -30,6 +30,15 @@ def answer(weights="yes", training="yes", continuation="yes", **more):
 )
 def test_it_says_to_resume_if_the_state_comes_back(given, said):
     assert bottom_line(given) == said
+
+
+def test_a_no_leads_to_its_findings_and_says_if_it_is_only_for_some_jobs():
+    lost = answer(training="no", continuation="unknown", failure="load-error", findings=("adam-new-setting",))
+    assert bottom_line(lost) == "Not as it is, because of this:"
+    assert bottom_line(answer(findings=("hf-rope-parameters",))) == "Not with these models:"
+    name = "peft-default-adapter"
+    risk = Risk(name, known_findings()[name].variant, loses_state=True)
+    assert bottom_line(answer(findings=(name,), risks=(risk,))).startswith("Not if this applies to your job.")
 
 
 @pytest.mark.parametrize(

@@ -276,12 +276,11 @@ def test_the_code_in_a_workaround_is_selected_by_one_click(page, address):
     assert page.evaluate("getSelection().toString()") == "DefaultLoadPlanner(allow_partial_load=True)"
 
 
-def test_an_answer_opens_with_what_to_do_and_each_divergence_opens_to_its_way_out(page, address):
+def test_an_answer_opens_with_whether_to_resume_and_then_says_what_to_do(page, address):
     visit(page, address, "workload=lightning&save=lightning==2.4.0,torch==2.4.1&load=lightning==2.6.6")
     expect(page.locator("#answer .verdict")).to_contain_text("You can resume, but the run goes on differently")
-    expect(page.locator("#divergences")).not_to_contain_text("Seed torch")
-    page.click("#divergences summary:has-text('no random state')")
-    expect(page.locator("#divergences")).to_contain_text("Seed torch")
+    expect(page.locator("#answer > .lines li", has_text="no random state")).to_contain_text("What to do: Seed torch")
+    expect(page.locator("#answer > .lines .badge:visible")).to_have_text(["≈ goes on differently"])
 
 
 def test_a_trainer_points_to_the_library_that_would_write_a_sharded_model(page, address):

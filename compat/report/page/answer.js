@@ -17,10 +17,10 @@ const askCommand = (question, start = "ask") => command(start, question, [["--wo
 const speltPlainly = (type) => type.toLowerCase().replace(/[\s_-]/g, "");
 const cureBlocks = (cures = []) => cures.length > 0 && [cures.map(({ words, command }) => code(command, words)), hint(link({ at: "about" }, "How to install ckpt-compat"))];
 
-function adviceLine(finding, cell, hasCures) {
+function adviceOf(finding, cell, hasCures) {
   const tested = finding.cured?.includes(cell?.number) ? "tested with these versions" : finding.cured ? "tested with other versions" : "not verified";
-  if (!finding.hasWorkaround && !finding.cured) return finding.advice ? `Advice, not tested: ${finding.advice}` : !hasCures && "No workaround is known.";
-  return `Workaround, ${tested}: ${finding.advice ?? "See its code."}`;
+  if (finding.hasWorkaround || finding.cured) return { text: finding.advice ?? "See the code of its workaround.", tested };
+  return finding.advice ? { text: finding.advice, tested: "not tested" } : !hasCures && { text: "No workaround is known." };
 }
 
 // Findings with the same way out share a line, so that nobody takes it twice.
@@ -29,22 +29,17 @@ function findingLines(ids, question, answer) {
   const entries = ids.map((id) => {
     const finding = findings.get(id);
     const cures = !answer ? finding.cures ?? [] : curesFor(answer, id).map((cure) => ({ words: cure.fittingWords, command: cure.command.replace("STACK", () => stack) }));
-    return { finding, cures, advice: adviceLine(finding, cellAt(question.save.stack, question.load.stack), cures.length > 0) };
+    return { finding, cures, advice: adviceOf(finding, cellAt(question.save.stack, question.load.stack), cures.length > 0) };
   });
-  const line = (alike) => {
+  const line = (alike, n, all) => {
     const [{ finding, cures, advice }] = alike;
     const convert = cures.length > 0 && disclosure(`${advice ? "Or convert" : "Convert"} the checkpoint with one command`, () => cureBlocks(cures), { class: "cure" });
-    return el("li", {}, badge(finding.state), el("div", {}, alike.map((each) => el("div", {}, findingLink(each.finding.id))), advice && el("small", {}, withCode(advice)), convert));
+    const toDo = advice && el("small", {}, el("b", {}, alike.length > 1 ? "For each: " : "What to do: "), withCode(advice.text), advice.tested && el("span", { class: "tested" }, ` (${advice.tested})`));
+    const isRepeated = all[n - 1]?.[0].finding.state === finding.state;
+    return el("li", { class: isRepeated && "repeated" }, badge(finding.state), el("div", {}, alike.map((each) => el("div", {}, findingLink(each.finding.id))), toDo, convert));
   };
   const groups = Map.groupBy(entries, ({ finding, cures, advice }) => JSON.stringify([finding.state, cures, advice]));
   return ids.length > 0 && el("ul", { class: "lines" }, [...groups.values()].map(line));
-}
-
-// What only makes the run go on differently is listed by its titles, each of which opens to say what to do.
-function divergences(ids, question) {
-  const body = (finding) => el("small", {}, withCode(adviceLine(finding, cellAt(question.save.stack, question.load.stack))), " ", link(toFinding(finding.id), "More"));
-  const line = (finding) => disclosure(finding.title, () => body(finding), { open: ids.length === 1 && "" });
-  return ids.length > 0 && el("ul", { class: "lines", id: "divergences" }, el("li", {}, badge("diverges"), el("div", {}, ids.map((id) => line(findings.get(id))))));
 }
 
 // Where the load itself goes wrong, what happens before and after it is a click away.
@@ -53,10 +48,9 @@ function decidingFindings(question, answer) {
   const isOfTheLoad = (id) => ["corrupt", "load-error", "crash"].includes(stateOf(id));
   const others = answer.word === "no" && !answer.isNoForSome && answer.findings.some(isOfTheLoad) ? answer.findings.filter((id) => !isOfTheLoad(id)) : [];
   const kinds = [...new Set(others.map((id) => data.labels[stateOf(id)]))].join(", ");
-  const mild = answer.divergences.filter((id) => !others.includes(id));
+  const mildLast = [...answer.findings.filter((id) => !answer.divergences.includes(id)), ...answer.divergences];
   return [
-    findingLines(answer.findings.filter((id) => !others.includes(id) && !mild.includes(id)), question, answer),
-    divergences(mild, question),
+    findingLines(mildLast.filter((id) => !others.includes(id)), question, answer),
     others.length > 0 && disclosure(`${plural(others.length, "more finding")}: ${kinds}`, () => findingLines(others, question, answer), { id: "more-findings" }),
   ];
 }

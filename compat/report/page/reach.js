@@ -72,7 +72,7 @@ function sameWithoutTheChange(question, answer) {
   const gist = (each) => JSON.stringify([answerLabel(each), each?.sentence, each?.findings.toSorted()]);
   const isChanged = referenceOf(save, workload) !== referenceOf(load, workload);
   return isChanged && ["care", "no"].includes(answer.word) && !answer.trouble && gist(answerOn(question, save)) === gist(answer)
-    && el("p", { id: "any-resume" }, el("b", {}, "The change of versions is not the cause."), " The answer is the same without it.");
+    && el("p", { id: "any-resume" }, el("b", {}, "The change of versions is not the cause."), " It is the same without it.");
 }
 
 // In place of each typed release that was not measured, take the last one before it, or else the first of all.

@@ -1,6 +1,6 @@
 """Say in a few words whether to resume, so that a reader of the page need not take in the whole answer first."""
 
-from compat.answers.answer import STORED, Answer
+from compat.answers.answer import Answer
 from compat.findings.known import known_findings
 
 
@@ -12,21 +12,29 @@ def divergences(answer: Answer) -> list[str]:
 
 
 def bottom_line(answer: Answer) -> str:
-    """Return nothing unless our trainer gets its state back, and the answer's findings tell all the rest."""
+    """Return nothing unless the answer's findings, which follow this line, tell all the rest."""
     parts, mild = dict(answer.parts), divergences(answer)
     obstacles = [known_findings().get(name) for name in answer.findings if name not in mild]
+    if answer.word == "unknown" or answer.conflict or not all(obstacles):
+        return ""
+    if answer.lost:
+        return "Not as it is, because of this:" if obstacles else ""
     diverges = parts.get("continuation") == "no"
-    is_restored = all(parts.get(part, "yes") == "yes" for part in STORED) and answer.failure in (None, "corrupt")
+    depends_on_model = any(each and each.needs_a_model for each in obstacles)
     has_more_to_say = (
-        answer.word == "unknown"
-        or "unknown" in parts.values()
+        "unknown" in parts.values()
         or answer.census
         or any(word not in ("yes", answer.own_word) for _, word in answer.also)
-        or any(not each or (answer.model and each.needs_a_model) for each in obstacles)
+        or (answer.model and depends_on_model)
+        or (diverges and not (mild and answer.failure == "corrupt"))
     )
-    if has_more_to_say or not is_restored or (diverges and not mild):
+    if has_more_to_say:
         return ""
     start = "You can resume" if "training" in parts else "You can load the weights"
+    if depends_on_model:  # other models may fail in other ways, so nothing is promised for them
+        return "Not with these models:"
+    if answer.word == "no":
+        return f"Not if this applies to your job. Otherwise {start.lower()}."
     if obstacles:
         return f"{start}, unless this applies to your job:"
     if mild:
