@@ -48,7 +48,7 @@ def test_weights_travel_back_to_transformers_4_without_their_rope_theta():
 
 @pytest.mark.parametrize(
     ("model", "save", "load"),
-    [("llamma", NEWEST, NEWEST), ("qwen3", "torch2.4", "torch2.4"), ("bert", "torch2.4", "torch2.8")],
+    [("llamma", NEWEST, NEWEST), ("qwen3", "torch2.4", "torch2.4"), ("electra", "torch2.4", "torch2.8")],
 )
 def test_a_model_that_was_not_measured_there_is_never_a_yes(model, save, load):
     assert trainer_answer(model, save, load)["answer"] in ("unknown", "no")
@@ -60,7 +60,12 @@ def test_the_workloads_own_model_has_an_answer_between_any_releases():
     general, own = ask(*releases)["hf-trainer"], trainer_answer("llama", *releases)
     assert (general["answer"], own["answer"]) == ("no", "care")
     assert (own["findings"], own["classes"]) == (["hf-other-step"], ["LlamaForCausalLM"])
-    assert trainer_answer("qwen2", *releases)["answer"] == "unknown"
+    assert trainer_answer("electra", *releases)["answer"] == "unknown"
+
+
+def test_a_common_model_has_its_own_answer_between_any_releases():
+    qwen, bert = (trainer_answer(each, "transformers==4.52.4", "transformers==4.53.3") for each in ("qwen2", "bert"))
+    assert (qwen["answer"], qwen["findings"], bert["answer"]) == ("no", ["hf-optimizer-groups"], "yes")
 
 
 def test_an_unknown_answer_gives_the_command_that_measures_it():
@@ -69,7 +74,7 @@ def test_an_unknown_answer_gives_the_command_that_measures_it():
 
 def test_a_findings_range_speaks_for_its_own_model_only(write):
     stack = write("pins.txt", "torch==2.13.0\ntransformers==4.57.6")
-    assert [trainer_answer(model, stack, stack)["answer"] for model in ("llava", "bert")] == ["no", "unknown"]
+    assert [trainer_answer(model, stack, stack)["answer"] for model in ("llava", "electra")] == ["no", "unknown"]
 
 
 def test_a_config_names_the_model_and_its_class(write):

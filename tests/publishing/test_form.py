@@ -27,7 +27,7 @@ def test_a_library_that_must_move_goes_to_the_nearest_release_that_works(page, a
     expect(page.locator(".sentence")).to_contain_text("resumed with transformers 5.27.1, torch 2.7.0")
     expect(page.locator("#moved")).to_contain_text("torch 2.7.0 too. If they stay")
     visit(page, address, "workload=lightning&save=lightning==2.2.5&load=lightning==2.6.6")
-    expect(page.locator("#moved")).to_contain_text("This is with torch 2.3.1.")
+    expect(page.locator("#moved")).to_contain_text("This is with torch 2.3.1, since torch 2.3.0 was not measured")
 
 
 def test_lightning_1_9_has_an_answer_both_ways(page, address):

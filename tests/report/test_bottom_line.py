@@ -19,12 +19,12 @@ def answer(weights="yes", training="yes", continuation="yes", **more):
     [
         (answer(), "You can resume."),
         (replace(answer(), parts=(("weights", "yes"),)), "You can load the weights."),
-        (answer(findings=("lightning-mid-epoch",)), "You can resume, but some jobs go on differently:"),
-        (answer(findings=("accelerate-shuffle",)), "You can resume, but some jobs go on differently:"),
-        (answer(findings=("weights-only",)), "You can resume, unless this applies to your job:"),
+        (answer(findings=("lightning-mid-epoch",)), "You can resume, but some jobs go on differently."),
+        (answer(findings=("accelerate-shuffle",)), "You can resume, but some jobs go on differently."),
+        (answer(findings=("weights-only",)), "You can resume, unless a finding below applies to your job."),
         (
             answer(continuation="no", failure="corrupt", findings=("lightning-rng",)),
-            "You can resume, but the run goes on differently:",
+            "You can resume, but the run goes on differently.",
         ),
     ],
 )
@@ -34,11 +34,11 @@ def test_it_says_to_resume_if_the_state_comes_back(given, said):
 
 def test_a_no_leads_to_its_findings_and_says_if_it_is_only_for_some_jobs():
     lost = answer(training="no", continuation="unknown", failure="load-error", findings=("adam-new-setting",))
-    assert bottom_line(lost) == "Not as it is, because of this:"
-    assert bottom_line(answer(findings=("hf-rope-parameters",))) == "Not with these models:"
+    assert bottom_line(lost) == "Not as it is."
+    assert bottom_line(answer(findings=("hf-rope-parameters",))) == "It depends on the model."
     name = "peft-default-adapter"
     risk = Risk(name, known_findings()[name].variant, loses_state=True)
-    assert bottom_line(answer(findings=(name,), risks=(risk,))).startswith("Not if this applies to your job.")
+    assert bottom_line(answer(findings=(name,), risks=(risk,))).startswith("Not if a finding below applies")
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_a_series_is_its_last_release_and_the_command_gets_the_same_answer(page,
     expect(word(page)).to_have_text("✗ no")
     found = commands(page)
     said = json.loads(cli(*found["ask"], "--json", "--results", report_folder).stdout)["workloads"]["hf-trainer"]
-    expect(page.locator("#answer .verdict")).to_contain_text(said["sentence"])
+    expect(page.locator("#in-full")).to_have_text(said["sentence"])
     assert found["rehearse"][5:9] == found["ask"][1:5]
 
 
@@ -231,7 +231,9 @@ def test_a_no_for_some_models_says_so_and_a_hubs_name_leads_to_its_type(page, ad
     visit(page, address, "workload=hf-trainer&save=torch2.13&load=torch2.16")
     expect(word(page)).to_have_text("✗ no, for some jobs")
     expect(page.locator(".part.no")).to_have_text("✗ weights: not in every job")
-    expect(page.locator("#for-some")).to_contain_text("Give yours")
+    expect(page.locator("#for-some li", has_text="llama")).to_contain_text("yes")
+    page.click("#all-models > summary")
+    expect(page.locator("#all-models")).to_contain_text("Trainer resumes a LLaVA")
     type_in(page, {"model": "meta-llama/Llama-3.1-8B"})
     page.click("#model-hint a:text-is('llama')")
     expect(page.locator("#in-full")).to_contain_text("With llama, the weights and the training state come back")

@@ -213,7 +213,7 @@ def test_every_library_that_a_workload_rests_on_is_an_axis_on_each_of_its_framew
         for name in catalog().workloads_between(framework, framework):
             for library in catalog().workloads[name].rests_on(framework):
                 assert name in axes[axis_name(library, framework)].workloads
-    assert axes["accelerate"].workloads == ["hf-trainer", "peft"]
+    assert axes["accelerate"].workloads == ["hf-trainer", "peft", "save-state"]
     assert [axis.name for axis in chosen_axes(["Keras<3.5"])] == ["keras", "keras on torch"]
     assert "mixtral.MixtralForCausalLM" in {each.setup.model for each in axes["transformers"].models}
 

@@ -95,13 +95,21 @@ function modelHint({ workload, model }, answer) {
     likely && ["Did you mean ", link({ model: likely }, likely), "? "], link({ model: "" }, "See the answer without a model"), ".");
 }
 
+// Until the reader has given a model, the answers of the common ones say more than all the findings of the others.
+function modelChoice(question) {
+  const answers = tablesOf(question.workload).models.swept.map((model) => ({ model, answer: answerOn({ ...question, model }, question.load) }));
+  const byWord = Object.groupBy(answers, ({ answer }) => wordOf(answer));
+  const row = (word) => byWord[word] && el("li", {}, badge(word), el("div", {}, joined(byWord[word].map(({ model }) => link({ model }, model)))));
+  return el("div", { id: "for-some" }, el("p", {}, "Choose yours, or type it under “Which model?”:"), el("ul", { class: "lines" }, ["yes", "care", "no"].map(row)));
+}
+
 function shardingHint({ workload }) {
   const others = workloads.get(workload).shardsThrough.filter((name) => workloads.has(name)).map((name) => workloads.get(name));
   const offer = ({ name, title, nicknames }) => link(withWorkload(name), nicknames[0] ?? title);
   return others.length > 0 && el("p", { class: "hint", id: "sharding" }, "A sharded model was not measured under this trainer. If yours is one, see the answer for ", joined(others.map(offer), " or "), " too.");
 }
 
-function workloadAnswer(question, answer, { assumption, offer } = {}) {
+function workloadAnswer(question, answer, { anyResume, moved, offer } = {}) {
   const { on } = question;
   const edges = edgeCasesOf(answer);
   const parts = Object.entries(answer.parts).map(([part, word]) => el("span", { class: `part ${word}`, title: data.labels[word] }, `${mark(word)} ${PARTS[part]}`, answer.partsOfSome.includes(part) && ": not in every job"));
@@ -109,12 +117,15 @@ function workloadAnswer(question, answer, { assumption, offer } = {}) {
   const mustDivide = on && devicesOf(on[0]) % devicesOf(on[1]) > 0 && ["yes", "care"].includes(answer.parts.weights);
   const sentence = el("span", { id: "in-full" }, inWords(answer, answer.sentence));
   const [partsLine, found] = [el("p", { class: "parts" }, parts), decidingFindings(question, answer)];
+  const needsModel = answer.isNoForSome && workloads.get(question.workload).hasModels && !question.model;
   const dividing = mustDivide && el("p", { id: "dividing" }, data.runtimes[question.load.framework].dividing.replace("{count}", devicesOf(on[1])));
   return [
-    answer.isNoForSome && workloads.get(question.workload).hasModels && !question.model && el("p", { id: "for-some" }, el("b", {}, "It depends on the model. Give yours for its own answer.")),
     el("p", { class: "verdict" }, badge(answer.word, answerLabel(answer)), answer.bottomLine ? el("b", {}, answer.bottomLine) : sentence),
-    answer.bottomLine ? [found, dividing, assumption, offer, el("hr"), partsLine, hint(sentence)]
-      : [partsLine, modelHint(question, answer), dividing, assumption, answer.word === "care" ? [found, offer] : [offer, found]],
+    !answer.bottomLine && partsLine,
+    modelHint(question, answer),
+    needsModel ? [modelChoice(question), disclosure("Which models fail, and what to do", () => [found, dividing, moved, offer], { id: "all-models" })]
+      : [anyResume, found, dividing, moved, offer],
+    answer.bottomLine && [el("hr"), partsLine, hint(sentence)],
     answer.cell?.unexpected.length > 0 && [el("h3", {}, "New in this run, and not yet explained"), findingLines(answer.cell.unexpected, question)],
     el("p", { class: "hint basis" }, basis, " ", basis && [inWords(answer, answer.measuredWith), " ", link({ at: "about" }, "And on GPUs?")], " ",
       answer.cell?.hasResults && link({ at: "grid", workload: question.workload, save: answer.cell.save, load: answer.cell.load }, "See the measurements")),
@@ -171,6 +182,9 @@ function answerTo(question) {
   const prompt = isUnmoved ? el("p", { id: "unmoved" }, el("b", {}, "Nothing changes yet."), " For an upgrade, type a version under “Resumed with”, or “latest”.")
     : isExample() && el("p", { id: "example" }, el("b", {}, "An example."), " Type your own versions.");
   const reaches = mainLibraries(question).map((library) => [library, reachOf(question, library)]);
-  const alternatives = { assumption: reaches.length > 0 && [sameWithoutTheChange(question, answer), librariesThatMoved(question, answer)], offer: nearestWithModel(question, answer) ?? betterReleases(question, answer, reaches) };
+  const alternatives = {
+    ...(reaches.length > 0 && { anyResume: sameWithoutTheChange(question, answer), moved: librariesThatMoved(question, answer) }),
+    offer: nearestWithModel(question, answer) ?? betterReleases(question, answer, reaches),
+  };
   return [[prompt, heading(question), workloadAnswer(question, answer, alternatives)], [reachTable(question, reaches), others && [el("h2", {}, "Every workload between these two stacks"), workloadTable(cell)]]];
 }

@@ -62,7 +62,7 @@ function librariesThatMoved(question, answer) {
   const held = answerOn(question, sideOfReleases(workload, load.framework, pins, save));
   if (answerLabel(held) === answerLabel(answer)) return undefined;
   const [staying, releases] = [link(resumingWith(question, pins), moved.length > 1 ? "If they stay" : "If it stays"), releasesInWords(moved, load.versions)];
-  if (wordOf(held) === "unknown") return el("p", { id: "moved" }, el("b", {}, `This is with ${releases}.`), " ", staying, ", nothing was measured.");
+  if (wordOf(held) === "unknown") return el("p", { id: "moved" }, `This is with ${releases}, since `, link(resumingWith(question, pins), releasesInWords(moved, save.versions)), " was not measured there.");
   return el("p", { id: "moved" }, el("b", {}, `Move to ${releases} too.`), " ", staying, held.trouble?.stage ? ", the libraries do not work together." : `, the answer is “${answerLabel(held)}”.`);
 }
 
@@ -72,7 +72,7 @@ function sameWithoutTheChange(question, answer) {
   const gist = (each) => JSON.stringify([answerLabel(each), each?.sentence, each?.findings.toSorted()]);
   const isChanged = referenceOf(save, workload) !== referenceOf(load, workload);
   return isChanged && ["care", "no"].includes(answer.word) && !answer.trouble && gist(answerOn(question, save)) === gist(answer)
-    && el("p", { id: "any-resume" }, el("b", {}, "The change of versions is not the cause."), " It is the same without it.");
+    && el("p", { id: "any-resume" }, el("b", {}, "The change of versions is not the cause."));
 }
 
 // In place of each typed release that was not measured, take the last one before it, or else the first of all.

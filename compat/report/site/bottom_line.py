@@ -18,7 +18,7 @@ def bottom_line(answer: Answer) -> str:
     if answer.word == "unknown" or answer.conflict or not all(obstacles):
         return ""
     if answer.lost:
-        return "Not as it is, because of this:" if obstacles else ""
+        return "Not as it is." if obstacles else ""
     diverges = parts.get("continuation") == "no"
     depends_on_model = any(each and each.needs_a_model for each in obstacles)
     has_more_to_say = (
@@ -32,11 +32,11 @@ def bottom_line(answer: Answer) -> str:
         return ""
     start = "You can resume" if "training" in parts else "You can load the weights"
     if depends_on_model:  # other models may fail in other ways, so nothing is promised for them
-        return "Not with these models:"
+        return "It depends on the model."
     if answer.word == "no":
-        return f"Not if this applies to your job. Otherwise {start.lower()}."
+        return f"Not if a finding below applies to your job. Otherwise {start.lower()}."
     if obstacles:
-        return f"{start}, unless this applies to your job:"
+        return f"{start}, unless a finding below applies to your job."
     if mild:
-        return f"{start}, but {'the run goes' if diverges else 'some jobs go'} on differently:"
+        return f"{start}, but {'the run goes' if diverges else 'some jobs go'} on differently."
     return f"{start}."

@@ -85,6 +85,7 @@ class ModelTables:
         rows = Numbering()
         return {
             "types": {name: family_of[name] for name in types[1:]},
+            "swept": [name for name in types[1:] if self._has_every_release(name)],
             "rowOf": self._row_by_name,
             "cases": [[rows[tuple(row)] for row in table] for table in tables],
             "rows": list(rows),
@@ -114,6 +115,10 @@ class ModelTables:
         self._sides.setdefault(row := self._rows[key], side)
         self._row_by_name[name] = row
         return row
+
+    def _has_every_release(self, name: str) -> bool:
+        is_own = own_member(self._workload, Architecture(type=name))
+        return bool(is_own) or any(axis for axis, _ in self._tables[name])
 
     def _behaviour(self, name: str) -> Hashable:
         tables = ((axis, table.model_dump_json(exclude={"model"})) for axis, table in self._tables.get(name, ()))
